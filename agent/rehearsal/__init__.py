@@ -1,0 +1,1 @@
+"""A whole boot played on loopback, against a simulated AWS."""

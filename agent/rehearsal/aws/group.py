@@ -1,0 +1,132 @@
+"""The instance's life in an Auto Scaling group: its states, and the hooks that hold it."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from .timeline import Timeline
+
+
+@dataclass(frozen=True)
+class Hook:
+    name: str
+    transition: str = "launch"  # or terminate
+    heartbeat_timeout: float = 300
+    default_result: str = "ABANDON"
+
+    def __post_init__(self) -> None:
+        if self.transition not in ("launch", "terminate"):
+            raise ValueError(f'a hook is for "launch" or "terminate", not {self.transition!r}')
+
+    @property
+    def global_timeout(self) -> float:
+        return min(100 * self.heartbeat_timeout, 48 * 3600)
+
+
+class Group:
+    def __init__(
+        self, timeline: Timeline, name: str, hooks: Iterable[Hook], warm_pool: str | None, state: str | None
+    ) -> None:
+        self.name = name
+        self.hooks = list(hooks)
+        self.tags: dict[str, str] = {}
+        self.pool_state = warm_pool
+        self.reuse = False
+        self.grace_period = 300
+        self.results: list[tuple[str, str]] = []
+        self.heartbeats: list[str] = []
+        self.health: list[str] = []
+        self.waiting: dict[Hook, threading.Timer] = {}  # the open hooks, each with its timeout
+        self.entered = time.monotonic()  # when the present state began
+        self._timeline = timeline
+
+        self.target = f"Warmed:{warm_pool}" if warm_pool else "InService"
+        self.state = "Warmed:Pending" if warm_pool else "Pending"
+        if state is None:
+            self.open_hooks()
+        elif state not in ("Pending", "Warmed:Pending"):
+            if ":Wait" in state or "Terminating" in state:
+                raise ValueError(
+                    f"an instance cannot start in {state}: lead it there with the group's methods"
+                )
+            self.state = self.target = state
+
+    def open_hooks(self) -> None:
+        with self._timeline.lock:
+            if self.state.endswith("Pending"):
+                self._wait_for("launch", self.state)
+
+    def hold(self) -> None:
+        """Go back to the moment before the launch hooks opened."""
+        with self._timeline.lock:
+            self._enter("Pending" if self.target == "InService" else "Warmed:Pending")
+
+    def leave_warm_pool(self) -> None:
+        with self._timeline.lock:
+            self.target = "InService"
+            self._wait_for("launch", "Pending")
+
+    def scale_in(self, to_warm_pool: bool = False) -> None:
+        with self._timeline.lock:
+            if to_warm_pool:
+                self.reuse, self.pool_state = True, self.pool_state or "Stopped"
+                self.target = f"Warmed:{self.pool_state}"
+                self._wait_for("terminate", "Warmed:Pending")
+            else:
+                self._wait_for("terminate", self._head_for_termination())
+
+    def heartbeat(self, hook: Hook) -> None:
+        self.heartbeats.append(hook.name)
+        self._timeline.note("lifecycle", f"heartbeat for {hook.name}")
+        self.waiting[hook].cancel()
+        self._start_timer(hook)
+
+    def complete(self, hook: Hook, result: str) -> None:
+        self.results.append((hook.name, result))
+        self._close(hook, result, f"{result} for {hook.name}")
+
+    def _close(self, hook: Hook, result: str, text: str) -> None:
+        self._timeline.note("lifecycle", text)
+        self.waiting.pop(hook).cancel()
+        if result == "CONTINUE":
+            if not self.waiting:
+                self._proceed()
+        elif hook.transition == "launch":
+            self.scale_in()  # a guess: it does not wait for the other launch hooks
+        else:
+            self._head_for_termination()
+            self._proceed()
+
+    def _head_for_termination(self) -> str:
+        warmed = "Warmed:" if self.state.startswith("Warmed:") else ""
+        self.target = f"{warmed}Terminated"
+        return f"{warmed}Terminating"
+
+    def _wait_for(self, transition: str, state: str) -> None:
+        hooks = [hook for hook in self.hooks if hook.transition == transition]
+        if hooks:
+            self._enter(f"{state}:Wait")
+            for hook in hooks:
+                self._start_timer(hook)
+        else:
+            self._proceed()
+
+    def _proceed(self) -> None:
+        # An instance that can still make calls has not reached Terminated.
+        self._enter(self.target.replace("Terminated", "Terminating:Proceed"))
+
+    def _enter(self, state: str) -> None:
+        while self.waiting:
+            self.waiting.popitem()[1].cancel()
+        self.state, self.entered = state, time.monotonic()
+        self._timeline.note("group", f"the instance is {state}")
+
+    def _start_timer(self, hook: Hook) -> None:
+        seconds = min(hook.heartbeat_timeout, self.entered + hook.global_timeout - time.monotonic())
+        text = f"{hook.name} timed out, so {hook.default_result}"
+        self.waiting[hook] = self._timeline.later(
+            seconds, lambda: self._close(hook, hook.default_result, text)
+        )

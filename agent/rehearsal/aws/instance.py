@@ -1,0 +1,123 @@
+"""The simulated instance: its identity, its tags and its role's keys."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import json
+import os
+import time
+from dataclasses import dataclass
+from datetime import datetime, timezone
+
+from .replies import timestamp
+from .timeline import Timeline
+
+_PARTITIONS = {
+    "cn-": ("aws-cn", "amazonaws.com.cn"),
+    "us-gov-": ("aws-us-gov", "amazonaws.com"),
+    "eusc-": ("aws-eusc", "amazonaws.eu"),
+    "us-iso-": ("aws-iso", "c2s.ic.gov"),
+    "us-isob-": ("aws-iso-b", "sc2s.sgov.gov"),
+    "": ("aws", "amazonaws.com"),
+}
+
+
+@dataclass
+class Keys:
+    access_key: str
+    secret_key: str
+    token: str | None
+    expires: float
+
+
+def sign_document(document: bytes) -> bytes:
+    """A stand-in for AWS's RSA signature: the same size, and in several lines of base64 as that is."""
+    return base64.encodebytes(hashlib.shake_256(document).digest(128)).rstrip()
+
+
+class Instance:
+    def __init__(self, timeline: Timeline) -> None:
+        self.id = "i-0123456789abcdef0"
+        self.region = "us-east-1"
+        self.account = "123456789012"
+        self.type = "m7i.large"
+        self.image = "ami-0123456789abcdef0"
+        self.private_ip = "10.0.1.23"
+        self.pending_time = datetime.now(timezone.utc)
+        self.tags: dict[str, str] = {}
+        self.tags_in_imds = True
+        self.role: str | None = "web"
+        self.user_data: bytes | None = None
+        self.metadata: dict[str, str] = {}  # paths below meta-data/, added or replaced
+        self.tokens: dict[str, float] = {}  # IMDS tokens, each with its expiry by the monotonic clock
+        self.keys: list[Keys] = []  # all that were ever issued; the last is current
+        self._zone: str | None = None
+        self._timeline = timeline
+        self.rotate_credentials()
+
+    @property
+    def zone(self) -> str:
+        """Follows the region until it is set."""
+        return self._zone or f"{self.region}a"
+
+    @zone.setter
+    def zone(self, zone: str) -> None:
+        self._zone = zone
+
+    @property
+    def partition(self) -> str:
+        return next(name for prefix, (name, _) in _PARTITIONS.items() if self.region.startswith(prefix))
+
+    @property
+    def domain(self) -> str:
+        return dict(_PARTITIONS.values())[self.partition]
+
+    def arn(self, service: str, resource: str) -> str:
+        region = "" if service in ("iam", "sts") else self.region
+        return f"arn:{self.partition}:{service}:{region}:{self.account}:{resource}"
+
+    def document(self) -> bytes:
+        fields = {
+            "accountId": self.account,
+            "architecture": "x86_64",
+            "availabilityZone": self.zone,
+            "billingProducts": None,
+            "imageId": self.image,
+            "instanceId": self.id,
+            "instanceType": self.type,
+            "pendingTime": timestamp(self.pending_time.timestamp()),
+            "privateIp": self.private_ip,
+            "region": self.region,
+            "version": "2017-09-30",
+        }
+        # AWS's own spacing, so that a client which parses and rewrites it breaks the signature.
+        return json.dumps(fields, indent=2, separators=(",", " : ")).encode()
+
+    def current_keys(self) -> Keys:
+        if self.keys[-1].expires <= time.time():
+            self.rotate_credentials()
+        return self.keys[-1]
+
+    def rotate_credentials(self, lifetime: float = 21600.0) -> None:
+        """Serve new keys. The old ones work until their own expiry."""
+        access_key = f"SIMULATEDROLE{len(self.keys):07d}"
+        secret_key, token = (base64.b64encode(os.urandom(size)).decode() for size in (30, 120))
+        self.keys.append(Keys(access_key, secret_key, token, time.time() + lifetime))
+
+    def expire_credentials(self) -> None:
+        with self._timeline.lock:
+            for keys in self.keys:
+                keys.expires = 0.0
+            self.rotate_credentials()
+            self._timeline.note("instance", "the role's credentials expired")
+
+    def expire_tokens(self) -> None:
+        self.tokens.clear()
+
+    def spot_notice(self, seconds: float = 120, action: str = "terminate") -> None:
+        notice = {"action": action, "time": timestamp(time.time() + seconds)}
+        with self._timeline.lock:
+            self.metadata["spot/instance-action"] = json.dumps(notice)
+            self.metadata["instance-life-cycle"] = "spot"
+            self._timeline.note("instance", f"Spot notice: {action} in {seconds:g} s")
