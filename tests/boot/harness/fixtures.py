@@ -36,7 +36,7 @@ def aws(network):
     """A stack and a launch hook, both waiting for the guest."""
     with SimulatedAws() as simulated:
         simulated.add_stack()
-        simulated.add_group(hooks=[Hook("bootstrap")])
+        simulated.add_group(hooks=[Hook("bootstrap-launch", heartbeat_timeout=900)])
         yield simulated
 
 

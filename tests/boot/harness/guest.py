@@ -94,3 +94,10 @@ class Guest(ABC):
     def wait_for_cloud_init(self) -> None:
         """Until this boot's userdata has ended, however it ended."""
         self.wait_until(lambda: self.unit("cloud-final") in ("active", "failed"), "cloud-final to end")
+
+    def agent_processes(self) -> list[int]:
+        found = self.run("pgrep --full '^/opt/bootstrap-agent/bin/python' || test $? = 1")
+        return [int(pid) for pid in found.stdout.split()]
+
+    def wait_for_agent_to_end(self) -> None:
+        self.wait_until(lambda: not self.agent_processes(), "the agent's processes to end")

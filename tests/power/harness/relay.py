@@ -1,4 +1,4 @@
-"""Runs in the guest, as `relay.py PORT...`: offers the host's simulated AWS on loopback, and runs commands."""
+"""Runs in the guest, as `relay.py PORT...`: offers the simulated AWS on loopback, and runs commands."""
 
 from __future__ import annotations
 
