@@ -1,0 +1,44 @@
+"""The one retry layer."""
+
+from __future__ import annotations
+
+from typing import Callable, TypeVar
+
+import tenacity
+
+from agent.deadline import Deadline
+from agent.errors import Transient
+from agent.logs import log
+
+T = TypeVar("T")
+
+
+def backoff(first: float, longest: float) -> tenacity.wait.wait_base:
+    """Doubling pauses. Half of each is random, so that a fleet that failed together retries apart."""
+    return tenacity.wait_exponential(multiplier=first / 2, max=longest / 2) + (
+        tenacity.wait_random_exponential(multiplier=first / 2, max=longest / 2)
+    )
+
+
+def retry(call: Callable[[], T], deadline: Deadline, *, longest: float = 10, quiet: bool = False) -> T:
+    """Call until no Transient is raised. When time runs out, the last one is what the caller gets."""
+    last: list[BaseException] = []
+
+    def note(state: tenacity.RetryCallState) -> None:
+        error = state.outcome.exception() if state.outcome else None
+        last[:] = [error] if error else []
+        number = state.attempt_number
+        if not quiet and number & (number - 1) == 0:  # 1, 2, 4, 8: an outage must not flood the log
+            log.warning("retrying", attempt=number, error=str(error))
+
+    def pause(seconds: float) -> None:
+        deadline.sleep(seconds)
+        if deadline.stopped():
+            raise last[0]
+
+    return tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(Transient),
+        wait=backoff(0.2, longest),
+        before_sleep=note,
+        sleep=pause,
+    )(call)
