@@ -1,0 +1,1 @@
+"""Processes, durable writes, locks, systemd and the machine's own identity."""

@@ -1,0 +1,110 @@
+"""Changes to the user's files: only the difference, and never half-way."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import stat
+from pathlib import Path
+
+from agent.errors import AgentError
+from agent.host.durable import Staged, copy_labels, make_directories, staged_for, sync_path
+
+MOST_LINKS = 40
+_BLOCK = 1 << 20
+
+
+def resolve(path: Path) -> Path:
+    """Follow links, dangling ones too, unless a user could have planted one to aim root at another's file."""
+    done, left, followed = Path("/"), list(reversed(path.parts[1:])), 0
+    while left:
+        part = left.pop()
+        here = done.parent if part == ".." else done / part
+        if not here.is_symlink():
+            done = here
+            continue
+        followed += 1
+        if followed > MOST_LINKS:
+            raise AgentError("step_failed", f"{path} leads into a loop of links", "remove one of the links")
+        target = done / os.readlink(here)
+        planter = here.lstat().st_uid
+        reached = target if target.exists() else nearest_directory(target)
+        if planter not in (0, os.geteuid()) and reached.stat().st_uid != planter:
+            raise AgentError(
+                "step_failed",
+                f"{here} is a link to {target}, made by user {planter}, who does not own that",
+                "name the real path, or let root own the link",
+            )
+        done, left = Path("/"), left + list(reversed(target.parts[1:]))
+    return done
+
+
+def nearest_directory(path: Path) -> Path:
+    return next(candidate for candidate in (path, *path.parents) if candidate.is_dir())
+
+
+def write(path: Path, data: bytes, owner: tuple[int, int] | None, mode: int | None, new_mode: int = 0o644) -> bool:
+    """Make the file hold these bytes. Tells whether anything changed."""
+    target = resolve(path)
+    make_directories(target.parent)
+    with staged_for(target) as staged:
+        staged.write(data)
+        return install(staged, target, owner, mode, new_mode)
+
+
+def install(
+    staged: Staged, target: Path, owner: tuple[int, int] | None, mode: int | None, new_mode: int = 0o644
+) -> bool:
+    """Put a staged file at a resolved path. What is not given stays as the old file had it."""
+    old = regular_file(target)
+    if old is None:
+        staged.commit(target, new_mode if mode is None else mode, owner)
+        return True
+    with open(os.open(target, os.O_RDONLY | os.O_NOFOLLOW), "rb") as current:
+        if same_content(current.fileno(), staged.fd):
+            return set_attributes(current.fileno(), owner, mode)
+        copy_labels(current.fileno(), staged.fd)
+    staged.commit(target, stat.S_IMODE(old.st_mode) if mode is None else mode, _completed(owner, old))
+    return True
+
+
+def regular_file(path: Path) -> os.stat_result | None:
+    try:
+        found = path.lstat()
+    except FileNotFoundError:
+        return None
+    if not stat.S_ISREG(found.st_mode):
+        what = "a directory" if stat.S_ISDIR(found.st_mode) else "not a regular file"
+        raise AgentError("step_failed", f"{path} is {what}", "give the whole path of a file")
+    return found
+
+
+def same_content(one: int, other: int) -> bool:
+    size = os.fstat(one).st_size
+    return size == os.fstat(other).st_size and all(
+        os.pread(one, _BLOCK, at) == os.pread(other, _BLOCK, at) for at in range(0, size, _BLOCK)
+    )
+
+
+def set_attributes(fd: int, owner: tuple[int, int] | None, mode: int | None, *, sync: bool = True) -> bool:
+    old = os.fstat(fd)
+    new_owner, old_mode = _completed(owner, old), stat.S_IMODE(old.st_mode)
+    if new_owner == (old.st_uid, old.st_gid) and mode in (None, old_mode):
+        return False
+    os.fchown(fd, *new_owner)
+    if mode is not None:
+        os.fchmod(fd, mode)
+    if sync:
+        os.fsync(fd)
+    return True
+
+
+def remove(path: Path) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        path.unlink()
+        sync_path(path.parent)
+
+
+def _completed(owner: tuple[int, int] | None, old: os.stat_result) -> tuple[int, int]:
+    user, group = owner or (-1, -1)
+    return (old.st_uid if user < 0 else user, old.st_gid if group < 0 else group)

@@ -1,0 +1,32 @@
+"""Where the agent keeps its own files."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+ROOT_VARIABLE = "BOOTSTRAP_AGENT_ROOT"
+REHEARSAL_VARIABLE = "BOOTSTRAP_AGENT_REHEARSAL"
+
+
+class Layout:
+    def __init__(self, root: str | None = None) -> None:
+        root = os.environ.get(ROOT_VARIABLE, "") if root is None else root
+        self.moved = bool(root)
+        self.root = Path(os.path.abspath(root or "/"))
+        # `rehearse` sets it to "show" or "execute". On the real root it would fake a success, so it is ignored.
+        self.rehearsal = os.environ.get(REHEARSAL_VARIABLE, "") if self.moved else ""
+        self.settings = self.root / "etc/bootstrap-agent"
+        self.state = self.root / "var/lib/bootstrap-agent"
+        self.logs = self.root / "var/log/bootstrap-agent"
+        self.runtime = self.root / "run/bootstrap-agent"
+        self.default_config = self.settings / "config.yaml"
+        self.status = self.state / "status.json"
+        self.exit_code = self.state / "exit-code"
+        self.agent_log = self.logs / "agent.jsonl"
+
+    def step_logs(self, phase: str) -> Path:
+        return self.logs / "steps" / phase
+
+    def step_log(self, phase: str, index: int) -> Path:
+        return self.step_logs(phase) / f"{index + 1:04}.log"

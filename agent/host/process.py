@@ -1,0 +1,274 @@
+"""The one way to run a command: from an argv, in a process group of its own, within a deadline."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pwd
+import selectors
+import shutil
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Callable, NamedTuple
+
+from agent.deadline import POLL_SECONDS, Deadline
+from agent.errors import AgentError
+from agent.host.identity import ProcessId
+
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+TERM_GRACE_SECONDS = 5
+KEPT_BYTES = 8 << 20
+_PIPE_BYTES = 1 << 20
+_OURS_ALONE = (
+    "NOTIFY_SOCKET",
+    "JOURNAL_STREAM",
+    "INVOCATION_ID",
+    "LISTEN_FD",
+    "LISTEN_PID",
+    "WATCHDOG_",
+    "SYSTEMD_EXEC_",
+)
+# The command waits here until it is on record and has lost our OOM protection. If we die first, it never runs.
+_GATE = ("/bin/sh", "-c", 'read -r _ && exec "$@" </dev/null', "bootstrap-agent")
+
+Sink = Callable[[bytes], None]
+
+
+class Finished(NamedTuple):
+    status: int
+    stdout: str
+    stderr: str
+
+
+def run(
+    argv: Sequence[str],
+    deadline: Deadline,
+    output: Sink,
+    *,
+    stdout: Sink | None = None,
+    env: Mapping[str, str] | None = None,
+    user: pwd.struct_passwd | None = None,
+    cwd: str | None = None,
+    register: Path | None = None,
+) -> int:
+    """Return the exit status, negative for a signal. Stdout goes to `output` too, unless it has a sink.
+
+    The process group is noted in the `register` directory for as long as the command runs.
+    """
+    deadline.check()
+    env = environment(user, {"LC_ALL": "C"}) if env is None else env
+    _check_program(argv[0], env, cwd)
+    child = subprocess.Popen(
+        [*_GATE, *argv],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE if stdout else subprocess.STDOUT,
+        env=env,
+        cwd=cwd or "/",
+        bufsize=0,
+        start_new_session=True,
+        **_become(user),
+    )
+    pipes = {pipe: sink for pipe, sink in ((child.stdout, stdout or output), (child.stderr, output)) if pipe}
+    with _registered(child.pid, register), selectors.DefaultSelector() as selector:
+        try:
+            for pipe, sink in pipes.items():
+                os.set_blocking(pipe.fileno(), False)
+                selector.register(pipe, selectors.EVENT_READ, sink)
+                if user:  # else its own /dev/stdout is closed to it
+                    os.fchown(pipe.fileno(), user.pw_uid, -1)
+            _open_gate(child)
+            with _exit_notice(child.pid, selector):
+                while child.poll() is None:
+                    deadline.check()
+                    _pump(selector, POLL_SECONDS)
+        except BaseException:
+            _end_group(child, selector)
+            raise
+        finally:
+            _hand_over(selector)
+            for pipe in pipes:
+                pipe.close()
+    return child.returncode
+
+
+def read(argv: Sequence[str], deadline: Deadline, **options: Any) -> Finished:
+    """Run a command for what it prints. Without `env` it speaks the C locale, so that it can be parsed."""
+    out, err = bytearray(), bytearray()
+
+    def keep(buffer: bytearray) -> Sink:
+        return lambda data: buffer.extend(data[: max(0, KEPT_BYTES - len(buffer))])
+
+    status = run(argv, deadline, keep(err), stdout=keep(out), **options)
+    return Finished(status, out.decode("utf-8", "replace"), err.decode("utf-8", "replace"))
+
+
+def start_detached(argv: Sequence[str], **streams: Any) -> subprocess.Popen[bytes]:
+    """Start something that outlives us. Streams that are not given go nowhere."""
+    nowhere = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+    return subprocess.Popen(argv, cwd="/", start_new_session=True, **{**nowhere, **streams})
+
+
+def kill_registered(register: Path) -> None:
+    """End the commands that a dead runner left."""
+    for entry in register.glob("*-*"):
+        pid, _, started = entry.name.partition("-")
+        # A pid is not reused while its group lives, so the group is ours unless a stranger has the pid.
+        if ProcessId.of(int(pid)).started in ("", started):
+            _signal_group(int(pid), signal.SIGKILL)
+        with contextlib.suppress(OSError):
+            entry.unlink()
+
+
+def describe_exit(status: int) -> tuple[str, str]:
+    """What an exit status means, and a hint where there is a usual cause."""
+    number = -status if status < 0 else status - 128
+    hints = {
+        signal.SIGPIPE.value: "141 is SIGPIPE: a command such as `head` closed the pipe early, and pipefail "
+        "counts that. If it is harmless, write `{ producer || true; } | head`",
+        signal.SIGKILL.value: "KILL usually comes from the out-of-memory killer: look in dmesg",
+        127 - 128: "127 means that a command was not found: check its name and the PATH",
+        126 - 128: "126 means that a file could not be executed: check its mode, and for a noexec mount",
+    }
+    what = f"exit {status}" if status >= 0 else f"killed by signal {number} ({signal.strsignal(number)})"
+    return what, hints.get(number, "")
+
+
+def environment(user: pwd.struct_passwd | None, extra: Mapping[str, str]) -> dict[str, str]:
+    """Ours, without what systemd meant for us alone, and with what a login would add: userdata has none of that."""
+    variables = {name: value for name, value in os.environ.items() if not name.startswith(_OURS_ALONE)}
+    folders = [*variables.get("PATH", "").split(":"), *SYSTEM_PATH.split(":")]
+    variables["PATH"] = ":".join(dict.fromkeys(filter(None, folders)))
+    variables.setdefault("LANG", "C.UTF-8")
+    with contextlib.suppress(KeyError):  # a container may run us under a number with no name
+        account = user or pwd.getpwuid(os.geteuid())
+        for name, value in (
+            ("HOME", account.pw_dir),
+            ("USER", account.pw_name),
+            ("LOGNAME", account.pw_name),
+        ):
+            if user or not variables.get(name):
+                variables[name] = value
+    return {**variables, **extra}
+
+
+def protect_from_oom() -> None:
+    with contextlib.suppress(OSError):  # needs CAP_SYS_RESOURCE
+        Path("/proc/self/oom_score_adj").write_text("-900")
+
+
+def _check_program(program: str, env: Mapping[str, str], cwd: str | None) -> None:
+    if cwd and not os.path.isdir(cwd):
+        raise AgentError("step_failed", f"cwd {cwd} is not a directory", "make it in an earlier step")
+    path = os.path.join(cwd or "/", program) if "/" in program else program
+    if not shutil.which(path, path=env.get("PATH", SYSTEM_PATH)):
+        if os.path.isfile(path):
+            raise AgentError("step_failed", f"{program} is not executable", 'give it mode: "0755"')
+        raise AgentError("step_failed", f"{program}: command not found", "install it, or give its whole path")
+
+
+def _become(user: pwd.struct_passwd | None) -> dict[str, Any]:
+    if user is None or user.pw_uid == os.geteuid():
+        return {}
+    if os.geteuid() != 0:
+        raise AgentError("step_failed", f'only root can run a command as "{user.pw_name}"', "run as root")
+    groups = os.getgrouplist(user.pw_name, user.pw_gid)
+    return {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": groups}
+
+
+def _open_gate(child: subprocess.Popen[bytes]) -> None:
+    with contextlib.suppress(OSError):
+        score = Path(f"/proc/{child.pid}/oom_score_adj")
+        if int(score.read_text()) < 0:
+            score.write_text("0")
+    assert child.stdin
+    with contextlib.suppress(BrokenPipeError), child.stdin:
+        child.stdin.write(b"\n")
+
+
+@contextlib.contextmanager
+def _registered(pid: int, register: Path | None) -> Iterator[None]:
+    entry = register and register / f"{pid}-{ProcessId.of(pid).started}"
+    with contextlib.suppress(OSError):
+        if entry:
+            entry.parent.mkdir(parents=True, exist_ok=True)
+            entry.touch()
+    try:
+        yield
+    finally:
+        with contextlib.suppress(OSError):
+            if entry:
+                entry.unlink()
+
+
+@contextlib.contextmanager
+def _exit_notice(pid: int, selector: selectors.BaseSelector) -> Iterator[None]:
+    """Wake the selector as soon as the process exits. Before Linux 5.3, polling notices."""
+    try:
+        notice = os.pidfd_open(pid)
+    except (OSError, AttributeError):
+        notice = None
+    if notice is not None:
+        selector.register(notice, selectors.EVENT_READ, None)
+    try:
+        yield
+    finally:
+        if notice is not None:
+            selector.unregister(notice)
+            os.close(notice)
+
+
+def _pump(selector: selectors.BaseSelector, seconds: float) -> None:
+    for key, _ in selector.select(seconds if selector.get_map() else min(seconds, 0.005)):
+        if key.data:
+            with contextlib.suppress(BlockingIOError):
+                if data := os.read(key.fd, _PIPE_BYTES):
+                    key.data(data)
+                else:
+                    selector.unregister(key.fileobj)
+
+
+def _hand_over(selector: selectors.BaseSelector) -> None:
+    """Take what the command wrote. A daemon that still holds a pipe gets a reader, or SIGPIPE would end it."""
+    _pump(selector, 0)  # one read empties a pipe
+    _pump(selector, 0)  # and the next finds its end, if no one holds it
+    for key in selector.get_map().values():
+        os.set_blocking(key.fd, True)
+        with contextlib.suppress(OSError):
+            reader = start_detached(["cat"], stdin=key.fd, env={"PATH": SYSTEM_PATH})
+            threading.Thread(target=reader.wait, daemon=True).start()
+
+
+def _end_group(child: subprocess.Popen[bytes], selector: selectors.BaseSelector) -> None:
+    _signal_group(child.pid, signal.SIGTERM)
+    _signal_group(child.pid, signal.SIGCONT)
+    until = time.monotonic() + TERM_GRACE_SECONDS
+    while time.monotonic() < until and (child.poll() is None or _group_runs(child.pid)):
+        with contextlib.suppress(AgentError):  # a sink that has had enough
+            _pump(selector, 0.02)
+    _signal_group(child.pid, signal.SIGKILL)
+    with contextlib.suppress(subprocess.TimeoutExpired):  # stuck in the kernel, as on a dead NFS mount
+        child.wait(1)
+
+
+def _group_runs(group: int) -> bool:
+    """Zombies do not count: a container's init may be slow to reap them, or never do it."""
+    if not _signal_group(group, 0):
+        return False
+    for path in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if os.getpgid(int(path.name)) == group and ProcessId.of(int(path.name)).alive():
+                return True
+    return False
+
+
+def _signal_group(group: int, number: int) -> bool:
+    try:
+        os.killpg(group, number)
+    except (ProcessLookupError, PermissionError):
+        return False
+    return True

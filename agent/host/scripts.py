@@ -1,0 +1,36 @@
+"""Shell text to an argv."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pwd
+import tempfile
+from collections.abc import Iterator, Sequence
+
+from agent.host.layout import Layout
+
+SHELL = ("bash", "-e", "-o", "pipefail")
+
+
+@contextlib.contextmanager
+def as_argv(command: str | Sequence[str], user: pwd.struct_passwd | None, layout: Layout) -> Iterator[Sequence[str]]:
+    """A script goes in a file: as an argument it would have a size limit, and show in the process list."""
+    if not isinstance(command, str):
+        yield command
+        return
+    # /run has room when the disk has none. Another user may be unable to reach into a moved root.
+    directory = None if user and layout.moved else layout.runtime
+    fd, path = tempfile.mkstemp(prefix="script-", dir=directory)
+    try:
+        with open(fd, "wb") as file:
+            file.write(command.encode("utf-8", "surrogateescape"))
+            if user and os.geteuid() == 0:
+                os.fchown(fd, user.pw_uid, -1)
+        # The interpreter is started by name, as /run is often mounted noexec.
+        first_line = command.partition("\n")[0]
+        interpreter = first_line[2:].strip().split(None, 1) if first_line.startswith("#!") else []
+        yield [*(interpreter or SHELL), path]
+    finally:
+        with contextlib.suppress(OSError):
+            os.unlink(path)

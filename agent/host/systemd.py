@@ -1,0 +1,91 @@
+"""The agent's own dealings with systemd: its units, notices, and the machine's power."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import socket
+import sys
+from pathlib import Path
+
+from agent.deadline import Deadline
+from agent.errors import AgentError
+from agent.host import process
+from agent.host.durable import make_directories, sync_path, write_file
+from agent.host.layout import Layout
+
+BOOT_UNIT = "bootstrap-agent.service"
+UNIT_DIRECTORY = Path("/etc/systemd/system")
+_SHIPPED_UNITS = Path(__file__).parent / "units"
+_SHIPPED_PYTHON = "/opt/bootstrap-agent/bin/python"
+
+
+def is_running() -> bool:
+    return os.path.isdir("/run/systemd/system")
+
+
+def manages(layout: Layout) -> bool:
+    """Whether the agent's processes run as units."""
+    return not layout.moved and os.geteuid() == 0 and is_running()
+
+
+def systemctl(*arguments: str, seconds: float = 30) -> process.Finished:
+    """A systemd that is absent or does not answer reads as a failed command."""
+    try:
+        return process.read(["systemctl", *arguments], Deadline(seconds))
+    except (AgentError, OSError) as error:
+        return process.Finished(1, "", str(error))
+
+
+def is_stopping() -> bool:
+    # Only "running" exits 0, so the word is what counts.
+    return is_running() and systemctl("is-system-running", seconds=5).stdout.strip() == "stopping"
+
+
+def install_units(*, replace: bool) -> list[Path]:
+    """Put in the units and enable the one for boot. Needs no running systemd, as in an image's chroot."""
+    written = []
+    for shipped in sorted(_SHIPPED_UNITS.glob("*.service")):
+        unit = UNIT_DIRECTORY / shipped.name
+        text = shipped.read_text().replace(_SHIPPED_PYTHON, _quoted(sys.executable)).encode()
+        if not os.path.lexists(unit) or (replace and unit.read_bytes() != text):
+            write_file(unit, text)
+            written.append(unit)
+    wanted = UNIT_DIRECTORY / "multi-user.target.wants" / BOOT_UNIT
+    if not os.path.lexists(wanted):
+        make_directories(wanted.parent)
+        wanted.symlink_to(UNIT_DIRECTORY / BOOT_UNIT)
+        sync_path(wanted.parent)
+        written.append(wanted)
+    if written and is_running():
+        systemctl("daemon-reload")
+    return written
+
+
+def resumes_at_boot() -> bool:
+    return is_running() and systemctl("is-enabled", BOOT_UNIT).stdout.strip() == "enabled"
+
+
+def notify(message: str) -> None:
+    """Sent by hand, as the units must also start where systemd-python could not be built."""
+    if address := os.environ.get("NOTIFY_SOCKET"):
+        with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
+            channel.settimeout(1)
+            channel.sendto(message.encode(errors="replace"), address.replace("@", "\0", address[0] == "@"))
+
+
+def show_status(line: str) -> None:
+    notify("STATUS=" + " ".join(line.split())[:200])
+
+
+def change_power(action: str) -> None:
+    """`reboot` or `poweroff`. Returns once the request is taken."""
+    argv = ["systemctl", "--no-block", action] if is_running() else [action]
+    finished = process.read(argv, Deadline(60))
+    if finished.status != 0 and not is_stopping():
+        raise AgentError("power_failed", f"{action} failed: {finished.stderr.strip()}")
+
+
+def _quoted(path: str) -> str:
+    escaped = path.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%").replace("\n", "\\n")
+    return f'"{escaped}"'
