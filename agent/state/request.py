@@ -1,0 +1,104 @@
+"""What a run was asked to do. It can hold a presigned URL or a proxy's password, so only root reads it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from agent.host.layout import ROOT_VARIABLE
+from agent.state.record import Reason
+
+KEY_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+_NETWORK_VARIABLES = (
+    "HTTP_PROXY",
+    "HTTPS_PROXY",
+    "ALL_PROXY",
+    "NO_PROXY",
+    "SSL_CERT_FILE",
+    "REQUESTS_CA_BUNDLE",
+)
+
+
+class Listening(NamedTuple):
+    """Who was declared, by flag or in the config. What is empty gets found."""
+
+    cloudformation: bool = True
+    stack: str = ""
+    resource: str = ""
+    wait_handle: str = ""
+    lifecycle: bool = True
+    hooks: tuple[str, ...] = ()
+    terminate_hooks: tuple[str, ...] = ()
+    codedeploy: bool = False
+    marker: str = ""
+    on_failure: str = ""  # empty until a config has shown it
+    evidence: str = ""
+
+    def under(self, flags: Listening) -> Listening:
+        """These settings, with those that flags gave on top."""
+        given = {key: value for key, value in flags._asdict().items() if value != self._field_defaults[key]}
+        both = self._replace(**given)
+        return both._replace(
+            cloudformation=both.cloudformation or bool(flags.stack or flags.resource),
+            lifecycle=both.lifecycle or bool(flags.hooks),
+        )
+
+
+class Watch(NamedTuple):
+    """What the watcher needs of the config, so that it never has to load it."""
+
+    on_boot: bool = False
+    on_service: bool = False
+    on_terminate: bool = False
+    health: dict[str, Any] | None = None
+    group: bool = False  # a hook or a warm pool may call on this instance again
+
+    @property
+    def needed(self) -> bool:
+        return bool(self.on_terminate or self.health or self.group)
+
+
+class Request(NamedTuple):
+    source: str = ""
+    vars: Mapping[str, str] = {}
+    deadline: float | None = None
+    flags: Listening = Listening()
+    declared: Listening = Listening()
+    environment: Mapping[str, str] = {}
+    watch: Watch = Watch()
+    refusal: Reason | None = None  # the run must fail for this reason, once the config has shown its listeners
+
+    @property
+    def listening(self) -> Listening:
+        return self.declared.under(self.flags)
+
+
+def request_from_json(data: dict[str, Any]) -> Request:
+    def listening(fields: dict[str, Any]) -> Listening:
+        tuples: dict[str, Any] = {key: tuple(v) for key, v in fields.items() if isinstance(v, list)}
+        return Listening(**{**fields, **tuples})
+
+    return Request(**data)._replace(
+        flags=listening(data["flags"]),
+        declared=listening(data["declared"]),
+        watch=Watch(**data["watch"]),
+        refusal=data["refusal"] and Reason(**data["refusal"]),
+    )
+
+
+def agent_environment(variables: Mapping[str, str]) -> dict[str, str]:
+    """The variables that steer the agent itself. A unit starts without them, so they are saved; keys are not."""
+    return {
+        name: value
+        for name, value in variables.items()
+        if (name.startswith("AWS_") and name not in KEY_VARIABLES) or name.upper() in _NETWORK_VARIABLES
+    }
+
+
+def restore_environment(request: Request) -> None:
+    """Under a moved root, whoever set that variable also chose the rest, and their choice stands."""
+    chosen = ROOT_VARIABLE in os.environ
+    for name, value in request.environment.items():
+        if not (chosen and name.startswith("AWS_") and name in os.environ):
+            os.environ[name] = value

@@ -1,0 +1,144 @@
+"""A status in words, for a terminal, the serial console and the end of a run."""
+
+from __future__ import annotations
+
+import os
+
+from agent.durations import show_duration
+from agent.host.layout import Layout
+from agent.state.record import (
+    DELIVERED,
+    FAILED,
+    LAUNCH,
+    NEVER_RAN,
+    PENDING,
+    RERUN,
+    RUNNING,
+    SKIPPED,
+    SUCCEEDED,
+    UNDELIVERED,
+    UNKNOWN,
+)
+from agent.state.view import View
+from agent.terminal import paint, printable, shorten
+
+MOST_STEPS = 8
+OUTPUT_LINES = 6
+_COLOURS = {
+    **dict.fromkeys((SUCCEEDED, DELIVERED), "green"),
+    **dict.fromkeys((FAILED, UNDELIVERED), "red"),
+    **dict.fromkeys((RUNNING, UNKNOWN, PENDING), "yellow"),
+}
+
+
+def runs_of(status: View) -> dict[str, View]:
+    """Every run in a status, by phase."""
+    launch = {} if status["state"] == NEVER_RAN else {LAUNCH: status}
+    return {**launch, **status["phases"], **({RERUN: status["rerun"]} if "rerun" in status else {})}
+
+
+class Summary:
+    def __init__(self, layout: Layout, *, colour: bool = False) -> None:
+        self._layout, self._colour = layout, colour
+
+    def status(self, status: View) -> str:
+        blocks = [self.run(phase, view) for phase, view in runs_of(status).items()]
+        if status["state"] == NEVER_RAN:
+            blocks.insert(
+                0,
+                "never ran on this instance\n"
+                "next: check that the userdata calls `bootstrap-agent run`, and /var/log/cloud-init-output.log",
+            )
+        return "\n\n".join(blocks)
+
+    def run(self, phase: str, view: View) -> str:
+        lines = [self.headline(phase, view)]
+        if phase == LAUNCH:
+            lines += [f"{key}: {printable(view[key])}" for key in ("config", "fingerprint") if view.get(key)]
+        if view["reason"]:
+            lines += [self.error(view["reason"]), *self._last_output(phase, view)]
+        lines += self._steps(view["steps"]) + self.told(view)
+        if view["state"] == FAILED:
+            lines.append(self.next_move(phase, view))
+        return "\n".join(lines)
+
+    def failure(self, phase: str, view: View) -> str:
+        return "\n".join([self.headline(phase, view), self.error(view["reason"]), *self._last_output(phase, view)])
+
+    def headline(self, phase: str, view: View) -> str:
+        words = [phase] * (phase != LAUNCH) + [self._state(view["state"])]
+        if view["instance_id"] and phase == LAUNCH:
+            words += ["on", view["instance_id"]]
+        if view.get("started_at"):
+            span = "for" if view["state"] == RUNNING else "after"
+            words += [span, show_duration(view["seconds"]), f"(began {view['started_at']})"]
+        return " ".join(words) + (f": {view['detail']}" if view.get("detail") else "")
+
+    def error(self, reason: View) -> str:
+        step = reason["step"] and f'step "{reason["step"]}"'
+        text = ": ".join(filter(None, (reason["where"], step, reason["message"])))
+        hint = f"\nhint: {printable(reason['hint'])}" if reason["hint"] else ""
+        return f"{paint('error', 'red', self._colour)} ({reason['code']}): {printable(text)}{hint}"
+
+    def told(self, view: View) -> list[str]:
+        lines = ["signals:"] if view["signals"] else []
+        for signal in view["signals"]:
+            state = self._state(signal["state"], 12)
+            lines.append(f"  {signal['target']:15}{state}{printable(signal['detail'])}".rstrip())
+        warnings = [
+            f"{signal['target']} may be waiting, and has not been told"
+            for signal in view["signals"]
+            if signal["state"] in (UNKNOWN, UNDELIVERED)
+        ] + view.get("warnings", [])
+        return lines + [f"{paint('warning', 'yellow', self._colour)}: {printable(text)}" for text in warnings]
+
+    @staticmethod
+    def next_move(phase: str, view: View) -> str:
+        import shlex
+
+        step = view["reason"]["step"]
+        look = f"read `bootstrap-agent logs {printable(shlex.quote(step))}`, " if step else ""
+        again = ", and try the fix here with `bootstrap-agent run --again`" if phase in (LAUNCH, RERUN) else ""
+        return f"next: {look}fix the cause{again}"
+
+    def _state(self, state: str, width: int = 0) -> str:
+        return paint(state.ljust(width), _COLOURS.get(state, "dim"), self._colour)
+
+    def _steps(self, steps: list[View]) -> list[str]:
+        """All of a short list; of a long one, those that failed or run, and their neighbours."""
+        if not steps:
+            return []
+        shown, counts = steps, ""
+        if len(steps) > MOST_STEPS:
+            notable = [i for i, step in enumerate(steps) if step["state"] in (FAILED, RUNNING)]
+            notable = sorted(notable, key=lambda i: steps[i]["ignored"])[:MOST_STEPS] or [len(steps) - 1]
+            nearest = sorted(range(len(steps)), key=lambda i: min(abs(i - n) for n in notable))
+            shown = [steps[i] for i in sorted(nearest[:MOST_STEPS])]
+            states = [step["state"] for step in steps]
+            counts = " " + ", ".join(f"{states.count(state)} {state}" for state in dict.fromkeys(states))
+        width = min(40, max(len(step["name"]) for step in shown))
+        lines = [f"steps:{counts}"]
+        for step in shown:
+            notes = [
+                "" if step["state"] in (PENDING, SKIPPED) else show_duration(step["seconds"]),
+                "changed" if step["changed"] and step["state"] == SUCCEEDED else "",
+                f"{step['attempts']} attempts" if step["attempts"] > 1 else "",
+                f"ignored: {shorten(step['reason']['message'], 50)}" if step["ignored"] else step["detail"],
+            ]
+            text = f"{shorten(step['name'], width):{width}}  {', '.join(filter(None, notes))}"
+            lines.append(f"  {self._state(step['state'], 11)}{printable(text)}".rstrip())
+        return lines
+
+    def _last_output(self, phase: str, view: View) -> list[str]:
+        names = [step["name"] for step in view["steps"]]
+        if view["reason"]["step"] not in names:
+            return []
+        try:
+            with open(self._layout.step_log(phase, names.index(view["reason"]["step"])), "rb") as file:
+                file.seek(max(0, os.fstat(file.fileno()).st_size - 8192))
+                lines = file.read().decode("utf-8", "replace").rstrip().splitlines()[-OUTPUT_LINES:]
+        except PermissionError:
+            return ["last output: only root can read it"]
+        except OSError:
+            return []
+        return ["last output:"] * bool(lines) + [f"  | {shorten(printable(line), 160)}" for line in lines]
