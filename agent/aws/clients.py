@@ -1,0 +1,164 @@
+"""boto3 clients that make one attempt a call, and their failures as the agent's own errors."""
+
+from __future__ import annotations
+
+import contextlib
+import datetime
+import email.utils
+import os
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any, Callable
+
+import boto3.session
+import botocore.auth
+import botocore.config
+import botocore.credentials
+import botocore.exceptions as boto_errors
+import botocore.parsers
+import botocore.session
+
+from agent.aws.http import CONNECT_SECONDS, NETWORK_ERRORS, READ_SECONDS, USER_AGENT, ca_bundle, network_error
+from agent.aws.instance import Keys
+from agent.errors import AgentError, Denied, Missing, Transient
+from agent.state.request import agent_environment
+
+MOST_CONNECTIONS = 64
+# EC2's whole model costs 30 MB and a quarter of a second to load. Ours describes the one call that we make.
+_MODELS = os.path.join(os.path.dirname(__file__), "models")
+STALE_KEYS = {
+    *("ExpiredToken", "ExpiredTokenException", "TokenRefreshRequired", "InvalidToken", "RequestExpired"),
+    *("InvalidClientTokenId", "InvalidAccessKeyId", "UnrecognizedClientException", "AuthFailure"),
+}
+_PASSING = {
+    *("Throttling", "ThrottlingException", "RequestLimitExceeded", "TooManyRequestsException"),
+    *("RequestThrottled", "SlowDown", "RequestTimeout", "ResourceContention"),
+}
+_DENIALS = {"AccessDenied", "AccessDeniedException", "UnauthorizedOperation"}
+_ABSENCES = {"ParameterNotFound", "ParameterVersionNotFound", "ResourceNotFoundException"}
+_TRANSPORT_ERRORS = (
+    boto_errors.ConnectionError,
+    boto_errors.HTTPClientError,
+    boto_errors.IncompleteReadError,
+    botocore.parsers.ResponseParserError,
+    *NETWORK_ERRORS,
+)
+
+
+class _AwsClock:
+    """Signs by AWS's clock once a refusal has shown ours to be wrong. botocore has no setting for that."""
+
+    ahead = 0.0
+
+    def _modify_request_before_signing(self, request: Any) -> None:
+        now = datetime.datetime.fromtimestamp(time.time() + _AwsClock.ahead, datetime.timezone.utc)
+        request.context["timestamp"] = now.strftime("%Y%m%dT%H%M%SZ")
+        super()._modify_request_before_signing(request)  # type: ignore[misc]
+
+    @classmethod
+    def learn(cls, date: str) -> bool:
+        """Tells whether the refused request was signed with a time that was off."""
+        with contextlib.suppress(TypeError, ValueError):
+            ahead = email.utils.parsedate_to_datetime(date).timestamp() - time.time()
+            if abs(ahead - cls.ahead) > 120:
+                cls.ahead = ahead
+                return True
+        return False
+
+
+for _name in ("v4", "s3v4"):
+    _signers: Any = botocore.auth.AUTH_TYPE_MAPS
+    _signers[_name] = type(_signers[_name].__name__, (_AwsClock, _signers[_name]), {})
+
+
+class _CurrentKeys(botocore.credentials.Credentials):
+    def __init__(self, current: Callable[[], Keys]) -> None:
+        super().__init__("", "")
+        self._current = current
+
+    def get_frozen_credentials(self) -> botocore.credentials.ReadOnlyCredentials:
+        return botocore.credentials.ReadOnlyCredentials(*self._current()[:3])
+
+
+class _Provider(botocore.credentials.CredentialProvider):
+    def __init__(self, current: Callable[[], Keys]) -> None:
+        self._current = current
+
+    def load(self) -> Any:
+        return _CurrentKeys(self._current)
+
+
+class Clients:
+    def __init__(self, current_keys: Callable[[], Keys] | None) -> None:
+        """Without a source of keys, boto3 finds them as it would on a laptop."""
+        if current_keys:
+            # A step may write ~/.aws for its own ends. That must not redirect or break a signal.
+            unset: Any = dict.fromkeys(("config_file", "credentials_file"), (None, None, os.devnull, None))
+            core = botocore.session.Session({**unset, "profile": (None, None, None, None)})
+            resolver = botocore.credentials.CredentialResolver([_Provider(current_keys)])
+            core.register_component("credential_provider", resolver)
+        else:
+            core = botocore.session.Session()
+        core.get_component("data_loader").search_paths.insert(0, _MODELS)
+        with translated("AWS settings"):
+            self.session = boto3.session.Session(botocore_session=core)
+        self._made: dict[object, Any] = {}
+        self._lock = threading.Lock()
+
+    def get(self, service: str, region: str) -> Any:
+        # A client fixes its proxy and endpoint when it is made, and the config's `env` may change them.
+        key = (service, region, *sorted(agent_environment(os.environ).items()))
+        with self._lock, translated(service):
+            if key not in self._made:
+                config = botocore.config.Config(
+                    retries={"total_max_attempts": 1, "mode": "standard"},
+                    connect_timeout=CONNECT_SECONDS,
+                    read_timeout=READ_SECONDS,
+                    max_pool_connections=MOST_CONNECTIONS,
+                    user_agent_extra=USER_AGENT,
+                    request_checksum_calculation="when_required",
+                    response_checksum_validation="when_required",
+                )
+                make: Any = self.session.client
+                self._made[key] = make(service, region_name=region, config=config, verify=ca_bundle())
+            return self._made[key]
+
+
+@contextlib.contextmanager
+def translated(subject: str) -> Iterator[None]:
+    try:
+        yield
+    except boto_errors.ClientError as error:
+        reply: Any = error.response
+        answer, said = (reply.get("Error", {}).get(key) or "" for key in ("Code", "Message"))
+        status = reply.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+        date = reply.get("ResponseMetadata", {}).get("HTTPHeaders", {}).get("date", "")
+        refusal = refusal_error(subject, status, answer, said)
+        skewed = "Signature" in answer or answer in (
+            "RequestTimeTooSkewed",
+            "RequestExpired",
+            "AuthFailure",
+            "403",
+        )
+        if skewed and (_AwsClock.learn(date) or answer == "RequestTimeTooSkewed"):
+            refusal = Transient("aws_error", refusal.message, "check the clock", answer=answer)
+        raise refusal from error
+    except _TRANSPORT_ERRORS as error:
+        raise network_error(error, subject) from error
+    except boto_errors.NoCredentialsError as error:
+        raise Denied("no_credentials", f"{subject}: no AWS credentials", "log in, or set AWS_PROFILE") from error
+    except (boto_errors.BotoCoreError, ValueError) as error:
+        raise AgentError("aws_error", f"{subject}: {' '.join(str(error).split())}") from error
+
+
+def refusal_error(subject: str, status: int, answer: str, said: str) -> AgentError:
+    message = ": ".join(filter(None, (subject, answer or f"HTTP {status}", said)))
+    if answer in _PASSING or status in (408, 429) or status >= 500:
+        return Transient("aws_error", message, "AWS was busy or down for too long; try again", answer=answer)
+    if answer in _DENIALS or answer in STALE_KEYS or status in (401, 403):
+        hint = "`bootstrap-agent policy CONFIG` prints what the instance's role needs"
+        return Denied("access_denied", message, hint, answer=answer)
+    if answer in _ABSENCES or status == 404:
+        return Missing("not_found", message, "check the name and the region", answer=answer)
+    return AgentError("aws_error", message, answer=answer)

@@ -1,0 +1,239 @@
+"""Downloads from S3 or the web, whole or not at all."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import os
+import threading
+from collections.abc import Iterator, Mapping
+from typing import Any, Callable, NamedTuple
+
+from agent.aws import http, s3
+from agent.aws.connection import OUTAGE_SECONDS, Aws
+from agent.deadline import POLL_SECONDS, Deadline
+from agent.errors import AgentError, Stopped, Transient
+from agent.redaction import public_url
+from agent.retry import retry
+
+PART_BYTES = 8 << 20
+PARTS_AT_ONCE = 8
+BLOCK_BYTES = 1 << 20
+WEB_OUTAGE_SECONDS = 120
+MOST_RESTARTS = 3
+
+# Shared by all downloads, so that many large objects take no more memory than one.
+_part_slots = threading.BoundedSemaphore(PARTS_AT_ONCE)
+
+Progress = Callable[[int, int], None]
+
+
+class Downloaded(NamedTuple):
+    size: int
+    version: str
+    sha256: str  # empty unless it was asked for
+
+
+def download(
+    aws: Aws,
+    url: str,
+    fd: int,
+    deadline: Deadline,
+    *,
+    hashed: bool = False,
+    progress: Progress = lambda done, total: None,
+    headers: Mapping[str, str] | None = None,
+    eager: bool = False,
+) -> Downloaded:
+    """Fill an open file. `progress` may raise to end that. An `eager` download gives up if it cannot begin."""
+    if not url.startswith("s3://"):
+        patience = _Patience(deadline, WEB_OUTAGE_SECONDS)
+        attempt = functools.partial(_from_web, url, fd, patience, progress, headers)
+        return attempt() if eager else retry(attempt, patience.deadline)
+    location = s3.Location.parse(url)
+    aws.await_role(deadline)
+    for _ in range(MOST_RESTARTS):
+        try:
+            with s3.explained(location):
+                return _ObjectDownload(aws, location, fd, deadline, progress).run(hashed, eager)
+        except AgentError as error:
+            if error.answer != "PreconditionFailed":
+                raise
+    raise AgentError("download_failed", f"{location} keeps changing while it is read", "give each build its own key")
+
+
+def check_digest(url: str, expected: str | None, actual: str) -> None:
+    if expected and expected.lower() != actual:
+        raise AgentError(
+            "checksum_mismatch",
+            f"{public_url(url)} has sha256 {actual}, not {expected}",
+            "if the file was meant to change, update the digest; otherwise do not trust it",
+        )
+
+
+class _Patience:
+    """A bound on an outage, not on a download: getting further than before starts it again."""
+
+    def __init__(self, outer: Deadline, seconds: float) -> None:
+        self._seconds, self._furthest = seconds, 0
+        self.outer, self.deadline = outer, outer.at_most(seconds)
+
+    def reached(self, position: int) -> None:
+        if position > self._furthest:
+            self._furthest = position
+            self.deadline.reset(self._seconds)
+
+
+def _from_web(
+    url: str, fd: int, patience: _Patience, progress: Progress, headers: Mapping[str, str] | None
+) -> Downloaded:
+    os.ftruncate(fd, 0)
+    digest, size = hashlib.sha256(), 0
+    with http.get(url, patience.outer, headers) as response:
+        for chunk in http.chunks(response, patience.outer):
+            size = _write_at(fd, chunk, size)
+            digest.update(chunk)
+            patience.reached(size)
+            progress(size, http.content_length(response))
+    version = response.headers.get("ETag") or response.headers.get("Last-Modified") or ""
+    return Downloaded(size, version.strip('"'), digest.hexdigest())
+
+
+class _ObjectDownload:
+    """Ranged GETs side by side, all pinned to the ETag of the first. Memory does not grow with the object."""
+
+    def __init__(self, aws: Aws, location: s3.Location, fd: int, deadline: Deadline, progress: Progress) -> None:
+        self._aws, self._location, self._fd, self._progress = aws, location, fd, progress
+        self._deadline = Deadline(parent=deadline)  # our own, so that we can cancel it
+        self._etag, self._size = "", 0
+        self._received: dict[int, int] = {}  # for each part's start, the position that it has reached
+        self._done_bytes = 0
+        self._starts: Iterator[int] = iter(())
+        self._failure: BaseException | None = None
+        self._changed = threading.Condition()
+
+    def run(self, hashed: bool, eager: bool) -> Downloaded:
+        os.ftruncate(self._fd, 0)
+        first = self._open_first() if eager else retry(self._open_first, self._deadline.at_most(OUTAGE_SECONDS))
+        if self._size <= self._first_length(first):
+            self._fetch_part(0, self._size, first)
+            digest = self._follow(hashed)
+        else:
+            digest = self._fetch_side_by_side(first, hashed)
+        return Downloaded(self._size, self._etag.strip('"'), digest)
+
+    def _open_first(self) -> Any:
+        try:
+            reply = self._get(Range=f"bytes=0-{PART_BYTES - 1}")
+        except AgentError as error:
+            if error.answer != "InvalidRange":
+                raise
+            reply = self._get()  # an empty object has no first byte
+        self._etag = reply.get("ETag", "")
+        self._size = int(reply.get("ContentRange", "").rpartition("/")[2] or self._first_length(reply))
+        return reply
+
+    @staticmethod
+    def _first_length(reply: Any) -> int:
+        return int(reply.get("ContentLength", 0))
+
+    def _fetch_side_by_side(self, first: Any, hashed: bool) -> str:
+        starts = range(self._first_length(first), self._size, PART_BYTES)
+        self._starts = iter(starts)
+        workers = [
+            threading.Thread(target=self._work, args=[first if number == 0 else None], daemon=True)
+            for number in range(min(PARTS_AT_ONCE, len(starts) + 1))
+        ]
+        for worker in workers:
+            worker.start()
+        try:
+            return self._follow(hashed)
+        finally:
+            # Once this returns, no part writes again: the caller may reuse or close the file.
+            self._deadline.cancel(Stopped("download_failed", "another part failed"))
+            for worker in workers:
+                worker.join()
+
+    def _work(self, first: Any) -> None:
+        try:
+            if first:
+                self._fetch_part(0, self._first_length(first), first)
+            for start in self._starts:
+                with _part_slots:
+                    self._fetch_part(start, min(start + PART_BYTES, self._size))
+        except BaseException as error:
+            with self._changed:
+                self._failure = self._failure or error
+                self._changed.notify()
+
+    def _fetch_part(self, start: int, end: int, opened: Any = None) -> None:
+        """A broken part goes on from the byte where it broke."""
+        from agent.aws.clients import translated
+
+        patience, replies = _Patience(self._deadline, OUTAGE_SECONDS), [opened] if opened else []
+        self._received[start] = start
+
+        def attempt() -> None:
+            self._deadline.check()
+            position = self._received[start]
+            reply = replies.pop() if replies else self._get_range(position, end)
+            with contextlib.closing(reply["Body"]) as body, translated(f"cannot read {self._location}"):
+                while block := body.read(BLOCK_BYTES):
+                    position = _write_at(self._fd, block, position)
+                    patience.reached(position)
+                    self._note(start, position)
+            if position != end:
+                raise Transient("download_failed", f"cannot read {self._location}: the body was cut short")
+
+        retry(attempt, patience.deadline)
+
+    def _get_range(self, start: int, end: int) -> Any:
+        if start == end:  # only the end of the reply was lost
+            return {"Body": open(os.devnull, "rb")}
+        pin = {"IfMatch": self._etag} if self._etag else {}
+        reply = self._get(Range=f"bytes={start}-{end - 1}", **pin)
+        if not reply.get("ContentRange", "bytes 0-").startswith(f"bytes {start}-"):
+            reply["Body"].close()
+            raise AgentError("download_failed", f"cannot read {self._location}: the server ignores ranges")
+        return reply
+
+    def _get(self, **request: Any) -> Any:
+        return self._aws.call("s3", "get_object", self._deadline, **self._location.request(), **request)
+
+    def _note(self, start: int, position: int) -> None:
+        with self._changed:
+            self._done_bytes += position - self._received[start]
+            self._received[start] = position
+            self._changed.notify()
+        self._progress(self._done_bytes, self._size)
+        self._deadline.check()
+
+    def _follow(self, hashed: bool) -> str:
+        """Wait for the parts in order, hashing each from the page cache as it arrives."""
+        digest, part, position = hashlib.sha256(), 0, 0
+        while position < self._size:
+            with self._changed:
+                while (ready := self._received.get(part, part)) == position:
+                    if position > part and position in self._received:
+                        part = position
+                    elif self._failure:
+                        raise self._failure
+                    else:
+                        self._changed.wait(POLL_SECONDS)
+                if self._failure:
+                    raise self._failure
+            while hashed and position < ready:
+                block = os.pread(self._fd, min(BLOCK_BYTES, ready - position), position)
+                digest.update(block)
+                position += len(block)
+            position = ready
+        return digest.hexdigest() if hashed else ""
+
+
+def _write_at(fd: int, data: bytes, position: int) -> int:
+    view = memoryview(data)
+    while view:
+        written = os.pwrite(fd, view, position)
+        view, position = view[written:], position + written
+    return position

@@ -1,0 +1,161 @@
+"""HTTP through requests: one attempt a call, each body counted, each failure put in words."""
+
+from __future__ import annotations
+
+import contextlib
+import http.client
+import ipaddress
+import os
+import ssl
+from collections.abc import Iterator, Mapping
+from typing import Any
+from urllib.parse import urljoin, urlsplit
+
+import requests
+import urllib3
+
+from agent import __version__
+from agent.deadline import Deadline
+from agent.errors import AgentError, Denied, Missing, Transient
+from agent.redaction import SECRETS, public_url
+
+USER_AGENT = f"bootstrap-agent/{__version__}"
+CONNECT_SECONDS, READ_SECONDS = 4, 15
+MOST_REDIRECTS = 10
+NETWORK_ERRORS = (requests.RequestException, urllib3.exceptions.HTTPError, http.client.HTTPException)
+_SYSTEM_BUNDLES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt")
+
+
+def ca_bundle() -> str | bool:
+    """The system's roots before certifi's: they hold the site's own, and outlast our site-packages."""
+    for name in ("AWS_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE"):
+        if path := os.environ.get(name):
+            return path
+    return next(filter(os.path.isfile, _SYSTEM_BUNDLES), True)
+
+
+def is_loopback(url: str) -> bool:
+    try:
+        host = urlsplit(url).hostname or ""
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+@contextlib.contextmanager
+def request(
+    method: str,
+    url: str,
+    deadline: Deadline,
+    *,
+    headers: Mapping[str, str] | None = None,
+    body: bytes | None = None,
+    direct: bool = False,
+    read_seconds: float = READ_SECONDS,
+) -> Iterator[requests.Response]:
+    """One request, with no redirect. It goes past a session, which would let .netrc replace our headers."""
+    SECRETS.add_url(url)
+    adapter = requests.adapters.HTTPAdapter()
+    try:
+        every_header = {
+            "User-Agent": USER_AGENT,
+            "Accept": "*/*",
+            "Accept-Encoding": "identity",
+            **(headers or {}),
+        }
+        prepared = requests.Request(method, url, every_header, data=body).prepare()
+        with adapter.send(
+            prepared,
+            stream=True,
+            timeout=(deadline.timeout(CONNECT_SECONDS), deadline.timeout(read_seconds)),
+            verify=ca_bundle(),
+            proxies={} if direct else requests.utils.get_environ_proxies(url),
+        ) as response:
+            yield response
+    except (ValueError, *NETWORK_ERRORS) as error:
+        raise network_error(error, public_url(url)) from error
+    finally:
+        adapter.close()
+
+
+@contextlib.contextmanager
+def get(url: str, deadline: Deadline, headers: Mapping[str, str] | None = None) -> Iterator[requests.Response]:
+    """A 200 reply, after any redirects, or the error that the status stands for."""
+    first = url
+    for _ in range(MOST_REDIRECTS):
+        same_site = urlsplit(url)[:2] == urlsplit(first)[:2]
+        with request("GET", url, deadline, headers=headers if same_site else None) as response:
+            if not response.is_redirect:
+                if response.status_code != 200:
+                    raise status_error(response.status_code, public_url(first))
+                yield response
+                return
+            previous, url = url, urljoin(url, response.headers["Location"])
+        if previous.startswith("https://") and not url.startswith("https://"):
+            problem = f"{public_url(first)} redirects to {public_url(url)}, which is not https"
+            raise AgentError("download_failed", problem, "use a source that stays on https")
+    raise AgentError("download_failed", f"{public_url(first)} redirects in a loop", "check the URL")
+
+
+def chunks(response: requests.Response, deadline: Deadline) -> Iterator[bytes]:
+    """The stored bytes, never unzipped. They are counted here, as urllib3 1.26 passes a short body."""
+    received = 0
+    # read1 returns what has come, so a server that drips cannot outlast the deadline. urllib3 1.26 lacks it.
+    read: Any = getattr(response.raw, "read1", response.raw.read)
+    while chunk := read(1 << 18, decode_content=False):
+        received += len(chunk)
+        yield chunk
+        deadline.check()
+    if received < (expected := content_length(response)):
+        raise http.client.IncompleteRead(b"", expected - received)
+
+
+def content_length(response: requests.Response) -> int:
+    length = response.headers.get("Content-Length", "")
+    return int(length) if length.isdecimal() else 0
+
+
+def read_body(response: requests.Response, deadline: Deadline, most: int) -> bytes:
+    body = b""
+    for chunk in chunks(response, deadline):
+        body += chunk
+        if len(body) > most:
+            break
+    return body
+
+
+def status_error(status: int, subject: str) -> AgentError:
+    message = f"{subject}: HTTP {status} {http.client.responses.get(status, '')}".rstrip()
+    if status in (404, 410):
+        return Missing("not_found", message, "check the URL")
+    if status in (401, 403):
+        return Denied("access_denied", message, "check the URL, and that it has not expired")
+    kind = Transient if status in (408, 429) or status >= 500 else AgentError
+    return kind("download_failed", message)
+
+
+def network_error(error: BaseException, subject: str) -> AgentError:
+    message = f"{subject}: {describe_failure(error)}"
+    cause = _root_cause(error)
+    if isinstance(cause, ssl.SSLCertVerificationError):
+        hint = "add the issuer to the system's trust store, or name a bundle in AWS_CA_BUNDLE"
+        early = cause.verify_code == 9  # not yet valid: the clock may not be set this early in the boot
+        return (Transient if early else AgentError)("unreachable", message, hint)
+    if isinstance(error, ValueError):
+        return AgentError("unreachable", message, "check the URL")
+    return Transient("unreachable", message, "check the route, the DNS, the security group and the proxy")
+
+
+def describe_failure(error: BaseException) -> str:
+    cause = _root_cause(error)
+    if isinstance(cause, (http.client.IncompleteRead, urllib3.exceptions.IncompleteRead)):
+        return "the body was cut short"
+    return str(getattr(cause, "verify_message", "") or getattr(cause, "strerror", "") or cause)
+
+
+def _root_cause(error: BaseException) -> BaseException:
+    while inner := error.__cause__ or error.__context__:
+        if isinstance(error, ssl.SSLError) or isinstance(inner, (AgentError, TypeError, AttributeError)):
+            break
+        error = inner
+    return error
