@@ -1,0 +1,1 @@
+"""Text to a frozen plan, or every problem with its position."""

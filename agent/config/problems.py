@@ -1,0 +1,43 @@
+"""What is wrong with a config, and where."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from agent.errors import AgentError
+
+MOST_IN_A_REASON = 10
+
+
+class Position(NamedTuple):
+    file: str
+    line: int = 1
+    column: int = 1
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}:{self.column}"
+
+
+class Problem(NamedTuple):
+    position: Position
+    message: str
+    warning: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.position}: {'warning: ' * self.warning}{self.message}"
+
+
+class ConfigError(AgentError):
+    def __init__(self, problems: Iterable[Problem]) -> None:
+        self.problems = list(problems)
+        lines = [str(problem) for problem in self.problems[:MOST_IN_A_REASON]]
+        if more := len(self.problems) - len(lines):
+            lines.append(f"and {more} more")
+        super().__init__(
+            "config_invalid", "\n".join(lines), "`bootstrap-agent validate FILE` finds these before a launch"
+        )
+
+
+def refusal(position: Position, message: str) -> ConfigError:
+    return ConfigError([Problem(position, message)])

@@ -1,0 +1,271 @@
+"""The values that expressions can see, each looked up when it is first needed."""
+
+from __future__ import annotations
+
+import json
+import math
+import time
+from collections.abc import Mapping
+from typing import Any, Callable, TypeVar
+
+from agent.aws import parameters
+from agent.aws.connection import Aws
+from agent.aws.instance import INSTANCE_FACTS
+from agent.aws.tags import read_imds_tags, read_tags
+from agent.deadline import Deadline
+from agent.errors import AgentError, Missing, Transient, suggestion
+from agent.host.facts import host_facts
+from agent.redaction import SECRETS
+from agent.retry import retry
+from agent.steps.options import Expression, Invalid, options_of
+
+LATE_TAG_SECONDS = 20
+IMDS_SECONDS = 120
+_NO_DEFAULT: Any = object()
+T = TypeVar("T")
+
+
+class NotYet(AgentError):
+    """The value cannot be known before its step's turn."""
+
+    def __init__(self) -> None:
+        super().__init__("expression_failed", "not known yet")
+
+
+class Scope:
+    """One run's values."""
+
+    def __init__(
+        self,
+        aws: Aws,
+        overrides: Mapping[str, str],
+        deadline: Deadline,
+        termination: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.aws, self.deadline, self.termination = aws, deadline, termination
+        self.declared: Mapping[str, Any] = {}
+        self.known: dict[str, tuple[Any, bool]] = {name: (text, False) for name, text in overrides.items()}
+        self.captured_later: frozenset[str] = frozenset()
+        self.inputs: dict[str, str] = {}  # the version of each thing that was read from AWS
+        self.secret_inputs: list[tuple[str, ...]] = []  # how to look each secret up again
+
+    def set(self, name: str, value: str, secret: bool) -> None:
+        if secret:
+            SECRETS.add(value)
+        self.known[name] = value, secret
+
+
+class Evaluation:
+    """Expands one step's values. An `early` one raises NotYet for whatever an earlier step could still change."""
+
+    def __init__(self, scope: Scope, deadline: Deadline, *, early: bool = False) -> None:
+        self._scope, self._deadline, self._early = scope, deadline, early
+        self._secrets_seen = 0
+        self._open_vars: list[str] = []
+        self._read: dict[tuple[str, str], parameters.Value] = {}
+
+    def expand(self, value: Any) -> tuple[Any, bool]:
+        """The value with each Expression worked out, and whether a secret went into it."""
+        before = self._secrets_seen
+        return self._expanded(value), self._secrets_seen > before
+
+    def render(self, text: str, name: str) -> tuple[str, bool]:
+        before = self._secrets_seen
+        return self._evaluate(text, name), self._secrets_seen > before
+
+    def condition(self, when: str) -> bool:
+        value = self._evaluate("{{ " + when + " }}")
+        if isinstance(value, str):
+            raise AgentError(
+                "expression_failed",
+                'when: it yields text, and even "false" would count as true',
+                "compare it with something, or add the filter: | bool",
+            )
+        return bool(value)
+
+    def values(self, block: type, given: Mapping[str, Any]) -> tuple[dict[str, Any], frozenset[str]]:
+        """A block's options, expanded and converted, and the keys of those that hold a secret."""
+        values, secret_keys = {}, set()
+        for key, raw in given.items():
+            value, secret = self.expand(raw)
+            try:
+                values[key] = options_of(block)[key].type.convert(value)
+            except Invalid as error:
+                raise AgentError("expression_failed", f"{key}: {error}", "check what its expression yields") from None
+            if secret:
+                secret_keys.add(key)
+        for key, message in getattr(block, "conflicts", lambda _: ())(values):
+            raise AgentError("expression_failed", f"{key}: {message}")
+        return values, frozenset(secret_keys)
+
+    def build(self, block: type[T], given: Mapping[str, Any]) -> tuple[T, frozenset[str]]:
+        values, secret_keys = self.values(block, given)
+        return block(**{options_of(block)[key].attribute: value for key, value in values.items()}), secret_keys
+
+    def _expanded(self, value: Any) -> Any:
+        if isinstance(value, Expression):
+            return self._evaluate(str(value))
+        if isinstance(value, dict):
+            return {key: self._expanded(item) for key, item in value.items()}
+        return [self._expanded(item) for item in value] if isinstance(value, (list, tuple)) else value
+
+    def _evaluate(self, text: str, template: str = "") -> Any:
+        from agent.config import expressions
+
+        seen = self._secrets_seen
+
+        def printed(value: Any) -> Any:
+            nonlocal seen
+            if self._secrets_seen > seen:  # made from a secret, as by a filter, so it is one too
+                SECRETS.add_pieces(value)
+                seen = self._secrets_seen
+            return value
+
+        names = {
+            "instance": _Fields("instance", self._instance_fact),
+            "host": _Fields("host", lambda name: host_facts()[name]),
+            "termination": _Fields("termination", self._termination_fact),
+            "vars": _Fields("vars", self._var, [*self._scope.declared, *self._scope.known]),
+            **{name: self._lookup(getattr(self, f"_{name}")) for name in expressions.LOOKUPS},
+            expressions.WATCHER: printed,
+        }
+        return expressions.evaluate(text, names, template)
+
+    def _var(self, name: str) -> Any:
+        scope = self._scope
+        if self._early and name in scope.captured_later:
+            raise NotYet
+        if name in scope.known:
+            value, secret = scope.known[name]
+            self._secrets_seen += secret
+            return value
+        if name in self._open_vars:
+            cycle = " -> ".join([*self._open_vars[self._open_vars.index(name) :], name])
+            raise AgentError("expression_failed", f"vars refer to each other in a cycle: {cycle}", "give one a value")
+        declared = scope.declared[name]
+        self._open_vars.append(name)
+        try:
+            value, secret = self.expand(declared)
+        finally:
+            self._open_vars.pop()
+        return value if self._early else scope.known.setdefault(name, (value, secret))[0]
+
+    def _instance_fact(self, name: str) -> str:
+        facts = self._scope.aws.instance.identity(self._deadline.at_most(IMDS_SECONDS)).facts()
+        if name in facts or name not in INSTANCE_FACTS or not INSTANCE_FACTS[name].startswith("/"):
+            return facts[name]
+        found = self._scope.aws.imds.text(INSTANCE_FACTS[name][1:], self._deadline.at_most(IMDS_SECONDS))
+        if found is None:
+            raise KeyError(name)
+        return found
+
+    def _termination_fact(self, name: str) -> Any:
+        termination = self._scope.termination or {}
+        if name == "seconds_left":
+            cut_off = termination["until"] - time.time() if termination["until"] else math.inf
+            return max(0, int(min(self._scope.deadline.remaining(), cut_off)))
+        return {"cause": termination["cause"]}[name]
+
+    def _lookup(self, read: Callable[..., Any]) -> Callable[..., Any]:
+        def lookup(*arguments: Any, default: Any = _NO_DEFAULT, **named: Any) -> Any:
+            if self._early:
+                raise NotYet
+            patient = {"patient": default is _NO_DEFAULT} if read == self._tag else {}
+            try:
+                return read(*map(str, arguments), **named, **patient)
+            except Missing:
+                if default is _NO_DEFAULT:
+                    raise
+                return default
+
+        return lookup
+
+    def _imds(self, path: str) -> str:
+        path = path.lstrip("/").removeprefix("latest/").removeprefix("meta-data/")
+        whole = path if path.startswith(("dynamic/", "user-data")) else f"meta-data/{path}"
+        body = self._scope.aws.imds.get(whole, self._deadline.at_most(IMDS_SECONDS))
+        if body is None:
+            raise Missing("not_found", f"IMDS has no {path}", "check the path, or add default=")
+        text = body.decode("utf-8", "surrogateescape")
+        if "security-credentials/" in path.rstrip("/"):
+            self._note_secret(text)
+        return text
+
+    def _tag(self, key: str, patient: bool) -> str:
+        aws, waiting = self._scope.aws, self._deadline.at_most(LATE_TAG_SECONDS if patient else 0)
+        absent = (
+            f'the instance has no tag "{key}"',
+            "set it in the launch template or the group, or add default=",
+        )
+
+        def look() -> str:
+            tags = read_imds_tags(aws, [key], self._deadline)
+            try:
+                if tags is None:
+                    aws.await_role(self._deadline)
+                    tags = read_tags(aws, [key], self._deadline)
+            except AgentError as error:
+                error.hint = "enable InstanceMetadataTags in the launch template, or give the role ec2:DescribeTags"
+                raise
+            if key not in tags:
+                raise (Missing if waiting.stopped() else Transient)("not_found", *absent)
+            return tags[key]
+
+        return retry(look, self._deadline.at_most(IMDS_SECONDS), longest=2)
+
+    def _ssm(self, name: str) -> str:
+        return self._parameter("ssm", name, parameters.read_parameter)
+
+    def _secret(self, name: str, key: str | None = None) -> Any:
+        text = self._parameter("secret", name, parameters.read_secret)
+        if key is None:
+            return text
+        try:
+            value = dict(json.loads(text))[key]
+        except (ValueError, TypeError):
+            raise AgentError("lookup_failed", f"secret {name} is not a JSON object", "leave out the key") from None
+        except KeyError:
+            raise Missing("not_found", f'secret {name} has no key "{key}"', "check the key, or add default=") from None
+        SECRETS.add(value if isinstance(value, str) else json.dumps(value))
+        return value
+
+    def _parameter(self, kind: str, name: str, read: Callable[[Aws, str, Deadline], parameters.Value]) -> str:
+        """Read once a step, not once a run: an earlier step may have written it."""
+        if (kind, name) not in self._read:
+            try:
+                self._read[kind, name] = read(self._scope.aws, name, self._deadline)
+            except Missing:
+                self._scope.inputs[f"{kind}:{name}"] = "absent"
+                raise
+        value = self._read[kind, name]
+        self._scope.inputs[f"{kind}:{name}"] = value.version
+        if value.secret:
+            self._note_secret(value.text)
+            if (kind, name) not in self._scope.secret_inputs:
+                self._scope.secret_inputs.append((kind, name))
+        return value.text
+
+    def _note_secret(self, text: str) -> None:
+        self._secrets_seen += 1
+        SECRETS.add_document(text)
+
+
+class _Fields:
+    """`name.field`, worked out on use. It has no public attribute that could shadow a field."""
+
+    def __init__(self, name: str, read: Callable[[str], Any], fields: list[str] | None = None) -> None:
+        self._name, self._read, self._fields = name, read, fields or []
+
+    def __getitem__(self, field: str) -> Any:
+        import jinja2
+
+        try:
+            return self._read(field)
+        except KeyError:
+            advice = suggestion(str(field), self._fields)
+            return jinja2.StrictUndefined(f"{self._name}.{field} is not defined here; {advice}".rstrip("; "))
+
+    def __contains__(self, field: str) -> bool:
+        return field in self._fields
+
+    __iter__ = None

@@ -1,0 +1,182 @@
+"""The keys of a config, other than those of the step kinds."""
+
+from __future__ import annotations
+
+import base64
+import binascii
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from agent.steps.options import (
+    ACCOUNT,
+    BOOLEAN,
+    DATA,
+    DURATION,
+    ENVIRONMENT,
+    IDENTIFIER,
+    LINE,
+    PATH,
+    PAUSE,
+    Invalid,
+    ValueType,
+    list_of,
+    mapping_of,
+    one_of,
+    option,
+    options_of,
+    url,
+    whole_number,
+)
+from agent.steps.probe import PROBE
+
+DEFAULT_DEADLINE = 1800.0
+SECTIONS = ("steps", "on_service", "on_boot", "on_terminate")
+_WEB_URL = url("https", "http")
+
+
+def block(kind: type, *, switch: bool = False) -> ValueType:
+    """A mapping of that dataclass's options. A switch may be true or false instead."""
+
+    def parse(value: Any) -> Any:
+        if isinstance(value, dict):
+            return value
+        if switch and not isinstance(value, list) and str(value).lower() in ("true", "false", "yes", "no", "on", "off"):
+            return BOOLEAN.convert(value)
+        raise Invalid(f"must be {'true, false or ' * switch}a mapping of {', '.join(options_of(kind))}")
+
+    label = "mapping" + " or boolean" * switch
+    return ValueType(label, parse, {"type": ["object", "boolean"] if switch else "object"}, block=kind)
+
+
+def _wait_handle(value: Any) -> str:
+    text = LINE.convert(value)
+    if "://" not in text:  # templates often pass it through Fn::Base64
+        try:
+            text = base64.b64decode(text, validate=True).decode()
+        except (binascii.Error, ValueError):
+            text = LINE.convert(value)
+    return str(_WEB_URL.convert(text))
+
+
+def _steps(value: Any) -> Any:
+    if not isinstance(value, list):
+        raise Invalid('must be a list: start each step with "- ", or write [] for none')
+    return value
+
+
+def _version(value: Any) -> int:
+    if value != "1":
+        raise Invalid(f"this agent reads version 1, not {value}: upgrade it, or change the config")
+    return 1
+
+
+WAIT_HANDLE = ValueType("URL", _wait_handle, {"type": "string"})
+STEPS = ValueType("list of steps", _steps, {"type": "array"})
+
+
+@dataclass(frozen=True)
+class Controls:
+    """Options of every step."""
+
+    name: str = option(LINE, "Unique. By default it is made of the kind and the subject.", "", literal=True)
+    when: str = option(
+        ValueType("expression", LINE.parse, LINE.schema),
+        "A bare expression, settled before the step's other values. It must not yield text: use the `bool` filter.",
+        "",
+        literal=True,
+    )
+    timeout: float | None = option(DURATION, "For each attempt. Then its processes get TERM, and KILL 5 s later.", None)
+    retries: int = option(whole_number(0, 10_000), "Attempts after the first.", 0)
+    retry_delay: float | None = option(
+        PAUSE, "The pause between attempts. By default it doubles from 1 s to 30 s, with jitter.", None
+    )
+    ignore_errors: bool = option(BOOLEAN, "A failure is recorded, and the run goes on.", False)
+    always: bool = option(
+        BOOLEAN, "Runs even after an earlier failure, for up to 60 s past the deadline.", False, literal=True
+    )
+    sensitive: bool = option(
+        BOOLEAN,
+        "Its output is not kept, and its `env`, `content` and `capture` count as secrets.",
+        False,
+        literal=True,
+    )
+    needs: tuple[str, ...] | None = option(
+        list_of(LINE),
+        "Start as soon as these steps have finished, instead of after all earlier ones.",
+        None,
+        literal=True,
+    )
+    raw: bool = option(BOOLEAN, "Expand nothing in this step.", False, literal=True)
+
+
+@dataclass(frozen=True)
+class StackSignal:
+    stack: str = option(LINE, "The stack's name or ARN. By default, from the instance's tags.", "")
+    resource: str = option(LINE, "The logical id that waits. By default, from the instance's tags.", "")
+
+
+@dataclass(frozen=True)
+class HookSignal:
+    hook: tuple[str, ...] = option(
+        list_of(LINE), "Names or globs of launch hooks. By default, those with `bootstrap` in their name.", ()
+    )
+    terminate_hook: tuple[str, ...] = option(list_of(LINE), "The same, for termination hooks.", ())
+
+
+@dataclass(frozen=True)
+class DeploySignal:
+    marker: str = option(PATH, "A second file that gets `0` or `1`.", "")
+
+
+@dataclass(frozen=True)
+class Signals:
+    cloudformation: Any = option(block(StackSignal, switch=True), "`false` turns it off.", True)
+    wait_handle: str = option(WAIT_HANDLE, "A wait condition handle's presigned URL.", "")
+    lifecycle: Any = option(block(HookSignal, switch=True), "`false` turns it off.", True)
+    codedeploy: Any = option(
+        block(DeploySignal, switch=True),
+        "Says that the appspec has the `status --wait` gate. CodeDeploy's agent is started after the marker.",
+        False,
+    )
+
+
+@dataclass(frozen=True)
+class HealthCheck:
+    check: Any = option(PROBE, "As for `wait`.")
+    every: float = option(DURATION, "The pause between checks.", 30.0)
+    failures: int = option(whole_number(1, 10_000), "How many in a row mark the instance unhealthy.", 3)
+    timeout: float = option(DURATION, "For each check.", 10.0)
+    env: Mapping[str, str] | None = option(ENVIRONMENT, "Variables for a command.", None)
+    as_: str | None = option(ACCOUNT, "The user to run a command as.", None)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The top level. A key that starts with `x-` is ignored, so it can hold anchors."""
+
+    version: int = option(ValueType("`1`", _version, {"const": 1}), "The format.", 1, literal=True)
+    deadline: float = option(DURATION, "For the whole run. Time powered off does not count.", DEFAULT_DEADLINE)
+    include: tuple[str, ...] = option(
+        list_of(LINE),
+        "Other configs, whose steps come first and whose settings this one overrides. "
+        "A relative name is beside the file that includes it.",
+        (),
+    )
+    env: Mapping[str, str] | None = option(ENVIRONMENT, "For every step, and for the agent itself.", None)
+    vars: Mapping[str, Any] | None = option(
+        mapping_of(DATA, IDENTIFIER), "Values, each looked up when first needed.", None
+    )
+    signals: Any = option(block(Signals), "The listeners. Those left out are found.", None)
+    on_failure: str = option(
+        one_of("unhealthy", "keep", "poweroff"),
+        "What a failed launch does to the instance. By default `unhealthy`, or `keep` where CodeDeploy is declared.",
+        "",
+    )
+    evidence: str = option(url("s3"), "The status and the logs go under here before a failure is signalled.", "")
+    steps: Any = option(STEPS, "Run once, at launch.", ())
+    on_service: Any = option(STEPS, "Run on entering service: straight after `steps`, or on leaving a warm pool.", ())
+    on_boot: Any = option(STEPS, "Run at each later boot.", ())
+    on_terminate: Any = option(STEPS, "Drain the instance, under a termination hook or a Spot notice.", ())
+    drain_deadline: float = option(DURATION, "For `on_terminate`.", 3600.0)
+    health: Any = option(block(HealthCheck), "A check while in service.", None)

@@ -1,0 +1,103 @@
+"""What every step kind is, and what it is given."""
+
+from __future__ import annotations
+
+import dataclasses
+import pwd
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Callable, ClassVar
+
+from agent.deadline import Deadline
+from agent.errors import AgentError
+from agent.host import process
+from agent.host.layout import Layout
+
+if TYPE_CHECKING:
+    from agent.aws.connection import Aws
+    from agent.steps.prefetch import Prefetcher
+
+
+class Skip(Exception):
+    """The step found that it has nothing to do. The text says why."""
+
+
+class Reboot(Exception):
+    """The step is done, and the machine must reboot before the next."""
+
+
+@dataclasses.dataclass
+class Context:
+    """One attempt at a step."""
+
+    name: str
+    layout: Layout
+    deadline: Deadline
+    aws: Aws
+    env: Mapping[str, str]  # the config's own `env`
+    output: process.Sink  # the step's log
+    register: Path | None  # where running commands are noted for the guard
+    prefetcher: Prefetcher
+    before_command: Callable[[], None]  # waits until a signal no longer needs anything that a command could break
+    has_changed: Callable[[str], bool]  # whether the earlier step of that name changed anything
+    render: Callable[[str, str], tuple[str, bool]]  # (template, its name) to (text, whether it holds a secret)
+    note_input: Callable[[str, str], None]  # the name and version of something that was read from AWS
+    secret_options: frozenset[str] = frozenset()  # the options whose values came from a secret
+    progress: str = ""  # shown while the step runs
+    captured: dict[str, str] = dataclasses.field(default_factory=dict)  # become vars if the step succeeds
+    ran_command: bool = False  # then the disks are synced before the step counts as finished
+
+    def run(
+        self,
+        argv: Sequence[str],
+        *,
+        env: Mapping[str, str] | None = None,
+        user: pwd.struct_passwd | None = None,
+        cwd: str | None = None,
+        stdout: process.Sink | None = None,
+        output: process.Sink | None = None,
+        deadline: Deadline | None = None,
+    ) -> int:
+        """Run a command, by default into the step's log, and return its exit status."""
+        self.before_command()
+        self.ran_command = True
+        return process.run(
+            argv,
+            deadline or self.deadline,
+            output or self.output,
+            stdout=stdout,
+            env=process.environment(user, {**self.env, **(env or {})}),
+            user=user,
+            cwd=cwd,
+            register=self.register,
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Action:
+    """A step kind. Its first option is the subject, under the key that names the kind."""
+
+    # Whether an attempt that a power cut ended can simply be made again.
+    repeatable: ClassVar[bool] = True
+    # Whether it touches only local files, and so cannot change what a later download gets.
+    local: ClassVar[bool] = False
+    # Steps with the same word here never run side by side.
+    takes_turns: ClassVar[str] = ""
+    # Whether every other step must be wholly before it or wholly after it.
+    alone: ClassVar[bool] = False
+
+    def apply(self, context: Context) -> bool:
+        """Look, change only the difference, and tell whether anything changed."""
+        raise NotImplementedError
+
+    def rehearse(self, context: Context) -> None:
+        """Check what can be checked without changing the host."""
+
+    @classmethod
+    def conflicts(cls, given: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+        """Options that are each valid but wrong together, as (key, message). Any may still be an Expression."""
+        return iter(())
+
+
+def failure(message: str, hint: str = "") -> AgentError:
+    return AgentError("step_failed", message, hint)

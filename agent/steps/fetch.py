@@ -1,0 +1,186 @@
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from agent.aws import s3
+from agent.aws.download import check_digest, download
+from agent.aws.http import is_loopback
+from agent.deadline import Deadline
+from agent.errors import AgentError, Missing, Stopped
+from agent.host import files
+from agent.host.accounts import find_owner
+from agent.host.durable import Staged, make_directories, move_content, staged_for
+from agent.host.tree import Tree, safe_parts, staged_tree
+from agent.redaction import public_url
+from agent.steps.action import Action, Context, Skip, failure
+from agent.steps.options import BOOLEAN, MODE, OWNER, PATH, Expression, matching, option, url, whole_number
+from agent.steps.prefetch import DOWNLOADS_AT_ONCE
+
+LARGEST_TEMPLATE = 4 << 20
+
+
+def is_prefix(source: str) -> bool:
+    return source.startswith("s3://") and source.endswith("/")
+
+
+@dataclass(frozen=True)
+class Fetch(Action):
+    """Downloads a file, an archive or an S3 prefix. Nothing at `to` changes until all has arrived and is verified."""
+
+    local = True
+
+    fetch: str = option(
+        url("s3", "https", "http"),
+        "The source. An `s3://` source that ends in `/` is a prefix. Plain `http://` needs `sha256`.",
+    )
+    to: str = option(PATH, "The file; or the directory, for `extract`, a prefix, or a path that ends in `/`.")
+    sha256: str | None = option(
+        matching("hex digest", "[0-9a-fA-F]{64}", "64 hex digits"), "What the source must hash to.", None
+    )
+    extract: bool = option(
+        BOOLEAN,
+        "Unpack a zip or a tar (plain, gzip, bzip2, xz). Links and execute bits are kept; setuid and "
+        "group or other write bits are not. Files at `to` that the archive lacks stay.",
+        False,
+    )
+    strip: int = option(whole_number(0, 100), "Leading directories to drop from each member's path.", 0)
+    template: bool = option(BOOLEAN, "Expand the file, or each file of a prefix, as a Jinja template.", False)
+    optional: bool = option(
+        BOOLEAN, "Skip the step if the source is absent. S3's 403 counts, as it may mean that.", False
+    )
+    owner: str | None = option(OWNER, "Of all that it writes.", None)
+    mode: int | None = option(MODE, "Of the files, as for `file`. An archive's files keep their execute bits.", None)
+
+    @classmethod
+    def conflicts(cls, given: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+        source = "" if isinstance(given.get("fetch"), Expression) else given.get("fetch", "")
+        if given.get("strip") and not given.get("extract"):
+            yield "strip", "goes with extract: true"
+        if given.get("template") is True and given.get("extract") is True:
+            yield "template", "cannot go with extract: fetch the template in a step of its own"
+        for key in ("sha256", "extract"):
+            if is_prefix(source) and given.get(key):
+                yield key, "cannot go with a prefix, which is many objects"
+        if source.startswith("s3://") and "/" not in source.removeprefix("s3://"):
+            yield "fetch", "needs a key after the bucket, or / for all of it"
+        if source.startswith("http://") and "sha256" not in given and not is_loopback(source):
+            yield (
+                "fetch",
+                "anyone on the path can change a plain http:// download: use https://, or add sha256",
+            )
+
+    def apply(self, context: Context) -> bool:
+        if is_prefix(self.fetch):
+            return self._fetch_prefix(context)
+        owner, target = find_owner(self.owner), files.resolve(self._target())
+        directory = target if self.extract else target.parent
+        # On the target's own disk, as /tmp may be memory.
+        with staged_for(target, files.nearest_directory(directory)) as staged:
+            self._download(staged, context)
+            if self.extract:
+                from agent.host.archives import extract
+
+                with staged_tree(target, owner) as tree, open(staged.fd, "rb", closefd=False) as archive:
+                    extract(archive, public_url(self.fetch), tree, self.strip, self.mode, context.deadline)
+                    staged.clear()  # or the sync would write out an archive that is about to be deleted
+                    return tree.commit()
+            secret = self.template and self._expand(staged.fd, self.fetch, context)
+            make_directories(directory, owner)
+            return files.install(staged, target, owner, self.mode, 0o600 if secret else 0o644)
+
+    def rehearse(self, context: Context) -> None:
+        """The simulated S3 is read, into the rehearsal's own root. The web is left alone."""
+        if self.fetch.startswith("s3://"):
+            scratch = context.layout.root / "fetched" / str(abs(hash(context.name)))
+            replace(self, to=str(scratch), owner=None).apply(context)
+
+    def _target(self) -> Path:
+        if self.extract or not (self.to.endswith("/") or os.path.isdir(self.to)):
+            return Path(self.to)
+        path = self.fetch if self.fetch.startswith("s3://") else unquote(urlsplit(self.fetch).path)
+        if (name := path.rpartition("/")[2]) in ("", ".", "..") or "\0" in name:
+            raise failure(
+                f"{self.to} is a directory, and the source has no file name",
+                "give `to` the file's whole path",
+            )
+        return Path(self.to, name)
+
+    def _download(self, staged: Staged, context: Context) -> None:
+        def progress(done: int, total: int) -> None:
+            context.progress = f"{done >> 20} of {total >> 20} MiB" if total >> 20 else ""
+
+        try:
+            if early := context.prefetcher.take(context.name, self.fetch, context.deadline, progress):
+                staged.adopt(early.path)
+                got = early.downloaded
+            else:
+                hashed = bool(self.sha256)
+                got = download(context.aws, self.fetch, staged.fd, context.deadline, hashed=hashed, progress=progress)
+        except AgentError as error:
+            self._forgive_absence(error, context)
+            raise
+        check_digest(self.fetch, self.sha256, got.sha256)
+        context.note_input(public_url(self.fetch), got.version)
+        context.progress = ""
+
+    def _forgive_absence(self, error: AgentError, context: Context) -> None:
+        if self.optional and s3.is_absence(error):
+            context.note_input(public_url(self.fetch), "absent")
+            raise Skip("the source is absent") from error
+
+    def _fetch_prefix(self, context: Context) -> bool:
+        prefix = s3.Location.parse(self.fetch)
+        objects = s3.list_objects(context.aws, prefix, context.deadline)
+        if not objects:
+            nothing = Missing(
+                "not_found", f"there is nothing under {prefix}", "check the prefix, or add optional: true"
+            )
+            self._forgive_absence(nothing, context)
+            raise nothing
+        places = {key: safe_parts(key[len(prefix.key) :].lstrip("/")) for key in objects}
+        shared = replace(context, deadline=Deadline(parent=context.deadline))
+        with (
+            staged_tree(Path(self.to), find_owner(self.owner)) as tree,
+            ThreadPoolExecutor(DOWNLOADS_AT_ONCE) as pool,
+        ):
+            jobs = [
+                pool.submit(self._fetch_object, str(prefix._replace(key=key)), version, places[key], tree, shared)
+                for key, version in objects.items()
+            ]
+            try:
+                for done, job in enumerate(jobs):
+                    context.progress = f"{done} of {len(jobs)} objects"
+                    job.result()
+            finally:
+                shared.deadline.cancel(Stopped("download_failed", "another object failed"))
+            context.note_input(self.fetch, s3.listing_version(objects))
+            return tree.commit()
+
+    def _fetch_object(self, source: str, version: str, parts: tuple[str, ...], tree: Tree, context: Context) -> None:
+        context.deadline.check()
+        with tree.add_file(parts, self.mode) as fd:
+            if early := context.prefetcher.take(context.name, source, context.deadline, version=version):
+                move_content(early.path, fd)
+            else:
+                download(context.aws, source, fd, context.deadline)
+            secret = self.template and self._expand(fd, source, context)
+            os.fchmod(fd, 0o600 if secret else 0o644)
+
+    @staticmethod
+    def _expand(fd: int, source: str, context: Context) -> bool:
+        """Replace a template by its text. Tells whether that holds a secret."""
+        data = os.pread(fd, LARGEST_TEMPLATE + 1, 0)
+        if len(data) > LARGEST_TEMPLATE or b"\0" in data:
+            raise failure(f"{public_url(source)} is not UTF-8 text of at most 4 MiB", "leave out template: true")
+        text, secret = context.render(data.decode("utf-8", "surrogateescape"), public_url(source))
+        with open(fd, "wb", closefd=False) as file:
+            file.seek(0)
+            file.write(text.encode("utf-8", "surrogateescape"))
+            file.truncate()
+        return secret

@@ -1,0 +1,25 @@
+"""The table of step kinds."""
+
+from __future__ import annotations
+
+import importlib
+
+from agent.steps.action import Action
+
+# A kind's module is loaded only by a config that uses it.
+_CLASSES = {
+    "run": "Run",
+    "file": "File",
+    "fetch": "Fetch",
+    "directory": "Directory",
+    "link": "Link",
+    "edit": "Edit",
+    "wait": "Wait",
+    "reboot": "RebootHost",
+}
+KINDS = tuple(_CLASSES)
+
+
+def action_of(kind: str) -> type[Action]:
+    action: type[Action] = getattr(importlib.import_module(f"agent.steps.{kind}"), _CLASSES[kind])
+    return action

@@ -1,0 +1,69 @@
+"""One look at whether something is up. `wait` and the health check share it."""
+
+from __future__ import annotations
+
+import os
+import socket
+from typing import Any, Callable
+from urllib.parse import urlsplit
+
+from agent.aws import http
+from agent.deadline import Deadline
+from agent.errors import AgentError
+from agent.host.process import describe_exit
+from agent.steps.options import COMMAND, LINE, Invalid, ValueType, url
+
+_URL = url("http", "https", "tcp")
+
+
+def _probe(value: Any) -> Any:
+    if isinstance(value, dict):
+        if list(value) != ["run"]:
+            raise Invalid("as a mapping must be {run: COMMAND}; its other options stand beside it, not inside")
+        return {"run": COMMAND.convert(value["run"])}
+    text = LINE.convert(value)
+    if text.startswith("/"):
+        return text
+    if "://" not in text:
+        raise Invalid("must be an http(s):// URL, tcp://host:port, an absolute path or {run: COMMAND}")
+    if _URL.convert(text).startswith("tcp://") and not urlsplit(text).port:
+        raise Invalid("needs a port: tcp://host:port")
+    return text
+
+
+PROBE = ValueType(
+    "URL, path or `{run: COMMAND}`",
+    _probe,
+    {
+        "anyOf": [
+            {"type": "string", "pattern": "^(/|(https?|tcp)://)"},
+            {
+                "type": "object",
+                "properties": {"run": COMMAND.schema},
+                "required": ["run"],
+                "additionalProperties": False,
+            },
+        ]
+    },
+    shell=True,
+)
+
+
+def complaint(probe: Any, deadline: Deadline, run: Callable[[Any], int]) -> str:
+    """What is wrong, or nothing if the probe passes."""
+    try:
+        if isinstance(probe, dict):
+            status = run(probe["run"])
+            return describe_exit(status)[0] if status else ""
+        if probe.startswith("/"):
+            return "" if os.path.exists(probe) else f"{probe} does not exist"
+        if probe.startswith("tcp://"):
+            address = urlsplit(probe)
+            socket.create_connection((address.hostname, address.port), deadline.timeout(10)).close()
+            return ""
+        with http.request("GET", probe, deadline, direct=http.is_loopback(probe), read_seconds=3600) as response:
+            return "" if response.status_code // 100 == 2 else f"HTTP {response.status_code}"
+    except AgentError as error:
+        return error.message
+    except (OSError, UnicodeError) as error:
+        return f"{probe}: {getattr(error, 'strerror', '') or error}"

@@ -1,0 +1,35 @@
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from agent.host import systemd
+from agent.logs import log
+from agent.steps.action import Action, Context, Reboot, failure
+from agent.steps.options import BOOLEAN, Invalid, ValueType, option
+
+
+def _true(value: Any) -> bool:
+    if not BOOLEAN.convert(value):
+        raise Invalid("must be true: use `when` to reboot only sometimes")
+    return True
+
+
+@dataclass(frozen=True)
+class RebootHost(Action):
+    """Reboots, and goes on with the next step. No heartbeat is sent meanwhile. A run may take 5 boots."""
+
+    alone = True
+
+    reboot: bool = option(ValueType("`true`", _true, {"const": True}), "Always `true`.")
+
+    def apply(self, context: Context) -> bool:
+        if context.layout.moved:
+            log.warning("would_reboot", step=context.name)
+            return False
+        if not systemd.resumes_at_boot():
+            raise failure(
+                "nothing would go on with the run after a reboot",
+                "run `bootstrap-agent install`, under systemd",
+            )
+        raise Reboot

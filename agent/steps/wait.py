@@ -1,0 +1,60 @@
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from agent.deadline import Deadline
+from agent.errors import Stopped, Transient
+from agent.host.accounts import find_user
+from agent.host.scripts import as_argv
+from agent.steps.action import Action, Context
+from agent.steps.options import ACCOUNT, DURATION, ENVIRONMENT, option
+from agent.steps.probe import PROBE, complaint
+from agent.steps.run import refuse_secret_arguments
+
+URL_PROBE_SECONDS, COMMAND_PROBE_SECONDS = 10, 60
+
+
+@dataclass(frozen=True)
+class Wait(Action):
+    """Looks again and again until something is up, for as long as `timeout` or the deadline allows."""
+
+    wait: Any = option(
+        PROBE,
+        "An http(s) URL that must answer 2xx, `tcp://host:port`, a path that must exist, or a command that must "
+        "exit 0. Each look may take 10 s, or 60 s for a command, or `every` if that is longer.",
+    )
+    every: float | None = option(DURATION, "The pause between looks. By default it grows from 0.05 s to 2 s.", None)
+    env: Mapping[str, str] | None = option(ENVIRONMENT, "Variables for a command.", None)
+    as_: str | None = option(ACCOUNT, "The user to run a command as.", None)
+
+    @classmethod
+    def conflicts(cls, given: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+        for key in ("env", "as"):
+            if key in given and isinstance(given.get("wait"), str):
+                yield key, "goes only with a command: wait: {run: ...}"
+
+    def apply(self, context: Context) -> bool:
+        is_command = isinstance(self.wait, dict)
+        refuse_secret_arguments(is_command and self.wait["run"], "wait", context)
+        user = find_user(self.as_) if self.as_ else None
+        seconds = max(self.every or 0, COMMAND_PROBE_SECONDS if is_command else URL_PROBE_SECONDS)
+
+        def look(bound: Deadline) -> str:
+            def run(command: Any) -> int:
+                with as_argv(command, user, context.layout) as argv:
+                    return context.run(argv, env=self.env, user=user, deadline=bound)
+
+            return complaint(self.wait, bound, run)
+
+        pause = 0.05
+        while answer := look(context.deadline.at_most(seconds, Stopped("timeout", "no answer in time"))):
+            # A look that the step's own timeout cut short says less than the one before it.
+            if not (context.progress and context.deadline.stopped()):
+                context.progress = answer
+            context.deadline.sleep(self.every or pause)
+            pause = min(2, pause * 1.3)
+            if context.deadline.stopped():
+                raise Transient("timeout", f"the last answer was: {context.progress}", "find out why it is not up")
+        return False
