@@ -1,0 +1,108 @@
+"""The entry point. Only this module exits the process."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+from typing import NoReturn
+
+from agent import __version__
+from agent.errors import AgentError, explain, suggestion
+
+# Each command is a function of that name, which takes the arguments and returns the exit code.
+COMMANDS = {
+    "run": ("run", "run a config's steps, and tell AWS how they went"),
+    "status": ("status", "show how the run went"),
+    "logs": ("logs", "show what the steps printed"),
+    "validate": ("validate", "check configs, offline"),
+    "resume": ("run", "finish an interrupted run, then watch the instance (the boot unit runs this)"),
+    "install": ("image", "put in the units, at image build"),
+    "clean": ("image", "remove all state, before the image's snapshot"),
+    "_run": ("run", ""),
+    "_guard": ("run", ""),
+}
+CRASHED = 70  # the units restart on this; 1 is a verdict
+
+
+def main() -> NoReturn:
+    _prepare_process()
+    arguments = sys.argv[1:]
+    try:
+        code = _dispatch(arguments)
+    except SystemExit as finished:  # from argparse, after --help
+        code = int(finished.code or 0)
+    except KeyboardInterrupt:
+        code = 130
+    except BrokenPipeError:
+        code = 141
+    except Exception as error:
+        cause = explain(error, "os_error")
+        if cause.code == "internal_error":
+            sys.excepthook(type(error), error, error.__traceback__)
+        _report(cause)
+        code = 2 if cause.code == "bad_usage" else CRASHED if arguments[0] in ("resume", "_guard") else 1
+    if logs := sys.modules.get("agent.logs"):
+        logs.console.flush()
+    # At once: a thread that is still retrying has been handed over, and a stuck one must not be waited for.
+    os._exit(code)
+
+
+def _dispatch(arguments: list[str]) -> int:
+    from agent.cli.output import say
+
+    name = arguments[0] if arguments else ""
+    if name in ("--version", "-V"):
+        say(f"bootstrap-agent {__version__}")
+        return 0
+    if name in ("", "-h", "--help", "help"):
+        say(_overview(), fd=1 if name else 2)
+        return 0 if name else 2
+    if name not in COMMANDS:
+        if not os.path.isfile(name):
+            advice = suggestion(name, [command for command in COMMANDS if COMMANDS[command][1]])
+            raise AgentError(
+                "bad_usage",
+                f'"{name}" is neither a command nor a file',
+                advice or "see bootstrap-agent --help",
+            )
+        arguments.insert(0, name := "run")  # userdata that is the config itself, under our #! line
+    module = importlib.import_module(f"agent.cli.{COMMANDS[name][0]}")
+    function = {"_run": "run_queued"}.get(name) or name.lstrip("_").replace("-", "_")
+    return int(getattr(module, function)(arguments[1:]))
+
+
+def _overview() -> str:
+    commands = "\n".join(f"  {name:18}{summary}" for name, (_, summary) in COMMANDS.items() if summary)
+    return (
+        "usage: bootstrap-agent COMMAND [options]\n\n"
+        "Runs an EC2 instance's boot steps, and always tells AWS how they went.\n\n"
+        f"commands:\n{commands}\n\n"
+        "examples:\n"
+        "  bootstrap-agent run s3://acme-boot/web.yaml\n"
+        "  bootstrap-agent status\n\n"
+        "Each command has its own --help. --version prints the version."
+    )
+
+
+def _report(error: AgentError) -> None:
+    from agent.cli.output import say
+    from agent.redaction import SECRETS
+    from agent.terminal import printable
+
+    hint = f"\nhint: {error.hint}" if error.hint else ""
+    say(printable(SECRETS.mask(f"error: {error.message}{hint}")), fd=2)
+
+
+def _prepare_process() -> None:
+    """Make the outcome the same however we were started."""
+    for fd in (0, 1, 2):  # a closed one would be taken by the next file opened, and then be written to
+        try:
+            os.fstat(fd)
+        except OSError:
+            os.set_inheritable(os.open(os.devnull, os.O_RDWR), True)
+    if sys.getfilesystemencoding() != "utf-8":
+        isolated = ["-I"] if sys.flags.isolated else []
+        program = ["-m", "agent"] if sys.argv[0].endswith("__main__.py") else sys.argv[:1]
+        os.execv(sys.executable, [sys.executable, *isolated, "-X", "utf8", *program, *sys.argv[1:]])
+    os.umask(0o022)

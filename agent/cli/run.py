@@ -1,0 +1,195 @@
+"""`run` and `resume`, and the two commands that the agent starts for itself."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import os
+import re
+
+from agent.cli.arguments import Parser, positive_duration, require_root
+from agent.errors import AgentError
+from agent.host.layout import Layout
+from agent.state.record import FAILED, LAUNCH, PHASES, RERUN, RUNNING, Reason, Record
+from agent.state.request import Listening, Request
+from agent.state.view import exit_code, status_view
+from agent.terminal import wants_colour
+
+
+def _parser() -> Parser:
+    parser = Parser(
+        "run",
+        "Run a config's steps once, store the verdict, and send it to every listener.\n"
+        "Exits 0 succeeded, 1 failed, 2 bad usage, 5 succeeded but a waiting listener has not been told yet.",
+        "",
+        "s3://acme-boot/web.yaml --var stage=prod",
+        "web.yaml --stack web --resource Group",
+        "--again",
+    )
+    add = parser.add_argument
+    add(
+        "config",
+        metavar="CONFIG",
+        nargs="?",
+        default="",
+        help="a path, -, s3:// or https://; #sha256=HEX pins it (default: /etc/bootstrap-agent/config.yaml)",
+    )
+    add("--stack", type=_name, default="", help="the CloudFormation stack to signal (default: from the tags)")
+    add("--resource", type=_name, default="", help="the logical id to signal (default: from the tags)")
+    add(
+        "--wait-handle",
+        metavar="URL",
+        type=_wait_handle,
+        default="",
+        help="a wait condition handle to signal",
+    )
+    add(
+        "--lifecycle-hook",
+        metavar="NAME",
+        type=_name,
+        action="append",
+        default=[],
+        help="a launch hook to answer, or a glob",
+    )
+    add(
+        "--deadline",
+        metavar="D",
+        type=positive_duration,
+        help="for the whole run, over the config's own (default: 30m)",
+    )
+    parser.add_vars()
+    add(
+        "--detach",
+        action="store_true",
+        help="hand the run to a unit of its own, and exit 0 once that has started",
+    )
+    add(
+        "--again",
+        action="store_true",
+        help="run the steps again by hand; signals nothing, and leaves the verdict",
+    )
+    return parser
+
+
+def run(arguments: list[str]) -> int:
+    layout, misuse = Layout(), None
+    try:
+        options = _parser().parse_args(arguments)
+    except AgentError as error:  # a boot with a bad flag has failed too, and must say so
+        options, misuse = _salvage(arguments), error
+        if options.again or (os.geteuid() != 0 and not layout.moved):
+            raise
+    require_root(layout, "run")
+    from agent.run import start
+
+    source = options.config
+    if source not in ("", "-") and "://" not in source:
+        source = os.path.abspath(source)
+    flags = Listening(
+        stack=options.stack,
+        resource=options.resource,
+        wait_handle=options.wait_handle,
+        hooks=tuple(options.lifecycle_hook),
+    )
+    request = Request(source, dict(options.var), options.deadline, flags, refusal=Reason.of(misuse) if misuse else None)
+    record, repeated = start.run(layout, request, RERUN if options.again else LAUNCH, detach=options.detach)
+    if misuse and (repeated or record.reason != request.refusal):
+        raise misuse
+    if options.detach and not repeated and record.queued and record.handed_over:
+        _closing_words(layout, record, "started; follow it with: bootstrap-agent status --wait")
+        return 0
+    note = "this instance has run already, so no step was repeated; --again would repeat them" if repeated else ""
+    _closing_words(layout, record, note)
+    return 2 if misuse else exit_code(record)
+
+
+def resume(arguments: list[str]) -> int:
+    Parser(
+        "resume",
+        "Continue or settle an unfinished run, send what is owed, then stay while there is anything to watch.\n"
+        "The boot unit runs this. Exits as `run` does, or 0 if the instance never ran.",
+        "",
+    ).parse_args(arguments)
+    layout = Layout()
+    require_root(layout, "resume")
+    from agent.run import watcher
+
+    record = watcher.resume(layout)
+    return exit_code(record) if record and record.state != RUNNING else 0
+
+
+def run_queued(arguments: list[str]) -> int:
+    from agent.run import start
+
+    record = start.run_queued(Layout(), _phase(arguments))
+    return exit_code(record) if record else 0
+
+
+def guard(arguments: list[str]) -> int:
+    from agent.run import guard
+
+    guard.guard(Layout(), _phase(arguments))
+    return 0
+
+
+def _phase(arguments: list[str]) -> str:
+    if len(arguments) != 1 or arguments[0] not in PHASES:
+        raise AgentError("bad_usage", "this command is the agent's own", "see bootstrap-agent --help")
+    return arguments[0]
+
+
+def _closing_words(layout: Layout, record: Record, note: str) -> None:
+    from agent.logs import console
+    from agent.state.summary import Summary, runs_of
+
+    summary = Summary(layout, colour=wants_colour(1))
+    view = runs_of(status_view(layout, record))[record.phase]
+    lines = [note] if note else []
+    if record.state != RUNNING:
+        lines += [summary.headline(record.phase, view)]
+        lines += [summary.error(view["reason"])] if note and view["reason"] else []
+        lines += summary.told(view)
+    if record.state == FAILED:
+        lines.append(summary.next_move(record.phase, view))
+    if lines:
+        console.write("\n".join(lines), fd=1)
+
+
+def _salvage(arguments: list[str]) -> argparse.Namespace:
+    """What can be understood of a bad command line, so that its listeners still hear."""
+    parser = _parser()
+    options, index = parser.parse_args([]), 0
+    takes_value = {name for name, action in parser._option_string_actions.items() if action.nargs != 0}
+    sources = []
+    while index < len(arguments):
+        word = arguments[index]
+        width = 2 if word in takes_value and not "".join(arguments[index + 1 : index + 2]).startswith("--") else 1
+        if word == "-" or not word.startswith("-"):
+            sources.append(word)
+        elif word not in ("-h", "--help"):
+            with contextlib.suppress(AgentError):
+                parser.parse_args(arguments[index : index + width], options)
+        index += width
+    # The value of an unknown flag looks like a config too.
+    likely = (
+        s
+        for s in sources
+        if s == "-" or re.match("s3://|https://.*[.](ya?ml|json)", s) or os.path.isfile(s.partition("#")[0])
+    )
+    options.config, options.detach = next(likely, ""), False
+    return options
+
+
+def _name(text: str) -> str:
+    if not text.isprintable():
+        raise argparse.ArgumentTypeError("it must be one line of text")
+    return text.strip()
+
+
+def _wait_handle(text: str) -> str:
+    from agent.config.settings import WAIT_HANDLE
+
+    try:
+        return str(WAIT_HANDLE.convert(text)) if text else ""
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(f"the URL {error}") from None

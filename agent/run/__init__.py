@@ -1,0 +1,1 @@
+"""The runner, the guard, the one way to settle, and the watcher."""

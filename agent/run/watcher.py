@@ -1,0 +1,205 @@
+"""`resume`: finishes what a reboot interrupted, then starts each later phase when its time comes.
+
+It polls only IMDS, and never loads boto3 or the config: each phase is a runner of its own, with its own guard.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import random
+import select
+import signal
+import subprocess
+import threading
+import time
+from typing import Any
+
+from agent.aws.imds import Imds
+from agent.aws.instance import parse_time
+from agent.deadline import Deadline
+from agent.errors import AgentError
+from agent.host import facts, systemd
+from agent.host.identity import boot_id
+from agent.host.layout import Layout
+from agent.host.locks import Lock
+from agent.logs import log, start_logging
+from agent.run import background, life
+from agent.run.beginning import begin, prepare_runtime
+from agent.run.health import HealthMonitor
+from agent.run.ownership import drop_foreign_state
+from agent.run.required import fail_if_never_run
+from agent.state.ledger import stored_request
+from agent.state.record import (
+    HEALTH,
+    LAUNCH,
+    ON_BOOT,
+    ON_SERVICE,
+    ON_TERMINATE,
+    PHASES,
+    RUNNING,
+    Reason,
+    Record,
+)
+from agent.state.request import Request, restore_environment
+from agent.state.store import Store, Unreadable
+
+POLL_SECONDS = 5  # as AWS advises for Spot notices
+
+
+def resume(layout: Layout) -> Record | None:
+    """Returns the launch's record once there is nothing left to watch."""
+    not_a_launch = facts.why_not_a_launch(layout)
+    prepare_runtime(layout)
+    launch = Store(layout, LAUNCH)
+    if request := stored_request(launch):
+        restore_environment(request)
+    # The unit is ready only after this, so that CodeDeploy's agent never sees a baked-in marker.
+    # A late IMDS must not hold up the whole boot, though.
+    impatience = threading.Timer(10, systemd.notify, ["READY=1"])
+    impatience.start()
+    try:
+        drop_foreign_state(layout)
+    finally:
+        impatience.cancel()
+        systemd.notify("READY=1")
+    is_alone = background.watcher_of(layout).lock.acquire(1)
+    if is_alone and not launch.directory.exists():
+        fail_if_never_run(layout, not_a_launch)
+    if launch.directory.exists():
+        start_logging(layout.agent_log, process="watcher")
+    Watcher(layout, stays=is_alone).run()
+    return launch.peek()
+
+
+class Watcher:
+    def __init__(self, layout: Layout, *, stays: bool) -> None:
+        self._layout, self._stays = layout, stays
+        self._stores = {phase: Store(layout, phase) for phase in PHASES}
+        self._imds, self._boot = Imds(), boot_id(layout)
+        self._runners: dict[str, subprocess.Popen[bytes]] = {}
+        self._revived: set[tuple[str, int]] = set()
+        self._request = Request()
+        self._notice: life.Notice | None = life.Notice()
+        self._monitor: HealthMonitor | None = None
+        self._unhealthy = ""
+
+    def run(self) -> None:
+        wake, waker = os.pipe()
+        os.set_blocking(waker, False)
+        signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
+        for number in (signal.SIGCHLD, signal.SIGHUP):  # a runner has ended; or someone wants a look now
+            signal.signal(number, lambda *_: None)
+        while (pause := self.look()) is not None:
+            if select.select([wake], [], [], pause)[0]:
+                os.read(wake, 4096)
+
+    def look(self) -> float | None:
+        """One round. Returns the pause before the next, or None when the watch is over."""
+        self._runners = {phase: runner for phase, runner in self._runners.items() if runner.poll() is None}
+        records = self._records()
+        if LAUNCH not in records or not self._stays:
+            return POLL_SECONDS if self._runners else None
+        self._request = stored_request(self._stores[LAUNCH]) or self._request
+        watch = self._request.watch
+        notice = self._poll() if watch.needed else None
+        move = life.next_move(records, watch, notice, self._boot)
+        if move:
+            self._make(move, records, notice or life.Notice())
+        elif watch.health:
+            self._mind_health(records, notice)
+        if move or any(record.state == RUNNING and record.phase not in self._runners for record in records.values()):
+            return 1 if move or watch.needed or self._runners else None
+        return POLL_SECONDS * random.uniform(0.9, 1) if watch.needed or self._runners else None
+
+    def _records(self) -> dict[str, Record]:
+        """Read every record, and give a runner to each that needs one."""
+        records = {}
+        for phase, store in self._stores.items():
+            try:
+                record = store.load()
+            except Unreadable:
+                if phase == LAUNCH:
+                    self._revive(phase, 0)
+                continue
+            if record:
+                records[phase] = record
+                superseded = phase == ON_BOOT and record.boot != self._boot  # this boot has its own
+                if superseded and record.state == RUNNING:
+                    del records[phase]
+                elif record.owes and not Lock(store.lock_path).holder():
+                    self._revive(phase, record.number)
+        return records
+
+    def _revive(self, phase: str, number: int) -> None:
+        """Once a run: if that runner is lost too, its guard settles."""
+        if phase not in self._runners and (phase, number) not in self._revived:
+            self._revived.add((phase, number))
+            self._runners[phase] = background.start_runner(phase, share_output=True)
+
+    def _poll(self) -> life.Notice | None:
+        try:
+            brief = Deadline(2)
+            target = self._imds.text("autoscaling/target-lifecycle-state", brief, quiet=True) or ""
+            spot = (
+                self._imds.text("spot/instance-action", brief, quiet=True) if self._request.watch.on_terminate else None
+            )
+            notice = life.Notice(target.strip(), str(json.loads(spot)["time"]) if spot else "")
+        except (AgentError, ValueError, KeyError, TypeError) as error:
+            if self._notice:  # once an outage, not once a poll
+                log.warning("imds_lost", error=str(error))
+            self._notice = None
+            return None
+        if notice != self._notice:
+            log.info("watching", target=notice.target or "none", **({"spot": notice.spot} if notice.spot else {}))
+            systemd.show_status(f"watching; target state: {notice.target or 'none'}")
+        self._notice = notice
+        return notice
+
+    def _make(self, move: life.Move, records: dict[str, Record], notice: life.Notice) -> None:
+        fields: dict[str, Any] = {"target": notice.target} if move.phase != ON_BOOT else {}
+        if move.phase == ON_TERMINATE:
+            busy = [r for r in records.values() if r.state == RUNNING and r.phase in (LAUNCH, ON_BOOT, ON_SERVICE)]
+            for record in busy:
+                if not record.queued:
+                    record.owner.signal(signal.SIGUSR1)
+            if busy:  # the drain begins once they have stopped their steps
+                return
+            cause = "spot" if notice.spot and move.cause == "scale_in" else move.cause
+            fields["termination"] = {"cause": cause, "notice": notice.spot, "until": parse_time(notice.spot)}
+        self._queue(move.phase, self._request, records[LAUNCH], **fields)
+
+    def _queue(self, phase: str, request: Request, launch: Record, **fields: Any) -> None:
+        store = self._stores[phase]
+        background.guard_of(self._layout, phase).stop()  # that of this phase's last run, if it still retries
+        lock = Lock(store.lock_path)
+        if lock.acquire(1):
+            try:
+                ledger = begin(store, request, handed_over=True, instance_id=launch.instance_id, **fields)
+            finally:
+                lock.release()
+            log.info("phase_started", phase=phase)
+            self._revive(phase, ledger.record.number)
+
+    def _mind_health(self, records: dict[str, Record], notice: life.Notice | None) -> None:
+        last = life.latest(records)
+        if not life.is_serving(records, notice, self._boot):
+            self._monitor, self._unhealthy = None, ""
+        elif self._unhealthy:
+            failures = (self._request.watch.health or {})["failures"]
+            message = f"the health check failed {failures} times in a row: {self._unhealthy}"
+            refusal = Reason.of(AgentError("unhealthy", message, "read the application's own logs"))
+            self._queue(HEALTH, self._request._replace(refusal=refusal), records[LAUNCH])
+        elif not self._monitor or self._monitor.service != last.number:
+            has_passed = last.boot == self._boot and not self._request.listening.codedeploy
+            self._monitor = HealthMonitor(self._layout, self._request.watch.health or {}, last.number, has_passed)
+            threading.Thread(target=self._check_health, args=[self._monitor], daemon=True).start()
+
+    def _check_health(self, monitor: HealthMonitor) -> None:
+        """In a thread, so that a slow check cannot delay a Spot notice. The verdict waits for a fresh look at IMDS."""
+        while self._monitor is monitor:
+            if (answer := monitor.check()) and self._monitor is monitor:
+                self._unhealthy = answer
+                os.kill(os.getpid(), signal.SIGHUP)
+                return
+            time.sleep((self._request.watch.health or {})["every"])
