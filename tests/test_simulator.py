@@ -184,9 +184,7 @@ def test_s3_lists_awkward_keys_in_pages(aws):
 
 def test_s3_checks_uploads_and_unwraps_chunks(aws):
     s3 = client(aws, "s3")
-    assert (
-        refusal(s3.put_object, Bucket="disk", Key="k", Body=b"x", ChecksumCRC32="AAAAAA==")[:9] == "BadDigest"
-    )
+    assert refusal(s3.put_object, Bucket="disk", Key="k", Body=b"x", ChecksumCRC32="AAAAAA==")[:9] == "BadDigest"
 
     def use_trailer(params, **_):  # as botocore does by itself over HTTPS
         params["context"]["checksum"]["request_algorithm"]["in"] = "trailer"

@@ -63,9 +63,7 @@ def _check_sigv4(aws: SimulatedAws, request: Request) -> None:
     try:
         access_key, scope = fields["Credential"].split("/", 1)
         _, region, signed_service, _ = scope.split("/")
-        age = (
-            time.time() + aws.clock_offset - calendar.timegm(time.strptime(fields["Date"], "%Y%m%dT%H%M%SZ"))
-        )
+        age = time.time() + aws.clock_offset - calendar.timegm(time.strptime(fields["Date"], "%Y%m%dT%H%M%SZ"))
         lifetime = int(fields.get("Expires", _MAX_SKEW))
     except (KeyError, ValueError):
         raise standard_error(request, "bad_signature", "The authorization is malformed") from None
@@ -96,9 +94,7 @@ def _signing_fields(http: HttpRequest) -> dict[str, str]:
     """From the headers, or else from the query of a presigned URL."""
     if "authorization" not in http.headers:
         return {name.removeprefix("X-Amz-"): value for name, value in parse_qsl(http.query)}
-    fields = dict(
-        re.findall(r"(Credential|SignedHeaders|Signature)=([^,\s]+)", http.headers["authorization"])
-    )
+    fields = dict(re.findall(r"(Credential|SignedHeaders|Signature)=([^,\s]+)", http.headers["authorization"]))
     for name in ("Date", "Security-Token"):
         if value := http.headers.get(f"x-amz-{name.lower()}"):
             fields[name] = value

@@ -81,9 +81,7 @@ def set_health(aws: SimulatedAws, request: Request) -> Reply:
     group = aws.group
     _authorize_on_group(aws, request, group.name if group else "")
     if group is None or instance_id != aws.instance.id:  # a guess
-        raise invalid(
-            request, f"Instance Id not found - No managed instance found for instance ID: {instance_id}"
-        )
+        raise invalid(request, f"Instance Id not found - No managed instance found for instance ID: {instance_id}")
     # A guess: before InService the grace period has not begun, so all of it lies ahead.
     age = int(time.monotonic() - group.entered) if group.state == "InService" else 0
     if request.params.get("ShouldRespectGracePeriod") != "false" and age < group.grace_period:

@@ -49,9 +49,7 @@ class Group:
             self.open_hooks()
         elif state not in ("Pending", "Warmed:Pending"):
             if ":Wait" in state or "Terminating" in state:
-                raise ValueError(
-                    f"an instance cannot start in {state}: lead it there with the group's methods"
-                )
+                raise ValueError(f"an instance cannot start in {state}: lead it there with the group's methods")
             self.state = self.target = state
 
     def open_hooks(self) -> None:
@@ -127,6 +125,4 @@ class Group:
     def _start_timer(self, hook: Hook) -> None:
         seconds = min(hook.heartbeat_timeout, self.entered + hook.global_timeout - time.monotonic())
         text = f"{hook.name} timed out, so {hook.default_result}"
-        self.waiting[hook] = self._timeline.later(
-            seconds, lambda: self._close(hook, hook.default_result, text)
-        )
+        self.waiting[hook] = self._timeline.later(seconds, lambda: self._close(hook, hook.default_result, text))

@@ -34,9 +34,7 @@ def get_object(aws: SimulatedAws, request: Request) -> Reply:
     if version and version != found.version:
         raise AwsError(404, "NoSuchVersion", "The specified version does not exist.")
     if params.get("If-Match", "*").strip('"') not in ("*", found.etag.strip('"')):
-        raise AwsError(
-            412, "PreconditionFailed", "At least one of the pre-conditions you specified did not hold"
-        )
+        raise AwsError(412, "PreconditionFailed", "At least one of the pre-conditions you specified did not hold")
 
     headers = {
         "Accept-Ranges": "bytes",
@@ -173,9 +171,7 @@ def _check_digests(content: bytes, headers: dict[str, str]) -> None:
     sha256 = hashlib.sha256(content)
     signed = headers.get("x-amz-content-sha256", "")
     if len(signed) == 64 and signed != sha256.hexdigest():
-        raise AwsError(
-            400, "XAmzContentSHA256Mismatch", "The provided 'x-amz-content-sha256' does not match."
-        )
+        raise AwsError(400, "XAmzContentSHA256Mismatch", "The provided 'x-amz-content-sha256' does not match.")
     digests = {
         "content-md5": hashlib.md5(content, usedforsecurity=False).digest(),
         "x-amz-checksum-crc32": zlib.crc32(content).to_bytes(4, "big"),

@@ -54,9 +54,7 @@ def _hook_late(aws: SimulatedAws) -> None:
 
 
 FAULTS = {
-    "imds-late": _injecting(
-        f"IMDS drops every connection for {_SECONDS} s", Fault("reset", "imds", seconds=_SECONDS)
-    ),
+    "imds-late": _injecting(f"IMDS drops every connection for {_SECONDS} s", Fault("reset", "imds", seconds=_SECONDS)),
     "imds-throttle": _injecting("IMDS throttles the first 4 requests", Fault("throttle", "imds", times=4)),
     "imds-token-expiry": _injecting(
         "IMDS stops accepting a token that had just worked", Fault("unauthorized", "imds", times=1, after=1)
@@ -77,9 +75,7 @@ FAULTS = {
     "no-imds-tags": Scenario("The launch template does not show tags in IMDS", _no_imds_tags),
     "s3-slowdown": _injecting("S3 answers SlowDown 3 times", Fault("throttle", "s3", times=3)),
     "s3-reset": _injecting("S3 resets the first 2 connections", Fault("reset", "s3", times=2)),
-    "s3-short-body": _injecting(
-        "S3 cuts the first 2 downloads short", Fault("short_body", "s3", "GetObject", times=2)
-    ),
+    "s3-short-body": _injecting("S3 cuts the first 2 downloads short", Fault("short_body", "s3", "GetObject", times=2)),
     "s3-denied": _injecting("S3 denies every request", Fault("deny", "s3")),
     "api-down": _injecting(
         f"Every API but S3 fails for {_SECONDS} s", *(Fault("error", api, seconds=_SECONDS) for api in _APIS)

@@ -52,9 +52,7 @@ def get_secret_value(aws: SimulatedAws, request: Request) -> Reply:
 def describe_secret(aws: SimulatedAws, request: Request) -> Reply:
     names, stages = _find(aws, request)
     ids = {version.id: [stage] for stage, version in stages.items()}
-    return result(
-        request, {**names, "VersionIdsToStages": ids, "LastChangedDate": stages["AWSCURRENT"].created}
-    )
+    return result(request, {**names, "VersionIdsToStages": ids, "LastChangedDate": stages["AWSCURRENT"].created})
 
 
 def _find(aws: SimulatedAws, request: Request) -> tuple[dict[str, str], dict[str, _Version]]:

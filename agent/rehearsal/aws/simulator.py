@@ -54,9 +54,7 @@ _LISTENERS = {
 class SimulatedAws:
     """One instance and the services around it. It serves inside a `with` block."""
 
-    def __init__(
-        self, host: str = "127.0.0.1", port: int = 0, s3_folder: str | os.PathLike[str] | None = None
-    ) -> None:
+    def __init__(self, host: str = "127.0.0.1", port: int = 0, s3_folder: str | os.PathLike[str] | None = None) -> None:
         self.host, self.port = host, port
         self.timeline = Timeline()
         self.events = self.timeline.events

@@ -1,0 +1,43 @@
+"""Shared fixtures. Tests drive the installed command, against a simulated AWS, under a temporary root."""
+
+import pytest
+from harness import Host, loopback_only
+
+from agent.rehearsal.aws import Hook, SimulatedAws
+
+
+def pytest_configure(config):
+    from hypothesis import settings
+
+    loopback_only.install_for_good()
+    # Seeded, so that a run can be repeated; and no deadline, as speed is not what these test.
+    settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+    settings.load_profile("seeded")
+
+
+@pytest.fixture
+def aws():
+    with SimulatedAws() as simulated:
+        yield simulated
+
+
+@pytest.fixture
+def fleet(aws):
+    """The usual place of an instance: a group with a launch hook, in a stack that waits."""
+    aws.add_stack()
+    aws.add_group(hooks=[Hook("bootstrap-launch")])
+    return aws
+
+
+@pytest.fixture
+def host(tmp_path, aws):
+    """An instance in the simulated AWS."""
+    with Host(tmp_path, aws.environment()) as instance:
+        yield instance
+
+
+@pytest.fixture
+def offline(tmp_path):
+    """A machine with IMDS turned off: a quicker place for tests of steps alone."""
+    with Host(tmp_path, {"AWS_EC2_METADATA_DISABLED": "true", "AWS_ENDPOINT_URL": "http://127.0.0.1:9"}) as machine:
+        yield machine

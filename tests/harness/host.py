@@ -1,0 +1,181 @@
+"""A machine under test: a temporary root, and the installed command."""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+COMMAND = str(Path(sys.executable).with_name("bootstrap-agent"))
+STARTUP = str(Path(__file__).with_name("startup"))
+
+
+def until(condition, seconds=60):
+    """Wait for a condition, and return what it gave."""
+    limit = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < limit, f"it never came true: {condition}"
+        time.sleep(0.03)
+    return value
+
+
+class Result(NamedTuple):
+    code: int
+    stdout: str
+    stderr: str
+
+    @property
+    def output(self):
+        return self.stdout + self.stderr
+
+
+class Host:
+    def __init__(self, directory, variables):
+        self.directory, self.root, self.work = directory, directory / "root", directory / "work"
+        self.state = self.root / "var/lib/bootstrap-agent"
+        self.runtime = self.root / "run/bootstrap-agent"
+        self.work.mkdir(parents=True)
+        self._started = []
+        self._refused = directory / "refused-addresses"
+        # Built from nothing, so that no credential, profile or proxy of the developer's gets in.
+        self.env = {
+            "PATH": f"{Path(COMMAND).parent}:/usr/bin:/bin",
+            "BOOTSTRAP_AGENT_ROOT": str(self.root),
+            "PYTHONPATH": STARTUP,
+            "TEST_REFUSED_ADDRESSES": str(self._refused),
+            "TEST_HOST": str(directory),
+            "WORK": str(self.work),
+            **variables,
+        }
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.kill_everything()
+        assert not self._refused.exists(), f"the agent tried to reach {self._refused.read_text()}"
+
+    def config(self, text, name="config.yaml"):
+        """Write a config. WORK/ in it stands for a directory that steps may change; scripts can use $WORK."""
+        path = self.directory / name
+        if isinstance(text, dict):
+            text = json.dumps(text)
+        if isinstance(text, str):
+            text = textwrap.dedent(text).replace("$WORK/", "\0").replace("WORK/", f"{self.work}/")
+            text = text.replace("\0", "$WORK/").encode()
+        path.write_bytes(text)
+        return str(path)
+
+    def spawn(self, *arguments, env=None, program=(COMMAND,), **options):
+        options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
+        variables = {name: value for name, value in {**self.env, **(env or {})}.items() if value is not None}
+        # A session of its own has no terminal, like userdata.
+        process = subprocess.Popen(
+            [*program, *map(str, arguments)], env=variables, cwd=self.directory, start_new_session=True, **options
+        )
+        self._started.append(process)
+        return process
+
+    def agent(self, *arguments, input=None, **options):
+        if input is not None:
+            options["stdin"] = subprocess.PIPE
+        process = self.spawn(*arguments, **options)
+        streams = process.communicate(input.encode() if isinstance(input, str) else input)
+        result = Result(process.returncode, *((stream or b"").decode() for stream in streams))
+        assert "Traceback" not in result.output, result.output
+        assert "internal_error" not in result.output, result.output + self.read_log()
+        return result
+
+    def run(self, config, *flags, **options):
+        return self.agent("run", self.config(config), *flags, **options)
+
+    def start(self, config, *flags, **options):
+        """Begin a run, and do not wait for it."""
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        return self.spawn("run", self.config(config), *flags, **{**quiet, **options})
+
+    def succeed(self, config, *flags, **options):
+        """Run a config that must work, and return its steps by name."""
+        result = self.run(config, *flags, **options)
+        assert result.code == 0, result.output
+        return self.steps("--again" in flags)
+
+    def fail(self, config, *flags, **options):
+        """Run a config that must fail, and return the reason."""
+        result = self.run(config, *flags, **options)
+        assert result.code == 1, result.output
+        return (self.status()["rerun"] if "--again" in flags else self.status())["reason"]
+
+    def status(self):
+        return json.loads(self.agent("status", "--json").stdout)
+
+    def steps(self, rerun=False):
+        status = self.status()
+        return {step["name"]: step for step in (status["rerun"] if rerun else status)["steps"]}
+
+    def signals(self):
+        return {entry["target"]: entry["state"] for entry in self.status()["signals"]}
+
+    def published(self):
+        """status.json, which is cheap enough to poll."""
+        try:
+            return json.loads((self.state / "status.json").read_text())
+        except FileNotFoundError:
+            return {"state": "never_ran", "steps": [], "signals": [], "phases": {}}
+
+    def marker(self):
+        path = self.state / "exit-code"
+        return path.read_text() if path.exists() else None
+
+    def read_log(self):
+        path = self.root / "var/log/bootstrap-agent/agent.jsonl"
+        return path.read_text() if path.exists() else ""
+
+    def wait_for_file(self, name):
+        until((self.work / name).exists)
+
+    def lines(self, name):
+        path = self.work / name
+        return path.read_text().splitlines() if path.exists() else []
+
+    def processes(self, word=""):
+        """The pids of what this host started, found by a variable that only it sets."""
+        mark, found = f"TEST_HOST={self.directory}".encode(), []
+        for entry in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(OSError):
+                ours = mark in (entry / "environ").read_bytes().split(b"\0")
+                if ours and (not word or word.encode() in (entry / "cmdline").read_bytes().split(b"\0")):
+                    found.append(int(entry.name))
+        return found
+
+    def kill_everything(self):
+        """All are frozen before any is killed, so that none sees another die."""
+        while pids := self.processes():
+            for number in (signal.SIGSTOP, signal.SIGKILL):
+                for pid in {*pids, *self.processes()}:
+                    with contextlib.suppress(ProcessLookupError):
+                        os.kill(pid, number)
+            time.sleep(0.01)
+        for process in self._started:
+            process.kill()
+            process.wait()
+            for stream in filter(None, (process.stdout, process.stderr)):
+                stream.close()
+        self._started.clear()
+
+    def cut_power(self):
+        self.kill_everything()
+        shutil.rmtree(self.root / "run", ignore_errors=True)
+
+    def nudge_watcher(self):
+        """Have the watcher look at IMDS now, rather than within five seconds."""
+        until(lambda: '"watching"' in self.read_log())
+        for pid in self.processes("resume"):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGHUP)
