@@ -6,6 +6,7 @@ import contextlib
 import os
 import socket
 import sys
+import time
 from pathlib import Path
 
 from agent.deadline import Deadline
@@ -38,8 +39,25 @@ def systemctl(*arguments: str, seconds: float = 30) -> process.Finished:
 
 
 def is_stopping() -> bool:
-    # Only "running" exits 0, so the word is what counts.
-    return is_running() and systemctl("is-system-running", seconds=5).stdout.strip() == "stopping"
+    if not is_running():
+        return False
+    for pause in (0.5, 0):
+        # Only "running" exits 0, so the word is what counts.
+        state = systemctl("is-system-running", seconds=5).stdout.strip()
+        if state == "stopping" or _is_last_stage_of_shutdown():
+            return True
+        if state not in ("", "unknown", "offline"):
+            break
+        time.sleep(pause)  # it may be between the two
+    return False
+
+
+def _is_last_stage_of_shutdown() -> bool:
+    """cloud-final leaves its children running, so their first TERM comes when systemctl has no one to ask."""
+    try:
+        return Path("/proc/1/comm").read_text().startswith("systemd-shutdow")  # cut to 15 characters
+    except OSError:
+        return False
 
 
 def install_units(*, replace: bool) -> list[Path]:
