@@ -76,9 +76,7 @@ class Machine(Guest):
             *sorted(self.on_disk("/var/log/bootstrap-agent").rglob("*")),
         ]
         parts = {"console": self.console()[-3000:], "journal": journal.stdout[-15000:]}
-        parts.update(
-            {file.name: file.read_text(errors="replace")[-6000:] for file in files if file.is_file()}
-        )
+        parts.update({file.name: file.read_text(errors="replace")[-6000:] for file in files if file.is_file()})
         return "\n".join(f"--- {name}\n{text}" for name, text in parts.items())
 
     def _supervise(self) -> None:
@@ -98,9 +96,7 @@ class Machine(Guest):
         if self._nspawn is None or self._nspawn.returncode is not None:
             return None
         with suppress(OSError):
-            for child in (
-                Path(f"/proc/{self._nspawn.pid}/task/{self._nspawn.pid}/children").read_text().split()
-            ):
+            for child in Path(f"/proc/{self._nspawn.pid}/task/{self._nspawn.pid}/children").read_text().split():
                 if Path(f"/proc/{child}/comm").read_text() in ("systemd\n", "systemd-shutdow\n"):
                     return int(child)
         return None

@@ -16,6 +16,9 @@ from .overlay import write
 T = TypeVar("T")
 
 RUN_THE_AGENT = "#!/bin/sh\nexec bootstrap-agent run\n"
+DETACH = "#!/bin/sh\nexec bootstrap-agent run --detach\n"
+NO_AGENT = "#!/bin/sh\n"
+GUARD = "bootstrap-agent-guard@launch.service"
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin"
 
 

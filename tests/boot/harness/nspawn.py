@@ -19,6 +19,7 @@ def nspawn(root: Path) -> Iterator[list[str]]:
     name = f"bootstrap-test-{secrets.token_hex(4)}"
     with own_cgroup(name) as in_cgroup:
         command = ["systemd-nspawn", "--quiet", *OPTIONS, f"--machine={name}", f"--directory={root}"]
-        yield [*in_cgroup, "setpriv", "--pdeathsig=TERM", *command]
+        # A sync in the guest would wait for all of the host's disks.
+        yield [*in_cgroup, "env", "SYSTEMD_SUPPRESS_SYNC=1", "setpriv", "--pdeathsig=TERM", *command]
     with suppress(OSError):  # nspawn leaves this behind where /run is not a tmpfs
         Path("/run/systemd/nspawn/propagate", name).rmdir()

@@ -20,7 +20,7 @@ cloud_final_modules: [scripts-per-boot, scripts-user, final-message]
 MASKED = (
     "apt-daily-upgrade.timer",
     "apt-daily.timer",
-    "cloud-init-local.service",  # it only sets up the network
+    "cloud-init-local.service",
     "console-getty.service",
     "dpkg-db-backup.timer",
     "e2scrub_all.timer",
@@ -52,6 +52,8 @@ def prepare(root: Path) -> None:
 
 def seed(root: Path, instance_id: str, userdata: str | bytes, environment: Mapping[str, str]) -> None:
     """Only userdata is given `environment`, so the agent has to pass it on to its own units."""
+    # As the masked cloud-init-local would, so that a new instance id is noticed.
+    (root / "var/lib/cloud/instance").unlink(missing_ok=True)
     write(root, f"{SEED}/meta-data", f"instance-id: {instance_id}\n")
     write(root, f"{SEED}/user-data", userdata)
     drop_in = f"[Service]\nEnvironment={_assignments(environment)}\n"

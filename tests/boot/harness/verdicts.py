@@ -20,8 +20,12 @@ def assert_failure(guest: Guest, aws: SimulatedAws) -> None:
 
 
 def assert_failure_was_heard(guest: Guest, aws: SimulatedAws) -> None:
-    """For a guest whose disk cannot record it."""
+    """For a guest that can no longer be asked for its status."""
     _assert_heard(guest, aws, "FAILURE", "ABANDON")
+
+
+def wait_for_listeners(guest: Guest, aws: SimulatedAws) -> None:
+    guest.wait_until(lambda: aws.stack.signals and aws.group.results, "both listeners to hear")
 
 
 def verdicts_tried(aws: SimulatedAws) -> set[str]:
@@ -31,7 +35,7 @@ def verdicts_tried(aws: SimulatedAws) -> set[str]:
 
 
 def _assert_heard(guest: Guest, aws: SimulatedAws, signal: str, result: str) -> None:
-    guest.wait_until(lambda: aws.stack.signals and aws.group.results, "both listeners to hear")
+    wait_for_listeners(guest, aws)
     guest.wait_for_agent_to_end()
     assert aws.stack.signals == [signal]
     assert [heard for _, heard in aws.group.results] == [result]

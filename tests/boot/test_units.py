@@ -1,0 +1,63 @@
+"""What systemd and the journal see."""
+
+import pytest
+
+from .harness.guest import DETACH, GUARD, NO_AGENT
+from .harness.steps import HOLD, release, wait_until_held
+from .harness.verdicts import assert_failure, assert_success
+
+RUNNER = "bootstrap-agent-run@launch.service"
+
+
+def test_the_units_verify_and_do_not_hold_up_a_boot(machine):
+    machine.boot(NO_AGENT)
+    machine.wait_for_cloud_init()
+
+    verified = machine.run("systemd-analyze verify /etc/systemd/system/bootstrap-agent*.service")
+
+    assert verified.stdout + verified.stderr == ""
+    assert machine.run("systemctl is-system-running --wait").stdout == "running\n"
+    assert machine.unit("bootstrap-agent", "ExecMainStartTimestampMonotonic") != "0"
+
+
+@pytest.mark.parametrize("flavour", ["installed", "pip_alone"])
+def test_the_units_report_ready_and_show_what_they_are_doing(machine, aws):
+    machine.configure(f"steps: [{{name: migrate, run: '{HOLD}'}}]")
+    machine.boot(DETACH)
+    wait_until_held(machine)
+
+    for unit in (RUNNER, GUARD):
+        assert (machine.unit(unit, "Type"), machine.unit(unit)) == ("notify", "active")
+    machine.wait_until(lambda: "migrate" in machine.unit(RUNNER, "StatusText"), "the runner's status line")
+    machine.wait_until(lambda: "waiting" in machine.unit(GUARD, "StatusText"), "the guard's status line")
+    release(machine)
+    assert_success(machine, aws)
+
+
+def test_the_journal_holds_each_event_once_with_its_fields(machine, aws):
+    machine.configure("steps: [{name: migrate, run: exit 3}]")
+    machine.boot(DETACH)
+    assert_failure(machine, aws)
+
+    [failure] = machine.journal("BOOTSTRAP_EVENT=run_failed")
+
+    assert failure["BOOTSTRAP_STEP"] == "migrate"
+    assert failure["BOOTSTRAP_CODE"] == "step_failed"
+    assert failure["PRIORITY"] == "3"
+    messages = [entry["MESSAGE"] for entry in machine.journal("--identifier=bootstrap-agent")]
+    assert sum("run started" in message for message in messages) == 1
+
+
+def test_a_guard_at_rest_is_small_and_idle(machine):
+    machine.configure(f"steps: [{{run: '{HOLD}'}}]")
+    machine.boot()
+    wait_until_held(machine)
+    process = f"/proc/{machine.unit(GUARD, 'MainPID')}"
+
+    megabytes = int(machine.run(f"grep VmRSS {process}/status").stdout.split()[1]) / 1024
+    before, after = machine.run(f"cat {process}/schedstat; sleep 3; cat {process}/schedstat").stdout.splitlines()
+    cpu_share = (int(after.split()[0]) - int(before.split()[0])) / 3e9
+
+    print(f"the guard at rest: {megabytes:.1f} MB, {cpu_share:.3%} of a CPU")
+    assert megabytes < 60
+    assert cpu_share < 0.01
