@@ -5,7 +5,7 @@ BIN := $(CURDIR)/$(VENV)/bin
 # Most tests wait on a child process, so more workers than cores is quicker.
 JOBS ?= 6
 
-.PHONY: test lint demo test-boot test-power installed clean
+.PHONY: test lint demo bench test-boot test-power installed clean
 
 test: installed $(VENV)/has-test
 	$(BIN)/pytest -q -n $(JOBS) --dist worksteal $(ARGS)
@@ -18,6 +18,10 @@ lint: $(VENV)/has-lint
 
 demo: installed
 	@PATH="$(BIN):$$PATH" sh examples/demo/demo.sh
+
+# ARGS=--help lists the measures and the options.
+bench: installed
+	@PYTHONPATH=tests $(BIN)/python -m benchmarks $(ARGS)
 
 # These two need root, on Debian.
 test-boot: installed $(VENV)/has-test

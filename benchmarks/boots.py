@@ -1,0 +1,64 @@
+"""The measures of time."""
+
+import sys
+from functools import partial
+
+from . import peers
+from .report import figure, times
+from .trial import timed
+from .workloads import workload
+
+
+def reference(bench):
+    """40 small objects, 256 MiB with a sha256, a 2,000-file archive, 10 commands, both signals"""
+    work = workload(bench.scaled(40), bench.scaled(256), bench.scaled(2000), bench.scaled(10))
+    rivals = [
+        ("s5cmd run", peers.s5cmd_run, 1.5),
+        ("aws s3 cp --recursive", peers.aws_recursive, 1.5),
+        ("aws s3 cp, a file each", peers.aws_each, 15),
+    ]
+    turns = [(name, partial(bench.peer, peers.script(work, how), work.files), ">=", goal) for name, how, goal in rivals]
+    _race(bench, work, turns)
+
+
+def large(bench):
+    """one 1 GiB object with its sha256; only the agent has to signal"""
+    work = workload(large_mib=bench.scaled(1024))
+    turn = partial(bench.peer, peers.script(work, peers.s5cmd_cp, signals=False), work.files, [])
+    _race(bench, work, [("s5cmd cp, sha256sum", turn, ">=", 1)])
+
+
+def one_step(bench):
+    """one command and both signals, beside a single call of the AWS CLI"""
+    _race(bench, workload(commands=1), [("one aws call", partial(bench.peer, peers.ONE_CALL, {}, ["SUCCESS"]), ">", 1)])
+
+
+def status(bench):
+    """`status` after a boot of 52 steps, beside an interpreter that does nothing"""
+    with bench.instance() as host:
+        timed(host, "run", host.config(workload(commands=52).config()))
+        host.kill_everything()
+        contenders = {
+            "status": partial(timed, host, "status"),
+            "python -c pass": partial(timed, host, "-c", "pass", program=[sys.executable]),
+        }
+        medians = times(bench.interleave(contenders, repeats=bench.scaled(10)))
+    figure("status / python", medians["status"] / medians["python -c pass"], "x", "<=", 4)
+
+
+def scaling(bench):
+    """ten times the steps, and ten times the objects"""
+    few = bench.scaled(100)
+    for kind in ("commands", "objects"):
+        contenders = {f"{count} {kind}": partial(bench.agent, workload(**{kind: count})) for count in (few, few * 10)}
+        short, long = times(bench.interleave(contenders)).values()
+        figure(f"ten times the {kind}", long / short, "x", "<=", 11)
+
+
+def _race(bench, work, rivals):
+    rivals = rivals[: bench.peer_count]
+    medians = times(
+        bench.interleave({"agent": partial(bench.agent, work), **{name: turn for name, turn, *_ in rivals}})
+    )
+    for name, _, comparison, target in rivals:
+        figure(f"{name} / agent", medians[name] / medians["agent"], "x", comparison, target)

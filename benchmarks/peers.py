@@ -1,0 +1,82 @@
+"""The boot scripts that the agent is measured against, and the tools that they need.
+
+Where there is a choice, it favours the script: its keys, region and every name are given to it, and it syncs nothing.
+"""
+
+import functools
+import shutil
+import subprocess
+import sys
+
+from .stand_in import GROUP, HOOK, RESOURCE, STACK
+from .workloads import ARCHIVE, CACHE, LARGE, UNPACKED
+
+TOOLS = CACHE / "tools"
+
+_BEGIN = """\
+set -euo pipefail
+cd "$WORK"
+"""
+_IDENTIFY = """\
+imds=$AWS_EC2_METADATA_SERVICE_ENDPOINT/latest
+token=$(curl -fsS -X PUT -H 'X-aws-ec2-metadata-token-ttl-seconds: 60' "$imds/api/token")
+instance=$(curl -fsS -H "X-aws-ec2-metadata-token: $token" "$imds/meta-data/instance-id")
+"""
+_CONTINUE = f"""\
+aws autoscaling complete-lifecycle-action --auto-scaling-group-name {GROUP} --lifecycle-hook-name {HOOK} \\
+  --instance-id "$instance" --lifecycle-action-result CONTINUE
+"""
+_SUCCESS = f"""\
+aws cloudformation signal-resource --stack-name {STACK} --logical-resource-id {RESOURCE} \\
+  --unique-id "${{instance:-i-0123456789abcdef0}}" --status SUCCESS
+"""
+ONE_CALL = _BEGIN + _SUCCESS
+
+
+def s5cmd_run(work):
+    return ["s5cmd --log error run <<END", *(f"cp {work.source}{key} {key}" for key in work.keys), "END"]
+
+
+def s5cmd_cp(work):
+    return [f"s5cmd --log error cp {work.source}{key} {key}" for key in work.keys]
+
+
+def aws_recursive(work):
+    return [f"aws s3 cp --only-show-errors --recursive {work.source} ."]
+
+
+def aws_each(work):
+    return [f"aws s3 cp --only-show-errors {work.source}{key} {key}" for key in work.keys]
+
+
+def script(work, download, signals=True):
+    lines = download(work)
+    if LARGE in work.keys:
+        lines.append(f"sha256sum --check --quiet <<< '{work.files[LARGE]}  {LARGE}'")
+    if ARCHIVE in work.keys:
+        lines += [f"mkdir {UNPACKED}", f"tar -xzf {ARCHIVE} -C {UNPACKED}", f"rm {ARCHIVE}"]
+    body = "".join(f"{line}\n" for line in lines + work.commands)
+    return _BEGIN + (_IDENTIFY + body + _CONTINUE + _SUCCESS if signals else body)
+
+
+@functools.cache
+def environment():
+    """Installs the tools if need be."""
+    settings = TOOLS / "aws-config"
+    if not settings.exists():
+        installer = next(filter(shutil.which, ["micromamba", "mamba", "conda"]), None)
+        if not installer:
+            sys.exit("the peers come from conda-forge: install micromamba, or leave them out with --peers 0")
+        shutil.rmtree(TOOLS, ignore_errors=True)
+        create = [installer, "create", "-q", "-y", "-p", TOOLS, "--override-channels", "-c", "conda-forge"]
+        subprocess.run([*create, "awscli>=2", "s5cmd"], check=True, stdout=sys.stderr)
+        # The default on all but the largest instance types. The other client may ask the real IMDS which type this is.
+        settings.write_text("[default]\ns3 =\n  preferred_transfer_client = classic\n")
+    versions = [next(TOOLS.glob(f"conda-meta/{name}-[0-9]*")).name.rpartition("-")[0] for name in ("awscli", "s5cmd")]
+    print(f"  peers: {', '.join(versions)}")
+    return {
+        "PATH": f"{TOOLS}/bin:/usr/bin:/bin",
+        "AWS_CONFIG_FILE": str(settings),
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_PAGER": "",
+    }

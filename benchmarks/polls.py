@@ -1,0 +1,38 @@
+"""Runs the watcher's rounds with no pause between them: `polls.py COUNT RESULT_FILE`."""
+
+import json
+import os
+import re
+import sys
+import time
+from pathlib import Path
+
+
+def memory_mb(pid, kind):
+    return int(re.search(rf"^{kind}: +(\d+) kB", Path(f"/proc/{pid}/smaps_rollup").read_text(), re.M)[1]) * 1024 / 1e6
+
+
+def main(count, result):
+    from agent.host.layout import Layout
+    from agent.logs import start_logging
+    from agent.run.watcher import Watcher
+
+    layout = Layout()
+    start_logging(layout.agent_log, process="watcher")
+    watcher = Watcher(layout, stays=True)
+
+    def after(polls):
+        for _ in range(polls):
+            watcher.look()
+        return {
+            "resident": memory_mb("self", "Rss"),
+            "files": len(os.listdir("/proc/self/fd")),
+            "log": layout.agent_log.stat().st_size,
+            "cpu": time.process_time(),
+        }
+
+    Path(result).write_text(json.dumps([after(max(10, count // 100)), after(count)]))
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), sys.argv[2])
