@@ -6,6 +6,7 @@ import contextlib
 import http.client
 import ipaddress
 import os
+import re
 import ssl
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -17,6 +18,7 @@ import urllib3
 from agent import __version__
 from agent.deadline import Deadline
 from agent.errors import AgentError, Denied, Missing, Transient
+from agent.host.layout import Layout
 from agent.redaction import SECRETS, public_url
 
 USER_AGENT = f"bootstrap-agent/{__version__}"
@@ -42,6 +44,12 @@ def is_loopback(url: str) -> bool:
         return False
 
 
+def is_real_aws(url: str) -> bool:
+    """One of AWS's own domains, or an address of the metadata service."""
+    names = r"(.*\.)?(amazonaws\.(com|com\.cn|eu)|(api|on)\.aws|amazonwebservices\.com\.cn)\.?"
+    return bool(re.fullmatch(rf"{names}|169\.254\.\d+\.\d+|fd00:ec2:.*", urlsplit(url).hostname or ""))
+
+
 @contextlib.contextmanager
 def request(
     method: str,
@@ -57,6 +65,9 @@ def request(
     SECRETS.add_url(url)
     adapter = requests.adapters.HTTPAdapter()
     try:
+        if is_real_aws(url) and Layout().rehearsal:
+            hint = "name an s3:// source instead, and supply it with --object"
+            raise AgentError("unreachable", f"{public_url(url)}: a rehearsal does not reach real AWS", hint)
         every_header = {
             "User-Agent": USER_AGENT,
             "Accept": "*/*",

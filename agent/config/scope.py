@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Callable, TypeVar
 
 from agent.aws import parameters
@@ -53,6 +53,14 @@ class Scope:
         if secret:
             SECRETS.add(value)
         self.known[name] = value, secret
+
+    def may_get_tag(self, key: str) -> bool:
+        """Whether a missing tag is worth waiting for."""
+        return True
+
+    def instead_of(self, lookup: str, arguments: Sequence[str], error: Missing) -> Any:
+        """The value of a lookup that found nothing and has no default. Only a rehearsal has one."""
+        raise error
 
 
 class Evaluation:
@@ -173,9 +181,9 @@ class Evaluation:
             patient = {"patient": default is _NO_DEFAULT} if read == self._tag else {}
             try:
                 return read(*map(str, arguments), **named, **patient)
-            except Missing:
+            except Missing as error:
                 if default is _NO_DEFAULT:
-                    raise
+                    return self._scope.instead_of(read.__name__[1:], [*map(str, (*arguments, *named.values()))], error)
                 return default
 
         return lookup
@@ -192,6 +200,7 @@ class Evaluation:
         return text
 
     def _tag(self, key: str, patient: bool) -> str:
+        patient = patient and self._scope.may_get_tag(key)
         aws, waiting = self._scope.aws, self._deadline.at_most(LATE_TAG_SECONDS if patient else 0)
         absent = (
             f'the instance has no tag "{key}"',

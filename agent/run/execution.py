@@ -22,6 +22,7 @@ from agent.logs import log
 from agent.logs.step_output import StepOutput
 from agent.redaction import SECRETS
 from agent.retry import backoff
+from agent.run.rehearsed import show
 from agent.run.values import Values
 from agent.state.ledger import Ledger
 from agent.state.record import FAILED, RUNNING, SKIPPED, SUCCEEDED, Reason, StepState
@@ -186,10 +187,7 @@ class Execution:
         if self._ledger.write_error:
             raise self._ledger.write_error
         if self._ledger.layout.rehearsal == "show":
-            action.rehearse(context)
-            if name := getattr(action, "capture", None):
-                self._shop.scope.set(name, f"<captured {name}>", False)
-            raise Skip("shown, not run")
+            raise show(self.step, action, context, self._shop.scope)
         try:
             changed = action.apply(context)
         finally:

@@ -14,7 +14,10 @@ from agent.host.durable import write_file
 from agent.host.layout import Layout
 from agent.host.scripts import as_argv
 from agent.logs import log
+from agent.state.rehearsal import Rehearsal
 from agent.steps.probe import complaint
+
+REHEARSED_PAUSE_SECONDS = 0.5
 
 
 class HealthMonitor:
@@ -42,7 +45,15 @@ class HealthMonitor:
                 write_file(self._path, json.dumps([self.service, self._failures]).encode(), sync=False)
         return answer if (self._failures or 0) >= self._settings["failures"] else ""
 
+    def pause(self) -> float:
+        every: float = self._settings["every"]
+        return min(every, REHEARSED_PAUSE_SECONDS) if self._layout.rehearsal else every
+
     def _look(self) -> str:
+        if Rehearsal.of(self._layout).failing_health:
+            return "the rehearsal made it fail"
+        if self._layout.rehearsal == "show":
+            return ""
         deadline = Deadline(self._settings["timeout"], Stopped("timeout", "no answer in time"))
 
         def run(command: Any) -> int:

@@ -17,6 +17,7 @@ from agent.deadline import Deadline
 from agent.errors import AgentError
 from agent.logs import log
 from agent.redaction import SECRETS
+from agent.run.rehearsed import missing_object_forgiven
 from agent.state.ledger import Ledger
 from agent.state.record import DAMAGE, LAUNCH, RERUN
 from agent.state.request import Listening, agent_environment
@@ -80,7 +81,10 @@ class Preparation:
         if key not in self._documents:
             self._adopt(settings, shows_on_failure=False, strict=False)  # the fetch may need its proxy, or may hang
             source = LINE.convert(Evaluation(self._scope, self._deadline).expand(item)[0])
-            self._documents[key] = read_document(beside(parent.source, source), self._aws, self._deadline)
+            source = beside(parent.source, source)
+            with missing_object_forgiven(source, self._ledger.layout):
+                self._documents[key] = read_document(source, self._aws, self._deadline)
+            self._documents.setdefault(key, Document(source, "steps: []"))  # a rehearsal went on without it
         return self._documents[key]
 
     def _adopt(self, settings: Mapping[str, Any], shows_on_failure: bool, strict: bool) -> None:

@@ -29,6 +29,7 @@ from agent.run.background import Companion
 from agent.run.execution import Suspended, Workshop, suspend_if_stopping
 from agent.run.lookahead import start_downloads
 from agent.run.preparation import Preparation, source_of
+from agent.run.rehearsed import RehearsedScope
 from agent.run.schedule import Schedule
 from agent.run.settle import FROZEN_DELIVERY_SECONDS, reason_for_orphan, settle
 from agent.run.start import PATIENCE_SECONDS
@@ -172,7 +173,8 @@ class Runner:
                 f"the run did not finish in {MOST_BOOTS} boots",
                 "look for what reboots the machine",
             )
-        scope = Scope(self._aws, ledger.request.vars, self._deadline, record.termination)
+        scope_type = RehearsedScope if ledger.layout.rehearsal else Scope
+        scope = scope_type(self._aws, ledger.request.vars, self._deadline, record.termination)
         preparation = Preparation(ledger, self._aws, scope, self._deadline)
         plan = preparation.plan()
         if ledger.request.refusal:
@@ -207,9 +209,8 @@ class Runner:
         evaluation = Evaluation(shop.scope, self._deadline)
         steps, serving_from, seconds = phases.agenda(ledger.record.phase, plan, ledger.request, evaluation)
         states = ledger.open_journal([StepState(step.name, step.kind) for step in steps])
-        _in_background(
-            lambda: start_downloads(steps[:serving_from], list(states), shop.scope, shop.prefetcher, self._deadline)
-        )
+        early = [] if ledger.layout.rehearsal == "show" else steps[:serving_from]  # showing leaves the web alone
+        _in_background(lambda: start_downloads(early, list(states), shop.scope, shop.prefetcher, self._deadline))
         self._set_deadline(seconds, any(step.always for step in steps), planned=True)
         schedule = Schedule(shop, steps, states, self._deadline, self._overtime)
         shop.has_changed = _change_finder(ledger, schedule)

@@ -202,4 +202,4 @@ class Watcher:
                 self._unhealthy = answer
                 os.kill(os.getpid(), signal.SIGHUP)
                 return
-            time.sleep((self._request.watch.health or {})["every"])
+            time.sleep(monitor.pause())

@@ -11,6 +11,7 @@ from agent.deadline import Deadline
 from agent.errors import AgentError
 from agent.signals.listener import Answer, Listener
 from agent.state.record import DELIVERED, NOT_NEEDED
+from agent.state.rehearsal import Rehearsal
 from agent.terminal import printable, shorten
 
 
@@ -30,7 +31,8 @@ class WaitHandle(Listener):
             )
         unique_id = self._unique_id(deadline)
         message = {"Status": status, "Reason": reason, "UniqueId": unique_id, "Data": unique_id}
-        if not put_signal(self.listening.wait_handle, message, deadline):
+        url = Rehearsal.of(self.layout).wait_handle if self.layout.rehearsal else self.listening.wait_handle
+        if not put_signal(url, message, deadline):
             return Answer(NOT_NEEDED, "the handle has expired, so its stack is no longer waiting")
         return Answer(DELIVERED, status)
 

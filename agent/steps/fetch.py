@@ -98,7 +98,11 @@ class Fetch(Action):
         """The simulated S3 is read, into the rehearsal's own root. The web is left alone."""
         if self.fetch.startswith("s3://"):
             scratch = context.layout.root / "fetched" / str(abs(hash(context.name)))
-            replace(self, to=str(scratch), owner=None).apply(context)
+            replace(self, to=str(scratch), owner=None, mode=None).apply(context)
+            for path in sorted(filter(Path.is_file, [scratch, *scratch.rglob("*")])) if self.template else ():
+                name = "the template" if path == scratch else str(path.relative_to(scratch))
+                lines = [os.fsencode(f"{name} gives:"), *path.read_bytes().splitlines()]
+                context.output(b"\n  ".join(lines) + b"\n")
 
     def _target(self) -> Path:
         if self.extract or not (self.to.endswith("/") or os.path.isdir(self.to)):
