@@ -16,6 +16,7 @@ COMMANDS = {
     "status": ("status", "show how the run went"),
     "logs": ("logs", "show what the steps printed"),
     "validate": ("validate", "check configs, offline"),
+    "rehearse": ("rehearse", "try a whole boot against a simulated AWS, on this machine"),
     "resume": ("run", "finish an interrupted run, then watch the instance (the boot unit runs this)"),
     "install": ("image", "put in the units, at image build"),
     "clean": ("image", "remove all state, before the image's snapshot"),

@@ -62,6 +62,13 @@ class Group:
         with self._timeline.lock:
             self._enter("Pending" if self.target == "InService" else "Warmed:Pending")
 
+    def replace_hooks(self, hooks: Iterable[Hook]) -> None:
+        """As if the group had had these all along."""
+        with self._timeline.lock:
+            self.hooks = list(hooks)
+            if self.waiting:
+                self._wait_for(next(iter(self.waiting)).transition, self.state.removesuffix(":Wait"))
+
     def leave_warm_pool(self) -> None:
         with self._timeline.lock:
             self.target = "InService"

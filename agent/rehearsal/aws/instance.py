@@ -115,9 +115,11 @@ class Instance:
     def expire_tokens(self) -> None:
         self.tokens.clear()
 
-    def spot_notice(self, seconds: float = 120, action: str = "terminate") -> None:
+    def spot_notice(self, seconds: float = 120, action: str = "terminate") -> str:
+        """Returns the time of the interruption."""
         notice = {"action": action, "time": timestamp(time.time() + seconds)}
         with self._timeline.lock:
             self.metadata["spot/instance-action"] = json.dumps(notice)
             self.metadata["instance-life-cycle"] = "spot"
             self._timeline.note("instance", f"Spot notice: {action} in {seconds:g} s")
+        return notice["time"]

@@ -1,0 +1,147 @@
+"""`rehearse`."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import re
+import signal
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Callable
+
+from agent.aws.s3 import Location
+from agent.cli.arguments import Parser, assignment, positive_duration
+from agent.cli.output import say
+from agent.config.text import LARGEST_CONFIG
+from agent.deadline import Deadline
+from agent.errors import AgentError, Stopped, suggestion
+from agent.rehearsal.aws import FAULTS, SimulatedAws
+from agent.rehearsal.lives import LIVES, POOLS, Director, check_order
+from agent.rehearsal.machine import Machine
+from agent.rehearsal.narrator import Narrator
+from agent.rehearsal.report import report
+from agent.rehearsal.world import Supplies, World
+from agent.state.store import all_records
+from agent.terminal import printable, wants_colour
+
+_FAULTS = {name: scenario.description for name, scenario in FAULTS.items()}
+
+
+def _parser() -> Parser:
+    parser = Parser(
+        "rehearse",
+        "Boot a config against a simulated AWS on loopback, and print what each listener heard.\n"
+        "Steps are shown, not run, unless --execute. Flags after -- go to `run`. Exits as `run` does.",
+        "web.yaml",
+        "web.yaml --s3 ./buckets --tag Stage=prod --fault s3-reset",
+        "web.yaml --life warm-pool --life scale-in",
+        "web.yaml -- --stack web --resource Group",
+    )
+    parser.epilog = f"faults:\n{_table(_FAULTS)}\n\nlives:\n{_table(LIVES)}\n\n{parser.epilog}"
+    add = parser.add_argument
+
+    def repeated(flag: str, metavar: str, type: Callable[[str], object], help: str) -> None:
+        add(flag, metavar=metavar, type=type, action="append", default=[], help=help)
+
+    add("config", metavar="CONFIG", help="as for `run`; an s3:// one is read from the simulated S3")
+    add("--execute", action="store_true", help="really run the steps, on this machine, as you")
+    add("--strict", action="store_true", help="fail on what no flag supplies, as --execute does")
+    repeated("--fault", "NAME", _one_of(_FAULTS, "fault"), "make something go wrong; may be repeated")
+    repeated("--life", "NAME", _one_of(LIVES, "life"), "go on after the launch; several are played in order")
+    add("--s3", metavar="DIR", type=_folder, help="a folder that holds a folder for each bucket")
+    repeated("--object", "s3://B/K=FILE", _objects, "an object; or a prefix, from a folder")
+    repeated("--tag", "KEY=VALUE", assignment, "a tag of the instance")
+    repeated("--imds", "PATH=VALUE", assignment, "an item below meta-data/")
+    repeated("--parameter", "NAME=VALUE", assignment, "an SSM parameter")
+    repeated("--secure-parameter", "NAME=VALUE", assignment, "an SSM SecureString")
+    repeated("--secret", "NAME=VALUE", assignment, "a secret in Secrets Manager")
+    parser.add_vars()
+    add("--deadline", metavar="D", type=positive_duration, help="for the whole run, over the config's own")
+    return parser
+
+
+def rehearse(arguments: list[str]) -> int:
+    cut = arguments.index("--") if "--" in arguments else len(arguments)
+    options = _parser().parse_args(arguments[:cut])
+    check_order(options.life)
+    run_arguments = [options.config, *(f"--var={key}={value}" for key, value in options.var), *arguments[cut + 1 :]]
+    run_arguments += [f"--deadline={options.deadline:f}"] if options.deadline else []
+    stdin = sys.stdin.buffer.read(LARGEST_CONFIG + 1) if options.config == "-" else b""
+    interruption, colour = _interruption(), wants_colour(1)
+    with SimulatedAws(s3_folder=options.s3) as aws, Machine(aws.environment(), execute=options.execute) as machine:
+        pool = POOLS.get(options.life[0]) if options.life else None
+        world = World(aws, machine.layout, pool, has_later_life=bool(options.life))
+        world.prepare(_supplies(options), options.fault, stands_in=not (options.execute or options.strict))
+        narrator = Narrator(aws, machine.layout, say, colour=colour)
+        say(f"Rehearsing against a simulated AWS. Steps are {'RUN on this machine' if options.execute else 'shown'}.")
+        for name in options.fault:
+            say(f"Fault {name}: {_FAULTS[name]}.")
+        try:
+            code = Director(world, machine, narrator, interruption).play(run_arguments, stdin, options.life)
+        except Stopped as why:
+            say(f"The rehearsal was stopped by {why.message}.", fd=2)
+            return 128 + signal.Signals[why.message]
+        if all_records(machine.layout):
+            say(report(world, machine.layout, narrator.not_supplied, colour=colour))
+        else:  # no run began, so only the agent's own words can say why
+            say(printable(machine.console.read_text(errors="replace")), fd=2, end="")
+    if machine.survivors:
+        say(f"warning: these processes could not be ended: {' '.join(map(str, machine.survivors))}", fd=2)
+    return code
+
+
+def _interruption() -> Deadline:
+    """A signal only asks, so that a second Ctrl-C cannot cut the cleaning up short."""
+    deadline = Deadline()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
+        if not (number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN):  # nohup
+            signal.signal(number, lambda got, _: deadline.cancel(Stopped("terminated", signal.Signals(got).name)))
+    return deadline
+
+
+def _supplies(options: argparse.Namespace) -> Supplies:
+    return Supplies(
+        folder=options.s3,
+        objects={location: path for objects in options.object for location, path in objects.items()},
+        tags=dict(options.tag),
+        imds={re.sub("^/*(latest/)?(meta-data/)?", "", path): value for path, value in options.imds},
+        parameters=dict(options.parameter),
+        secure_parameters=dict(options.secure_parameter),
+        secrets=dict(options.secret),
+    )
+
+
+def _table(descriptions: Mapping[str, str]) -> str:
+    return "\n".join(f"  {name:22}{description}" for name, description in descriptions.items())
+
+
+def _one_of(descriptions: Mapping[str, str], noun: str) -> Callable[[str], str]:
+    def parse(name: str) -> str:
+        if name not in descriptions:
+            hint = f"{suggestion(name, list(descriptions))} choose from:\n{_table(descriptions)}"
+            raise AgentError("bad_usage", f'there is no {noun} "{name}"', hint.lstrip())
+        return name
+
+    return parse
+
+
+def _folder(text: str) -> Path:
+    if not os.path.isdir(text):
+        raise argparse.ArgumentTypeError(f"{text} is not a folder")
+    return Path(text)
+
+
+def _objects(text: str) -> dict[Location, Path]:
+    """Split at the last =, as keys often hold one."""
+    url, _, name = text.rpartition("=")
+    location, path = Location.parse(url), Path(os.path.expanduser(name))
+    if not (re.match("s3://[^/]+/", url) and name):
+        raise argparse.ArgumentTypeError("write it as s3://BUCKET/KEY=FILE")
+    if url.endswith("/"):
+        files = filter(Path.is_file, _folder(str(path)).rglob("*"))
+        return {location._replace(key=f"{location.key}{file.relative_to(path)}"): file for file in files}
+    if path.is_dir() or not os.access(path, os.R_OK):
+        raise argparse.ArgumentTypeError(f"{name} is not a readable file; for a folder, end the key with /")
+    return {location: path}
