@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from agent.aws.imds import Imds, is_disabled
-from agent.aws.instance import Instance, NoCredentials
+from agent.aws.instance import Instance, Keys, NoCredentials
 from agent.deadline import Deadline
 from agent.errors import AgentError, Denied, Transient
 from agent.retry import retry
@@ -23,11 +23,13 @@ OUTAGE_SECONDS = 300
 
 
 class Aws:
-    def __init__(self, saved_in: Path | None, *, on_instance: bool = True) -> None:
+    def __init__(
+        self, saved_in: Path | None, *, on_instance: bool = True, signer: Keys | str = "", region: str = ""
+    ) -> None:
         """Off an instance, IMDS is left to boto3, with the rest of its search for credentials."""
         self.imds = Imds()
-        self.instance = Instance(self.imds, saved_in)
-        self.on_instance = on_instance
+        self.instance = Instance(self.imds, saved_in, signer)
+        self.on_instance, self._region = on_instance, region
         self._began = time.monotonic()
         self._clients: Clients | None = None
         self._loading = threading.Lock()
@@ -42,7 +44,7 @@ class Aws:
             return self._clients
 
     def region(self, deadline: Deadline) -> str:
-        region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+        region = self._region or os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
         if not region and self.on_instance and not is_disabled():
             return self.instance.identity(deadline).facts()["region"]
         region = region or self.clients().session.region_name

@@ -33,6 +33,7 @@ class Downloaded(NamedTuple):
     size: int
     version: str
     sha256: str  # empty unless it was asked for
+    encryption: str = ""  # S3's name for it; under some, the ETag is not the object's MD5
 
 
 def download(
@@ -45,6 +46,7 @@ def download(
     progress: Progress = lambda done, total: None,
     headers: Mapping[str, str] | None = None,
     eager: bool = False,
+    version_id: str = "",
 ) -> Downloaded:
     """Fill an open file. `progress` may raise to end that. An `eager` download gives up if it cannot begin."""
     if not url.startswith("s3://"):
@@ -56,7 +58,7 @@ def download(
     for _ in range(MOST_RESTARTS):
         try:
             with s3.explained(location):
-                return _ObjectDownload(aws, location, fd, deadline, progress).run(hashed, eager)
+                return _ObjectDownload(aws, location, version_id, fd, deadline, progress).run(hashed, eager)
         except AgentError as error:
             if error.answer != "PreconditionFailed":
                 raise
@@ -97,14 +99,18 @@ def _from_web(
             patience.reached(size)
             progress(size, http.content_length(response))
     version = response.headers.get("ETag") or response.headers.get("Last-Modified") or ""
-    return Downloaded(size, version.strip('"'), digest.hexdigest())
+    encryption = response.headers.get("x-amz-server-side-encryption", "")
+    return Downloaded(size, version.strip('"'), digest.hexdigest(), encryption)
 
 
 class _ObjectDownload:
     """Ranged GETs side by side, all pinned to the ETag of the first. Memory does not grow with the object."""
 
-    def __init__(self, aws: Aws, location: s3.Location, fd: int, deadline: Deadline, progress: Progress) -> None:
+    def __init__(
+        self, aws: Aws, location: s3.Location, version_id: str, fd: int, deadline: Deadline, progress: Progress
+    ) -> None:
         self._aws, self._location, self._fd, self._progress = aws, location, fd, progress
+        self._request = {**location.request(), **({"VersionId": version_id} if version_id else {})}
         self._deadline = Deadline(parent=deadline)  # our own, so that we can cancel it
         self._etag, self._size = "", 0
         self._received: dict[int, int] = {}  # for each part's start, the position that it has reached
@@ -121,7 +127,7 @@ class _ObjectDownload:
             digest = self._follow(hashed)
         else:
             digest = self._fetch_side_by_side(first, hashed)
-        return Downloaded(self._size, self._etag.strip('"'), digest)
+        return Downloaded(self._size, self._etag.strip('"'), digest, first.get("ServerSideEncryption", ""))
 
     def _open_first(self) -> Any:
         try:
@@ -199,7 +205,7 @@ class _ObjectDownload:
         return reply
 
     def _get(self, **request: Any) -> Any:
-        return self._aws.call("s3", "get_object", self._deadline, **self._location.request(), **request)
+        return self._aws.call("s3", "get_object", self._deadline, **self._request, **request)
 
     def _note(self, start: int, position: int) -> None:
         with self._changed:

@@ -64,13 +64,15 @@ class Keys(NamedTuple):
 
 
 class NoCredentials(Denied):
-    def __init__(self) -> None:
-        super().__init__("no_credentials", "the instance has no IAM role", "attach an instance profile")
+    def __init__(self, role: str = "") -> None:
+        named = f' "{role}"' if role else ""
+        super().__init__("no_credentials", f"the instance has no IAM role{named}", "attach an instance profile")
 
 
 class Instance:
-    def __init__(self, imds: Imds, saved_in: Path | None) -> None:
-        self._imds, self._saved_in = imds, saved_in
+    def __init__(self, imds: Imds, saved_in: Path | None, signer: Keys | str = "") -> None:
+        """`signer` is keys, or a role's name, to use in place of what would be found."""
+        self._imds, self._saved_in, self._signer = imds, saved_in, signer
         self._identity: Identity | None = None
         self._keys: Keys | None = None
         self._next_refresh = 0.0
@@ -103,8 +105,10 @@ class Instance:
     def keys(self, deadline: Deadline) -> Keys:
         """Unlike botocore's, a failed refresh is no error while there are older keys to try."""
         with self._refreshing:
+            if isinstance(self._signer, Keys):
+                return self._adopt(self._signer)
             access_key, secret_key, token = (os.environ.get(name) for name in KEY_VARIABLES)
-            if access_key and secret_key:
+            if access_key and secret_key and not self._signer:
                 return self._adopt(Keys(access_key, secret_key, token))
             held = self._keys or self._load("credentials", Keys)
             if held and not self._is_due(held):
@@ -155,14 +159,15 @@ class Instance:
     def _fetch_keys(self, deadline: Deadline) -> Keys:
         if is_disabled():
             raise NoCredentials
-        roles = (self._imds.text("iam/security-credentials/", deadline) or "").split()
+        named = self._signer if isinstance(self._signer, str) else ""
+        roles = [named] if named else (self._imds.text("iam/security-credentials/", deadline) or "").split()
         body = roles and self._imds.text(f"iam/security-credentials/{roles[0]}", deadline)
         try:
             fields = json.loads(body or "")
             expires = parse_time(fields.get("Expiration")) or time.time() + 3600
             return Keys(fields["AccessKeyId"], fields["SecretAccessKey"], fields["Token"], expires)
         except (ValueError, KeyError, AttributeError):
-            raise NoCredentials from None
+            raise NoCredentials(named) from None
 
     def _save(self, name: str, value: Identity | Keys) -> None:
         if self._saved_in:
