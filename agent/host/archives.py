@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import grp
 import importlib
 import os
+import pwd
 import stat
 import tarfile
 import time
@@ -29,10 +31,13 @@ class Member(NamedTuple):
     modified: float
     link: str
     open: Callable[[], Any]
+    owner: tuple[str, int, str, int] | None = None  # a tar's user and group, each by name and by number
 
 
-def extract(archive: IO[bytes], name: str, tree: Tree, strip: int, mode: int | None, deadline: Deadline) -> None:
-    """`mode` is for the files, each of which keeps its execute bits."""
+def extract(
+    archive: IO[bytes], name: str, tree: Tree, strip: int, mode: int | None, deadline: Deadline, *, exact: bool = False
+) -> None:
+    """`mode` is for the files, each of which keeps its execute bits. `exact` keeps whole modes, and owners."""
     try:
         for member in _members(archive):
             deadline.check()
@@ -41,6 +46,8 @@ def extract(archive: IO[bytes], name: str, tree: Tree, strip: int, mode: int | N
                 raise unsafe(f"a path in {name} is more than {DEEPEST_PATH} directories deep")
             if parts:
                 _add(tree, parts, member, strip, mode, deadline)
+                if exact and member.kind != "hard link":
+                    tree.set_attributes(parts, _owner_here(member), member.mode & 0o7777)
     except (
         tarfile.TarError,
         zipfile.BadZipFile,
@@ -85,6 +92,18 @@ def _add(tree: Tree, parts: tuple[str, ...], member: Member, strip: int, mode: i
         raise unsafe(f'"{member.name}" is a device or a pipe')
 
 
+def _owner_here(member: Member) -> tuple[int, int] | None:
+    """As tar has it: for root alone, and by name where this host knows the name."""
+    if not member.owner or os.geteuid() != 0:
+        return None
+    user, uid, group, gid = member.owner
+    with contextlib.suppress(KeyError):
+        uid = pwd.getpwnam(user).pw_uid
+    with contextlib.suppress(KeyError):
+        gid = grp.getgrnam(group).gr_gid
+    return uid, gid
+
+
 def _members(archive: IO[bytes]) -> Iterator[Member]:
     archive.seek(0)
     start = archive.read(8)
@@ -124,7 +143,10 @@ def _tar_members(archive: IO[bytes], compression: str | None) -> Iterator[Member
                     "hard link": entry.islnk(),
                 }
                 kind = next((kind for kind, fits in kinds.items() if fits), "device")
-                yield Member(entry.name, kind, entry.mode, entry.mtime, entry.linkname, lambda: tar.extractfile(entry))
+                owner = (entry.uname, entry.uid, entry.gname, entry.gid)
+                yield Member(
+                    entry.name, kind, entry.mode, entry.mtime, entry.linkname, lambda: tar.extractfile(entry), owner
+                )
         while library and stream.read(_BLOCK):  # the compression's checksum is at its very end
             pass
     except getattr(library, "LZMAError", ()) as error:

@@ -54,6 +54,7 @@ class Tree:
         self._target, self._stage, self._owner = target, stage, owner
         self._kinds: dict[Parts, str] = {}
         self._modeless: set[Parts] = set()
+        self._owned: set[Parts] = set()
         self._lock = threading.RLock()
         self.add_directory((), 0o755)
 
@@ -90,6 +91,14 @@ class Tree:
             )
         if parts != original:
             os.link(_path(original), self._claim(parts, "file"), src_dir_fd=self._stage, dst_dir_fd=self._stage)
+
+    def set_attributes(self, parts: Parts, owner: tuple[int, int] | None, mode: int) -> None:
+        """For an entry that was added. Its owner keeps the access that the commit needs."""
+        if owner:
+            os.chown(_path(parts), *owner, dir_fd=self._stage, follow_symlinks=False)
+            self._owned.add(parts)
+        if self._kinds[parts] != "link":
+            os.chmod(_path(parts), mode | (0o400 if self._kinds[parts] == "file" else 0o700), dir_fd=self._stage)
 
     def is_empty(self) -> bool:
         return len(self._kinds) == 1
@@ -163,7 +172,8 @@ class Tree:
                     ours, self._owner or (found.st_uid, found.st_gid), stat.S_IMODE(found.st_mode), sync=False
                 )
             made = os.fstat(ours)
-            same_owner = not self._owner or (made.st_uid, made.st_gid) == (found.st_uid, found.st_gid)
+            has_owner = self._owner or parts in self._owned
+            same_owner = not has_owner or (made.st_uid, made.st_gid) == (found.st_uid, found.st_gid)
             return same_owner and made.st_mode == found.st_mode and files.same_content(ours, theirs)
 
 
