@@ -7,7 +7,7 @@ import json
 import os
 from collections.abc import MutableMapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Callable
 
 import structlog
 
@@ -24,11 +24,14 @@ class _Outputs:
     def __init__(self) -> None:
         self.file: int | None = None
         self.journal: Any = None
+        self.copy: Callable[[str, str], None] | None = None
         self.context: dict[str, str] = {}
 
     def __call__(self, _logger: object, level: str, event: MutableMapping[str, Any]) -> Any:
         fields = {key: SECRETS.mask(v) if isinstance(v, str) else v for key, v in event.items()}
         line = console.event(level, fields)
+        if self.copy:
+            self.copy(level, line)
         fields.update(self.context)
         with contextlib.suppress(OSError):
             if self.file is not None:
@@ -52,6 +55,11 @@ log: structlog.typing.FilteringBoundLogger = structlog.wrap_logger(
     ],
     cache_logger_on_first_use=True,
 )
+
+
+def copy_events(receiver: Callable[[str, str], None]) -> None:
+    """Give it each event's level and masked line as well. It must not raise."""
+    _outputs.copy = receiver
 
 
 def start_logging(path: Path, **context: str) -> None:
