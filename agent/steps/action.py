@@ -12,6 +12,7 @@ from agent.deadline import Deadline
 from agent.errors import AgentError
 from agent.host import process
 from agent.host.layout import Layout
+from agent.host.tools import Tools
 
 if TYPE_CHECKING:
     from agent.aws.connection import Aws
@@ -46,6 +47,10 @@ class Context:
     progress: str = ""  # shown while the step runs
     captured: dict[str, str] = dataclasses.field(default_factory=dict)  # become vars if the step succeeds
     ran_command: bool = False  # then the disks are synced before the step counts as finished
+
+    @property
+    def tools(self) -> Tools:
+        return Tools(self.layout, self.deadline, self.output, self.run, lambda text: setattr(self, "progress", text))
 
     def run(
         self,

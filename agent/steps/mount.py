@@ -1,0 +1,78 @@
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from agent.errors import Missing
+from agent.host import mounts
+from agent.host.mounts import INSTANCE_STORE
+from agent.steps.action import Action, Context, Skip, failure
+from agent.steps.options import BOOLEAN, PATH, Expression, Invalid, ValueType, list_of, matching, option
+
+
+def _point(value: Any) -> str:
+    if not os.path.normpath(path := PATH.convert(value)).strip("/"):
+        raise Invalid("cannot be /")
+    return str(path)
+
+
+_SOURCE = matching(
+    "source",
+    rf"{INSTANCE_STORE}|/.*|(?:[A-Za-z0-9][A-Za-z0-9_.@-]*|\[[0-9A-Fa-f:]+\]):/.*",
+    f"a device such as /dev/sdf, {INSTANCE_STORE}, host:/path, or a directory's absolute path",
+)
+_OPTION = matching("text", r"[A-Za-z0-9_][!-~]*", "options such as noatime,nodev, with no spaces")
+
+
+@dataclass(frozen=True)
+class Mount(Action):
+    """Mounts something, now and at each boot. It never formats a device that is not blank."""
+
+    takes_turns = "fstab"
+
+    mount: str = option(ValueType("path", _point, PATH.schema), "The mount point. It is made if missing.")
+    from_: str = option(
+        _SOURCE,
+        "A device, by the name it was attached with; `instance-store`, for all local disks as one; "
+        "`host:/path`, for NFS; or a directory to bind. A device or a server is waited for.",
+    )
+    type: str | None = option(
+        matching("name", "[a-z][a-z0-9_.]*", "a filesystem such as ext4, xfs, nfs4 or efs"),
+        "The filesystem. By default, what the device holds; `ext4` to format; `nfs` for a server.",
+        None,
+    )
+    options: tuple[str, ...] = option(list_of(_OPTION), "Mount options, as a list or with commas.", ())
+    format: bool | None = option(
+        BOOLEAN, "Format the device if it is blank, as `ext4` or `xfs`. On by default for `instance-store` alone.", None
+    )
+    optional: bool = option(BOOLEAN, "Skip the step if the instance store, device or directory is not there.", False)
+
+    @classmethod
+    def conflicts(cls, given: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+        if isinstance(given["from"], Expression):
+            return
+        kind = mounts.kind_of(given["from"])
+        if kind in ("bind", "share") and given.get("format") is True:
+            yield "format", f"goes only with a device or {INSTANCE_STORE}"
+        if kind == "bind" and "type" in given:
+            yield "type", "does not go with a directory to bind; a device's name starts with /dev/"
+        if kind == "share" and given.get("optional") is True:
+            yield "optional", "does not go with a server, which may only be late: use timeout and ignore_errors"
+
+    def apply(self, context: Context) -> bool:
+        self.rehearse(context)
+        may_format = self.from_ == INSTANCE_STORE if self.format is None else self.format
+        wanted = mounts.Wanted(self.mount, self.from_, self.type, ",".join(self.options), may_format, self.optional)
+        try:
+            return mounts.mount(context.tools, wanted)
+        except Missing as absent:
+            raise Skip(absent.message) from None
+
+    def rehearse(self, context: Context) -> None:
+        if context.secret_options & {"mount", "from", "options"}:
+            raise failure(
+                "a value holds a secret, which every user could read in /etc/fstab",
+                "put it in a file that only root can read, and name that file in the options",
+            )

@@ -1,0 +1,29 @@
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from agent.host import packages
+from agent.host.packages import Package
+from agent.steps.action import Action, Context
+from agent.steps.options import LINE, ValueType, list_of, option
+
+
+def _package(value: Any) -> str:
+    Package.parse(text := LINE.convert(value))
+    return str(text)
+
+
+@dataclass(frozen=True)
+class InstallPackages(Action):
+    """Installs what is missing, with apt, dnf or yum. It waits for their lock, and upgrades nothing unless pinned."""
+
+    takes_turns = "package"
+
+    package: tuple[str, ...] = option(
+        list_of(ValueType("package", _package, {"type": "string"})),
+        "Names, `name=version`, or absolute paths of .deb or .rpm files.",
+    )
+
+    def apply(self, context: Context) -> bool:
+        return bool(packages.install(context.tools, [Package.parse(text) for text in self.package]))

@@ -1,0 +1,43 @@
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from agent.host import swap
+from agent.steps.action import Action, Context
+from agent.steps.options import LINE, PATH, Invalid, ValueType, option
+
+_SIZE = r"([0-9]{1,9}(?:\.[0-9]{1,20})?) ?([MGT])(?:i?B)?"
+
+
+def _size(value: Any) -> int:
+    found = re.fullmatch(_SIZE, text := LINE.convert(value))
+    if not found or not (mebibytes := int(float(found[1]) * 1024 ** "MGT".index(found[2]))):
+        raise Invalid(f'"{text}" is not a size: write 512M or 2G')
+    return mebibytes * swap.MIB
+
+
+@dataclass(frozen=True)
+class Swap(Action):
+    """Turns on swap, now and at each boot. It never writes over a device or a file that holds anything else."""
+
+    takes_turns = "fstab"
+
+    swap: str = option(PATH, "A device, by the name it was attached with, or a file. A device is waited for.")
+    size: int | None = option(
+        ValueType("size", _size, {"type": "string", "pattern": f"^{_SIZE}$"}),
+        "Of a file, such as `512M` or `2G`, in powers of 1024. Needed to make one.",
+        None,
+    )
+
+    @classmethod
+    def conflicts(cls, given: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+        if "size" in given and given["swap"].startswith("/dev/"):
+            yield "size", "goes only with a file: a device is used whole"
+
+    def apply(self, context: Context) -> bool:
+        if self.swap.startswith("/dev/"):
+            return swap.on_device(context.tools, self.swap)
+        return swap.in_file(context.tools, self.swap, self.size)
