@@ -14,7 +14,13 @@ _CLASSES = {
     "directory": "Directory",
     "link": "Link",
     "edit": "Edit",
+    "package": "InstallPackages",
+    "user": "User",
+    "group": "Group",
+    "service": "Service",
     "wait": "Wait",
+    "mount": "Mount",
+    "swap": "Swap",
     "reboot": "RebootHost",
 }
 KINDS = tuple(_CLASSES)
