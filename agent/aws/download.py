@@ -6,6 +6,7 @@ import contextlib
 import functools
 import hashlib
 import os
+import tempfile
 import threading
 from collections.abc import Iterator, Mapping
 from typing import Any, Callable, NamedTuple
@@ -65,6 +66,24 @@ def download(
     raise AgentError("download_failed", f"{location} keeps changing while it is read", "give each build its own key")
 
 
+class _TooLarge(Exception):
+    pass
+
+
+def download_small(aws: Aws, url: str, most: int, deadline: Deadline) -> tuple[bytes, str]:
+    """The content and its version. Of a larger one, just enough to show that it is, and no version."""
+
+    def watch_size(done: int, _total: int) -> None:
+        if done > most:
+            raise _TooLarge
+
+    with tempfile.TemporaryFile() as file:
+        version = ""
+        with contextlib.suppress(_TooLarge):
+            version = download(aws, url, file.fileno(), deadline, progress=watch_size).version
+        return file.read(most + 1), version
+
+
 def check_digest(url: str, expected: str | None, actual: str) -> None:
     if expected and expected.lower() != actual:
         raise AgentError(
@@ -98,9 +117,8 @@ def _from_web(
             digest.update(chunk)
             patience.reached(size)
             progress(size, http.content_length(response))
-    version = response.headers.get("ETag") or response.headers.get("Last-Modified") or ""
     encryption = response.headers.get("x-amz-server-side-encryption", "")
-    return Downloaded(size, version.strip('"'), digest.hexdigest(), encryption)
+    return Downloaded(size, http.version_of(response) or digest.hexdigest(), digest.hexdigest(), encryption)
 
 
 class _ObjectDownload:

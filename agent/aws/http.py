@@ -126,6 +126,10 @@ def content_length(response: requests.Response) -> int:
     return int(length) if length.isdecimal() else 0
 
 
+def version_of(response: requests.Response) -> str:
+    return (response.headers.get("ETag") or response.headers.get("Last-Modified") or "").strip('"')
+
+
 def read_body(response: requests.Response, deadline: Deadline, most: int) -> bytes:
     body = b""
     for chunk in chunks(response, deadline):

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import time
 from typing import Any, NamedTuple
 
 from agent.aws.connection import Aws
 from agent.deadline import Deadline
-from agent.errors import AgentError
+from agent.errors import AgentError, Denied, Missing
+
+SECRET_REFERENCE = "/aws/reference/secretsmanager/"
 
 
 class Value(NamedTuple):
@@ -44,8 +47,33 @@ def read_secret(aws: Aws, name: str, deadline: Deadline) -> Value:
     return Value(text, reply.get("VersionId", ""), True)
 
 
+def parameter_version(aws: Aws, name: str, deadline: Deadline) -> str:
+    """Nothing is decrypted, but for a reference to a secret, which cannot be read otherwise."""
+    request: dict[str, Any] = {"region": _region_in(name), "subject": f"cannot read parameter {name}", "Name": name}
+    reply = aws.call_patiently(
+        "ssm", "get_parameter", deadline, WithDecryption=name.startswith(SECRET_REFERENCE), **request
+    )
+    return _parameter(reply["Parameter"]).version
+
+
+def secret_version(aws: Aws, name: str, deadline: Deadline) -> str:
+    """The value is read only by those who may not describe the secret."""
+    request = {"region": _region_in(name), "subject": f"cannot describe secret {name}", "SecretId": name}
+    try:
+        reply = aws.call_patiently("secretsmanager", "describe_secret", deadline, **request)
+    except Denied:
+        return read_secret(aws, name, deadline).version
+    current = [version for version, stages in reply.get("VersionIdsToStages", {}).items() if "AWSCURRENT" in stages]
+    if not current or reply.get("DeletedDate"):
+        raise Missing("not_found", f"secret {name} has no current value")
+    return str(current[0])
+
+
 def _parameter(found: dict[str, Any]) -> Value:
-    return Value(found["Value"], str(found.get("Version", "")), found.get("Type") == "SecureString")
+    version = str(found.get("Version", ""))
+    if modified := found.get("LastModifiedDate"):  # one that is deleted and made again starts at 1 again
+        version += time.strftime(" of %Y-%m-%dT%H:%M:%SZ", modified.utctimetuple())
+    return Value(found["Value"], version, found.get("Type") == "SecureString")
 
 
 def _region_in(name: str) -> str:

@@ -77,8 +77,14 @@ def plain(value: Any) -> Any:
 
 
 @functools.lru_cache(maxsize=4096)
-def parse(text: str) -> nodes.Template:
-    return _environment().parse(text)
+def parse(text: str, template: bool = False) -> nodes.Template:
+    return _environment(template).parse(text)
+
+
+def tokens(text: str) -> list[tuple[str, Any]]:
+    """What the text says, whatever its spacing and its quotes."""
+    lexer = _environment(False, "\r\n" if "\r\n" in text else "\n").lexer
+    return [(kind, "" if kind.endswith(("_begin", "_end")) else value) for _, kind, value in lexer.tokenize(text)]
 
 
 def references(tree: nodes.Node, namespace: str) -> Iterator[str]:
@@ -115,7 +121,9 @@ def mistakes(text: str) -> Iterator[str]:
 
 
 @functools.lru_cache(maxsize=4096)
-def _compiled(text: str, template: bool) -> Callable[[Mapping[str, Any]], Any]:
+def _compiled(text: str | nodes.Template, template: bool) -> Callable[[Mapping[str, Any]], Any]:
+    if not isinstance(text, str):
+        return _environment().from_string(text.set_environment(_environment())).render  # type: ignore[arg-type]
     if not template and (whole := re.fullmatch(r"\{\{-?(.*?)-?\}\}", text, re.S)):
         body: Any = parse(text).body
         if len(body) == 1 and len(getattr(body[0], "nodes", ())) == 1:
@@ -124,7 +132,7 @@ def _compiled(text: str, template: bool) -> Callable[[Mapping[str, Any]], Any]:
     return _environment(template, "\r\n" if "\r\n" in text else "\n").from_string(text).render
 
 
-def evaluate(text: str, names: Mapping[str, Any], template: str = "") -> Any:
+def evaluate(text: str | nodes.Template, names: Mapping[str, Any], template: str = "") -> Any:
     """Text that is one whole expression keeps its type. `template` is the name of a fetched file."""
     try:
         return _compiled(text, bool(template))(names)

@@ -29,6 +29,7 @@ class Step:
     sensitive: bool = False
     needs: tuple[str, ...] | None = None
     controls: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # those that may be expressions
+    has_default_name: bool = False
 
     @property
     def kind(self) -> str:
@@ -57,7 +58,7 @@ def named(steps: Iterable[Step], taken: Iterable[str] = ()) -> list[Step]:
                 repeats[base] += 1
                 name = f"{base} ({repeats[base] + 1})"
             used.add(name)
-            steps[index] = dataclasses.replace(step, name=name)
+            steps[index] = dataclasses.replace(step, name=name, has_default_name=True)
     return steps
 
 

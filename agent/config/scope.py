@@ -6,7 +6,7 @@ import json
 import math
 import time
 from collections.abc import Mapping, Sequence
-from typing import Any, Callable, TypeVar
+from typing import TYPE_CHECKING, Any, Callable, TypeVar
 
 from agent.aws import parameters
 from agent.aws.connection import Aws
@@ -18,6 +18,9 @@ from agent.host.facts import host_facts
 from agent.redaction import SECRETS
 from agent.retry import retry
 from agent.steps.options import Expression, Invalid, options_of
+
+if TYPE_CHECKING:
+    from jinja2.nodes import Template
 
 LATE_TAG_SECONDS = 20
 IMDS_SECONDS = 120
@@ -45,8 +48,10 @@ class Scope:
         self.aws, self.deadline, self.termination = aws, deadline, termination
         self.declared: Mapping[str, Any] = {}
         self.known: dict[str, tuple[Any, bool]] = {name: (text, False) for name, text in overrides.items()}
+        self.overridden = frozenset(overrides)
         self.captured_later: frozenset[str] = frozenset()
         self.inputs: dict[str, str] = {}  # the version of each thing that was read from AWS
+        self.texts: dict[str, str] = {}  # of the templates, parameters and tags, so that the fingerprint need not ask
         self.secret_inputs: list[tuple[str, ...]] = []  # how to look each secret up again
 
     def set(self, name: str, value: str, secret: bool) -> None:
@@ -78,7 +83,7 @@ class Evaluation:
         return self._expanded(value), self._secrets_seen > before
 
     def render(self, text: str, name: str) -> tuple[str, bool]:
-        before = self._secrets_seen
+        before, self._scope.texts[name] = self._secrets_seen, text
         return self._evaluate(text, name), self._secrets_seen > before
 
     def condition(self, when: str) -> bool:
@@ -117,7 +122,7 @@ class Evaluation:
             return {key: self._expanded(item) for key, item in value.items()}
         return [self._expanded(item) for item in value] if isinstance(value, (list, tuple)) else value
 
-    def _evaluate(self, text: str, template: str = "") -> Any:
+    def _evaluate(self, text: str | Template, template: str = "") -> Any:
         from agent.config import expressions
 
         seen = self._secrets_seen
@@ -131,7 +136,7 @@ class Evaluation:
 
         names = {
             "instance": _Fields("instance", self._instance_fact),
-            "host": _Fields("host", lambda name: host_facts()[name]),
+            "host": _Fields("host", self._host_fact),
             "termination": _Fields("termination", self._termination_fact),
             "vars": _Fields("vars", self._var, [*self._scope.declared, *self._scope.known]),
             **{name: self._lookup(getattr(self, f"_{name}")) for name in expressions.LOOKUPS},
@@ -166,6 +171,9 @@ class Evaluation:
         if found is None:
             raise KeyError(name)
         return found
+
+    def _host_fact(self, name: str) -> Any:
+        return host_facts()[name]
 
     def _termination_fact(self, name: str) -> Any:
         termination = self._scope.termination or {}
@@ -218,6 +226,7 @@ class Evaluation:
                 raise
             if key not in tags:
                 raise (Missing if waiting.stopped() else Transient)("not_found", *absent)
+            self._scope.texts[f"tag:{key}"] = tags[key]
             return tags[key]
 
         return retry(look, self._deadline.at_most(IMDS_SECONDS), longest=2)
@@ -248,6 +257,7 @@ class Evaluation:
                 raise
         value = self._read[kind, name]
         self._scope.inputs[f"{kind}:{name}"] = value.version
+        self._scope.texts[f"{kind}:{name}"] = value.text
         if value.secret:
             self._note_secret(value.text)
             if (kind, name) not in self._scope.secret_inputs:

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
 import os
 import posixpath
 import re
 import select
-import tempfile
 from typing import TYPE_CHECKING
 from urllib.parse import urljoin
 
@@ -75,24 +73,12 @@ def _read_local(path: str, deadline: Deadline) -> bytes:
     return bytes(data)
 
 
-class _TooLarge(Exception):
-    pass
-
-
 def _read_remote(url: str, pinned: bool, aws: Aws, deadline: Deadline) -> bytes:
-    from agent.aws.download import download
+    from agent.aws.download import download_small
     from agent.aws.http import is_loopback
 
     SECRETS.add_url(url)
     if not url.startswith(("s3://", "https://")) and not (url.startswith("http://") and (pinned or is_loopback(url))):
         hint = "use s3:// or https://; plain http:// needs a #sha256= pin, as the config runs as root"
         raise AgentError("config_missing", f"cannot read a config from {public_url(url)}", hint)
-
-    def watch_size(done: int, _total: int) -> None:
-        if done > LARGEST_CONFIG:
-            raise _TooLarge
-
-    with tempfile.TemporaryFile() as file:
-        with contextlib.suppress(_TooLarge):
-            download(aws, url, file.fileno(), deadline, progress=watch_size)
-        return file.read(LARGEST_CONFIG + 1)
+    return download_small(aws, url, LARGEST_CONFIG, deadline)[0]
