@@ -17,6 +17,8 @@ COMMANDS = {
     "logs": ("logs", "show what the steps printed"),
     "validate": ("validate", "check configs, offline"),
     "rehearse": ("rehearse", "try a whole boot against a simulated AWS, on this machine"),
+    "fingerprint": ("inputs", "print a digest of a config and of all that it pulls in"),
+    "drift": ("inputs", "name the inputs that have changed since this instance booted"),
     "resume": ("run", "finish an interrupted run, then watch the instance (the boot unit runs this)"),
     "install": ("image", "put in the units, at image build"),
     "clean": ("image", "remove all state, before the image's snapshot"),
@@ -87,12 +89,10 @@ def _overview() -> str:
 
 
 def _report(error: AgentError) -> None:
-    from agent.cli.output import say
-    from agent.redaction import SECRETS
-    from agent.terminal import printable
+    from agent.cli.output import tell
 
     hint = f"\nhint: {error.hint}" if error.hint else ""
-    say(printable(SECRETS.mask(f"error: {error.message}{hint}")), fd=2)
+    tell(f"error: {error.message}{hint}")
 
 
 def _prepare_process() -> None:

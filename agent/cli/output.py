@@ -14,3 +14,11 @@ def say(text: str, *, fd: int = 1, end: str = "\n") -> bool:
     except OSError:
         return False
     return True
+
+
+def tell(text: str, *, fd: int = 2) -> None:
+    """For text that may hold a secret, or someone else's control characters."""
+    from agent.redaction import SECRETS
+    from agent.terminal import printable
+
+    say(printable(SECRETS.mask(text)), fd=fd)

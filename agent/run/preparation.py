@@ -40,24 +40,24 @@ def save_local_config(ledger: Ledger) -> None:
 class Preparation:
     def __init__(self, ledger: Ledger, aws: Aws, scope: Scope, deadline: Deadline) -> None:
         self._ledger, self._aws, self._scope, self._deadline = ledger, aws, scope, deadline
-        self._documents: dict[str, Document] = {}
+        self.documents: dict[str, Document] = {}
         self.env: dict[str, str] = {}
 
     def plan(self) -> Plan:
         """Read the config, or its saved copy. Its listeners are stored even if it proves invalid."""
-        self._documents = self._saved_documents()
-        saved = len(self._documents)
-        if _ROOT not in self._documents:
-            self._documents[_ROOT] = read_document(source_of(self._ledger), self._aws, self._deadline)
+        self.documents = self._saved_documents()
+        saved = len(self.documents)
+        if _ROOT not in self.documents:
+            self.documents[_ROOT] = read_document(source_of(self._ledger), self._aws, self._deadline)
         loader = Loader(self._include, self._ledger.request.vars)
         try:
-            plan = loader.load(self._documents[_ROOT])
+            plan = loader.load(self.documents[_ROOT])
         except AgentError:
             self._adopt(loader.settings, loader.shows_on_failure, strict=False)
             self._deadline.check()
             raise
-        if len(self._documents) > saved:
-            self._ledger.save_private("config", self._documents)
+        if len(self.documents) > saved:
+            self._ledger.save_private("config", self.documents)
         for warning in loader.problems:
             log.debug("config_warning", detail=str(warning))
         self._adopt(plan.settings, shows_on_failure=True, strict=True)
@@ -78,14 +78,14 @@ class Preparation:
 
     def _include(self, item: Any, parent: Document, settings: Mapping[str, Any]) -> Document:
         key = f"{parent.source}\n{item}"
-        if key not in self._documents:
+        if key not in self.documents:
             self._adopt(settings, shows_on_failure=False, strict=False)  # the fetch may need its proxy, or may hang
             source = LINE.convert(Evaluation(self._scope, self._deadline).expand(item)[0])
             source = beside(parent.source, source)
             with missing_object_forgiven(source, self._ledger.layout):
-                self._documents[key] = read_document(source, self._aws, self._deadline)
-            self._documents.setdefault(key, Document(source, "steps: []"))  # a rehearsal went on without it
-        return self._documents[key]
+                self.documents[key] = read_document(source, self._aws, self._deadline)
+            self.documents.setdefault(key, Document(source, "steps: []"))  # a rehearsal went on without it
+        return self.documents[key]
 
     def _adopt(self, settings: Mapping[str, Any], shows_on_failure: bool, strict: bool) -> None:
         """First what is written out, which cannot fail or wait; then what has to be looked up."""

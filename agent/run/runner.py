@@ -27,6 +27,7 @@ from agent.run import phases
 from agent.run.aftercare import Aftercare
 from agent.run.background import Companion
 from agent.run.execution import Suspended, Workshop, suspend_if_stopping
+from agent.run.fingerprint import note_fingerprint
 from agent.run.lookahead import start_downloads
 from agent.run.preparation import Preparation, source_of
 from agent.run.rehearsed import RehearsedScope
@@ -78,6 +79,7 @@ class Runner:
         )
         self._imds_error: AgentError | None = None
         self._guard_has_loaded = False
+        self._note_fingerprint: Callable[[], None] = lambda: None
 
     def run(self) -> Record:
         ledger, reason = self._ledger, None
@@ -101,6 +103,7 @@ class Runner:
         self._aftercare.leave_watcher()
         if ledger.record.owes:
             self._guard.wait_until_there()
+        self._note_fingerprint()
         return ledger.record
 
     def _verdict(self) -> Reason | None:
@@ -184,6 +187,7 @@ class Runner:
         if record.phase == LAUNCH:
             self._prepare_launch(plan)
         self._configured.set()
+        self._note_fingerprint = lambda: note_fingerprint(ledger, plan, preparation.documents, scope)
         values = Values(ledger, scope)
         values.restore(self._deadline)
         prefetcher = Prefetcher(self._aws, ledger.layout.state / "staging" / record.phase)

@@ -53,7 +53,7 @@ class Summary:
 
     def run(self, phase: str, view: View) -> str:
         lines = [self.headline(phase, view)]
-        if phase == LAUNCH:
+        if phase in (LAUNCH, RERUN):
             lines += [f"{key}: {printable(view[key])}" for key in ("config", "fingerprint") if view.get(key)]
         if view["reason"]:
             lines += [self.error(view["reason"]), *self._last_output(phase, view)]
