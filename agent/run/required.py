@@ -46,12 +46,12 @@ def fail_if_never_run(layout: Layout, not_a_launch: str) -> None:
     systemd.show_status("waiting for the userdata to start a run")
     patience, lock = Deadline(saved["seconds"]), Lock(store.lock_path)
     began = {"started_at": time.time(), "not_a_launch": not_a_launch}
-    while not store.directory.exists() and not patience.stopped():
+    while not store.has_begun() and not patience.stopped():
         time.sleep(min(1, patience.remaining()))
     with contextlib.suppress(AgentError):
-        if store.directory.exists() or ask_instance_id(layout) in ("", saved["builder"]) or not lock.acquire():
+        if store.has_begun() or ask_instance_id(layout) in ("", saved["builder"]) or not lock.acquire():
             return
-        if not store.directory.exists():
+        if not store.has_begun():
             problem = AgentError(
                 "never_started",
                 f"nothing started bootstrap-agent within {show_duration(saved['seconds'])} of the boot",

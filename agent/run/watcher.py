@@ -64,9 +64,9 @@ def resume(layout: Layout) -> Record | None:
         impatience.cancel()
         systemd.notify("READY=1")
     is_alone = background.watcher_of(layout).lock.acquire(1)
-    if is_alone and not launch.directory.exists():
+    if is_alone and not launch.has_begun():
         fail_if_never_run(layout, not_a_launch)
-    if launch.directory.exists():
+    if launch.has_begun():
         start_logging(layout.agent_log, process="watcher")
     Watcher(layout, stays=is_alone).run()
     return launch.peek()

@@ -57,6 +57,9 @@ class Store:
             raise Unreadable(self.record_path)
         return None
 
+    def has_begun(self) -> bool:
+        return any(path.exists() for path in (self.record_path, self.spill_path, self.journal_path))
+
     def peek(self) -> Record | None:
         """The record, for a caller that has nothing to do about damage."""
         try:

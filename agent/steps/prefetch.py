@@ -90,7 +90,7 @@ class Prefetcher:
         if not job:
             return None
         try:
-            if job.future.cancel():  # it had not begun, and others may be ahead of it
+            if not job.progress[0] and job.future.cancel():  # it had not begun, and others may be ahead of it
                 return None
             while not futures.wait([job.future], POLL_SECONDS).done:
                 deadline.check()

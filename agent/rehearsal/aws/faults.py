@@ -37,7 +37,7 @@ class Fault:
     seconds: float | None = None
     after: int = 0
     delay: float = 1.0  # for "slow"
-    when: Callable[[], bool] | None = None  # no call matches while this is false
+    when: Callable[[Call], object] | None = None  # only the calls for which this is true match
     hits: int = field(default=0, init=False)
     injected: float = field(default=0.0, init=False)
     _matches: int = field(default=0, init=False)
@@ -51,7 +51,7 @@ class Fault:
             return False
         if self.kind == "unauthorized" and call.action == "token" and self.action != "token":
             return False  # a request for a token carries none that could be refused
-        if self.when and not self.when():
+        if self.when and not self.when(call):
             return False
         self._matches += 1
         spent = self.times is not None and self.hits >= self.times

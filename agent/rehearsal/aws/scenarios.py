@@ -31,7 +31,7 @@ def _imds_dies(aws: SimulatedAws) -> None:
         served = {call.action for call in aws.calls if call.status == 200}
         return served >= {"dynamic/instance-identity/document", "dynamic/instance-identity/signature"}
 
-    aws.inject(Fault("reset", "imds", when=identity_was_read))
+    aws.inject(Fault("reset", "imds", when=lambda _call: identity_was_read()))
 
 
 def _no_role(aws: SimulatedAws) -> None:

@@ -1,0 +1,191 @@
+"""Configs as people write and save them."""
+
+import contextlib
+import gzip
+import json
+import re
+
+import pytest
+import yaml
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from agent.config.loader import Document, Loader
+from agent.config.problems import ConfigError
+from agent.config.reader import Reader
+from agent.config.settings import Controls, HealthCheck, HookSignal, Settings, Signals
+from agent.config.text import decode
+from agent.durations import parse_duration
+from agent.steps.kinds import KINDS, action_of
+from agent.steps.options import options_of
+
+# A config, and the start of each problem that `validate` must list for it, in order.
+MISTAKES = {
+    "all at once": (
+        "dedline: 5m\nsteps:\n  - file: etc/x\n    content: x\n    mode: 0400\n"
+        "  - fech: s3://b/k\n  - run: x\n    run: y\n",
+        [
+            '1:1: unknown key "dedline"; did you mean "deadline"?',
+            '3:11: file: "etc/x" must be an absolute path',
+            '5:11: mode: must be quoted, as YAML tools disagree on such numbers: mode: "0400"',
+            '6:5: unknown step kind "fech"; did you mean "fetch"?',
+            '8:5: "run" is repeated (first on line 7)',
+        ],
+    ),
+    "tab": ("steps:\n\t- run: x\n", ["2:1: this line is indented with a tab"]),
+    "cloud-config": ("#cloud-config\nruncmd: [ls]\n", ["1:1: this is a #cloud-config file"]),
+    "script": ("#!/bin/bash\nyum install -y x\n", ["1:1: this is a shell script"]),
+    "list": ("- run: x\n", ["1:1: a config is a mapping with a key `steps`, but this is a list"]),
+    "latin-1": ("steps: []\n# café\n".encode("latin-1"), ["2:6: byte 0xE9 is not UTF-8 text"]),
+    "control": ("steps: []\n# \x07\n", ["2:3: control character U+0007"]),
+    "two documents": ("steps: []\n---\nsteps: []\n", ["3:1: a second YAML document"]),
+    "bare braces": ("steps:\n  - directory: {{ vars.x }}\n", ["2:16: a value that starts with {{ needs quotes"]),
+    "colon": ("steps:\n  - run: echo a: b\n", ["2:16: not valid YAML"]),
+    "negation": ("steps:\n  - run: ! grep -q x /f\n", ["2:10: YAML reads ! as a tag"]),
+    "test": ("steps:\n  - run: [ -f /x ]\n", ["2:10: run: as a list must start with a program"]),
+    "expression in shell": ("steps:\n  - run: echo {{ instance.id }}\n", ["2:10: shell text is never expanded"]),
+    "expressions": (
+        "vars: {stage: a}\nsteps:\n- directory: /{{ instance.regoin }}\n"
+        "- directory: /{{ vars.stgae }}\n- directory: /{{ .Id }}\n",
+        [
+            '3:14: there is no instance.regoin; did you mean "region"?',
+            '4:14: vars.stgae is not declared; did you mean "stage"?',
+            "5:14: bad expression",
+        ],
+    ),
+    "when": ("steps:\n- {run: x, when: '{{ true }}'}\n", ["2:18: when: is a bare expression"]),
+    "options": (
+        "steps:\n- {fetch: 'http://example.com/x', to: /x}\n- {link: /x}\n"
+        "- {run: x, timeout: 5 min, retries: -1}\n- {file: /x, content: }\n",
+        ["2:4: fetch: anyone on the path", '3:3: "to" is missing', "4:21: timeout:", "4:37: retries:", "5:2"],
+    ),
+    "names": (
+        "steps:\n- {name: a, run: x}\n- {name: a, run: x}\n- {name: b, run: x, needs: [aa]}\n",
+        ['3:3: the name "a" is taken', '4:3: step "b" refers to "aa"'],
+    ),
+    "cycle": (
+        "steps:\n- {name: a, run: x, needs: [b]}\n- {name: b, run: x}\n",
+        ['2:3: the steps form a cycle: "a" waits for "b" waits for "a"'],
+    ),
+    "signals": (
+        "signals: {lifecycle: {hok: x}, codedeploy: 3}\n",
+        ['1:23: unknown key "hok"', "1:44: codedeploy: must be true"],
+    ),
+    "self-include": ("include: self-include.yaml\n", ["1:10: the includes form a cycle"]),
+    "too deep": ("vars: {a: " + "[" * 900 + "]" * 900 + "}", ["1:60: nesting may be 50 levels deep"]),
+    "too large": (gzip.compress(b"#" * 50_000_000), ["1:1: a config may be 4 MiB at most"]),
+    "too many aliases": (
+        "x-0: &a0 [x]\n" + "".join(f"x-{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n" for n in range(1, 30)),
+        ["7:21: with its aliases expanded"],
+    ),
+    "too many steps": ("steps:\n" + "- run: x\n" * 10_001, ["10002:3: steps may hold 10,000 steps at most"]),
+}
+
+
+def test_validate_lists_every_problem_with_its_place(offline):
+    for name, (text, _) in MISTAKES.items():
+        (offline.directory / f"{name}.yaml").write_bytes(text if isinstance(text, bytes) else text.encode())
+    result = offline.agent("validate", *(f"{name}.yaml" for name in MISTAKES), "absent.yaml")
+    assert result.code == 1
+    for name, (_, expected) in MISTAKES.items():
+        found = re.findall(rf"^{name}\.yaml:(.*)", result.stdout, re.M)
+        assert [line[: len(start)] for line, start in zip(found, expected)] == expected, found
+        assert len(found) == len(expected), found
+    assert "absent.yaml:1:1: there is no config" in result.stdout
+
+
+def test_validate_warns_of_what_it_cannot_know_offline(offline):
+    remote = offline.config("include: s3://b/base.yaml\nsteps: [{run: x, needs: [theirs]}]", "remote.yaml")
+    flagged = offline.config("steps: [{directory: '/{{ vars.stage }}'}]", "flagged.yaml")
+    result = offline.agent("validate", remote, flagged)
+    assert (result.code, result.stdout.count(": warning: "), result.stdout.count(": valid\n")) == (0, 2, 2)
+
+
+def test_a_config_gives_the_same_result_however_it_was_saved(offline):
+    typed = ["on", "no", "1.10", "0644", "22:22", "2024-01-02", "1e3", "0x1F", "1_000", "né 日本 😀"]
+    variables = "".join(f"      V{index}: {word}\n" for index, word in enumerate(typed))
+    script = f"#!/bin/sh\necho {' '.join(f'$V{index}' for index in range(len(typed)))} >> $WORK/né\n"
+    block = "".join(f"      {line}\n" for line in script.splitlines())
+    text = f"steps:\n  - run: |\n{block}    env:\n{variables}"
+    as_data = {"steps": [{"run": script, "env": {f"V{index}": word for index, word in enumerate(typed)}}]}
+    forms = [
+        text.encode(),
+        text.replace("\n", "\r\n").encode("utf-8-sig"),
+        text.replace("\n", "\r\n").encode("utf-16"),
+        b"\xfe\xff" + text.encode("utf-16-be"),
+        gzip.compress(f"---\n{text}...\n".encode()),
+        f"x-base: &base\n    env:\n{variables}steps:\n  - <<: *base\n    run: |\n{block}".encode(),
+        json.dumps(as_data, indent="\t").encode(),
+    ]
+    for index, form in enumerate(forms):
+        offline.config(form, f"{index}.yaml")
+    ascii_locale = {"LC_ALL": "POSIX", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    offline.succeed({"include": [f"{index}.yaml" for index in range(len(forms))]}, env=ascii_locale)
+    assert offline.lines("né") == [" ".join(typed)] * len(forms)
+
+
+def test_includes_nest_come_first_and_are_overridden(host, aws):
+    def config(name, **rest):
+        return json.dumps({"steps": [{"name": name, "run": "echo $A$B >> $WORK/env"}], **rest}).encode()
+
+    aws.instance.tags["Role"] = "web"
+    aws.s3.put("boot", "base.yaml", config("base", env={"A": "base", "B": "base"}, on_failure="keep"))
+    aws.s3.put("boot", "roles/web.yaml", config("web", include="../base.yaml", env={"B": "web"}))
+    steps = host.succeed(
+        config("own", include=["s3://boot/roles/{{ tag('Role') }}.yaml", "s3://boot/base.yaml"], env={"A": "own"})
+    )
+    assert (list(steps), host.lines("env")) == (["base", "web", "own"], ["ownweb"] * 3)
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"), [("90", 90), ("90s", 90), ("5m", 300), ("1h30m", 5400), ("PT5M", 300), ("0.5", 0.5)]
+)
+def test_durations(text, seconds):
+    assert parse_duration(text) == seconds
+
+
+TEXT = st.text(max_size=8)
+DATA = st.recursive(
+    TEXT, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(TEXT, inner, max_size=3), max_leaves=8
+)
+
+
+@given(
+    data=st.dictionaries(TEXT, DATA, min_size=1, max_size=3),
+    write=st.sampled_from([json.dumps, yaml.safe_dump, lambda data: json.dumps(data, indent="\t")]),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+    ending=st.sampled_from(["\n", "\r\n"]),
+    pack=st.sampled_from([bytes, gzip.compress]),
+)
+def test_the_reader_gives_back_what_was_written(data, write, encoding, ending, pack):
+    saved = pack(write(data).replace("\n", ending).encode(encoding))
+    assert Reader(decode(saved, "test"), "test").read() == data
+
+
+BLOCKS = [Settings, Signals, HookSignal, HealthCheck, Controls]
+WORDS = st.sampled_from(sorted({*KINDS, *(key for block in BLOCKS for key in options_of(block))}))
+SCALARS = st.sampled_from(
+    [None, True, 1, "", "/x", "s3://b/", "tcp://[", "https://x:y", "{{ vars.a }}", "{{", "(", "\0"]
+)
+SHAPES = st.recursive(
+    SCALARS, lambda inner: st.lists(inner, max_size=2) | st.dictionaries(WORDS, inner, max_size=3), max_leaves=6
+)
+
+
+STEPS = st.sampled_from(KINDS).flatmap(
+    lambda kind: st.fixed_dictionaries(
+        {kind: SHAPES}, optional=dict.fromkeys([*list(options_of(action_of(kind)))[1:], "needs", "when"], SHAPES)
+    )
+)
+
+
+@settings(max_examples=200)
+@given(
+    top=st.dictionaries(WORDS, SHAPES, max_size=2),
+    steps=st.lists(STEPS | SHAPES, max_size=2),
+)
+def test_any_shape_is_a_plan_or_a_list_of_problems(top, steps):
+    loader, plan = Loader(lambda *_: None), None
+    with contextlib.suppress(ConfigError):
+        plan = loader.load(Document("test", yaml.safe_dump({"steps": steps, **top})))
+    assert (plan is None) == any(not problem.warning for problem in loader.problems)
