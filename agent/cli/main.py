@@ -24,6 +24,7 @@ COMMANDS = {
     "clean": ("image", "remove all state, before the image's snapshot"),
     "_run": ("run", ""),
     "_guard": ("run", ""),
+    "_storage": ("storage", ""),
 }
 CRASHED = 70  # the units restart on this; 1 is a verdict
 

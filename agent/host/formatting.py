@@ -96,7 +96,13 @@ def _writing_over(tools: Tools, targets: Sequence[str]) -> Iterator[None]:
         devices.refuse_if_in_use(device)
     for device in targets:
         write_file(_note(tools, device), b"")
-    yield
+    try:
+        yield
+    except AgentError:
+        for device in targets:  # as when the tool is not installed: with no debris, there is nothing to claim
+            if not devices.probe(tools, device).what:
+                files.remove(_note(tools, device))
+        raise
     for device in targets:
         sync_path(Path(device))
     for device in targets:

@@ -23,6 +23,7 @@ class Layout:
         self.default_config = self.settings / "config.yaml"
         self.status = self.state / "status.json"
         self.exit_code = self.state / "exit-code"
+        self.instance_store = self.state / "instance-store.json"
         self.agent_log = self.logs / "agent.jsonl"
 
     def step_logs(self, phase: str) -> Path:

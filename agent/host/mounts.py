@@ -15,6 +15,7 @@ from agent.host.fstab import Entry
 from agent.host.tools import Tools, complaint
 
 INSTANCE_STORE = "instance-store"
+UNIT = "bootstrap-agent-storage.service"
 OPTIONAL_DEVICE_SECONDS = 10
 _NETWORK_TYPES = ("nfs", "nfs4", "efs", "cifs", "lustre")
 _HOPELESS = "unknown filesystem type|helper program|bad option|incorrect mount option|only root|must be superuser"
@@ -63,7 +64,7 @@ def mount(tools: Tools, wanted: Wanted, *, rebuilt: bool = False) -> bool:
         content = _filesystem(tools, source, wanted, old_uuid or str(uuid.uuid4()))
         name, filesystem = f"UUID={content.uuid}" if content.uuid else wanted.source, content.type
     own = [*["bind"] * (kind == "bind"), *filter(None, wanted.options.split(","))]
-    remote = kind == "share" or any(map(_is_remote, [os.path.dirname(point), *[source] * (kind == "bind")]))
+    remote = kind == "share" or any(map(is_remote, [os.path.dirname(point), *[source] * (kind == "bind")]))
     entry = Entry(name, point, filesystem, ",".join(dict.fromkeys([*own, *_boot_options(remote, rebuilt, own)])))
     if not current:
         if line and line.source != name:  # or systemd unmounts it again, as the old line's device is not there
@@ -76,8 +77,8 @@ def mount(tools: Tools, wanted: Wanted, *, rebuilt: bool = False) -> bool:
 
 
 def _boot_options(remote: bool, rebuilt: bool, own: list[str]) -> list[str]:
-    if rebuilt:
-        return ["noauto", "nofail"]
+    if rebuilt:  # the order is for a service whose RequiresMountsFor= pulls the line in
+        return ["noauto", "nofail", f"x-systemd.after={UNIT}"]
     # nofail alone would also let services start before the mount is there.
     order = [] if "x-systemd.automount" in own else [f"x-systemd.before={'remote' if remote else 'local'}-fs.target"]
     return ["nofail", "_netdev", *order] if remote else ["nofail", *order * ("_netdev" not in own)]
@@ -144,7 +145,7 @@ def _attach(tools: Tools, entry: Entry, *, patiently: bool) -> None:
     tools.patiently(attempt, longest=10)
 
 
-def _is_remote(path: str) -> bool:
+def is_remote(path: str) -> bool:
     return fstab.holding(path).type in _NETWORK_TYPES
 
 

@@ -77,7 +77,8 @@ def remove_state(layout: Layout) -> None:
         files.remove(Path(request.listening.marker))
     files.remove(layout.exit_code)
     files.remove(layout.status)
-    folders = [layout.state / "runs", layout.state / "staging", layout.logs / "steps"]
+    files.remove(layout.instance_store)
+    folders = [layout.state / "runs", layout.state / "staging", layout.state / "formatting", layout.logs / "steps"]
     for folder in (*folders, *(Store(layout, phase).runtime for phase in PHASES)):
         with contextlib.suppress(FileNotFoundError):
             shutil.rmtree(folder)

@@ -30,13 +30,16 @@ def agenda(phase: str, plan: Plan, request: Request, evaluation: Evaluation) -> 
     # With CodeDeploy the application comes after the launch, so its check cannot pass yet.
     if "health" in plan.settings and phase in (phases.LAUNCH, phases.ON_SERVICE) and not request.listening.codedeploy:
         serving += named([_health_gate(plan.settings["health"])], [step.name for step in first + serving])
+    # On leaving a warm pool too: an instance whose disks could not be rebuilt must not enter service.
+    if phase in (phases.ON_BOOT, phases.ON_SERVICE):
+        first = [*named(_rebuilding(plan), [step.name for step in first + serving]), *first]
     return Agenda(first + serving, len(first), seconds)
 
 
 def watch_of(plan: Plan, old: Watch) -> Watch:
     sections = plan.sections
     return old._replace(
-        on_boot=bool(sections["on_boot"]),
+        on_boot=bool(sections["on_boot"] or _rebuilding(plan)),
         on_service=bool(sections["on_service"]),
         on_terminate=bool(sections["on_terminate"]),
     )
@@ -48,6 +51,17 @@ def health_of(plan: Plan, env: dict[str, str], evaluation: Evaluation) -> dict[s
         return None
     check = evaluation.build(HealthCheck, plan.settings["health"])[0]
     return {**vars(check), "env": {**env, **(check.env or {})}}
+
+
+def _rebuilding(plan: Plan) -> list[Step]:
+    """The step that sees to the instance store after a boot, if the config can have used it."""
+    if mounts := [step for steps in plan.sections.values() for step in steps if step.kind == "mount"]:
+        from agent.steps.mount import RebuildInstanceStore, may_use_instance_store
+
+        for step in mounts:
+            if may_use_instance_store(step.options):
+                return [Step(RebuildInstanceStore, {"mount": "instance-store"}, step.position)]
+    return []
 
 
 def _health_gate(health: dict[str, Any]) -> Step:

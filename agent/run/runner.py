@@ -226,6 +226,10 @@ class Runner:
         for index in range(serving_from, len(steps)) if ledger.record.warmed else ():
             schedule.skip(index, "it runs when the instance leaves the warm pool")
         schedule.run(range(serving_from, len(steps)))
+        if ledger.layout.instance_store.exists() and not schedule.failure:
+            from agent.host.instance_store import note_directories
+
+            note_directories(ledger.layout)  # a script may have changed their owners
         return schedule.failure
 
     def _learn_destination(self) -> None:

@@ -26,6 +26,11 @@ class Directory(Action):
         made = make_directories(path)
         fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
         try:
-            return files.set_attributes(fd, owner, self.mode) or made
+            changed = files.set_attributes(fd, owner, self.mode) or made
         finally:
             os.close(fd)
+        if context.layout.instance_store.exists():
+            from agent.host.instance_store import note_directories
+
+            note_directories(context.layout, str(path))
+        return changed

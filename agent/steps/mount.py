@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from agent.errors import Missing
-from agent.host import mounts
+from agent.host import instance_store, mounts
 from agent.host.mounts import INSTANCE_STORE
 from agent.steps.action import Action, Context, Skip, failure
-from agent.steps.options import BOOLEAN, PATH, Expression, Invalid, ValueType, list_of, matching, option
+from agent.steps.options import BOOLEAN, LINE, PATH, Expression, Invalid, ValueType, list_of, matching, option
 
 
 def _point(value: Any) -> str:
@@ -66,7 +66,7 @@ class Mount(Action):
         may_format = self.from_ == INSTANCE_STORE if self.format is None else self.format
         wanted = mounts.Wanted(self.mount, self.from_, self.type, ",".join(self.options), may_format, self.optional)
         try:
-            return mounts.mount(context.tools, wanted)
+            return instance_store.mount(context.tools, wanted)
         except Missing as absent:
             raise Skip(absent.message) from None
 
@@ -76,3 +76,24 @@ class Mount(Action):
                 "a value holds a secret, which every user could read in /etc/fstab",
                 "put it in a file that only root can read, and name that file in the options",
             )
+
+
+@dataclass(frozen=True)
+class RebuildInstanceStore(Action):
+    """Not a kind that a config can name. The storage unit has done this already; a failure shows here."""
+
+    takes_turns = "fstab"
+
+    mount: str = option(LINE, "Always `instance-store`.")
+
+    def apply(self, context: Context) -> bool:
+        if not context.layout.instance_store.exists():
+            raise Skip("nothing was built on the instance store")
+        return instance_store.rebuild(context.tools)
+
+
+def may_use_instance_store(options: Mapping[str, Any]) -> bool:
+    source = options["from"]
+    if isinstance(source, Expression):  # a slash in the text around it rules that out
+        return "/" not in source.partition("{")[0] + source.rpartition("}")[2]
+    return bool(source == INSTANCE_STORE)

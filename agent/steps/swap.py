@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from agent.host import swap
+from agent.host import instance_store, swap
 from agent.steps.action import Action, Context
 from agent.steps.options import LINE, PATH, Invalid, ValueType, option
 
@@ -40,4 +40,4 @@ class Swap(Action):
     def apply(self, context: Context) -> bool:
         if self.swap.startswith("/dev/"):
             return swap.on_device(context.tools, self.swap)
-        return swap.in_file(context.tools, self.swap, self.size)
+        return instance_store.swap_in_file(context.tools, self.swap, self.size)
