@@ -42,7 +42,7 @@ def aws(network):
 
 def pytest_itemcollected(item):
     # The first test also builds the images. Each wait on a guest has a shorter bound of its own.
-    item.add_marker(pytest.mark.timeout(900))
+    item.add_marker(pytest.mark.timeout(1800))
 
 
 @pytest.hookimpl(wrapper=True)

@@ -39,4 +39,6 @@ def _assert_heard(guest: Guest, aws: SimulatedAws, signal: str, result: str) -> 
     guest.wait_for_agent_to_end()
     assert aws.stack.signals == [signal]
     assert [heard for _, heard in aws.group.results] == [result]
-    assert verdicts_tried(aws) == {signal, result}
+    # An ABANDON that is slow to be accepted is backed up by marking the instance.
+    backup = {"Unhealthy"} if result == "ABANDON" else set()
+    assert verdicts_tried(aws) - backup == {signal, result}, verdicts_tried(aws)

@@ -39,7 +39,7 @@ DIAGNOSE = "journalctl -n 150 -o short-monotonic; tail -n 40 /var/log/bootstrap-
 
 
 class VirtualMachine(Guest):
-    patience = 240
+    patience = 600  # without KVM, a boot takes a minute on an idle host
 
     def __init__(self, root: Path, scratch: Path, environment: Mapping[str, str], instance_id: str) -> None:
         super().__init__(root, scratch / "console", environment)
