@@ -59,6 +59,8 @@ class Director:
         if "return-to-pool" in lives:
             self._group.reuse, self._group.pool_state = True, self._group.pool_state or "Stopped"
         code = self._launch(arguments, stdin)
+        if lives and self._group.state.endswith("Terminating:Wait"):  # an abandoned launch is drained too
+            self._wait_for_rest()
         for name in lives:
             if code or self._group.state != self._group.target:
                 self._note(f"{name} is not played, as the instance is {self._group.state}")

@@ -22,7 +22,7 @@ from agent.logs import log
 from agent.logs.step_output import StepOutput
 from agent.redaction import SECRETS
 from agent.retry import backoff
-from agent.run.rehearsed import show
+from agent.run.rehearsed import missing_object_forgiven, show
 from agent.run.values import Values
 from agent.state.ledger import Ledger
 from agent.state.record import FAILED, RUNNING, SKIPPED, SUCCEEDED, Reason, StepState
@@ -119,6 +119,8 @@ class Execution:
     def _attempts(self, controls: Controls) -> None:
         def worth_another(error: BaseException) -> bool:
             passing = isinstance(error, (AgentError, OSError)) and not self._ledger.write_error
+            if self._ledger.layout.rehearsal == "show":  # nothing runs, so nothing would be different next time
+                return False
             return passing and self.state.attempts <= controls.retries and not self.deadline.stopped()
 
         def announce(state: tenacity.RetryCallState) -> None:
@@ -187,9 +189,12 @@ class Execution:
         if self._ledger.write_error:
             raise self._ledger.write_error
         if self._ledger.layout.rehearsal == "show":
-            raise show(self.step, action, context, self._shop.scope)
+            shown = show(self.step, action, context, evaluation, self._shop.scope.known)
+            self._shop.values.capture(context.captured, False)
+            raise shown
         try:
-            changed = action.apply(context)
+            with missing_object_forgiven(getattr(action, "fetch", ""), context.layout):
+                changed = action.apply(context)
         finally:
             if not action.local:
                 self._shop.prefetcher.sources_may_have_changed()

@@ -6,19 +6,18 @@ import contextlib
 import json
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
 from agent.aws.s3 import Location
 from agent.config.plan import Step
-from agent.config.scope import Scope
-from agent.durations import show_duration
+from agent.config.scope import Evaluation, Scope
 from agent.errors import Missing
 from agent.host.layout import Layout
 from agent.logs import log
 from agent.state.rehearsal import Rehearsal
 from agent.steps.action import Action, Context, Skip
-from agent.steps.options import DURATION, MODE, ValueType, as_text, options_of
+from agent.steps.options import as_text
 
 SHOWN = "shown, not run"
 _FLAGS = {"tag": "--tag", "ssm": "--parameter", "secret": "--secret", "imds": "--imds"}
@@ -39,6 +38,7 @@ class RehearsedScope(Scope):
 
 @contextlib.contextmanager
 def missing_object_forgiven(source: str, layout: Layout) -> Iterator[None]:
+    """Outside a rehearsal it does nothing. Where steps really run, it only adds the flag to the error."""
     try:
         yield
     except Missing as error:
@@ -49,30 +49,31 @@ def missing_object_forgiven(source: str, layout: Layout) -> Iterator[None]:
         _report(error, "--object", f"{source}={'DIR' if source.endswith('/') else 'FILE'}", forgiven)
 
 
-def show(step: Step, action: Action, context: Context, scope: Scope) -> Skip:
+def show(step: Step, action: Action, context: Context, evaluation: Evaluation, known: Container[str]) -> Skip:
     """Put the step's values in its log, where secrets are masked, and check what can be checked."""
-    for key, option in options_of(step.action).items():
-        if key in step.options:
-            text = _described(getattr(action, option.attribute), option.type).rstrip("\n")
-            lines = f"\n{text}".replace("\n", "\n  ") if "\n" in text else f" {text}"
-            context.output(f"{key}:{lines}\n".encode("utf-8", "backslashreplace"))
+    for key, value in evaluation.expand(dict(step.options))[0].items():
+        context.output(f"{_described(key, value)}\n".encode("utf-8", "backslashreplace"))
     with missing_object_forgiven(getattr(action, "fetch", ""), context.layout):
         action.rehearse(context)
-    if (name := getattr(action, "capture", None)) and name not in scope.known:
-        scope.set(name, f"STAND-IN-{name}", False)
+    if (name := getattr(action, "capture", None)) and name not in known:
+        context.captured[name] = f"STAND-IN-{name}"
         log.warning("not_supplied", flag=f"--var {name}=VALUE", stood_in=True)
     return Skip("sensitive, so neither shown nor run" if step.sensitive else SHOWN)
 
 
-def _described(value: Any, type: ValueType) -> str:
-    """Text is left unquoted, so that a secret in it keeps the form in which it is masked."""
-    if type is MODE:
-        return f"{value:04o}"
-    if type is DURATION:
-        return show_duration(value)
-    if isinstance(value, dict) and all(isinstance(item, (str, tuple)) for item in value.values()):
-        return "\n".join(f"{key}={_described(item, type)}" for key, item in value.items())
-    return f"[{', '.join(map(as_text, value))}]" if isinstance(value, tuple) else as_text(value)
+def _described(key: str, value: Any) -> str:
+    """Much as YAML. Text is never quoted, so that a secret in it keeps the form in which it is masked."""
+    if isinstance(value, dict):
+        text = "".join(f"{_described(name, item)}\n" for name, item in value.items())
+    else:
+        text = _inline(value)
+    return f"{key}:\n{text}".rstrip("\n").replace("\n", "\n  ") if "\n" in text else f"{key}: {text}"
+
+
+def _inline(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key}: {_inline(item)}" for key, item in value.items()) + "}"
+    return f"[{', '.join(map(_inline, value))}]" if isinstance(value, list) else as_text(value)
 
 
 def _report(error: Missing, flag: str, argument: str, stood_in: bool) -> None:

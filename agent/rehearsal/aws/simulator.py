@@ -41,11 +41,10 @@ _HANDLERS: dict[tuple[str, str], Callable[[SimulatedAws, Request], Reply]] = {
     ("sts", "GetCallerIdentity"): sts.get_caller_identity,
     ("wait_handle", "signal"): wait_handles.signal,
 }
-# A refusal of one of these goes on the timeline, under the listener's name.
+# A refusal of one of these goes on the timeline, under the listener's name. A late heartbeat's is no news.
 _LISTENERS = {
     "SignalResource": "cloudformation",
     "CompleteLifecycleAction": "lifecycle",
-    "RecordLifecycleActionHeartbeat": "lifecycle",
     "SetInstanceHealth": "health",
     "signal": "wait_handle",
 }
