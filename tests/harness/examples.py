@@ -1,0 +1,108 @@
+"""What each example needs to find in AWS."""
+
+import hashlib
+import io
+import json
+import tarfile
+from pathlib import Path
+from typing import NamedTuple
+
+from agent.host.facts import host_facts
+
+FOLDER = Path(__file__).parents[2] / "examples"
+S3_FOLDER = FOLDER / "s3"
+PASSWORD = "correct-horse-battery"
+_ARCH = host_facts()["arch"]
+_DATABASE = json.dumps({"password": PASSWORD})
+
+
+def _archive(name):
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
+        archive.addfile(tarfile.TarInfo(name))
+    return buffer.getvalue()
+
+
+class Example(NamedTuple):
+    name: str
+    tags: dict
+    objects: dict  # by URL, beside those in S3_FOLDER
+    parameters: dict
+    secure_parameters: dict
+    secrets: dict
+    lives: tuple  # between them, these reach every section of the config
+    run_flags: tuple = ()
+
+    @property
+    def path(self):
+        return FOLDER / f"{self.name}.yaml"
+
+    def rehearsal_flags(self, directory):
+        """The objects are written to files in the directory."""
+        files = {url: directory / f"object-{number}" for number, url in enumerate(self.objects)}
+        for url, file in files.items():
+            file.write_bytes(self.objects[url])
+        given = {
+            "--object": files,
+            "--tag": self.tags,
+            "--parameter": self.parameters,
+            "--secure-parameter": self.secure_parameters,
+            "--secret": self.secrets,
+        }
+        flags = [f"{flag}={key}={value}" for flag, values in given.items() for key, value in values.items()]
+        return [f"--s3={S3_FOLDER}", *flags, *(f"--life={life}" for life in self.lives), "--", *self.run_flags]
+
+    def put_in(self, aws):
+        """The same data, for a test that has a simulated AWS of its own."""
+        files = [path for path in S3_FOLDER.rglob("*") if path.is_file()]
+        objects = {f"s3://{path.relative_to(S3_FOLDER)}": path.read_bytes() for path in files}
+        for url, content in {**objects, **self.objects}.items():
+            aws.s3.put(*url.removeprefix("s3://").split("/", 1), content)
+        aws.s3.create("acme-logs")
+        aws.instance.tags.update(self.tags)
+        for name, value in {**self.parameters, **self.secure_parameters}.items():
+            aws.parameters.put(name, value, name in self.secure_parameters)
+        for name, value in self.secrets.items():
+            aws.secrets.put(name, value)
+
+
+_WEB = _archive("web/bin/web")
+EXAMPLES = [
+    Example(
+        "web-service",
+        tags={"Stage": "prod"},
+        objects={f"s3://acme-releases/web/1.4.2/web-{_ARCH}.tar.gz": _WEB},
+        parameters={"/prod/web/release": f"1.4.2:{hashlib.sha256(_WEB).hexdigest()}"},
+        secure_parameters={},
+        secrets={"prod/web/db": _DATABASE},
+        lives=(),
+    ),
+    Example(
+        "ecs-host",
+        tags={"Cluster": "prod"},
+        objects={},
+        parameters={},
+        secure_parameters={},
+        secrets={},
+        lives=("scale-in",),
+        run_flags=("--detach",),
+    ),
+    Example(
+        "ci-runner",
+        tags={"Queue": "linux"},
+        objects={f"s3://acme-releases/buildkite-agent/3.87.0/linux-{_ARCH}.tar.gz": _archive("buildkite-agent")},
+        parameters={},
+        secure_parameters={"/ci/agent-token": PASSWORD},
+        secrets={},
+        lives=("spot",),
+    ),
+    Example(
+        "codedeploy-target",
+        tags={"Stage": "prod"},
+        objects={"s3://aws-codedeploy-us-east-1/latest/codedeploy-agent.noarch.rpm": b"a package"},
+        parameters={"/prod/orders/db-host": "orders.db.internal"},
+        secure_parameters={},
+        secrets={"prod/orders/db": _DATABASE},
+        lives=(),
+    ),
+]
