@@ -87,6 +87,7 @@ def test_with_no_data_at_hand_it_goes_on_and_lists_the_flags(rehearse):
         steps:
           - {fetch: "s3://releases/{{ ssm('/version') }}.tgz", to: /opt/app, extract: true}
           - {fetch: s3://releases/conf/, to: /etc/app}
+          - {fetch: s3://releases/tool, to: /opt/tool, sha256: "{{ ssm('/version') }}"}
           - {run: app --version, capture: version}
           - file: /etc/app.env
             content: "{{ tag('Stage') }} {{ secret('db', 'password') }} {{ vars.version }} {{ tag('A', default=1) }}"
@@ -102,7 +103,7 @@ def test_with_no_data_at_hand_it_goes_on_and_lists_the_flags(rehearse):
         "--tag Stage=VALUE",
         """--secret 'db={"password": "VALUE"}'""",
     ]
-    assert "No step was run" in result.stdout
+    assert_in_order(result.stdout, "sha256: STAND-IN-version", "cannot be checked with a stand-in", "No step was run")
 
 
 def test_what_a_supplied_bucket_or_secret_lacks_fails_the_launch(rehearse):

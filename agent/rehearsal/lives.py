@@ -164,8 +164,8 @@ class Director:
 
     def _is_working(self, moves: bool) -> bool:
         has_watcher, records = self._has_watcher(), all_records(self._layout)
-        if any(record.state == RUNNING for record in records.values()):
-            return self._machine.is_running()
+        if owners := [record.owner for record in records.values() if record.state == RUNNING]:
+            return any(owner.alive() for owner in owners) or self._machine.is_running()
         # A watcher that has lost IMDS makes no move, however long we wait.
         if not (moves and has_watcher and LAUNCH in records) or self._narrator.watcher_is_blind:
             return False
@@ -197,4 +197,4 @@ class Director:
             self._deadline.check()
             if finished:
                 return
-            time.sleep(0.05)
+            time.sleep(0.1)

@@ -22,7 +22,7 @@ from agent.logs import log
 from agent.logs.step_output import StepOutput
 from agent.redaction import SECRETS
 from agent.retry import backoff
-from agent.run.rehearsed import missing_object_forgiven, show
+from agent.run.rehearsed import forgive_stand_in, missing_object_forgiven, show
 from agent.run.values import Values
 from agent.state.ledger import Ledger
 from agent.state.record import FAILED, RUNNING, SKIPPED, SUCCEEDED, Reason, StepState
@@ -174,8 +174,9 @@ class Execution:
         self._note(state=RUNNING, attempts=attempts + self.step.action.repeatable, sync=False)
         try:
             action, secret_options = evaluation.build(self.step.action, self.step.options)
-        except AgentError:
+        except AgentError as error:
             self.state = self.state._replace(attempts=attempts + 1)
+            forgive_stand_in(error, self.step, evaluation, self._output.write)
             raise
         if self.step.sensitive:
             SECRETS.add_pieces([getattr(action, key, None) for key in ("env", "content", "line", "merge")])
