@@ -24,6 +24,11 @@ def is_remote(source: str) -> bool:
     return bool(re.match(r"[A-Za-z][A-Za-z0-9+]*://", source))
 
 
+def is_stream(source: str) -> bool:
+    """Whether it can be read only once, by the process that was given it."""
+    return source == "-" or source.startswith(("/dev/stdin", "/dev/fd/", "/proc/"))
+
+
 def beside(parent: str, source: str) -> str:
     """An include's whole name. A relative one is beside the file that includes it."""
     if is_remote(source) or source.startswith("/"):

@@ -60,12 +60,15 @@ def _is_last_stage_of_shutdown() -> bool:
         return False
 
 
+def wanted_units() -> dict[Path, bytes]:
+    python, shipped = _quoted(sys.executable), sorted(_SHIPPED_UNITS.glob("*.service"))
+    return {UNIT_DIRECTORY / unit.name: unit.read_text().replace(_SHIPPED_PYTHON, python).encode() for unit in shipped}
+
+
 def install_units(*, replace: bool) -> list[Path]:
     """Put in the units and enable the one for boot. Needs no running systemd, as in an image's chroot."""
     written = []
-    for shipped in sorted(_SHIPPED_UNITS.glob("*.service")):
-        unit = UNIT_DIRECTORY / shipped.name
-        text = shipped.read_text().replace(_SHIPPED_PYTHON, _quoted(sys.executable)).encode()
+    for unit, text in wanted_units().items():
         if not os.path.lexists(unit) or (replace and unit.read_bytes() != text):
             write_file(unit, text)
             written.append(unit)

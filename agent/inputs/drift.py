@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from agent.config.loader import Document
 from agent.config.problems import ConfigError
-from agent.config.sources import read_document
+from agent.config.sources import is_stream, read_document
 from agent.deadline import Deadline
 from agent.errors import AgentError, Missing
 from agent.inputs.applied import Applied
@@ -15,9 +15,6 @@ from agent.inputs.meaning import document_digest
 from agent.inputs.names import Names
 from agent.inputs.snapshot import Snapshot, take_snapshot
 from agent.inputs.survey import ABSENT, Survey
-
-# A config that came through one of these cannot be read twice, and cannot have changed.
-_STREAMS = ("/dev/stdin", "/dev/fd/", "/proc/")
 
 
 class Change(NamedTuple):
@@ -56,7 +53,7 @@ class Drift:
         raise AgentError("config_missing", f"{Document(source, '').name} was not part of the applied config")
 
     def _read(self, source: str) -> Document:
-        if source == "-" or source.startswith(_STREAMS):
+        if is_stream(source):
             return self._saved_copy(source)
         try:
             document = read_document(source, self._names.scope.aws, self._names.scope.deadline)

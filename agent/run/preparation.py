@@ -113,14 +113,14 @@ class Preparation:
         request = self._ledger.request
         changed = request._replace(environment={**request.environment, **ours})
         if shows_on_failure is not None:
-            declared = _listening(settings, shows_on_failure, Evaluation(self._scope, self._deadline))
+            declared = listening_of(settings, shows_on_failure, Evaluation(self._scope, self._deadline))
             # After a reboot, what was looked up before stands until it has been looked up again.
             changed = changed._replace(declared=request.declared.under(declared))
         if changed != request:
             self._ledger.update_request(declared=changed.declared, environment=changed.environment)
 
 
-def _listening(settings: Mapping[str, Any], shows_on_failure: bool, evaluation: Evaluation) -> Listening:
+def listening_of(settings: Mapping[str, Any], shows_on_failure: bool, evaluation: Evaluation) -> Listening:
     given = evaluation.values(keys.Settings, settings)[0]
     signals = evaluation.build(keys.Signals, given.get("signals") or {})[0]
 
