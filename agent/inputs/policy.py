@@ -1,0 +1,222 @@
+"""The least IAM policy with which the agent can run a config, and what it cannot see."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from agent.aws.parameters import SECRET_REFERENCE
+from agent.aws.s3 import Location
+from agent.config.blocks import is_expression
+from agent.config.settings import Signals
+from agent.config.sources import beside
+from agent.errors import AgentError
+from agent.inputs.configs import Config
+from agent.inputs.names import ANY, Names
+from agent.inputs.survey import OBJECT, PARAMETER, PREFIX, SECRET, TAG, Gap, Survey
+from agent.steps.options import Expression, options_of
+
+LARGEST_MANAGED_POLICY = 6144
+_PARTITIONS = {
+    "cn-": "aws-cn",
+    "us-gov-": "aws-us-gov",
+    "us-iso-": "aws-iso",
+    "us-isob-": "aws-iso-b",
+    "us-isof-": "aws-iso-f",
+    "eu-isoe-": "aws-iso-e",
+    "eusc-": "aws-eusc",
+}
+
+
+def partition_of(region: str) -> str:
+    return next((name for prefix, name in _PARTITIONS.items() if region.startswith(prefix)), "aws")
+
+
+class Fleet(NamedTuple):
+    """Where the config will run."""
+
+    partition: str = "aws"
+    region: str = "*"
+    account: str = "*"
+    groups: tuple[str, ...] = ()  # names or globs
+    group_tags: tuple[tuple[str, str], ...] = ()
+    in_group: bool = True
+    tags_in_imds: bool = False
+    other_stack: str = ""
+    source: str = ""  # where instances read the config, if not where it was read just now
+
+    def arn(self, service: str, resource: str) -> str:
+        return f"arn:{self.partition}:{service}:{self.region}:{self.account}:{resource}"
+
+
+class Policy:
+    def __init__(self, config: Config, names: Names, fleet: Fleet) -> None:
+        survey = Survey(config, names, patterns=True)
+        self.statements: list[dict[str, Any]] = []
+        self.notes: list[str] = []
+        self.gaps = survey.gaps
+        self._config, self._names, self._fleet = config, names, fleet
+        self._named: dict[str, dict[str, str]] = defaultdict(dict)  # by kind, each name with its place
+        for item, where in survey.inputs.items():
+            self._named[item.kind][item.name] = where
+        declared = config.plan.settings.get("signals") or {}
+        self._signals = {key: o.type.convert(declared.get(key, o.default)) for key, o in _switches().items()}
+        self._add_group()
+        self._add_stack()
+        self._add_s3()
+        self._add_values()
+        self._note_the_unseen()
+
+    @property
+    def document(self) -> dict[str, Any]:
+        return {"Version": "2012-10-17", "Statement": self.statements}
+
+    def _allow(self, sid: str, actions: Iterable[str], resources: Iterable[str], **condition: Any) -> None:
+        statement = {"Sid": sid, "Effect": "Allow", "Action": sorted(actions), "Resource": sorted(set(resources))}
+        if statement["Action"] and statement["Resource"]:
+            self.statements.append({**statement, **({"Condition": condition} if condition else {})})
+
+    def _add_group(self) -> None:
+        plan, fleet = self._config.plan, self._fleet
+        hooks = fleet.in_group and self._signals["lifecycle"] is not False
+        on_failure = plan.settings.get("on_failure", "unhealthy" if self._signals["codedeploy"] is False else "keep")
+        marks = fleet.in_group and (on_failure not in ("keep", "poweroff") or "health" in plan.settings)
+        # Outside a group, the first is how the agent learns that there is none. None of these takes a resource.
+        looks = ["DescribeAutoScalingInstances", *["DescribeLifecycleHooks"] * hooks]
+        looks += ["DescribeWarmPool"] * (hooks or (fleet.in_group and bool(plan.sections["on_service"])))
+        self._allow("FindTheGroup", (f"autoscaling:{name}" for name in looks), "*", **self._in_region())
+        acts = ["CompleteLifecycleAction", "RecordLifecycleActionHeartbeat"] * hooks + ["SetInstanceHealth"] * marks
+        groups = [f"autoScalingGroup:*:autoScalingGroupName/{name}" for name in fleet.groups or "*"]
+        tags = {f"autoscaling:ResourceTag/{key}": value for key, value in fleet.group_tags}
+        self._allow(
+            "TellTheGroup",
+            (f"autoscaling:{name}" for name in acts),
+            (fleet.arn("autoscaling", group) for group in groups),
+            **({"StringEquals": tags} if tags else {}),
+        )
+        if acts and not (fleet.groups or tags):
+            self.notes.append("TellTheGroup reaches every group; narrow it with --group or --group-tag")
+
+    def _add_stack(self) -> None:
+        stack, fleet = self._signals["cloudformation"], self._fleet
+        is_named = isinstance(stack, dict) and {"stack", "resource"} <= set(stack)
+        if (self._named[TAG] or not (stack is False or is_named)) and not fleet.tags_in_imds:
+            self._allow("ReadTags", ["ec2:DescribeTags"], "*", **self._in_region())
+        if name := fleet.other_stack:
+            arn = name if name.startswith("arn:") else fleet.arn("cloudformation", f"stack/{name}/*")
+            self._allow("SignalTheStack", ["cloudformation:SignalResource"], [arn])
+        elif isinstance(stack, dict) and "stack" in stack:
+            self.notes.append("an instance signals its own stack without IAM; for any other, add --other-stack NAME")
+
+    def _add_s3(self) -> None:
+        objects = self._in_s3({**self._config_sources(), **self._named[OBJECT]})
+        prefixes = self._in_s3(self._named[PREFIX])
+        read = [*map(self._s3_arn, objects), *(self._s3_arn(prefix) + "*" for prefix in prefixes)]
+        self._allow("ReadObjects", ["s3:GetObject"], read)
+        for number, bucket in enumerate(sorted({prefix.bucket for prefix in prefixes}), 1):
+            keys = sorted({_pattern(prefix.key) for prefix in prefixes if prefix.bucket == bucket})
+            limit = {} if "" in keys else {"StringLike": {"s3:prefix": keys}}
+            arn = self._s3_arn(Location(bucket, "")).rstrip("/")
+            self._allow(f"ListPrefixes{number}", ["s3:ListBucket"], [arn], **limit)
+        if evidence := self._config.plan.settings.get("evidence"):
+            folders = self._in_s3(dict.fromkeys(self._patterns(evidence, "evidence"), "evidence"))
+            self._allow("WriteEvidence", ["s3:PutObject"], (self._s3_arn(f).rstrip("/") + "/i-*" for f in folders))
+
+    def _config_sources(self) -> dict[str, str]:
+        """Where an instance will read the config and its includes."""
+        documents = self._config.documents
+        places = {documents[""].source: [self._fleet.source or documents[""].source]}
+        for key, document in documents.items():
+            parent, _, item = key.partition("\n")
+            if item:
+                items = self._patterns(Expression(item), "include") if is_expression(item) else [item]
+                items = [document.source if each.startswith(ANY) else each for each in items]
+                found = [beside(place, each) for place in places[parent] for each in items]
+                places.setdefault(document.source, []).extend(found)
+        if not places[documents[""].source][0].startswith(("s3://", "https://", "http://")):
+            self.notes.append("if instances read this config from S3, say where with --source s3://BUCKET/KEY")
+        return {place.partition("#sha256=")[0]: "include" for found in places.values() for place in found}
+
+    def _add_values(self) -> None:
+        secrets = [*self._named[SECRET]]
+        secrets += [n.removeprefix(SECRET_REFERENCE) for n in self._named[PARAMETER] if n.startswith(SECRET_REFERENCE)]
+        env = self._config.plan.settings.get("env")
+        region = isinstance(env, dict) and (env.get("AWS_REGION") or env.get("AWS_DEFAULT_REGION"))
+        fleet = self._fleet._replace(region=_pattern(self._patterns(region, "env")[0])) if region else self._fleet
+        parameters = [_parameter_arn(name, fleet) for name in self._named[PARAMETER]]
+        several = len(parameters) > 1 or any(ANY in name for name in self._named[PARAMETER])
+        self._allow("ReadParameters", ["ssm:GetParameter", *["ssm:GetParameters"] * several], parameters)
+        # DescribeSecret lets the fingerprint and `drift` learn a version without reading the value.
+        actions = ["secretsmanager:DescribeSecret", "secretsmanager:GetSecretValue"]
+        self._allow("ReadSecrets", actions, (arn for name in secrets for arn in _secret_arns(name, fleet)))
+
+    def _note_the_unseen(self) -> None:
+        steps = [step for section in self._config.plan.sections.values() for step in section]
+        probes = [step.options.get("wait") for step in steps] + [
+            self._config.plan.settings.get("health", {}).get("check")
+        ]
+        if any(step.kind == "run" for step in steps) or any(isinstance(probe, dict) for probe in probes):
+            self.notes.append("commands are not looked into: add whatever AWS calls they make themselves")
+        if any(statement["Sid"] in ("ReadObjects", "ReadParameters", "ReadSecrets") for statement in self.statements):
+            self.notes.append("whatever is encrypted with a customer managed KMS key also needs kms:Decrypt on it")
+        if "evidence" in self._config.plan.settings:
+            self.notes.append("an evidence bucket with a customer managed KMS key also needs kms:GenerateDataKey on it")
+        for kind in (OBJECT, PREFIX, PARAMETER, SECRET):
+            for name, where in self._named[kind].items():
+                if ANY in name:
+                    self.notes.append(
+                        f"{where}: {_pattern(name)} has a wildcard for what is not known here, or can change"
+                    )
+        if len(json.dumps(self.document, separators=(",", ":"))) > LARGEST_MANAGED_POLICY:
+            self.notes.append("this is over the 6,144 characters of a managed policy: split it, or merge names with *")
+
+    def _patterns(self, value: Any, where: str) -> list[str]:
+        try:
+            return self._names.patterns_in(value)
+        except AgentError as error:
+            self.gaps.append(Gap(where, error))
+            return [ANY]
+
+    def _in_s3(self, urls: dict[str, str]) -> list[Location]:
+        """A bucket of which nothing is known would be every bucket."""
+        found = []
+        for url, where in urls.items():
+            if url.startswith((ANY, "s3://")) and Location.parse(url).bucket.strip(ANY) == "":
+                problem = AgentError("input_unknown", "the bucket is not known", "write it out, or give it with --var")
+                self.gaps.append(Gap(where, problem))
+            elif url.startswith("s3://"):
+                found.append(Location.parse(url))
+        return found
+
+    def _s3_arn(self, location: Location) -> str:
+        return f"arn:{self._fleet.partition}:s3:::{_pattern(location.bucket)}/{_pattern(location.key)}"
+
+    def _in_region(self) -> dict[str, Any]:
+        return {} if self._fleet.region == "*" else {"StringEquals": {"aws:RequestedRegion": self._fleet.region}}
+
+
+def _switches() -> dict[str, Any]:
+    return {key: option for key, option in options_of(Signals).items() if option.type.block}
+
+
+def _pattern(name: str) -> str:
+    """A name's own * ? and $ are escaped as IAM asks, so that they grant nothing more."""
+    return re.sub(f"{ANY}+", "*", re.sub(r"[*?$]", r"${\g<0>}", name))
+
+
+def _parameter_arn(name: str, fleet: Fleet) -> str:
+    if name.startswith("arn:"):
+        return _pattern(":".join(name.split(":")[:6]))  # without a version or a label
+    if name.startswith("/aws/service/"):  # public ones belong to no account
+        fleet = fleet._replace(account="")
+    return fleet.arn("ssm", "parameter/" + _pattern(name.partition(":")[0].removeprefix("/")))
+
+
+def _secret_arns(name: str, fleet: Fleet) -> list[str]:
+    """AWS ends a secret's ARN with six random characters. A given ARN may have them, or only seem to."""
+    if not name.startswith("arn:"):
+        return [fleet.arn("secretsmanager", f"secret:{_pattern(name)}-??????")]
+    return [_pattern(name), _pattern(name) + "-??????"]
