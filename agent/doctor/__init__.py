@@ -1,0 +1,1 @@
+"""On-box checks of all that a boot relies on. They only read."""
