@@ -5,7 +5,7 @@ BIN := $(CURDIR)/$(VENV)/bin
 # Most tests wait on a child process, so more workers than cores is quicker.
 JOBS ?= 6
 
-.PHONY: test lint demo bench test-boot test-power installed clean
+.PHONY: test lint reference demo bench test-boot test-power installed clean
 
 test: installed $(VENV)/has-test
 	$(BIN)/pytest -q -n $(JOBS) --dist worksteal $(ARGS)
@@ -15,6 +15,9 @@ lint: $(VENV)/has-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+reference: installed
+	$(BIN)/python scripts/config_reference.py > docs/config-reference.md
 
 demo: installed
 	@PATH="$(BIN):$$PATH" sh examples/demo/demo.sh
