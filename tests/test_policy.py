@@ -4,6 +4,7 @@ import json
 
 import pytest
 from harness import until
+from harness.examples import EXAMPLES
 
 from agent.rehearsal.aws import policy as iam
 
@@ -103,6 +104,23 @@ def test_a_failed_boot_needs_every_statement(host, stocked, asked):
     assert denied(stocked) == []
     stocked.policy["Statement"].append({"Sid": "Spare", "Effect": "Allow", "Action": "s3:Delete*", "Resource": "*"})
     assert unneeded(stocked.policy, asked) == ["Spare"]
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.name)
+def test_each_example_boots_with_its_policy_and_needs_all_of_it(host, fleet, asked, example):
+    example.put_in(fleet)
+    fleet.instance.tags_in_imds = False
+    fleet.s3.put("acme-boot", "config.yaml", example.path.read_bytes())
+    source, shown = "s3://acme-boot/config.yaml", {"BOOTSTRAP_AGENT_REHEARSAL": "show"}
+    fleet.policy, _ = policy_for(host, fleet, source, "--region", fleet.instance.region, "--group", fleet.group.name)
+
+    result = host.agent("run", source, env=shown)
+
+    assert (result.code, fleet.stack.signals) == (0, ["SUCCESS"]), result.output
+    # Only a failure writes evidence.
+    assert host.agent("run", source, "--no-such-flag", env={**shown, "BOOTSTRAP_AGENT_ROOT": "second"}).code == 2
+    assert denied(fleet) == []
+    assert unneeded(fleet.policy, asked) == []
 
 
 def test_a_boot_really_fails_without_a_statement(host, stocked):

@@ -64,8 +64,11 @@ def fingerprint(arguments: list[str]) -> int:
     for key, version in snapshot.versions.items():
         if options.list:
             tell(f"{key}  {version or 'unknown'}")
-        elif version == ABSENT:
-            tell(f"note: {key} is absent; the digest will change when it appears")
+        if version == ABSENT:
+            doubt = ", or hidden from you, as S3 says 403 for both" * any(
+                i.optional for i in survey.inputs if i.key == key
+            )
+            tell(f"note: {key} counts as absent: it is missing{doubt}")
     for gap in snapshot.gaps:
         tell(f"error: {gap}")
     if snapshot.gaps:

@@ -20,7 +20,7 @@ from agent.inputs.versions import version_of
 from agent.run.preparation import listening_of
 from agent.state.request import Request
 
-READ_SECONDS = 8
+READ_SECONDS = 12
 _SERVICES = {OBJECT: "s3", PREFIX: "s3", PARAMETER: "ssm", SECRET: "secretsmanager"}
 
 

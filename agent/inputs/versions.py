@@ -12,7 +12,7 @@ from agent.inputs.survey import ABSENT, OBJECT, PARAMETER, PREFIX, SECRET, Input
 from agent.retry import retry
 
 LARGEST_HASHED = 4 << 20
-WEB_SECONDS = 20
+WEB_SECONDS, WEB_SECONDS_ON_INSTANCE = 20, 4  # there, `run` may be waiting to exit
 
 
 def version_of(source: Input, aws: Aws, deadline: Deadline) -> str:
@@ -27,7 +27,7 @@ def version_of(source: Input, aws: Aws, deadline: Deadline) -> str:
         if source.kind == PREFIX:
             objects = s3.list_objects(aws, s3.Location.parse(source.name), deadline)
             return s3.listing_version(objects) if objects else ABSENT
-        bound = deadline.at_most(WEB_SECONDS)
+        bound = deadline.at_most(WEB_SECONDS_ON_INSTANCE if aws.on_instance else WEB_SECONDS)
         return retry(lambda: _web_version(source, bound), bound, quiet=True)
     except AgentError as error:
         if s3.is_absence(error) and (source.optional or isinstance(error, Missing)):

@@ -14,7 +14,7 @@ from agent.logs import log
 from agent.state.ledger import Ledger
 from agent.state.record import LAUNCH, RERUN, SUCCEEDED
 
-LOOK_SECONDS = 5  # for the inputs of skipped steps and of later phases, which the run has not read
+LOOK_SECONDS = 10  # for the inputs of skipped steps and of later phases, which the run has not read
 
 
 def note_fingerprint(ledger: Ledger, plan: Plan, documents: Mapping[str, Document], scope: Scope) -> None:
@@ -42,4 +42,4 @@ def note_fingerprint(ledger: Ledger, plan: Plan, documents: Mapping[str, Documen
     # In a thread, as a socket that hangs outlasts a deadline.
     looker = threading.Thread(target=note, daemon=True)
     looker.start()
-    looker.join(LOOK_SECONDS + 10)
+    looker.join(LOOK_SECONDS + 5)
