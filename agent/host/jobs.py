@@ -69,13 +69,15 @@ def _waiting_for_us(tools: Tools, jobs: dict[str, Job]) -> set[str]:
 
 
 def _pulled_in(tools: Tools, unit: str) -> set[str]:
-    """The units that would be started along with it."""
-    found, seen, edge = set(), {unit}, [unit]
+    """The units that would be started along with it. What an active one wants is taken to be there."""
+    found: set[str] = set()
+    seen, edge = {unit, "sysinit.target", "system.slice"}, [unit]  # nearly every unit names these two
     while edge:
         shown = properties(tools, edge, ["ActiveState", "LoadState", *_PULLS_IN])
-        found |= {one["Id"] for one in shown if one["ActiveState"] != "active" and one["LoadState"] == "loaded"}
-        # What the early boot wants comes long before any userdata.
-        wanted = {name for one in shown for key in _PULLS_IN for name in _names(one.get(key, ""))} - {"sysinit.target"}
+        loaded = [one for one in shown if one["LoadState"] == "loaded"]
+        starting = [one for one in loaded if one["ActiveState"] != "active" or one["Id"] == unit]
+        found |= {one["Id"] for one in starting}
+        wanted = {name for one in starting for key in _PULLS_IN for name in _names(one.get(key, ""))}
         edge = sorted(wanted - seen)
         seen |= wanted
     return found

@@ -96,10 +96,11 @@ def install(tools: Tools, wanted: Sequence[Package], manager: str = "", *, refre
     tools.patiently(attempt, longest=5)
     after = using.installed()
     # A bare name may be one that another package provides. For those, the manager's word is taken.
-    if unmet := [package for package in _lacking(wanted, after) if package.version]:
+    unfinished = using.unfinished()
+    if unmet := [package for package in _lacking(wanted, after) if package.version or package.name in unfinished]:
         raise AgentError(
             "step_failed",
-            f"{name} reported success, but {unmet[0].name} {unmet[0].version} is not installed",
+            f"{name} reported success, but {'='.join(filter(None, unmet[0][:2]))} is not installed",
             "look for a hold, a version lock or an exclude on it",
         )
     return {package.name for package in after - before}
@@ -163,6 +164,10 @@ class _Manager:
     def install(self, packages: Sequence[Package]) -> None:
         raise NotImplementedError
 
+    def unfinished(self) -> dict[str, str]:
+        """By name, the state of each package whose installation was cut off or failed."""
+        return {}
+
     def index_is_fresh(self) -> bool:
         return True
 
@@ -195,6 +200,7 @@ class _Manager:
         if re.search(_MIRROR, said):
             hint = "check the route to the repository, and the proxy in env"
             raise Transient("step_failed", complaint(argv[0], status, said, _MIRROR), hint, answer="mirror")
+        said = re.sub(r"(?m)^(dpkg: error processing .*:)\s+", r"E: \1 ", said)  # the cause is on the next line
         raise AgentError("step_failed", complaint(argv[0], status, said), "the step's log has all that it said")
 
 
@@ -218,7 +224,14 @@ class _Apt(_Manager):
         return {package for package, state in self._states() if state == "installed"}
 
     def install(self, packages: Sequence[Package]) -> None:
-        self.call(*self._INSTALL, "--", *map(self._argument, packages))
+        # Otherwise apt calls a half-unpacked package "already the newest version", and exits 0.
+        unfinished = self.unfinished()
+        again = any(unfinished.get(package.name) == "half-installed" for package in packages)
+        self.call(*self._INSTALL, *["--reinstall"] * again, "--", *map(self._argument, packages))
+
+    def unfinished(self) -> dict[str, str]:
+        settled = ("installed", "config-files", "not-installed")
+        return {package.name: state for package, state in self._states() if state not in settled}
 
     def index_is_fresh(self) -> bool:
         # The lists carry the server's dates, but each update works in this folder.
@@ -234,9 +247,14 @@ class _Apt(_Manager):
     def repair(self) -> None:
         """Finish what a dpkg that was cut off began. Until then, apt refuses to do anything."""
         journal = any(entry.name.isdigit() for entry in Path("/var/lib/dpkg/updates").glob("*"))
-        if not journal and all(state in ("installed", "config-files", "not-installed") for _, state in self._states()):
+        if not (unfinished := self.unfinished()) and not journal:
             return
-        for command in (("dpkg", *self._KEEP_CONFIG, "--configure", "--pending"), (*self._INSTALL, "--fix-broken")):
+        half_unpacked = [name for name, state in unfinished.items() if state == "half-installed"]
+        for command in (
+            ("dpkg", *self._KEEP_CONFIG, "--configure", "--pending"),
+            *((*self._INSTALL, "--reinstall", "--", name) for name in half_unpacked),
+            (*self._INSTALL, "--fix-broken"),
+        ):
             try:
                 self.call(*command)
             except AgentError as error:

@@ -55,7 +55,10 @@ def look(tools: Tools, name: str) -> Unit:
 
 
 def reload_systemd(tools: Tools) -> None:
-    tools.change("systemctl", "daemon-reload", hint="this needs root, on a host that systemd runs")
+    """It writes nothing that a power cut could lose, so it runs as a look does."""
+    if (reloaded := tools.ask("systemctl", "daemon-reload")).status != 0:
+        message = complaint("systemctl", reloaded.status, reloaded.stderr, ".")
+        raise AgentError("step_failed", message, "this step needs root, on a host that systemd runs")
 
 
 def set_enabled(tools: Tools, name: str, enabled: bool) -> bool:
