@@ -1,0 +1,96 @@
+"""`package` with the real dnf and rpm, as Debian builds them. Their image takes minutes to build, so it is opt-in."""
+
+import os
+
+import pytest
+
+from .harness.debian import PACKAGES
+from .harness.images import build_images
+from .harness.outcomes import CHANGED, SAME, assert_outcomes, check, config_of, outcomes
+
+pytestmark = pytest.mark.skipif(not os.environ.get("TEST_DNF"), reason="set TEST_DNF=1 to run it")
+
+SPEC = """Name: %{n}
+Version: %{v}
+Release: 1
+Summary: for a test
+License: none
+BuildArch: noarch
+Provides: %{n}-alias
+%{?needs:Requires: %{needs}}
+%description
+%files
+"""
+PREPARE = """
+rm /usr/bin/apt-get
+build() { rpmbuild --quiet -bb -D "_rpmdir /srv/$1" -D "n $2" -D "v $3" -D "${4:-none none}" /srv/test.spec; }
+build repo tool 1.0; build repo tool 2.0; build repo library 1.0; build repo other 1.0
+build files app 3.0 'needs library'; build files late 1.0; build files plain 1.0
+createrepo_c --quiet /srv/repo
+"""
+# Holds rpm's lock until the agent has had to try again.
+HOLDER = """
+import fcntl, os, subprocess, time
+held = open(subprocess.getoutput("rpm --eval %_rpmlock_path"), "w")
+if not os.fork():
+    fcntl.lockf(held, fcntl.LOCK_EX)
+    open("/run/locked", "w")
+    while "retrying" not in open("/var/log/bootstrap-agent/agent.jsonl").read():
+        time.sleep(0.1)
+while not os.path.exists("/run/locked"):
+    time.sleep(0.05)
+"""
+# What CloudFormation::Init asks for, which no config can.
+PLAIN_RPM = """
+from agent.deadline import Deadline
+from agent.host import packages, process
+from agent.host.layout import Layout
+from agent.host.tools import Tools
+run = lambda argv, env, output: process.run(argv, Deadline(60), output)
+tools = Tools(Layout(), Deadline(60), len, run, len)
+for _ in range(2):
+    print(packages.install(tools, [packages.Package("", file="/srv/files/noarch/plain-1.0-1.noarch.rpm")], "rpm"))
+"""
+
+
+@pytest.fixture(scope="module")
+def images():
+    return build_images((*PACKAGES, "createrepo-c", "dnf", "rpm"))
+
+
+def test_dnf_installs_what_is_missing_through_a_held_lock(machine):
+    machine.write("/srv/test.spec", SPEC)
+    machine.write("/srv/holder.py", HOLDER)
+    machine.write("/srv/plain.py", PLAIN_RPM)
+    machine.write("/etc/yum.repos.d/test.repo", "[test]\nname=test\nbaseurl=file:///srv/repo\ngpgcheck=0\n")
+    machine.write("/etc/dnf/vars/releasever", "12\n")
+    machine.write("/etc/rpm/macros", "%_dbpath /var/lib/rpm\n")  # Debian puts it in the user's home
+    launch = {
+        "prepare": {"run": f"{PREPARE}rpm --initdb; python3 /srv/holder.py >/dev/null 2>&1"},
+        "named": {"package": ["tool=1.0", "other"]},
+        "file": {"package": "/srv/files/noarch/app-3.0-1.noarch.rpm"},
+    }
+    machine.configure(config_of(launch))
+    machine.boot()
+    machine.wait_for_cloud_init()
+
+    assert_outcomes(outcomes(machine.status()), dict.fromkeys(launch, CHANGED))
+    assert "transaction lock" in machine.run("bootstrap-agent logs named").stdout
+    installed = ["app-3.0-1.noarch", "library-1.0-1.noarch", "other-1.0-1.noarch", "tool-1.0-1.noarch"]
+    assert sorted(machine.run("rpm -qa").stdout.split()) == installed
+    publish = "cp /srv/files/noarch/late-* /srv/repo; createrepo_c --quiet /srv/repo"
+    check(
+        machine,
+        {
+            "named": (launch["named"], SAME),
+            "file": (launch["file"], SAME),
+            "no upgrade": ({"package": "tool"}, SAME),
+            "provided": ({"package": "tool-alias"}, SAME),
+            "upgrade": ({"package": "tool=2.0-1"}, CHANGED),
+            "downgrade": ({"package": "tool=1.*"}, CHANGED),
+            "unknown": ({"package": ["tool", "nothing"]}, "No match for argument: nothing"),
+            "publish": ({"run": publish}, CHANGED),
+            "newer than the index": ({"package": "late"}, CHANGED),
+        },
+    )
+    assert machine.run("/opt/bootstrap-agent/bin/python /srv/plain.py").stdout == "{'plain'}\nset()\n"
