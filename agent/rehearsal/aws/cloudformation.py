@@ -65,19 +65,21 @@ def signal_resource(aws: SimulatedAws, request: Request) -> Reply:
 def describe_stack_resource(aws: SimulatedAws, request: Request) -> Reply:
     stack = _stack(aws, request)
     resource = _resource(stack, request)
-    detail = _summary(aws, stack, resource, "LastUpdatedTimestamp", request)
+    own_id = aws.group.name if aws.group else aws.instance.id
+    own_type = "AWS::AutoScaling::AutoScalingGroup" if aws.group else "AWS::EC2::Instance"
+    detail = {
+        "StackName": stack.name,
+        "StackId": stack.id,
+        "LogicalResourceId": resource,
+        "PhysicalResourceId": own_id if resource == stack.resource else f"{stack.name}-{resource}",
+        "ResourceType": own_type if resource == stack.resource else "AWS::EC2::LaunchTemplate",
+        "ResourceStatus": stack.resource_status.get(resource, stack.status),
+        # The JSON form gives times as numbers, which is how cfn-init reads them.
+        "LastUpdatedTimestamp": time.time() if request.protocol == "query-json" else timestamp(time.time()),
+    }
     if stack.metadata.get(resource) is not None:
         detail["Metadata"] = json.dumps(stack.metadata[resource])
     return result(request, {"StackResourceDetail": detail})
-
-
-def describe_stack_resources(aws: SimulatedAws, request: Request) -> Reply:
-    if aws.stack and request.params.get("PhysicalResourceId") == _physical_id(aws):
-        request.params.setdefault("StackName", aws.stack.name)
-    stack = _stack(aws, request)
-    names = [name for name in stack.resources if request.params.get("LogicalResourceId", name) == name]
-    summaries = [_summary(aws, stack, name, "Timestamp", request) for name in names]
-    return result(request, {"StackResources": summaries})
 
 
 def _stack(aws: SimulatedAws, request: Request) -> Stack:
@@ -98,21 +100,3 @@ def _resource(stack: Stack, request: Request) -> str:
     if resource not in stack.resources:
         raise invalid(request, f"Resource {resource} does not exist for stack {stack.name}")  # a guess
     return resource
-
-
-def _physical_id(aws: SimulatedAws) -> str:
-    return aws.group.name if aws.group else aws.instance.id
-
-
-def _summary(aws: SimulatedAws, stack: Stack, name: str, time_key: str, request: Request) -> dict[str, Any]:
-    own_type = "AWS::AutoScaling::AutoScalingGroup" if aws.group else "AWS::EC2::Instance"
-    return {
-        "StackName": stack.name,
-        "StackId": stack.id,
-        "LogicalResourceId": name,
-        "PhysicalResourceId": _physical_id(aws) if name == stack.resource else f"{stack.name}-{name}",
-        "ResourceType": own_type if name == stack.resource else "AWS::EC2::LaunchTemplate",
-        "ResourceStatus": stack.resource_status.get(name, stack.status),
-        # The JSON form gives times as numbers, which is how cfn-init reads them.
-        time_key: time.time() if request.protocol == "query-json" else timestamp(time.time()),
-    }

@@ -26,7 +26,6 @@ _S3_ACTIONS = {
     ("HEAD", True): "HeadObject",
     ("PUT", True): "PutObject",
     ("GET", False): "ListObjectsV2",
-    ("HEAD", False): "HeadBucket",
 }
 
 

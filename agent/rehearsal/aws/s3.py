@@ -73,11 +73,6 @@ def put_object(aws: SimulatedAws, request: Request) -> Reply:
     return Reply(headers={"ETag": stored.etag})
 
 
-def head_bucket(aws: SimulatedAws, request: Request) -> Reply:
-    _open_listing(aws, request)
-    return Reply(headers={"x-amz-bucket-region": _region(aws, request)})
-
-
 def list_objects(aws: SimulatedAws, request: Request) -> Reply:
     params = request.params
     if params.get("list-type") != "2":
