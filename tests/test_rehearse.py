@@ -82,7 +82,8 @@ def test_steps_are_shown_with_their_values_and_nothing_is_touched(rehearse, offl
 
 
 def test_with_no_data_at_hand_it_goes_on_and_lists_the_flags(rehearse):
-    result = rehearse("""
+    result = rehearse(
+        """
         include: s3://boot/base.yaml
         steps:
           - {fetch: "s3://releases/{{ ssm('/version') }}.tgz", to: /opt/app, extract: true}
@@ -91,8 +92,10 @@ def test_with_no_data_at_hand_it_goes_on_and_lists_the_flags(rehearse):
           - {run: app --version, capture: version}
           - file: /etc/app.env
             content: "{{ tag('Stage') }} {{ secret('db', 'password') }} {{ vars.version }} {{ tag('A', default=1) }}"
-    """)
-    assert result.code == 0, result.output
+    """,
+        "--fault=tags-late",
+    )
+    assert (result.code, heard(result)["cloudformation"]) == (0, "SUCCESS"), result.output
     assert "content: STAND-IN-Stage STAND-IN-db-password STAND-IN-version 1" in result.stdout
     assert re.findall(r"^  (--.*)", result.stdout.partition("Not supplied")[2], re.M) == [
         "--object s3://boot/base.yaml=FILE",

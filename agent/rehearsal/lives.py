@@ -36,6 +36,7 @@ LIVES = {
 }
 POOLS = {"warm-pool": "Stopped", "warm-pool-running": "Running", "warm-pool-hibernated": "Hibernated"}
 _ENDINGS = ("scale-in", "spot", "unhealthy")
+_AFTERMATH_SECONDS = 15
 
 
 def check_order(lives: Sequence[str]) -> None:
@@ -80,8 +81,16 @@ class Director:
         if record and (record.handed_over or code < 0):  # it was detached, or killed: others finish it
             self._wait_for_rest(moves=False)
             code = exit_code(Store(self._layout, LAUNCH).peek() or record)
+        # When no listener was found, the guard looks again after `run` has returned.
+        self._wait(lambda: not self._launch_owes(), _AFTERMATH_SECONDS)
+        if self._launch_owes():
+            self._note("the guard would go on trying; the rehearsal does not wait for it")
         self._world.fit()
         return code if code >= 0 else 1
+
+    def _launch_owes(self) -> bool:
+        record = Store(self._layout, LAUNCH).peek()
+        return bool(record and record.owes)
 
     def _wait_in_pool(self) -> None:
         state = str(self._group.pool_state)
