@@ -220,6 +220,19 @@ def test_a_look_that_fails_costs_the_fingerprint_and_not_the_boot(host, fleet):
     assert host.agent("drift")[:2] == (2, "cannot tell: ssm:/later: its version at the launch is not known\n")
 
 
+def test_what_a_later_boot_has_read_again_is_no_drift(host, aws):
+    aws.parameters.put("/later", "old")
+    host.succeed("on_boot: [{file: WORK/f, content: \"{{ ssm('/later') }}\"}]")
+    aws.parameters.put("/later", "new")
+    assert host.agent("drift").code == 1
+
+    host.cut_power()
+    host.agent("resume")
+
+    assert host.lines("f") == ["new"]
+    assert host.agent("drift").code == 0
+
+
 def test_drift_tells_a_changed_config_from_one_that_it_cannot_read(host, aws):
     assert host.agent("drift").code == 2
     publish(aws, host, "steps: [{run: 'true'}]")

@@ -65,10 +65,8 @@ def fingerprint(arguments: list[str]) -> int:
         if options.list:
             tell(f"{key}  {version or 'unknown'}")
         if version == ABSENT:
-            doubt = ", or hidden from you, as S3 says 403 for both" * any(
-                i.optional for i in survey.inputs if i.key == key
-            )
-            tell(f"note: {key} counts as absent: it is missing{doubt}")
+            optional = any(item.optional for item in survey.inputs if item.key == key)
+            tell(f"note: {key} does not exist{', or is hidden from you' * optional}, so it counts as absent")
     for gap in snapshot.gaps:
         tell(f"error: {gap}")
     if snapshot.gaps:

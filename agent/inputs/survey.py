@@ -91,9 +91,15 @@ class Survey:
                 if not (kind == WEB and "sha256" in step.options):
                     self.inputs.setdefault(found, where)
                 if template and ANY in url:
-                    self._names.expand(source)
+                    self._refuse_unread_template(source)
                 for name, text in self._templates(found) if template else ():
                     self._template(text, name, fetched=True)
+
+    def _refuse_unread_template(self, source: Any) -> None:
+        try:
+            self._names.expand(source)
+        except Unknown as error:
+            raise AgentError(error.code, f"the template's own lookups, as {error.message}", error.hint) from None
 
     def _may_be_true(self, value: Any) -> bool:
         try:
@@ -124,9 +130,8 @@ class Survey:
                 yield name, scope.texts[name]
         except AgentError as error:
             # A policy is for the template that will be there one day, so its absence is a gap.
-            if not (source.optional if self._patterns else isinstance(error, Missing) or source.optional):
-                raise
-            if not s3.is_absence(error):
+            may_be_absent = source.optional or (isinstance(error, Missing) and not self._patterns)
+            if not (may_be_absent and s3.is_absence(error)):
                 raise
 
     def _expressions(self, value: Any, where: str) -> None:
