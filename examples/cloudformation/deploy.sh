@@ -1,0 +1,16 @@
+#!/bin/sh
+# Checks a config, uploads it, and creates or updates the stack.
+set -eu
+if [ $# -lt 3 ]; then
+    echo "usage: $0 STACK BUCKET CONFIG ImageId=ami-... Subnets=subnet-... SecurityGroups=sg-... [Size=N]" >&2
+    exit 2
+fi
+stack=$1 bucket=$2 config=$3
+shift 3
+
+bootstrap-agent validate "$config"
+fingerprint=$(bootstrap-agent fingerprint "$config")
+aws s3 cp "$config" "s3://$bucket/$stack/$fingerprint.yaml"
+aws cloudformation deploy --stack-name "$stack" --template-file "$(dirname "$0")/stack.yaml" \
+    --capabilities CAPABILITY_IAM --no-fail-on-empty-changeset \
+    --parameter-overrides "ConfigBucket=$bucket" "Fingerprint=$fingerprint" "$@"

@@ -1,0 +1,121 @@
+AWSTemplateFormatVersion: "2010-09-09"
+Description: An Auto Scaling group whose instances enter service only once bootstrap-agent has succeeded.
+
+Parameters:
+  ImageId:
+    Type: AWS::EC2::Image::Id
+    Description: An AMI with bootstrap-agent installed.
+  InstanceType:
+    Type: String
+    Default: t3.micro
+  Subnets:
+    Type: List<AWS::EC2::Subnet::Id>
+    Description: They need a route to AWS's APIs and to the package mirrors.
+  SecurityGroups:
+    Type: List<AWS::EC2::SecurityGroup::Id>
+  Size:
+    Type: Number
+    Default: 2
+    MinValue: 1
+    MaxValue: 9
+  ConfigBucket:
+    Type: String
+    Description: Holds the config, as STACK_NAME/FINGERPRINT.yaml.
+    AllowedPattern: "[a-z0-9.-]+"
+  Fingerprint:
+    Type: String
+    Description: What `bootstrap-agent fingerprint` prints for the config. A new one replaces the instances.
+    AllowedPattern: "[a-z0-9:]+"
+
+Resources:
+  Role:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: {Service: ec2.amazonaws.com}
+            Action: sts:AssumeRole
+      Policies:
+        # Signalling the stack needs no permission: the agent sends the instance's identity.
+        - PolicyName: bootstrap-agent
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Sid: ReadTheConfig
+                Effect: Allow
+                Action: s3:GetObject
+                Resource: !Sub arn:${AWS::Partition}:s3:::${ConfigBucket}/${AWS::StackName}/*
+              - Sid: FindTheHook
+                Effect: Allow
+                Action:
+                  - autoscaling:DescribeAutoScalingInstances
+                  - autoscaling:DescribeLifecycleHooks
+                  - autoscaling:DescribeWarmPool
+                Resource: "*"
+              # By tag: the group waits for this role, so the role cannot refer to the group.
+              - Sid: AnswerTheHook
+                Effect: Allow
+                Action:
+                  - autoscaling:CompleteLifecycleAction
+                  - autoscaling:RecordLifecycleActionHeartbeat
+                  - autoscaling:SetInstanceHealth
+                Resource: !Sub arn:${AWS::Partition}:autoscaling:${AWS::Region}:${AWS::AccountId}:autoScalingGroup:*
+                Condition:
+                  StringEquals:
+                    autoscaling:ResourceTag/aws:cloudformation:stack-id: !Ref AWS::StackId
+
+  Profile:
+    Type: AWS::IAM::InstanceProfile
+    Properties:
+      Roles: [!Ref Role]
+
+  LaunchTemplate:
+    Type: AWS::EC2::LaunchTemplate
+    Properties:
+      LaunchTemplateData:
+        ImageId: !Ref ImageId
+        InstanceType: !Ref InstanceType
+        SecurityGroupIds: !Ref SecurityGroups
+        IamInstanceProfile: {Arn: !GetAtt Profile.Arn}
+        MetadataOptions:
+          HttpTokens: required
+          InstanceMetadataTags: enabled
+        # Each config has a key of its own, so a rollback boots the old one.
+        UserData:
+          Fn::Base64: !Sub |
+            #!/bin/sh
+            exec bootstrap-agent run s3://${ConfigBucket}/${AWS::StackName}/${Fingerprint}.yaml \
+              --stack ${AWS::StackName} --resource Group
+
+  Group:
+    Type: AWS::AutoScaling::AutoScalingGroup
+    CreationPolicy:
+      ResourceSignal:
+        Count: !Ref Size
+        Timeout: PT15M
+    UpdatePolicy:
+      AutoScalingRollingUpdate:
+        MinInstancesInService: !Ref Size
+        MaxBatchSize: 1
+        WaitOnResourceSignals: true
+        PauseTime: PT15M
+        SuspendProcesses: [AlarmNotification, AZRebalance, HealthCheck, ReplaceUnhealthy, ScheduledActions]
+    Properties:
+      MinSize: !Ref Size
+      MaxSize: "10" # above Size, to leave a rolling update room
+      VPCZoneIdentifier: !Ref Subnets
+      LaunchTemplate:
+        LaunchTemplateId: !Ref LaunchTemplate
+        Version: !GetAtt LaunchTemplate.LatestVersionNumber
+      # Here, not as a resource of its own, which would come too late for the first instances.
+      LifecycleHookSpecificationList:
+        - LifecycleHookName: bootstrap-launch
+          LifecycleTransition: autoscaling:EC2_INSTANCE_LAUNCHING
+          HeartbeatTimeout: 300
+          DefaultResult: ABANDON
+
+Outputs:
+  GroupName:
+    Value: !Ref Group
