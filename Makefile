@@ -5,7 +5,7 @@ BIN := $(CURDIR)/$(VENV)/bin
 # Most tests wait on a child process, so more workers than cores is quicker.
 JOBS ?= 6
 
-.PHONY: test lint reference demo bench test-boot test-power installed clean
+.PHONY: test lint reference demo bench test-boot test-power dist wheelhouse check installed clean
 
 test: installed $(VENV)/has-test
 	$(BIN)/pytest -q -n $(JOBS) --dist worksteal $(ARGS)
@@ -35,12 +35,37 @@ test-power: installed $(VENV)/has-test
 	tests/boot/install-tools --qemu
 	$(BIN)/pytest -q tests/power $(ARGS)
 
+dist: $(VENV)/has-dist
+	rm -f dist/bootstrap_agent-*
+	$(BIN)/uv build --quiet --python $(BIN)/python --no-create-gitignore
+	$(BIN)/twine check --strict dist/bootstrap_agent-*
+
+# For every supported Python and both machines, unless PYTHONS="3.9 3.12" or MACHINES=aarch64 chooses.
+wheelhouse: dist
+	rm -rf dist/wheelhouse
+	$(BIN)/python packaging/wheelhouse.py dist/bootstrap_agent-*.whl dist/wheelhouse \
+		$(if $(PYTHONS),--pythons $(PYTHONS)) $(if $(MACHINES),--machines $(MACHINES))
+	tar -C dist --owner=0 --group=0 --mode=u=rwX,go=rX -czf dist/wheelhouse.tar.gz wheelhouse
+	cd dist && sha256sum wheelhouse.tar.gz
+
+# The distributions, the shell scripts and the templates.
+check: dist $(VENV)/has-templates
+	PATH="$(BIN):$$PATH" packaging/check.sh
+
 # The tests drive a real install of the wheel, not the checkout.
 installed: $(VENV)/has-agent
 
 $(VENV)/has-agent: pyproject.toml $(shell find agent systemd -not -path '*__pycache__*') | $(BIN)/pip
 	$(BIN)/pip install -q .
 	@touch $@
+
+# With uv, which the wheelhouse needs anyway: pip takes most of a minute over these.
+$(VENV)/has-dist $(VENV)/has-templates: $(VENV)/has-%: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python -r pyproject.toml --extra $*
+	@touch $@
+
+$(BIN)/uv: | $(BIN)/pip
+	$(BIN)/pip install -q uv
 
 $(VENV)/has-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -q '.[$*]'

@@ -1,0 +1,41 @@
+#!/usr/bin/env bash
+# Checks every shell script, template and HCL file, without calling AWS. `make check` runs it.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+# Outside the checkout: the AWS provider alone is over 1 GB.
+tools=${XDG_CACHE_HOME:-$HOME/.cache}/bootstrap-agent-check
+if [ ! -e "$tools/ready" ]; then
+    installer=$(command -v micromamba || command -v mamba || command -v conda) ||
+        { echo "the checkers come from conda-forge: install micromamba" >&2 && exit 1; }
+    rm -rf "$tools"
+    "$installer" create -q -y -p "$tools" --override-channels -c conda-forge \
+        opentofu packer shellcheck 'terraform-provider-aws=6'
+    mv "$tools/plugins/registry.terraform.io" "$tools/plugins/registry.opentofu.org"
+    touch "$tools/ready"
+fi
+export PATH="$PATH:$tools/bin" CHECKPOINT_DISABLE=1 AWS_EC2_METADATA_DISABLED=true
+
+scripts=()
+while IFS= read -r -d '' file; do
+    if [ -f "$file" ] && [[ $file == *.sh || $(head -n 1 "$file" | tr -d '\0') =~ ^#!.*[/\ ](ba)?sh( |$) ]]; then
+        scripts+=("$file")
+    fi
+done < <(git ls-files -z --cached --others --exclude-standard)
+shellcheck "${scripts[@]}"
+echo "shellcheck: ${#scripts[@]} scripts pass"
+
+cfn-lint examples/cloudformation/stack.yaml
+echo "cfn-lint: the stack passes"
+
+# Its amazon plugin is not on conda-forge, so the builder's own settings go unchecked.
+packer fmt -check -diff packaging/packer
+packer validate -syntax-only packaging/packer
+
+# In a copy, so that no lock file is left that names the local provider.
+copy=$(mktemp -d)
+trap 'rm -rf "$copy"' EXIT
+cp examples/terraform/* "$copy"
+tofu fmt -check -diff examples/terraform
+tofu -chdir="$copy" init -no-color -backend=false -plugin-dir="$tools/plugins" >/dev/null
+tofu -chdir="$copy" test -no-color
