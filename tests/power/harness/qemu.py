@@ -13,7 +13,10 @@ QEMU = ("qemu-system-x86_64", "-nodefaults", "-display", "none", "-nic", "none",
 KVM = ("-accel", "kvm", "-cpu", "host")
 TCG = ("-accel", "tcg")
 # The cloud kernel has NVMe and ext4 built in, so it needs no initrd.
-KERNEL_ARGUMENTS = "root=/dev/nvme0n1 rootwait rw console=ttyS0 quiet mitigations=off cryptomgr.notests"
+# Its check of the timer panics when the host is too busy to deliver the ticks.
+KERNEL_ARGUMENTS = (
+    "root=/dev/nvme0n1 rootwait rw console=ttyS0 quiet no_timer_check mitigations=off cryptomgr.notests"
+)
 
 
 @dataclass(frozen=True)
