@@ -161,6 +161,13 @@ def test_a_power_cut_resumes_from_the_saved_config_and_keeps_captures(host, flee
     assert (host.steps()["once"]["changed"], host.steps()["cut"]["attempts"]) == (True, 2)
 
 
+def test_steps_that_a_stop_left_unreached_are_not_stored_as_skipped(offline):
+    """If they were, a shutdown between two steps would turn into a success at the next boot."""
+    offline.fail("steps: [{run: exit 1}, {name: later, directory: /}]")
+    assert offline.steps()["later"]["state"] == "skipped"
+    assert "skipped" not in (offline.state / "runs/launch/steps.jsonl").read_text()
+
+
 def test_a_cut_off_command_with_no_retries_fails(host, fleet):
     host.start(HOLD)
     host.wait_for_file("held")

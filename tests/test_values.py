@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from harness import until
 from hypothesis import given
 from hypothesis import strategies as st
@@ -38,6 +39,38 @@ def test_lookups(host, aws):
         "3 7 5432 flag",
         f"[1, 2] true ${{#list[@]}} {aws.instance.zone}",
     ]
+
+
+@pytest.mark.parametrize("allowed", [True, False])
+def test_parameters_are_read_together_but_never_across_a_command(host, aws, allowed):
+    for name in "abcd":
+        aws.parameters.put(name, name)
+    if not allowed:
+        aws.inject(Fault("deny", "ssm", "GetParameters"))
+    runner = host.start(
+        """
+        vars: {b: "{{ ssm('b') }}"}
+        steps:
+          - {file: WORK/1, content: "{{ ssm('a') }}{{ vars.b }}{{ ssm('absent', default='-') }}"}
+          - {file: WORK/2, content: "{{ ssm('c') }}"}
+          - {file: WORK/never, content: "{{ ssm('d') }}", when: "false"}
+          - wait: WORK/go
+          - {file: WORK/3, content: "{{ ssm('a') }}"}
+        """
+    )
+    host.wait_for_file("2")
+    aws.parameters.put("a", "new")
+    (host.work / "go").touch()
+    assert (runner.wait(), [host.lines(name) for name in "123"]) == (0, [["ab-"], ["c"], ["new"]])
+    alone = [call.params["Name"] for call in aws.calls if call.action == "GetParameter"]
+    assert alone[: 2 if allowed else 5] == (["absent", "a"] if allowed else ["a", "b", "absent", "c", "a"])
+
+
+def test_a_presigned_url_does_not_stay_in_the_process_list(host, aws):
+    handle = aws.wait_handle()
+    host.succeed("steps: [{run: cat /proc/$PPID/cmdline > $WORK/line}]", "--wait-handle", handle)
+    assert handle.partition("?")[0] + "?***" in (host.work / "line").read_text()
+    assert len(aws.wait_handle_signals) == 1
 
 
 def test_a_default_does_not_hide_a_denial(host, aws):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 from typing import Any, NamedTuple
 
@@ -29,6 +30,17 @@ def read_parameter(aws: Aws, name: str, deadline: Deadline) -> Value:
         WithDecryption=True,
     )
     return _parameter(reply["Parameter"])
+
+
+def read_parameters(aws: Aws, names: list[str], deadline: Deadline) -> dict[str, Value]:
+    """As many as can be had, ten a call. It is an IAM action of its own, which the role need not have."""
+    plain, found = [name for name in names if ":" not in name], {}
+    with contextlib.suppress(AgentError):
+        for start in range(0, len(plain), 10):
+            some = plain[start : start + 10]
+            reply = aws.call_patiently("ssm", "get_parameters", deadline.at_most(30), Names=some, WithDecryption=True)
+            found.update({parameter["Name"]: _parameter(parameter) for parameter in reply.get("Parameters", [])})
+    return found
 
 
 def read_secret(aws: Aws, name: str, deadline: Deadline) -> Value:

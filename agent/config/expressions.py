@@ -98,6 +98,13 @@ def references(tree: nodes.Node, namespace: str) -> Iterator[str]:
                 yield str(node.arg.value)
 
 
+def written_arguments(tree: nodes.Node, function: str) -> Iterator[str]:
+    """The x of each `function('x')`."""
+    for call in tree.find_all(nodes.Call):
+        if isinstance(call.node, nodes.Name) and call.node.name == function:
+            yield from (str(first.value) for first in call.args[:1] if isinstance(first, nodes.Const))
+
+
 def mistakes(text: str) -> Iterator[str]:
     """What is wrong with this text whatever the instance."""
     try:

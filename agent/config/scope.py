@@ -12,6 +12,7 @@ from agent.aws import parameters
 from agent.aws.connection import Aws
 from agent.aws.instance import INSTANCE_FACTS
 from agent.aws.tags import read_imds_tags, read_tags
+from agent.config.batching import Batch
 from agent.deadline import Deadline
 from agent.errors import AgentError, Missing, Transient, suggestion
 from agent.host.facts import host_facts
@@ -71,8 +72,9 @@ class Scope:
 class Evaluation:
     """Expands one step's values. An `early` one raises NotYet for whatever an earlier step could still change."""
 
-    def __init__(self, scope: Scope, deadline: Deadline, *, early: bool = False) -> None:
+    def __init__(self, scope: Scope, deadline: Deadline, *, early: bool = False, batch: Batch | None = None) -> None:
         self._scope, self._deadline, self._early = scope, deadline, early
+        self._batch = batch or Batch()
         self._secrets_seen = 0
         self._open_vars: list[str] = []
         self._read: dict[tuple[str, str], parameters.Value] = {}
@@ -232,7 +234,7 @@ class Evaluation:
         return retry(look, self._deadline.at_most(IMDS_SECONDS), longest=2)
 
     def _ssm(self, name: str) -> str:
-        return self._parameter("ssm", name, parameters.read_parameter)
+        return self._parameter("ssm", name, self._batch.read)
 
     def _secret(self, name: str, key: str | None = None) -> Any:
         text = self._parameter("secret", name, parameters.read_secret)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import pwd
+import re
 import selectors
 import shutil
 import signal
@@ -154,6 +155,17 @@ def environment(user: pwd.struct_passwd | None, extra: Mapping[str, str]) -> dic
             if user or not variables.get(name):
                 variables[name] = value
     return {**variables, **extra}
+
+
+def hide_queries_in_argv() -> None:
+    """Blank out the query of each URL that we were given, as every user can read the process list."""
+    with contextlib.suppress(OSError, ValueError, IndexError):
+        line = Path("/proc/self/cmdline").read_bytes()
+        hidden = re.sub(rb"(https?://[^?\0]*\?|aHR0c)([^\0]+)", lambda url: url[1] + b"*" * len(url[2]), line)
+        if hidden != line:  # aHR0c begins a URL in base64
+            start = int(Path("/proc/self/stat").read_text().rpartition(")")[2].split()[45])
+            with open("/proc/self/mem", "r+b", buffering=0) as memory:
+                os.pwrite(memory.fileno(), hidden, start)
 
 
 def protect_from_oom() -> None:

@@ -10,6 +10,7 @@ from typing import Callable
 
 import tenacity
 
+from agent.config.batching import Batch
 from agent.config.plan import Step
 from agent.config.scope import Evaluation, Scope
 from agent.config.settings import Controls
@@ -45,8 +46,9 @@ class Workshop:
     values: Values
     env: dict[str, str]
     prefetcher: Prefetcher
-    before_command: Callable[[], None]
+    before_command: Callable[[], None]  # waits until a signal needs nothing more that a command could break
     has_changed: Callable[[str], bool]
+    batches: dict[str, Batch] = dataclasses.field(default_factory=dict)
     turns: dict[str, threading.Lock] = dataclasses.field(default_factory=lambda: defaultdict(threading.Lock))
 
 
@@ -69,6 +71,8 @@ class Execution:
     def run(self) -> StepState:
         """Raises only Suspended. Any other trouble becomes the step's result."""
         cut_off, controls = self.state.state == RUNNING, Controls()
+        if not self.step.action.local:
+            self._shop.before_command()  # not within the step's own timeout
         started = self._ledger.elapsed() if self.state.started is None else self.state.started
         self.state = self.state._replace(started=started)
         try:
@@ -167,7 +171,9 @@ class Execution:
             raise
 
     def _apply(self, deadline: Deadline) -> None:
-        evaluation, attempts = Evaluation(self._shop.scope, deadline), self.state.attempts
+        attempts = self.state.attempts
+        batch = None if attempts else self._shop.batches.get(self.step.name)  # a retry reads afresh
+        evaluation = Evaluation(self._shop.scope, deadline, batch=batch)
         if self.state.state != RUNNING:
             log.info("step_started", step=self.step.name)
         # A step that may not be repeated has used its attempt only once it is on disk that it began.
@@ -183,7 +189,6 @@ class Execution:
             secret_options |= {"content", "line", "merge"}
         self.context = context = self._context(deadline, evaluation, secret_options)
         if not action.repeatable:
-            self._shop.before_command()
             suspend_if_stopping(self._ledger)
             deadline.check()
             self._note(attempts=attempts + 1, sync=True)
@@ -217,7 +222,6 @@ class Execution:
             output=self._output.write,
             register=self._ledger.store.runtime / "commands",
             prefetcher=shop.prefetcher,
-            before_command=shop.before_command,
             has_changed=shop.has_changed,
             render=evaluation.render,
             note_input=shop.scope.inputs.__setitem__,

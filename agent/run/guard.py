@@ -69,6 +69,12 @@ class Guard:
         ledger = self._wait_for_turn(load)
         if not ledger:
             return
+        discovery = Discovery(aws, self._store.runtime / "found.json")
+        aftercare = Aftercare(ledger, discovery)
+        if not ledger.record.owes:  # the usual end; but the runner may have died in its very last moments
+            ledger.publish()
+            aftercare.keep_watcher()
+            return
         start_logging(layout.agent_log, phase=self._store.phase, process="guard")
         restore_environment(ledger.request)
         reason = None
@@ -79,17 +85,16 @@ class Guard:
                 with contextlib.suppress(AgentError):
                     ledger.update(instance_id=aws.instance.identity(Deadline(3)).id)
         ledger.update(owner=ProcessId.of(os.getpid()))
-        discovery = Discovery(aws, self._store.runtime / "found.json")
         delivery = settle(ledger, aws, discovery, reason, Deadline(60))
-        if reason:
-            Aftercare(ledger, discovery).leave_watcher()
+        aftercare.leave_watcher()
         while ledger.record.owes and self._store.lock_path.exists():  # else its state was deleted on purpose
             delivery.finish(Deadline(1))
         if self._store.lock_path.exists():
             ledger.publish()
+            aftercare.leave_watcher()  # the group may have been found only now
 
     def _wait_for_turn(self, load: Callable[[], None]) -> Ledger | None:
-        """The run's ledger once its lock is ours, if there is anything left to do."""
+        """The run's ledger once its lock is ours, unless the run is not ours to settle."""
         while True:
             self._wait_for_lock(load)
             try:
@@ -103,7 +108,7 @@ class Guard:
                 ledger = begin_after_damage(self._store, damage, self._request, known)
                 ledger.update(**kept)
                 return ledger
-            if not record or not record.owes:
+            if not record:
                 return None
             if record.state != RUNNING:
                 return take_over(self._store, record)

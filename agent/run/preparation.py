@@ -41,6 +41,7 @@ class Preparation:
     def __init__(self, ledger: Ledger, aws: Aws, scope: Scope, deadline: Deadline) -> None:
         self._ledger, self._aws, self._scope, self._deadline = ledger, aws, scope, deadline
         self.documents: dict[str, Document] = {}
+        self._inherited = ledger.request.declared
         self.env: dict[str, str] = {}
 
     def plan(self) -> Plan:
@@ -93,11 +94,8 @@ class Preparation:
         env = options_of(keys.Settings)["env"].type.convert(settings.get("env"))
         wanted = {key: settings[key] for key in ("signals", "on_failure", "evidence") if key in settings}
         written = _without_expressions(wanted)
-        self._apply(
-            _without_expressions(env),
-            written,
-            shows_on_failure and written.get("on_failure") == wanted.get("on_failure"),
-        )
+        is_written = _deciding_removal(written) == _deciding_removal(wanted)
+        self._apply(_without_expressions(env), written, shows_on_failure and is_written)
         if strict or shows_on_failure:
             with contextlib.suppress(*() if strict else (AgentError,)):
                 evaluation = Evaluation(self._scope, self._deadline)
@@ -115,7 +113,7 @@ class Preparation:
         if shows_on_failure is not None:
             declared = listening_of(settings, shows_on_failure, Evaluation(self._scope, self._deadline))
             # After a reboot, what was looked up before stands until it has been looked up again.
-            changed = changed._replace(declared=request.declared.under(declared))
+            changed = changed._replace(declared=self._inherited.under(declared))
         if changed != request:
             self._ledger.update_request(declared=changed.declared, environment=changed.environment)
 
@@ -147,6 +145,10 @@ def listening_of(settings: Mapping[str, Any], shows_on_failure: bool, evaluation
         on_failure=given.get("on_failure", default),
         evidence=given.get("evidence", ""),
     )
+
+
+def _deciding_removal(settings: Mapping[str, Any]) -> tuple[object, bool]:
+    return settings.get("on_failure"), "codedeploy" in settings.get("signals", ())
 
 
 def _without_expressions(values: Mapping[str, Any]) -> dict[str, Any]:

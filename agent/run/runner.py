@@ -13,6 +13,7 @@ from typing import Callable
 from agent import __version__
 from agent.aws import imds
 from agent.aws.connection import Aws
+from agent.config.batching import batches
 from agent.config.plan import Plan
 from agent.config.scope import IMDS_SECONDS, Evaluation, Scope
 from agent.config.settings import DEFAULT_DEADLINE
@@ -218,6 +219,8 @@ class Runner:
         self._set_deadline(seconds, any(step.always for step in steps), planned=True)
         schedule = Schedule(shop, steps, states, self._deadline, self._overtime)
         shop.has_changed = _change_finder(ledger, schedule)
+        unread = {name: value for name, value in shop.scope.declared.items() if name not in shop.scope.known}
+        shop.batches = {step.name: batch for step, batch in zip(steps, batches(steps, unread))}
         schedule.run(range(serving_from))
         if ledger.record.phase == LAUNCH:
             self._learn_destination()
@@ -261,7 +264,7 @@ class Runner:
         if ledger.record.phase in (LAUNCH, ON_SERVICE):
             _in_background(self._find_stack)
         self._configured.wait(5)  # a config that is slow to come must not let the hook time out
-        send_heartbeats(ledger, self._discovery, self._working, self._aftercare.ask_group)
+        send_heartbeats(ledger, self._discovery, self._working, self._configured, self._aftercare.ask_group)
 
     def _find_stack(self) -> None:
         self._configured.wait(1)

@@ -76,7 +76,8 @@ class Schedule:
         if why := deadline.stopped() or self._ledger.write_error:
             self.failure = self.failure or Reason.of(why)
         if deadline.stopped() or (self.failure and not step.always):
-            self.skip(index, "not reached")
+            # It stays pending in the journal: if the system is going down, the next boot must still run it.
+            self._shop.prefetcher.release(step.name)
             return False
         execution = Execution(self._shop, index, step, self.states[index], Deadline(parent=deadline))
         self._running[index], self._unpublished = execution, True

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from agent.deadline import Deadline
 from agent.errors import AgentError, explain
-from agent.host import facts, systemd
+from agent.host import facts, process, systemd
 from agent.host.layout import Layout
 from agent.host.locks import Lock
 from agent.run import background
@@ -32,6 +32,7 @@ class Outcome(NamedTuple):
 def run(layout: Layout, request: Request, phase: str = LAUNCH, *, detach: bool = False) -> Outcome:
     """The launch happens once; any other phase is run anew."""
     store, lock = Store(layout, phase), Lock(Store(layout, phase).lock_path)
+    process.hide_queries_in_argv()
     request = request._replace(environment=agent_environment(os.environ))
     not_a_launch = facts.why_not_a_launch(layout)
     with contextlib.suppress(OSError):

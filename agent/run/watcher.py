@@ -29,13 +29,15 @@ from agent.run.beginning import begin, prepare_runtime
 from agent.run.health import HealthMonitor
 from agent.run.ownership import drop_foreign_state
 from agent.run.required import fail_if_never_run
-from agent.state.ledger import stored_request
+from agent.run.start import PATIENCE_SECONDS
+from agent.state.ledger import publish, stored_request
 from agent.state.record import (
     HEALTH,
     LAUNCH,
     ON_BOOT,
     ON_SERVICE,
     ON_TERMINATE,
+    PENDING,
     PHASES,
     RUNNING,
     Reason,
@@ -68,8 +70,18 @@ def resume(layout: Layout) -> Record | None:
         fail_if_never_run(layout, not_a_launch)
     if launch.has_begun():
         start_logging(layout.agent_log, process="watcher")
+        publish(layout)  # a power cut may have come between a record and this copy of it
     Watcher(layout, stays=is_alone).run()
-    return launch.peek()
+    patience = Deadline(PATIENCE_SECONDS)
+    while (record := launch.peek()) and _is_with_guard(record) and not patience.stopped():
+        time.sleep(0.1)
+    return record
+
+
+def _is_with_guard(record: Record) -> bool:
+    if record.state == RUNNING:
+        return not record.owner.alive() and not systemd.is_stopping()
+    return any(signal.state == PENDING and not signal.detail for signal in record.signals)
 
 
 class Watcher:
@@ -161,7 +173,7 @@ class Watcher:
         if move.phase == ON_TERMINATE:
             busy = [r for r in records.values() if r.state == RUNNING and r.phase in (LAUNCH, ON_BOOT, ON_SERVICE)]
             for record in busy:
-                if not record.queued:
+                if not record.queued and record.boot == self._boot:
                     record.owner.signal(signal.SIGUSR1)
             if busy:  # the drain begins once they have stopped their steps
                 return

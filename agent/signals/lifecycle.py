@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+import threading
 from typing import Callable
 
 from agent.aws.connection import Aws
@@ -177,25 +178,28 @@ def warn_about_hooks(ledger: Ledger, ours: list[Hook], others: list[Hook]) -> No
         log.warning("hook_warning", detail=warning)
 
 
-def send_heartbeats(ledger: Ledger, discovery: Discovery, running: Deadline, looked: Callable[[], None]) -> None:
+def send_heartbeats(
+    ledger: Ledger, discovery: Discovery, running: Deadline, configured: threading.Event, looked: Callable[[], None]
+) -> None:
     """Until `running` is cancelled. Nothing that goes wrong here disturbs the steps."""
     pause = 1.0
     while not running.stopped() and ledger.request.listening.lifecycle:
+        is_final = configured.is_set()  # until then, the config may yet claim another hook
         try:
             group = discovery.group(running)
             ours, others = hooks_of(ledger.record, ledger.request.listening, discovery, running) if group else ([], [])
-            looked()
-            warn_about_hooks(ledger, ours, others)
-            if group and not ours:
-                return
+            if is_final:
+                looked()
+                warn_about_hooks(ledger, ours, others)
+                if group and not ours:
+                    return
             if ours:
                 pause = min(LONGEST_HEARTBEAT_SECONDS, min(hook.timeout for hook in ours) / 3)
                 for hook in ours:
                     _beat(discovery, str(group), hook, running.at_most(pause))
             else:
-                pause = min(2 * pause, LONGEST_HEARTBEAT_SECONDS)
+                pause = min(2 * pause, LONGEST_HEARTBEAT_SECONDS if is_final else 5)
         except AgentError as error:
-            looked()
             log.debug("heartbeat_skipped", error=error.message)
             pause = min(2 * pause, 10)
         running.sleep(pause * random.uniform(0.5, 1))

@@ -93,7 +93,9 @@ class Delivery:
             return again
 
         def pause(state: tenacity.RetryCallState) -> float:
-            # Brisk while `run` may be waiting, then gentle: a whole fleet may be retrying.
+            # Brisk only while `run` may be waiting: a whole fleet may be retrying.
+            if self._answers[listener.target].state != PENDING:
+                return backoff(1, 10)(state)
             return backoff(0.2, 4 if listener.seconds_since("start") < 60 else 20)(state)
 
         listener.seconds_since("start")

@@ -11,6 +11,7 @@ from typing import Any
 
 from agent.errors import AgentError, explain
 from agent.host.durable import make_directories, write_file
+from agent.host.layout import Layout
 from agent.host.locks import Lock
 from agent.state.record import (
     DAMAGE,
@@ -36,6 +37,19 @@ def stored_request(store: Store) -> Request | None:
         return request_from_json(store.private("request"))
     except (Unreadable, *DAMAGE):
         return None
+
+
+def publish(layout: Layout, own: Record | None = None) -> None:
+    """Bring status.json up to date. It is a copy for other tools: `status` reads the records themselves."""
+    lock = Lock(layout.runtime / "status.lock")
+    with contextlib.suppress(OSError):
+        if lock.acquire(1):
+            try:
+                text = _encoded(status_view(layout, own), indent=1)
+                if not (layout.status.exists() and layout.status.read_bytes() == text):
+                    write_file(layout.status, text)
+            finally:
+                lock.release()
 
 
 class Ledger:
@@ -167,14 +181,7 @@ class Ledger:
             return True
 
     def publish(self) -> None:
-        """Rewrite status.json. It is a copy for other tools: `status` reads the records themselves."""
-        lock = Lock(self.layout.runtime / "status.lock")
-        with contextlib.suppress(OSError):
-            if lock.acquire(1):
-                try:
-                    write_file(self.layout.status, _encoded(status_view(self.layout, self.record), indent=1))
-                finally:
-                    lock.release()
+        publish(self.layout, self.record)
 
     def _save(self, record: Record) -> None:
         write_file(self.store.record_path, _encoded({"format": FORMAT, **to_json(record)}))

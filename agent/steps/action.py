@@ -39,7 +39,6 @@ class Context:
     output: process.Sink  # the step's log
     register: Path | None  # where running commands are noted for the guard
     prefetcher: Prefetcher
-    before_command: Callable[[], None]  # waits until a signal no longer needs anything that a command could break
     has_changed: Callable[[str], bool]  # whether the earlier step of that name changed anything
     render: Callable[[str, str], tuple[str, bool]]  # (template, its name) to (text, whether it holds a secret)
     note_input: Callable[[str, str], None]  # the name and version of something that was read from AWS
@@ -64,7 +63,6 @@ class Context:
         deadline: Deadline | None = None,
     ) -> int:
         """Run a command, by default into the step's log, and return its exit status."""
-        self.before_command()
         self.ran_command = True
         return process.run(
             argv,
@@ -84,7 +82,7 @@ class Action:
 
     # Whether an attempt that a power cut ended can simply be made again.
     repeatable: ClassVar[bool] = True
-    # Whether it touches only local files, and so cannot change what a later download gets.
+    # Whether it touches only local files and runs no command, and so cannot change what AWS would answer.
     local: ClassVar[bool] = False
     # Steps with the same word here never run side by side.
     takes_turns: ClassVar[str] = ""
