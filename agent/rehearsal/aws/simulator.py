@@ -35,6 +35,7 @@ _HANDLERS: dict[tuple[str, str], Callable[[SimulatedAws, Request], Reply]] = {
     ("secretsmanager", "DescribeSecret"): secretsmanager.describe_secret,
     ("secretsmanager", "GetSecretValue"): secretsmanager.get_secret_value,
     ("ssm", "GetParameter"): ssm.get_parameter,
+    ("ssm", "GetParameters"): ssm.get_parameters,
     ("sts", "GetCallerIdentity"): sts.get_caller_identity,
     ("wait_handle", "signal"): wait_handles.signal,
 }

@@ -6,10 +6,10 @@ import base64
 import hashlib
 import time
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from .policy import authorize
-from .replies import AwsError, required, result
+from .replies import AwsError, invalid, required, result
 from .request import Request
 from .server import Reply
 
@@ -33,8 +33,27 @@ class Parameters:
 
 
 def get_parameter(aws: SimulatedAws, request: Request) -> Reply:
+    return result(request, {"Parameter": _read(aws, request, required(request, "Name"))})
+
+
+def get_parameters(aws: SimulatedAws, request: Request) -> Reply:
+    names = request.params.get("Names")
+    if not isinstance(names, list) or not 1 <= len(names) <= 10:
+        raise invalid(request, "Value at 'names' must have a length from 1 to 10")
+    found, missing = [], []
+    for name in sorted(set(names)):
+        try:
+            found.append(_read(aws, request, name))
+        except AwsError:
+            if request.call.denied:  # one forbidden name fails the whole call
+                raise
+            missing.append(name)
+    return result(request, {"Parameters": found, "InvalidParameters": missing})
+
+
+def _read(aws: SimulatedAws, request: Request, reference: str) -> dict[str, Any]:
     prefix, stored = aws.instance.arn("ssm", "parameter"), aws.parameters.versions
-    name, _, selector = required(request, "Name").removeprefix(prefix).partition(":")
+    name, _, selector = reference.removeprefix(prefix).partition(":")
     if name not in stored and name.count("/") == 1:
         name = name.removeprefix("/")  # an ARN has a slash even where the name has none
     arn = f"{prefix}/{name.removeprefix('/')}"
@@ -50,7 +69,7 @@ def get_parameter(aws: SimulatedAws, request: Request) -> Reply:
     value = version.value
     if version.secure and not request.params.get("WithDecryption"):
         value = base64.b64encode(hashlib.sha512(value.encode()).digest()).decode()  # as ciphertext
-    parameter = {
+    return {
         "Name": name,
         "ARN": arn,
         "Type": "SecureString" if version.secure else "String",
@@ -60,4 +79,3 @@ def get_parameter(aws: SimulatedAws, request: Request) -> Reply:
         "DataType": "text",
         **({"Selector": f":{selector}"} if selector else {}),
     }
-    return result(request, {"Parameter": parameter})
