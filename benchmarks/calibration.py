@@ -26,11 +26,18 @@ def stand_in(bench):
         address = urlsplit(host.env["AWS_ENDPOINT_URL"]).netloc
         for label, key, requests, connections in cases:
             read = partial(_read, address, work.source.removeprefix("s3:/") + key, requests)
+            before = bench.stand_in.heard()
             turns = bench.interleave({label: partial(_side_by_side, read, connections)})[label]
             name = f"{label}, {connections} at once"
             seconds = spread(name, [seconds for seconds, _ in turns], "s")
             ideal = requests * LATENCY + turns[0][1] / BYTES_PER_SECOND
             figure("  share of the promised speed", ideal / seconds, "x", ">=", 0.9)
+            after = bench.stand_in.heard()
+            served, cpu = after.calls["GetObject"] - before.calls["GetObject"], after.cpu - before.cpu
+            if key == LARGE:
+                figure("  what one core could serve", served * turns[0][1] / requests / cpu / 1e6, "MB/s")
+            else:
+                figure("  what one core could serve", served / cpu, "/s")
 
 
 def _side_by_side(read, connections):
