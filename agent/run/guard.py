@@ -33,7 +33,8 @@ FROZEN = Reason(
 def guard(layout: Layout, phase: str) -> None:
     presence = guard_of(layout, phase)
     systemd.notify("READY=1")
-    if presence.lock.acquire(1):
+    # A unit that was slow to start may find a plain process in its place. That one can die with the runner's cgroup.
+    if presence.lock.acquire(None if "NOTIFY_SOCKET" in os.environ else 1):
         process.protect_from_oom()
         Guard(Store(layout, phase)).keep_watch(presence.mark_loaded)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 import time
 
@@ -66,6 +67,10 @@ class Delivery:
     def run(self, patience: Deadline) -> None:
         """Start every listener, and return as soon as none is known to be waiting."""
         for listener in self._listeners:
+            if listener.target not in ("codedeploy", "console"):
+                # On a starved machine, loading could use up the head start, and the removal overtake the news.
+                with contextlib.suppress(Exception):
+                    listener.aws.load_signal_clients(s3=listener.target == "evidence")
             threading.Thread(target=self._pursue, args=[listener], daemon=True).start()
             self._wait([listener], patience.at_most(HEAD_START_SECONDS), refusal_seconds=0)
         self._wait(self._listeners, patience, refusal_seconds=HEAD_START_SECONDS)
