@@ -187,15 +187,20 @@ install_program() {
     sync -f "$builds"
     trap - EXIT
     if [ "$(readlink "$prefix")" != "$previous" ] && has_systemd; then
-        systemctl try-restart --no-block bootstrap-agent.service # a watcher is still the old program
+        # These two stay for good, and are still the old program.
+        own_units | grep -Eo '(bootstrap-agent|cfn-hup)\.service$' | xargs -r systemctl try-restart --no-block
     fi
     remove_unused_builds
     echo "$("$agent" --version) is in $prefix"
 }
 
+# One that does not name this prefix is another install's.
+own_units() {
+    grep -lsF "\"$prefix/bin/" /etc/systemd/system/bootstrap-agent*.service /usr/lib/systemd/system/cfn-hup.service || :
+}
+
 remove_program() {
-    # Only units that name this prefix: any others are another install's.
-    units=$(grep -lsF "$prefix/bin/" /etc/systemd/system/*.service | grep -E '/(bootstrap-agent|cfn-hup)[^/]*$') || :
+    units=$(own_units)
     for unit in $units; do
         name=${unit##*/}
         if has_systemd; then systemctl stop "$(echo "$name" | sed 's/@/@*/')"; fi
@@ -204,7 +209,7 @@ remove_program() {
     if [ -n "$units" ] && has_systemd; then systemctl daemon-reload; fi
     for each in "$bin_dir"/* /usr/local/bin/* /opt/aws/bin/*; do
         if [ -L "$each" ]; then
-            case $(readlink "$each") in "$prefix"/* | "$builds"/* | "$link") rm -f "$each" ;; esac
+            case $(readlink "$each") in "$prefix"/*) rm -f "$each" ;; esac
         fi
     done
     rm -f "$prefix"
