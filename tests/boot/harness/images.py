@@ -1,22 +1,22 @@
-"""Images: Debian, then the agent's dependencies, then the agent. Only the last layer follows the source."""
+"""Images: Debian, and the agent put on it in each of two ways."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Callable
 
 from .cache import cached
 from .commands import host
-from .debian import PYTHON, debian_root
+from .debian import debian_root
 from .nspawn import nspawn
 from .overlay import overlay
-from .wheels import build_wheel, requirements, wheelhouse
+from .wheels import build_wheelhouse
 
 VENV = "/opt/bootstrap-agent"
-PIP_INSTALL = f"{VENV}/bin/pip install --quiet --no-index --no-cache-dir"
+NOT_NEEDED = ("bootstrap_agent-", "pip-")
+PIP_INSTALL = f"cd /mnt/wheels; {VENV}/bin/pip install --quiet --no-index --no-cache-dir"
 RECIPE = Path(__file__).read_text()
 
 Layers = Sequence[Path]
@@ -27,39 +27,31 @@ class Images:
     pip_alone: Layers
     """The wheel and nothing else: no units, no systemd-python."""
     installed: Layers
-    """With systemd-python, after `bootstrap-agent install`."""
+    """By packaging/install.sh: with the units and systemd-python."""
+    wheelhouse: Path
 
 
 def build_images(packages: tuple[str, ...]) -> Images:
-    with TemporaryDirectory() as directory:
-        wheel = build_wheel(Path(directory))
-        needed = requirements(wheel)
-        debian = [debian_root(packages)]
-        base = _add_layer(debian, "dependencies", needed, lambda root: _install_dependencies(root, needed))
-        pip_alone = _add_layer(base, "pip", wheel.read_bytes(), lambda root: _install_wheel(root, wheel))
-        return Images(pip_alone, _add_layer(pip_alone, "installed", None, _install_agent))
+    wheelhouse, debian = build_wheelhouse(), [debian_root(packages)]
+
+    def add(below: Layers, name: str, inputs: object, script: str) -> Layers:
+        return _add_layer(below, name, inputs, lambda root: _provision(root, script, wheelhouse))
+
+    # A layer that outlives a change to the source.
+    needed = [wheel.name for wheel in sorted(wheelhouse.glob("wheels/*")) if not wheel.name.startswith(NOT_NEEDED)]
+    base = add(debian, "dependencies", needed, f"python3 -m venv {VENV}; {PIP_INSTALL} {' '.join(needed)}")
+    by_pip = f"{PIP_INSTALL} bootstrap_agent-*; ln -s {VENV}/bin/bootstrap-agent /usr/local/bin/"
+    return Images(
+        pip_alone=add(base, "pip", wheelhouse, by_pip),
+        installed=add(debian, "installed", wheelhouse, "sh /mnt/install.sh"),
+        wheelhouse=wheelhouse,
+    )
 
 
-def _install_dependencies(root: Path, needed: list[str]) -> None:
-    _provision(root, f"python3 -m venv {VENV}; {PIP_INSTALL} /mnt/*.whl", mnt=wheelhouse(needed))
-
-
-def _install_wheel(root: Path, wheel: Path) -> None:
-    script = f"{PIP_INSTALL} /mnt/{wheel.name}; ln -s {VENV}/bin/bootstrap-agent /usr/local/bin/"
-    _provision(root, script, mnt=wheel.parent)
-
-
-def _install_agent(root: Path) -> None:
-    # Debian's build of systemd-python saves putting a compiler in the image.
-    link = f"ln -s /usr/lib/python3/dist-packages/systemd {VENV}/lib/python{PYTHON}/site-packages/"
-    _provision(root, f"{link}; bootstrap-agent install")
-
-
-def _provision(root: Path, script: str, mnt: Path | None = None) -> None:
+def _provision(root: Path, script: str, mnt: Path) -> None:
     """Runs a script as an image builder would: in the image, which is not booted."""
-    bind = [f"--bind-ro={mnt}:/mnt"] if mnt else []
     with nspawn(root) as container:
-        host(*container, "--private-network", "--console=pipe", *bind, "sh", "-ec", script)
+        host(*container, "--private-network", "--console=pipe", f"--bind-ro={mnt}:/mnt", "sh", "-ec", script)
 
 
 def _add_layer(below: Layers, name: str, inputs: object, change: Callable[[Path], None]) -> Layers:

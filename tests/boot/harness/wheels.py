@@ -1,35 +1,28 @@
-"""The checkout's wheel, and the wheels that it needs in the guest."""
+"""The checkout as a wheelhouse for the guest, built as `make wheelhouse` builds one."""
 
 from __future__ import annotations
 
+import platform
 import sys
-import zipfile
-from email import message_from_bytes
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from .cache import cached
 from .commands import host
 from .debian import PYTHON
 
 CHECKOUT = Path(__file__).parents[3]
-PIP = (sys.executable, "-m", "pip", "--quiet")
+BUILDER, INSTALLER = CHECKOUT / "packaging/wheelhouse.py", CHECKOUT / "packaging/install.sh"
 
 
-def build_wheel(directory: Path) -> Path:
-    """The same source gives the same bytes. The backend is kept, as pip would fetch it for every build."""
-    backend = cached("hatchling", sys.version, lambda to: host(*PIP, "install", "--target", to, "hatchling"))
-    build = (sys.executable, "-m", "hatchling", "build", "--target", "wheel", "--directory", directory)
-    host("env", "--chdir", CHECKOUT, f"PYTHONPATH={backend}", *build)
-    return next(directory.glob("*.whl"))
-
-
-def requirements(wheel: Path) -> list[str]:
-    with zipfile.ZipFile(wheel) as archive:
-        name = next(name for name in archive.namelist() if name.endswith(".dist-info/METADATA"))
-        declared = message_from_bytes(archive.read(name)).get_all("Requires-Dist", [])
-    return [requirement for requirement in declared if "extra ==" not in requirement]
-
-
-def wheelhouse(needed: list[str]) -> Path:
-    download = (*PIP, "download", "--only-binary=:all:", f"--python-version={PYTHON}")
-    return cached("wheelhouse", (PYTHON, needed), lambda to: host(*download, "--dest", to, *needed))
+def build_wheelhouse() -> Path:
+    """The same source gives the same wheel. The tools are kept, as pip would fetch its backend for every build."""
+    install = (sys.executable, "-m", "pip", "--quiet", "install", "hatchling", "uv", "--target")
+    tools = cached("build-tools", sys.version, lambda to: host(*install, to))
+    python = ("env", "--chdir", CHECKOUT, f"PYTHONPATH={tools}", sys.executable)
+    target = ("--pythons", PYTHON, "--machines", platform.machine())
+    with TemporaryDirectory() as directory:
+        host(*python, "-m", "hatchling", "build", "--target", "wheel", "--directory", directory)
+        [wheel] = Path(directory).glob("*.whl")
+        inputs = [target, *(file.read_bytes() for file in (wheel, BUILDER, INSTALLER))]
+        return cached("wheelhouse", inputs, lambda to: host(*python, BUILDER, wheel, to, *target))
