@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Checks every shell script, template and HCL file, without calling AWS. `make check` runs it.
+# Checks every shell script, template and HCL file, and the wheelhouse, without calling AWS. `make check` runs it.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -32,9 +32,18 @@ echo "cfn-lint: the stack passes"
 packer fmt -check -diff packaging/packer
 packer validate -syntax-only packaging/packer
 
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+
+# The boot tests install from a wheelhouse for this machine. This one is as far from that as they get.
+python packaging/wheelhouse.py dist/bootstrap_agent-*.whl "$scratch/wheelhouse" --pythons 3.9 --machines aarch64
+grep -q '^urllib3==1\.' "$scratch/wheelhouse/requirements-3.9-aarch64.txt" # botocore's limit, on 3.9 alone
+ls "$scratch"/wheelhouse/wheels/*-cp39-*aarch64.whl >/dev/null
+echo "wheelhouse: Python 3.9 on arm64 gets its own wheels"
+
 # In a copy, so that no lock file is left that names the local provider.
-copy=$(mktemp -d)
-trap 'rm -rf "$copy"' EXIT
+copy=$scratch/terraform
+mkdir "$copy"
 cp examples/terraform/* "$copy"
 tofu fmt -check -diff examples/terraform
 tofu -chdir="$copy" init -no-color -backend=false -plugin-dir="$tools/plugins" >/dev/null
