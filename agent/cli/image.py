@@ -29,6 +29,11 @@ def install(arguments: list[str]) -> int:
         type=positive_duration,
         help="on instances made from this image, signal a failure if no run has begun this long after the boot",
     )
+    parser.add_argument(
+        "--cfn-helpers",
+        action="store_true",
+        help="link cfn-init, cfn-signal, cfn-get-metadata and cfn-hup to this program, and give cfn-hup a unit",
+    )
     options = parser.parse_args(arguments)
     layout = Layout()
     require_root(layout, "install")
@@ -39,6 +44,12 @@ def install(arguments: list[str]) -> int:
     else:
         for path in systemd.install_units(replace=True):
             say(f"wrote {path}")
+    if options.cfn_helpers:
+        from agent.cfn.install import install_helpers
+        from agent.cli.main import CFN_HELPERS
+
+        for line in install_helpers(layout, CFN_HELPERS):
+            say(line, fd=2 if line.startswith("warning") else 1)
     require_run(layout, options.require_run)
     say("installed")
     return 0
@@ -57,6 +68,7 @@ def clean(arguments: list[str]) -> int:
         if holder and (not record or record.state == RUNNING or _is_runner(store)):
             raise AgentError("busy", "a run is in progress", "wait for it: bootstrap-agent status --wait")
     remove_state(layout)
+    files.remove(layout.cfn_metadata)
     for name in ("identity.json", "credentials.json", "health.json"):
         files.remove(layout.runtime / name)
     require_run(layout)

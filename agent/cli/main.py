@@ -15,7 +15,7 @@ COMMANDS = {
     "run": ("run", "run a config's steps, and tell AWS how they went"),
     "status": ("status", "show how the run went"),
     "logs": ("logs", "show what the steps printed"),
-    "validate": ("validate", "check configs, offline"),
+    "validate": ("validate", "check configs and CloudFormation templates, offline"),
     "rehearse": ("rehearse", "try a whole boot against a simulated AWS, on this machine"),
     "fingerprint": ("inputs", "print a digest of a config and of all that it pulls in"),
     "drift": ("inputs", "name the inputs that have changed since this instance booted"),
@@ -25,16 +25,24 @@ COMMANDS = {
     "resume": ("run", "finish an interrupted run, then watch the instance (the boot unit runs this)"),
     "install": ("image", "put in the units, at image build"),
     "clean": ("image", "remove all state, before the image's snapshot"),
+    "cfn-init": ("cfn", "run a resource's AWS::CloudFormation::Init, as AWS's helper does"),
+    "cfn-signal": ("cfn", "signal a resource or a wait handle, as AWS's helper does"),
+    "cfn-get-metadata": ("cfn", "print a resource's metadata, as AWS's helper does"),
+    "cfn-hup": ("cfn_hup", "run hooks when a stack changes, as AWS's helper does"),
     "_run": ("run", ""),
     "_guard": ("run", ""),
     "_storage": ("storage", ""),
 }
+CFN_HELPERS = tuple(name for name in COMMANDS if name.startswith("cfn-"))  # a link of such a name runs that command
 CRASHED = 70  # the units restart on this; 1 is a verdict
 
 
 def main() -> NoReturn:
     _prepare_process()
-    arguments = sys.argv[1:]
+    called_as = os.path.basename(sys.argv[0])
+    arguments = [called_as] * (called_as in CFN_HELPERS) + sys.argv[1:]
+    if arguments[:1] != ["cfn-init"]:  # which passes its caller's on to files and commands
+        os.umask(0o022)
     try:
         code = _dispatch(arguments)
     except SystemExit as finished:  # from argparse, after --help
@@ -110,4 +118,3 @@ def _prepare_process() -> None:
         isolated = ["-I"] if sys.flags.isolated else []
         program = ["-m", "agent"] if sys.argv[0].endswith("__main__.py") else sys.argv[:1]
         os.execv(sys.executable, [sys.executable, *isolated, "-X", "utf8", *program, *sys.argv[1:]])
-    os.umask(0o022)

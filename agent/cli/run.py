@@ -11,7 +11,7 @@ from agent.cli.arguments import Parser, positive_duration, require_root
 from agent.errors import AgentError
 from agent.host.layout import Layout
 from agent.state.record import FAILED, LAUNCH, PHASES, RERUN, RUNNING, Reason, Record
-from agent.state.request import Listening, Request
+from agent.state.request import Init, Listening, Request
 from agent.state.view import exit_code, status_view
 from agent.terminal import wants_colour
 
@@ -24,6 +24,7 @@ def _parser() -> Parser:
         "",
         "s3://acme-boot/web.yaml --var stage=prod",
         "web.yaml --stack web --resource Group",
+        "--init --init-resource LaunchTemplate --configsets install,start",
         "--again",
     )
     add = parser.add_argument
@@ -68,13 +69,32 @@ def _parser() -> Parser:
         action="store_true",
         help="run the steps again by hand; signals nothing, and leaves the verdict",
     )
+    add("--init", action="store_true", help="in place of a config, run the resource's AWS::CloudFormation::Init")
+    add(
+        "--init-resource",
+        metavar="ID",
+        type=_name,
+        default="",
+        help="the logical id that has the metadata (default: the one that is signalled)",
+    )
+    add("--configsets", metavar="A,B", default="", help="the config sets for --init to run (default: default)")
     return parser
+
+
+def _parsed(arguments: list[str]) -> argparse.Namespace:
+    parser = _parser()
+    options = parser.parse_args(arguments)
+    if options.init and options.config:
+        parser.error("--init takes no CONFIG, as its steps are the stack's metadata; a config's step can call cfn-init")
+    if not options.init and (options.init_resource or options.configsets):
+        parser.error("--init-resource and --configsets go with --init")
+    return options
 
 
 def run(arguments: list[str]) -> int:
     layout, misuse = Layout(), None
     try:
-        options = _parser().parse_args(arguments)
+        options = _parsed(arguments)
     except AgentError as error:  # a boot with a bad flag has failed too, and must say so
         options, misuse = _salvage(arguments), error
         if options.again or (os.geteuid() != 0 and not layout.moved):
@@ -92,6 +112,9 @@ def run(arguments: list[str]) -> int:
         hooks=tuple(options.lifecycle_hook),
     )
     request = Request(source, dict(options.var), options.deadline, flags, refusal=Reason.of(misuse) if misuse else None)
+    if options.init and not source:
+        configsets = options.configsets.split(",") if options.configsets else ()
+        request = request._replace(init=Init(configsets, options.stack, options.init_resource or options.resource))
     record, repeated = start.run(layout, request, RERUN if options.again else LAUNCH, detach=options.detach)
     if misuse and (repeated or record.reason != request.refusal):
         raise misuse

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from agent.cfn.template import template_problems
 from agent.cli.arguments import Parser
 from agent.cli.output import say
 from agent.config.loader import Document, Loader
@@ -21,11 +22,12 @@ def validate(arguments: list[str]) -> int:
     parser = Parser(
         "validate",
         "Check configs offline, and list every problem as file:line:column: message.\n"
-        "Local includes are followed. Exits 0 if all are valid, else 1.",
+        "Local includes are followed. Of a CloudFormation template, each AWS::CloudFormation::Init is checked.\n"
+        "Exits 0 if all are valid, else 1.",
         "web.yaml",
         "configs/*.yaml --var stage=prod",
     )
-    parser.add_argument("files", metavar="FILE", nargs="+", help="a config, or - for stdin")
+    parser.add_argument("files", metavar="FILE", nargs="+", help="a config or a template, or - for stdin")
     parser.add_vars("a var that `run` will be given")
     options = parser.parse_intermixed_args(arguments)
     invalid = False
@@ -43,7 +45,10 @@ def _problems(file: str, given_vars: Collection[str]) -> list[Problem]:
         return [Problem(Position(public_url(file)), "validate works offline: download the file first")]
     loader = Loader(_local_include, given_vars)
     try:
-        loader.load(read_document(file, None, Deadline()))
+        document = read_document(file, None, Deadline())
+        if (of_template := template_problems(document)) is not None:
+            return of_template
+        loader.load(document)
     except ConfigError as error:
         return loader.problems or error.problems
     except AgentError as error:

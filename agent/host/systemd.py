@@ -61,8 +61,8 @@ def _is_last_stage_of_shutdown() -> bool:
 
 
 def wanted_units() -> dict[Path, bytes]:
-    python, shipped = _quoted(sys.executable), sorted(_SHIPPED_UNITS.glob("*.service"))
-    return {UNIT_DIRECTORY / unit.name: unit.read_text().replace(_SHIPPED_PYTHON, python).encode() for unit in shipped}
+    shipped = sorted(_SHIPPED_UNITS.glob("bootstrap-agent*.service"))
+    return {UNIT_DIRECTORY / unit.name: shipped_unit(unit.name) for unit in shipped}
 
 
 def install_units(*, replace: bool) -> list[Path]:
@@ -81,6 +81,10 @@ def install_units(*, replace: bool) -> list[Path]:
     if written and is_running():
         systemctl("daemon-reload")
     return written
+
+
+def shipped_unit(name: str) -> bytes:
+    return (_SHIPPED_UNITS / name).read_text().replace(_SHIPPED_PYTHON, _quoted(sys.executable)).encode()
 
 
 def resumes_at_boot() -> bool:

@@ -44,6 +44,8 @@ def last_applied(layout: Layout) -> Applied:
         raise AgentError("not_applied", f"the launch {state}, so no config is applied", "see bootstrap-agent status")
     store = Store(layout, record.phase)
     request, saved = stored_request(store), store.private("inputs")
+    if request and request.init:
+        raise AgentError("not_applied", "this instance ran a stack's metadata, not a config", "cfn-hup follows that")
     if not (request and saved):
         hint = "if the run has just ended, try again; `bootstrap-agent run --again` applies the config anew"
         raise AgentError("not_applied", "the run kept no record of its inputs", hint)

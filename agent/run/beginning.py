@@ -35,10 +35,7 @@ def begin(store: Store, request: Request, **fields: Any) -> Ledger:
     """Store a new run in place of that phase's last one."""
     layout, now = store.layout, time.monotonic()
     number = 1 + max((record.number for record in all_records(layout).values()), default=0)
-    with contextlib.suppress(OSError):  # a journal with no record reads as damage, so it goes first
-        store.journal_path.unlink()
-    for folder in (store.directory, store.runtime, layout.step_logs(store.phase)):
-        shutil.rmtree(folder, ignore_errors=True)
+    erase(store)
     record = Record(
         phase=store.phase,
         number=number,
@@ -54,6 +51,13 @@ def begin(store: Store, request: Request, **fields: Any) -> Ledger:
     ledger = Ledger(store, record._replace(**fields), request)
     ledger.begin()
     return ledger
+
+
+def erase(store: Store) -> None:
+    with contextlib.suppress(OSError):  # a journal with no record reads as damage, so it goes first
+        store.journal_path.unlink()
+    for folder in (store.directory, store.runtime, store.layout.step_logs(store.phase)):
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def begin_after_damage(store: Store, damage: AgentError, fallback: Request, not_a_launch: str) -> Ledger:

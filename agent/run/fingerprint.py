@@ -39,6 +39,8 @@ def note_fingerprint(ledger: Ledger, plan: Plan, documents: Mapping[str, Documen
     # A rehearsal's versions are made up, and it leaves the web alone.
     if ledger.record.state != SUCCEEDED or ledger.record.phase not in (LAUNCH, RERUN) or ledger.layout.rehearsal:
         return
+    if ledger.request.init:  # cfn-hup is what follows a stack's metadata
+        return
     # In a thread, as a socket that hangs outlasts a deadline.
     looker = threading.Thread(target=note, daemon=True)
     looker.start()

@@ -14,7 +14,7 @@ from agent.host.layout import Layout
 from agent.host.locks import Lock
 from agent.run.background import stop_all
 from agent.state.ledger import stored_request
-from agent.state.record import LAUNCH, PHASES
+from agent.state.record import CFN_INIT, LAUNCH, PHASES
 from agent.state.store import Store, all_records, is_foreign
 
 IMDS_SECONDS = 120
@@ -45,7 +45,8 @@ def drop_foreign_state(layout: Layout) -> None:
 
 
 def _state_is_foreign(layout: Layout) -> bool:
-    launch, records = Store(layout, LAUNCH), list(all_records(layout).values())
+    # cfn-init works without IMDS, so its records do not say whose they are.
+    launch, records = Store(layout, LAUNCH), [r for r in all_records(layout).values() if r.phase not in CFN_INIT]
     if not records:
         if not launch.directory.exists():
             return layout.exit_code.exists()  # a marker with no run behind it

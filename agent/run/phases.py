@@ -23,7 +23,7 @@ def agenda(phase: str, plan: Plan, request: Request, evaluation: Evaluation) -> 
     limit = "drain_deadline" if phase == phases.ON_TERMINATE else "deadline"
     settings = evaluation.build(Settings, {key: plan.settings[key] for key in [limit] if key in plan.settings})[0]
     seconds = (request.deadline if limit == "deadline" else None) or getattr(settings, limit)
-    first = list(plan.sections["steps"]) if phase in (phases.LAUNCH, phases.RERUN) else []
+    first = list(plan.sections["steps"]) if phase in (phases.LAUNCH, phases.RERUN, *phases.CFN_INIT) else []
     if phase in (phases.ON_BOOT, phases.ON_TERMINATE):
         first = list(plan.sections[phase])
     serving = list(plan.sections["on_service"]) if phase in (phases.LAUNCH, phases.RERUN, phases.ON_SERVICE) else []

@@ -19,8 +19,8 @@ from agent.logs import log
 from agent.redaction import SECRETS
 from agent.run.rehearsed import missing_object_forgiven
 from agent.state.ledger import Ledger
-from agent.state.record import DAMAGE, LAUNCH, RERUN
-from agent.state.request import Listening, agent_environment
+from agent.state.record import CFN_INIT, DAMAGE, LAUNCH, RERUN
+from agent.state.request import Init, Listening, agent_environment
 from agent.state.store import Store, Unreadable
 from agent.steps.options import LINE, Expression, options_of
 
@@ -28,12 +28,13 @@ _ROOT = ""
 
 
 def source_of(ledger: Ledger) -> str:
-    return ledger.request.source or str(ledger.layout.default_config)
+    default = "AWS::CloudFormation::Init" if ledger.request.init else str(ledger.layout.default_config)
+    return ledger.request.source or default
 
 
 def save_local_config(ledger: Ledger) -> None:
     """A detached runner has neither our stdin nor our open files."""
-    if not is_remote(source_of(ledger)):
+    if not (ledger.request.init or is_remote(source_of(ledger))):
         ledger.save_private("config", {_ROOT: read_document(source_of(ledger), None, Deadline(30))})
 
 
@@ -46,6 +47,8 @@ class Preparation:
 
     def plan(self) -> Plan:
         """Read the config, or its saved copy. Its listeners are stored even if it proves invalid."""
+        if self._ledger.request.init:
+            return self._plan_from_metadata(self._ledger.request.init)
         self.documents = self._saved_documents()
         saved = len(self.documents)
         if _ROOT not in self.documents:
@@ -63,6 +66,23 @@ class Preparation:
             log.debug("config_warning", detail=str(warning))
         self._adopt(plan.settings, shows_on_failure=True, strict=True)
         return plan
+
+    def _plan_from_metadata(self, init: Init) -> Plan:
+        """Metadata declares no listener and no `on_failure`, so the defaults hold even if it cannot be read."""
+        from agent.cfn import launch
+        from agent.cfn.logs import keep_logs
+
+        ledger = self._ledger
+        if ledger.record.phase not in CFN_INIT:  # that command has begun them itself
+            keep_logs(ledger.layout)
+        if ledger.request.refusal:
+            return Plan({}, {})
+        self._adopt({}, shows_on_failure=True, strict=True)
+        self.documents = {_ROOT: Document(*init.document)} if init.document else self._saved_documents()
+        if _ROOT not in self.documents:
+            self.documents[_ROOT] = launch.find_metadata(init, self._aws, ledger.layout, self._deadline)
+            ledger.save_private("config", self.documents)
+        return launch.plan_of(self.documents[_ROOT], init, ledger)
 
     def _saved_documents(self) -> dict[str, Document]:
         """A later phase runs the config that the instance launched with, whatever its source holds by now."""

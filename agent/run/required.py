@@ -17,9 +17,9 @@ from agent.host.layout import Layout
 from agent.host.locks import Lock
 from agent.run.beginning import begin
 from agent.run.ownership import ask_instance_id
-from agent.state.record import LAUNCH, Reason
+from agent.state.record import CFN_INIT, LAUNCH, Reason
 from agent.state.request import Request
-from agent.state.store import Store
+from agent.state.store import Store, is_foreign
 
 _NAME = "require-run.json"
 
@@ -46,8 +46,10 @@ def fail_if_never_run(layout: Layout, not_a_launch: str) -> None:
     systemd.show_status("waiting for the userdata to start a run")
     patience, lock = Deadline(saved["seconds"]), Lock(store.lock_path)
     began = {"started_at": time.time(), "not_a_launch": not_a_launch}
-    while not store.has_begun() and not patience.stopped():
+    while not (store.has_begun() or _called_cfn_init(layout) or patience.stopped()):
         time.sleep(min(1, patience.remaining()))
+    if _called_cfn_init(layout):  # such userdata signals for itself
+        return
     with contextlib.suppress(AgentError):
         if store.has_begun() or ask_instance_id(layout) in ("", saved["builder"]) or not lock.acquire():
             return
@@ -59,6 +61,11 @@ def fail_if_never_run(layout: Layout, not_a_launch: str) -> None:
             )
             begin(store, Request(refusal=Reason.of(problem)), handed_over=True, **began)
         lock.release()
+
+
+def _called_cfn_init(layout: Layout) -> bool:
+    record = Store(layout, CFN_INIT[0]).peek()
+    return record is not None and not is_foreign(record, layout)
 
 
 def _saved(layout: Layout) -> dict[str, Any]:

@@ -39,7 +39,7 @@ from agent.run.values import Values
 from agent.signals.discovery import Discovery
 from agent.signals.lifecycle import send_heartbeats
 from agent.state.ledger import Ledger
-from agent.state.record import HEALTH, LAUNCH, LIFE, ON_SERVICE, RELEASE, RUNNING, Reason, Record, StepState
+from agent.state.record import CFN_INIT, HEALTH, LAUNCH, LIFE, ON_SERVICE, RELEASE, RUNNING, Reason, Record, StepState
 from agent.state.request import restore_environment
 from agent.state.store import Store, Unreadable
 from agent.state.view import RUNNER_DIED
@@ -248,7 +248,7 @@ class Runner:
         ledger, aws = self._ledger, self._aws
         _in_background(self._load_clients)
         try:
-            if not imds.is_disabled():
+            if not imds.is_disabled() and ledger.record.phase not in CFN_INIT:
                 instance_id = aws.instance.identity(Deadline(IMDS_SECONDS), fresh=True).id
                 if instance_id != ledger.record.instance_id:
                     ledger.update(instance_id=instance_id)

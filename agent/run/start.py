@@ -13,11 +13,11 @@ from agent.host import facts, process, systemd
 from agent.host.layout import Layout
 from agent.host.locks import Lock
 from agent.run import background
-from agent.run.beginning import begin, begin_after_damage, prepare_runtime, take_over
+from agent.run.beginning import begin, begin_after_damage, erase, prepare_runtime, take_over
 from agent.run.ownership import drop_foreign_state
 from agent.state.ledger import Ledger, stored_request
-from agent.state.record import LAUNCH, PENDING, RERUN, RUNNING, UNDELIVERED, UNKNOWN, Reason, Record, Signal
-from agent.state.request import Listening, Request, agent_environment
+from agent.state.record import CFN_INIT, LAUNCH, PENDING, RERUN, RUNNING, UNDELIVERED, UNKNOWN, Reason, Record, Signal
+from agent.state.request import Init, Listening, Request, agent_environment
 from agent.state.store import Store, Unreadable
 
 # How long `run` waits for a listener that does not answer. The guard goes on from there.
@@ -45,12 +45,7 @@ def run(layout: Layout, request: Request, phase: str = LAUNCH, *, detach: bool =
         request = request._replace(refusal=Reason.of(explain(error, "state_unwritable")))
     ledger, is_new = _open(store, request, not_a_launch)
     repeated = ledger.record.state != RUNNING and not is_new
-    if systemd.manages(layout):
-        with contextlib.suppress(OSError):
-            systemd.install_units(replace=False)
-    guard = background.guard_of(layout, phase)
-    if ledger.record.owes:
-        guard.ensure()
+    guard = _arm_guard(ledger)
     if detach and is_new and not ledger.request.refusal:
         if _hand_over(ledger, lock):
             return Outcome(ledger.record)
@@ -59,6 +54,45 @@ def run(layout: Layout, request: Request, phase: str = LAUNCH, *, detach: bool =
     from agent.run.runner import carry_on
 
     return Outcome(carry_on(ledger, guard), repeated)
+
+
+def run_beside(layout: Layout, request: Request) -> Record:
+    """A call of cfn-init. It waits for no other run, as any of them may be waiting for it."""
+    prepare_runtime(layout)
+    for phase in CFN_INIT:
+        store, lock = Store(layout, phase), Lock(Store(layout, phase).lock_path)
+        record = store.peek()
+        # The guard of a call that has ended holds the lock for a moment.
+        if lock.acquire(0 if record and record.state == RUNNING and record.owner.alive() else 3):
+            break
+    else:
+        hint = "look for a command that calls cfn-init with its own config set"
+        raise AgentError("busy", f"{len(CFN_INIT)} calls of cfn-init are running already", hint)
+    for later in CFN_INIT[CFN_INIT.index(phase) + 1 :]:
+        _forget(Store(layout, later))
+    ledger = begin(store, request._replace(environment=agent_environment(os.environ)), not_a_launch="it is cfn-init")
+    guard = _arm_guard(ledger)
+    from agent.run.runner import carry_on
+
+    return carry_on(ledger, guard)
+
+
+def _forget(store: Store) -> None:
+    """Unless it is running."""
+    lock = Lock(store.lock_path)
+    if store.directory.exists() and lock.acquire():
+        erase(store)
+        lock.release()
+
+
+def _arm_guard(ledger: Ledger) -> background.Companion:
+    if systemd.manages(ledger.layout):
+        with contextlib.suppress(OSError):
+            systemd.install_units(replace=False)
+    guard = background.guard_of(ledger.layout, ledger.record.phase)
+    if ledger.record.owes:
+        guard.ensure()
+    return guard
 
 
 def run_queued(layout: Layout, phase: str) -> Record | None:
@@ -108,7 +142,10 @@ def _open(store: Store, request: Request, not_a_launch: str) -> tuple[Ledger, bo
         return begin_after_damage(store, damage, request, not_a_launch), True
     if not record:
         if store.phase == RERUN and (first := stored_request(Store(store.layout, LAUNCH))) and not request.source:
-            request = request._replace(source=first.source, vars={**first.vars, **request.vars})
+            init = (request.init or Init()).over(first.init) if first.init else request.init
+            request = request._replace(
+                source="" if init else first.source, vars={**first.vars, **request.vars}, init=init
+            )
         return begin(store, request, not_a_launch=not_a_launch), True
     ledger = take_over(store, record)
     if _would_retell(record, request):

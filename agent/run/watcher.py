@@ -32,6 +32,7 @@ from agent.run.required import fail_if_never_run
 from agent.run.start import PATIENCE_SECONDS
 from agent.state.ledger import publish, stored_request
 from agent.state.record import (
+    CFN_INIT,
     HEALTH,
     LAUNCH,
     ON_BOOT,
@@ -87,7 +88,7 @@ def _is_with_guard(record: Record) -> bool:
 class Watcher:
     def __init__(self, layout: Layout, *, stays: bool) -> None:
         self._layout, self._stays = layout, stays
-        self._stores = {phase: Store(layout, phase) for phase in PHASES}
+        self._stores = {phase: Store(layout, phase) for phase in PHASES if phase not in CFN_INIT}
         self._imds, self._boot = Imds(), boot_id(layout)
         self._runners: dict[str, subprocess.Popen[bytes]] = {}
         self._revived: set[tuple[str, int]] = set()

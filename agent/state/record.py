@@ -13,7 +13,9 @@ LAUNCH, RERUN = "launch", "rerun"
 ON_BOOT, ON_SERVICE, ON_TERMINATE = "on_boot", "on_service", "on_terminate"
 RELEASE = "release"  # answers a termination hook when there is nothing left to drain
 HEALTH = "health"  # reports a health check that kept failing
-PHASES = (LAUNCH, ON_BOOT, ON_SERVICE, ON_TERMINATE, RELEASE, HEALTH, RERUN)
+# A call of cfn-init takes the first of these that is free: it may be another call's child, so it cannot wait.
+CFN_INIT = ("cfn_init", *(f"cfn_init_{number}" for number in range(2, 9)))
+PHASES = (LAUNCH, ON_BOOT, ON_SERVICE, ON_TERMINATE, RELEASE, HEALTH, RERUN, *CFN_INIT)
 LIFE = (LAUNCH, ON_SERVICE, ON_TERMINATE, RELEASE)  # the phases that move an instance in or out of service
 
 NEVER_RAN, PENDING, RUNNING = "never_ran", "pending", "running"

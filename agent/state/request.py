@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from agent.host.layout import ROOT_VARIABLE
@@ -59,6 +59,19 @@ class Watch(NamedTuple):
         return bool(self.on_terminate or self.health or self.group)
 
 
+class Init(NamedTuple):
+    """The steps come from AWS::CloudFormation::Init, and not from a config. What is empty gets found."""
+
+    configsets: Sequence[str] = ()
+    stack: str = ""
+    resource: str = ""
+    document: Sequence[str] = ()  # the metadata's name and text, if the command has read it already
+    umask: int = 0o022
+
+    def over(self, earlier: Init) -> Init:
+        return earlier._replace(**{key: value for key, value in self._asdict().items() if value})
+
+
 class Request(NamedTuple):
     source: str = ""
     vars: Mapping[str, str] = {}
@@ -68,6 +81,7 @@ class Request(NamedTuple):
     environment: Mapping[str, str] = {}
     watch: Watch = Watch()
     refusal: Reason | None = None  # the run must fail for this reason, once the config has shown its listeners
+    init: Init | None = None
 
     @property
     def listening(self) -> Listening:
@@ -84,6 +98,7 @@ def request_from_json(data: dict[str, Any]) -> Request:
         declared=listening(data["declared"]),
         watch=Watch(**data["watch"]),
         refusal=data["refusal"] and Reason(**data["refusal"]),
+        init=Init(**data["init"]) if data.get("init") else None,
     )
 
 

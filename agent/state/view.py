@@ -9,6 +9,7 @@ from typing import Any
 from agent.host.identity import boot_id
 from agent.host.layout import Layout
 from agent.state.record import (
+    CFN_INIT,
     FAILED,
     LAUNCH,
     NEVER_RAN,
@@ -79,7 +80,9 @@ def _run_view(store: Store, own: Record | None) -> View | None:
     except Unreadable:
         steps = []
     this_boot = record.boot == boot_id(store.layout)
-    if state == RUNNING and not this_boot:
+    if state == RUNNING and not this_boot and record.phase in CFN_INIT:
+        state, reason = FAILED, blame(Reason("interrupted", "a reboot ended it", "call cfn-init again"), steps)
+    elif state == RUNNING and not this_boot:
         detail = "a reboot interrupted it; `bootstrap-agent resume` goes on with it"
     elif state == RUNNING and orphaned and not record.owner.alive():
         if _system_is_stopping():

@@ -1,0 +1,1 @@
+"""AWS::CloudFormation::Init as a plan, and what the cfn-* commands are made of."""

@@ -1,0 +1,58 @@
+"""The command line of the cfn-* commands. It is optparse's, as scripts rely on its prefixes and its values."""
+
+from __future__ import annotations
+
+import optparse
+from typing import Any, NoReturn
+
+from agent.aws.instance import Keys
+from agent.cfn.stack import Access, read_credential_file
+from agent.cli.output import say
+from agent.errors import AgentError
+
+
+class HelperParser(optparse.OptionParser):
+    def __init__(self, name: str, description: str, positional: str = "") -> None:
+        usage = f"%prog [options] {positional}".rstrip()
+        super().__init__(
+            usage, prog=name, description=description, formatter=optparse.IndentedHelpFormatter(2, 34, 100)
+        )
+
+    def add(self, *flags: str, default: Any = "", **details: Any) -> None:
+        self.add_option(*flags, default=default, **details)
+
+    def add_verbose(self) -> None:
+        self.add("-v", "--verbose", action="store_true", default=False, help="write more to the log")
+
+    def add_access(self, *short_url: str) -> None:
+        self.add("--region", help="default: the stack id's; else the instance's, or us-east-1 with credentials")
+        self.add(*short_url, "--url", help="CloudFormation's endpoint")
+        self.add(
+            "-f", "--credential-file", metavar="FILE", help="a private file with AWSAccessKeyId= and AWSSecretKey="
+        )
+        self.add("--role", help="sign with the credentials of this role of the instance")
+        self.add("--access-key", metavar="ID", help="sign with this key and --secret-key")
+        self.add("--secret-key", metavar="KEY", help="every user can read it in the process list: prefer -f")
+        self.add("--http-proxy", metavar="URL", help="for CloudFormation and wait handles, not for downloads")
+        self.add("--https-proxy", metavar="URL", help="likewise, for https://")
+
+    def error(self, message: str) -> NoReturn:
+        raise AgentError("bad_usage", message, f"see {self.prog} --help")
+
+    def misuse(self, message: str) -> AgentError:
+        """Flags that are missing, or wrong together. Scripts expect exit 1 for those, not 2."""
+        return AgentError("bad_flags", message, f"see {self.prog} --help")
+
+    def print_help(self, file: Any = None) -> None:
+        say(self.format_help(), end="")
+
+
+def access_of(parser: HelperParser, options: optparse.Values) -> Access:
+    signer: Keys | str = options.role
+    if options.credential_file:
+        signer = read_credential_file(options.credential_file)
+    elif not signer and (options.access_key or options.secret_key):
+        if not (options.access_key and options.secret_key):
+            raise parser.misuse("--access-key and --secret-key go together")
+        signer = Keys(options.access_key, options.secret_key)
+    return Access(signer, options.region, options.url, options.http_proxy, options.https_proxy)
