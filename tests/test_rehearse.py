@@ -6,7 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from agent.aws.http import is_real_aws
+from agent.aws import http
+from agent.deadline import Deadline
+from agent.errors import AgentError
 from agent.rehearsal.aws import FAULTS
 from agent.rehearsal.lives import LIVES
 
@@ -155,6 +157,15 @@ def test_an_interrupted_rehearsal_leaves_nothing(rehearse, offline, number):
     assert process.returncode == 128 + number
 
 
+def test_a_templates_init_metadata_is_shown_too(rehearse, offline):
+    config = {"files": {"WORK/motd": {"content": "hello"}}, "commands": {"greet": {"command": "touch $WORK/ran"}}}
+    metadata = offline.config({"AWS::CloudFormation::Init": {"config": config}}, "metadata.json")
+    result = offline.agent("rehearse", "--metadata", metadata, "--", "--stack=shop", "--init-resource=Template")
+    assert result.code == 0, result.output
+    assert_in_order(result.stdout, "motd", "touch $WORK/ran", "SUCCESS for Group in stack shop")
+    assert list(offline.work.iterdir()) == []
+
+
 def test_a_detached_run_is_followed_to_its_verdict(rehearse):
     result = rehearse("steps: [{run: sleep 600}]", "--execute", "--deadline", "3s", "--", "--detach")
     assert (result.code, heard(result)["cloudformation"]) == (1, "FAILURE")
@@ -212,4 +223,14 @@ def test_the_addresses_that_a_rehearsal_refuses():
     theirs = ["b.s3.amazonaws.com", "B.S3.AMAZONAWS.COM.", "s3.cn-north-1.amazonaws.com.cn", "ssm.eu-west-1.api.aws"]
     theirs += ["169.254.169.254", "[fd00:ec2::254]"]
     others = ["127.0.0.1:8080", "example.com", "notamazonaws.com", "example.com/amazonaws.com"]
-    assert [host for host in theirs + others if is_real_aws(f"https://{host}/x")] == theirs
+    assert [host for host in theirs + others if http.is_real_aws(f"https://{host}/x")] == theirs
+
+
+def test_a_refused_address_gets_no_request(aws, monkeypatch, tmp_path):
+    """The loopback simulator is made to count as real."""
+    monkeypatch.setattr(http, "is_real_aws", lambda url: url == aws.url)
+    monkeypatch.setenv("BOOTSTRAP_AGENT_ROOT", str(tmp_path))
+    monkeypatch.setenv("BOOTSTRAP_AGENT_REHEARSAL", "execute")
+    with pytest.raises(AgentError, match="does not reach real AWS"), http.get(aws.url, Deadline(30)):
+        pass
+    assert aws.calls == []

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import json
 import os
 import re
 import signal
@@ -45,7 +46,8 @@ def _parser() -> Parser:
     def repeated(flag: str, metavar: str, type: Callable[[str], object], help: str) -> None:
         add(flag, metavar=metavar, type=type, action="append", default=[], help=help)
 
-    add("config", metavar="CONFIG", help="as for `run`; an s3:// one is read from the simulated S3")
+    add("config", metavar="CONFIG", nargs="?", help="as for `run`; an s3:// one is read from the simulated S3")
+    add("--metadata", metavar="FILE", type=_metadata, help="a resource's Metadata, as JSON; alone, it means run --init")
     add("--execute", action="store_true", help="really run the steps, on this machine, as you")
     add("--strict", action="store_true", help="fail on what no flag supplies, as --execute does")
     repeated("--fault", "NAME", _one_of(_FAULTS, "fault"), "make something go wrong; may be repeated")
@@ -64,9 +66,13 @@ def _parser() -> Parser:
 
 def rehearse(arguments: list[str]) -> int:
     cut = arguments.index("--") if "--" in arguments else len(arguments)
-    options = _parser().parse_args(arguments[:cut])
+    parser = _parser()
+    options = parser.parse_args(arguments[:cut])
+    if not options.config and options.metadata is None:
+        parser.error("name a CONFIG, or give --metadata to rehearse `run --init`")
     check_order(options.life)
-    run_arguments = [options.config, *(f"--var={key}={value}" for key, value in options.var), *arguments[cut + 1 :]]
+    run_arguments = [options.config or "--init", *arguments[cut + 1 :]]
+    run_arguments += [f"--var={key}={value}" for key, value in options.var]
     run_arguments += [f"--deadline={options.deadline:f}"] if options.deadline else []
     stdin = sys.stdin.buffer.read(LARGEST_CONFIG + 1) if options.config == "-" else b""
     interruption, colour = _interruption(), wants_colour(1)
@@ -110,6 +116,7 @@ def _supplies(options: argparse.Namespace) -> Supplies:
         parameters=dict(options.parameter),
         secure_parameters=dict(options.secure_parameter),
         secrets=dict(options.secret),
+        metadata=options.metadata,
     )
 
 
@@ -131,6 +138,13 @@ def _folder(text: str) -> Path:
     if not os.path.isdir(text):
         raise argparse.ArgumentTypeError(f"{text} is not a folder")
     return Path(text)
+
+
+def _metadata(path: str) -> object:
+    try:
+        return json.loads(Path(path).read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        raise argparse.ArgumentTypeError(f"cannot read {path} as JSON: {getattr(error, 'strerror', error)}") from None
 
 
 def _objects(text: str) -> dict[Location, Path]:

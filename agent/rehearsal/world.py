@@ -33,6 +33,7 @@ class Supplies:
     parameters: Mapping[str, str]
     secure_parameters: Mapping[str, str]
     secrets: Mapping[str, str]
+    metadata: object  # of whichever resource is asked for
 
 
 class World:
@@ -40,12 +41,13 @@ class World:
         self.aws, self._layout, self._has_later_life = aws, layout, has_later_life
         self.stack = aws.add_stack()
         self.group = aws.add_group(warm_pool=warm_pool)
+        self._metadata: object = None
         self._fitted = False
         self._fitting = threading.Lock()
         aws.on_call = self._before_answering
 
     def prepare(self, supplies: Supplies, faults: Sequence[str], *, stands_in: bool) -> None:
-        aws = self.aws
+        aws, self._metadata = self.aws, supplies.metadata
         aws.instance.tags.update(supplies.tags)
         aws.instance.metadata.update(supplies.imds)
         self.stack.name = aws.instance.tags["aws:cloudformation:stack-name"]
@@ -74,10 +76,7 @@ class World:
             if self._fitted:
                 return
             self._fitted, declared = True, self.listening()
-            if declared.stack.startswith("arn:"):
-                self.stack.id = declared.stack
-            elif declared.stack:
-                self.stack.name = declared.stack
+            self._name_stack(declared.stack)
             self.stack.resource = declared.resource or self.stack.resource
             if declared.evidence:
                 self.aws.s3.create(Location.parse(declared.evidence).bucket)
@@ -86,7 +85,16 @@ class World:
                 hooks += _hooks(declared.terminate_hooks or ["bootstrap-terminate"], "terminate")
             self.group.replace_hooks(hooks if declared.lifecycle else [])
 
+    def _name_stack(self, name: str) -> None:
+        if name.startswith("arn:"):
+            self.stack.id = name
+        elif name:
+            self.stack.name = name
+
     def _before_answering(self, call: Call, moment: str) -> None:
+        if moment == "before" and call.action == "DescribeStackResource" and self._metadata is not None:
+            self._name_stack(call.params.get("StackName", ""))
+            self.stack.metadata[call.params.get("LogicalResourceId", "")] = self._metadata
         if moment == "before" and call.action in ("DescribeLifecycleHooks", "SignalResource", "PutObject"):
             patience = time.monotonic() + _CONFIG_SECONDS
             while not (self._fitted or self._config_was_read()):
