@@ -54,7 +54,7 @@ def test_it_waits_for_a_run_then_repeats_upgrades_and_uninstalls(machine, aws, w
     machine.wait_until(lambda: machine.unit(WATCHER) == "active", "the watcher")
     footprint, watcher = machine.run(FOOTPRINT).stdout, machine.unit(WATCHER, "MainPID")
 
-    machine.run(INSTALL)
+    machine.run(f"{INSTALL} -- --cfn-helpers")
 
     assert (machine.run(FOOTPRINT).stdout, machine.unit(WATCHER, "MainPID")) == (footprint, watcher)
 
@@ -66,12 +66,14 @@ def test_it_waits_for_a_run_then_repeats_upgrades_and_uninstalls(machine, aws, w
     unit = machine.read(f"/etc/systemd/system/{WATCHER}")
     assert "# of 99" in unit and '"/opt/bootstrap-agent/bin/python"' in unit
     assert len(machine.run("ls /opt/bootstrap-agent.builds").stdout.split()) == 1
+    machine.run("/opt/aws/bin/cfn-signal --help")
     machine.run("ls /opt/bootstrap-agent/lib/*/site-packages/boto3/s3/__pycache__/transfer.*")
     machine.wait_until(lambda: machine.unit(WATCHER, "MainPID") not in ("0", watcher), "a new watcher")
 
     machine.run("sh /opt/bootstrap-agent/install.sh --uninstall")
 
-    ours = "find /opt /usr/local/bin /etc /var/lib /var/log /run -maxdepth 4 -name 'bootstrap-agent*'"
+    places = "/opt /usr/local/bin /usr/lib/systemd /etc /var/lib /var/log /run"
+    ours = f"find {places} -maxdepth 4 -name 'bootstrap-agent*' -o -name 'cfn-*'"
     kept = [f"/{parent}/bootstrap-agent" for parent in ("etc", "run", "var/lib", "var/log")]
     assert sorted(machine.run(ours).stdout.split()) == kept
     assert machine.agent_processes() == []
