@@ -73,7 +73,8 @@ def forgive_stand_in(error: AgentError, step: Step, evaluation: Evaluation, outp
 
 def _show_values(step: Step, evaluation: Evaluation, output: Sink) -> None:
     for key, value in evaluation.expand(dict(step.options))[0].items():
-        output(f"{_described(key, value)}\n".encode("utf-8", "backslashreplace"))
+        if value is not None:
+            output(f"{_described(key, value)}\n".encode("utf-8", "backslashreplace"))
 
 
 def _described(key: str, value: Any) -> str:
@@ -88,7 +89,10 @@ def _described(key: str, value: Any) -> str:
 def _inline(value: Any) -> str:
     if isinstance(value, dict):
         return "{" + ", ".join(f"{key}: {_inline(item)}" for key, item in value.items()) + "}"
-    return f"[{', '.join(map(_inline, value))}]" if isinstance(value, list) else as_text(value)
+    if isinstance(value, list):
+        return f"[{', '.join(map(_inline, value))}]"
+    # An Init block's steps also hold objects, such as a download's credential.
+    return as_text(value) if value is None or isinstance(value, (str, int, float)) else "(not shown)"
 
 
 def _report(error: Missing, flag: str, argument: str, stood_in: bool) -> None:
