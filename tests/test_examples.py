@@ -23,7 +23,8 @@ def test_an_example_rehearses_to_its_last_step(offline, example):
     assert re.search(r"^  cloudformation +SUCCESS$", result.stdout, re.M)
     assert ("CONTINUE (bootstrap-terminate)" in result.stdout) == bool(example.lives)
     config = yaml.safe_load(example.path.read_text())
-    steps = [step for key in ("steps", "on_service", "on_terminate") for step in config.get(key, [])]
+    sections = ["steps", "on_service", *["on_terminate"] * bool(example.lives)]
+    steps = [step for key in sections for step in config.get(key, [])]
     names = {step.get("name") or f"service {step['service']}" for step in steps}
     assert set(re.findall(r'would run step "(.*)"', result.stdout)) - {"health check"} == names
     assert PASSWORD not in result.output

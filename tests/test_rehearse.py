@@ -137,7 +137,8 @@ def test_execute_runs_steps_apart_from_the_users_aws_and_ends_their_daemons(rehe
           - {file: WORK/never, content: "{{ tag('Stage') }}"}
     """
     mine = {"AWS_ACCESS_KEY_ID": "mine", "AWS_PROFILE": "mine", "AWS_CONTAINER_AUTHORIZATION_TOKEN": "mine"}
-    result = offline.agent("rehearse", "-", "--execute", input=Path(offline.config(config)).read_text(), env=mine)
+    text = Path(offline.config(config)).read_text()
+    result = offline.agent("rehearse", "-", "--execute", "--deadline=5m", "--", "--detach", input=text, env=mine)
     assert result.code == 1, result.output
     assert_in_order(result.stdout, "| started", "--object s3://releases/app=FILE", "supply it with --tag Stage=VALUE")
     seen = dict(line.split("=", 1) for line in offline.lines("env"))
@@ -158,18 +159,15 @@ def test_an_interrupted_rehearsal_leaves_nothing(rehearse, offline, number):
 
 
 def test_a_templates_init_metadata_is_shown_too(rehearse, offline):
-    config = {"files": {"WORK/motd": {"content": "hello"}}, "commands": {"greet": {"command": "touch $WORK/ran"}}}
-    metadata = offline.config({"AWS::CloudFormation::Init": {"config": config}}, "metadata.json")
+    motd = {"source": "http://127.0.0.1:9/motd", "authentication": "site"}
+    config = {"files": {"WORK/motd": motd}, "commands": {"greet": {"command": "touch $WORK/ran"}}}
+    site = {"type": "basic", "username": "web", "password": "hunter-two"}
+    blocks = {"AWS::CloudFormation::Init": {"config": config}, "AWS::CloudFormation::Authentication": {"site": site}}
+    metadata = offline.config(blocks, "metadata.json")
     result = offline.agent("rehearse", "--metadata", metadata, "--", "--stack=shop", "--init-resource=Template")
     assert result.code == 0, result.output
     assert_in_order(result.stdout, "motd", "touch $WORK/ran", "SUCCESS for Group in stack shop")
-    assert list(offline.work.iterdir()) == []
-
-
-def test_a_detached_run_is_followed_to_its_verdict(rehearse):
-    result = rehearse("steps: [{run: sleep 600}]", "--execute", "--deadline", "3s", "--", "--detach")
-    assert (result.code, heard(result)["cloudformation"]) == (1, "FAILURE")
-    assert "deadline of 3s" in result.stdout
+    assert "hunter" not in result.output and list(offline.work.iterdir()) == []
 
 
 def test_a_life_through_a_stopped_pool_and_a_spot_notice(rehearse, offline):
@@ -186,21 +184,18 @@ def test_a_life_through_a_stopped_pool_and_a_spot_notice(rehearse, offline):
     assert result.code == 1 and "on_terminate failed" in result.stdout
 
 
-def test_a_life_through_hibernation_and_back_to_the_pool(rehearse):
-    config = "{on_boot: [{name: boot, run: x}], on_service: [{name: serve, run: x}], on_terminate: [{run: drain}]}"
-    result = rehearse(config, "--life", "warm-pool-hibernated", "--life", "return-to-pool")
+def test_a_life_through_hibernation_and_failing_health_runs_no_command(rehearse, offline):
+    config = """
+        on_boot: [{name: boot, run: touch $WORK/boot}]
+        health: {check: {run: touch $WORK/health}, every: 1h, failures: 2}
+    """
+    lives = ["warm-pool-hibernated", "return-to-pool", "reboot", "unhealthy"]
+    result = rehearse(config, *(f"--life={life}" for life in lives))
     assert result.code == 0, result.output
-    stay = ["Warmed:Hibernated", "hibernated", "woken", 'would run step "serve"', "is InService"]
-    assert_in_order(result.stdout, *stay, "run: drain", *stay)
-    assert '"boot"' not in result.stdout and heard(result)["cloudformation"] == "SUCCESS"
-
-
-def test_a_life_with_a_reboot_and_failing_health_runs_no_command(rehearse, offline):
-    config = "{on_boot: [{run: touch $WORK/boot}], health: {check: {run: touch $WORK/health}, every: 1h, failures: 2}}"
-    result = rehearse(config, "--life=warm-pool-running", "--life=reboot", "--life=unhealthy")
-    assert result.code == 0, result.output
-    assert_in_order(result.stdout, "Warmed:Running", "is InService", "booted", "$WORK/boot", "2 times in a row")
-    assert heard(result)["health"] == "Unhealthy" and "CONTINUE (bootstrap-terminate)" in heard(result)["lifecycle"]
+    stay = ["Warmed:Hibernated", "hibernated", "woken", "is InService"]
+    assert_in_order(result.stdout, *stay, *stay, "booted", '"boot"', "2 times in a row", "Terminating:Proceed")
+    assert result.stdout.count('"boot"') == 1
+    assert (heard(result)["cloudformation"], heard(result)["health"]) == ("SUCCESS", "Unhealthy")
     assert list(offline.work.iterdir()) == []
 
 

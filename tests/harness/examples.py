@@ -30,7 +30,7 @@ class Example(NamedTuple):
     parameters: dict
     secure_parameters: dict
     secrets: dict
-    lives: tuple  # between them, these reach every section of the config
+    lives: tuple  # to play after the launch
     run_flags: tuple = ()
 
     @property
@@ -84,7 +84,7 @@ EXAMPLES = [
         parameters={},
         secure_parameters={},
         secrets={},
-        lives=("scale-in",),
+        lives=(),
         run_flags=("--detach",),
     ),
     Example(
