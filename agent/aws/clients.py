@@ -16,6 +16,7 @@ import botocore.auth
 import botocore.config
 import botocore.credentials
 import botocore.exceptions as boto_errors
+import botocore.loaders
 import botocore.parsers
 import botocore.session
 
@@ -89,6 +90,12 @@ class _Provider(botocore.credentials.CredentialProvider):
         return _CurrentKeys(self._current)
 
 
+class _Models(botocore.loaders.Loader):
+    def list_available_services(self, type_name: str) -> list[str]:
+        """botocore's own looks into each of some 400 folders, twice, only to word an error."""
+        return os.listdir(self.BUILTIN_DATA_PATH)
+
+
 class Clients:
     def __init__(self, current_keys: Callable[[], Keys] | None) -> None:
         """Without a source of keys, boto3 finds them as it would on a laptop."""
@@ -100,7 +107,9 @@ class Clients:
             core.register_component("credential_provider", resolver)
         else:
             core = botocore.session.Session()
-        core.get_component("data_loader").search_paths.insert(0, _MODELS)
+        core.register_component(
+            "data_loader", _Models([_MODELS, _Models.BUILTIN_DATA_PATH], include_default_search_paths=False)
+        )
         with translated("AWS settings"):
             self.session = boto3.session.Session(botocore_session=core)
         self._made: dict[object, Any] = {}

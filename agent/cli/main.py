@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import os
 import sys
@@ -109,6 +110,7 @@ def _report(error: AgentError) -> None:
 
 def _prepare_process() -> None:
     """Make the outcome the same however we were started."""
+    gc.set_threshold(50_000)  # by default, a tenth of the start-up goes on searching fresh modules for garbage
     for fd in (0, 1, 2):  # a closed one would be taken by the next file opened, and then be written to
         try:
             os.fstat(fd)

@@ -45,7 +45,7 @@ class Loader(BlockReader):
         self._sections: dict[str, list[Step]] = {section: [] for section in SECTIONS}
         self._read: set[str] = set()
         self._complete = True
-        self._in_doubt = False
+        self._in_doubt = self._unfetched = False
         self._all_steps_read = True
 
     def load(self, root: Document) -> Plan:
@@ -57,7 +57,7 @@ class Loader(BlockReader):
         files = list(dict.fromkeys(problem.position.file for problem in self.problems))
         self.problems = sorted(set(self.problems), key=lambda p: (files.index(p.position.file), p))
         if errors := [problem for problem in self.problems if not problem.warning]:
-            raise ConfigError(errors)
+            raise ConfigError(errors, offline=not self._unfetched)
         return Plan(self.settings, sections)
 
     def _document(self, document: Document, chain: list[Document]) -> dict[str, Any]:
@@ -96,6 +96,7 @@ class Loader(BlockReader):
             self.problems += error.problems
         except AgentError as error:
             self.complain(position, "; ".join(filter(None, (f"include: {error.message}", error.hint))))
+            self._unfetched = True
         else:
             if document is None:
                 self.complain(position, "this include is not read offline: validate it on its own", warning=True)

@@ -29,13 +29,15 @@ class Problem(NamedTuple):
 
 
 class ConfigError(AgentError):
-    def __init__(self, problems: Iterable[Problem]) -> None:
+    def __init__(self, problems: Iterable[Problem], *, offline: bool = True) -> None:
         self.problems = list(problems)
         lines = [str(problem) for problem in self.problems[:MOST_IN_A_REASON]]
         if more := len(self.problems) - len(lines):
             lines.append(f"and {more} more")
         super().__init__(
-            "config_invalid", "\n".join(lines), "`bootstrap-agent validate FILE` finds these before a launch"
+            "config_invalid",
+            "\n".join(lines),
+            "`bootstrap-agent validate FILE` finds these before a launch" if offline else "",
         )
 
 

@@ -35,7 +35,7 @@ class Aftercare:
                 except AgentError:
                     pass
             if calls_again:
-                ledger.update_request(watch=ledger.request.watch._replace(group=True))
+                ledger.update_watch(group=True)
 
     def keep_watcher(self) -> None:
         if self._is_wanted():

@@ -9,7 +9,7 @@ from agent.config.problems import Position
 from agent.config.scope import Evaluation
 from agent.config.settings import HealthCheck, Settings
 from agent.state import record as phases
-from agent.state.request import Request, Watch
+from agent.state.request import Request
 from agent.steps.kinds import action_of
 
 
@@ -36,13 +36,10 @@ def agenda(phase: str, plan: Plan, request: Request, evaluation: Evaluation) -> 
     return Agenda(first + serving, len(first), seconds)
 
 
-def watch_of(plan: Plan, old: Watch) -> Watch:
-    sections = plan.sections
-    return old._replace(
-        on_boot=bool(sections["on_boot"] or _rebuilding(plan)),
-        on_service=bool(sections["on_service"]),
-        on_terminate=bool(sections["on_terminate"]),
-    )
+def watch_of(plan: Plan) -> dict[str, bool]:
+    """Which later phases have anything to run."""
+    present = {phase: bool(plan.sections[phase]) for phase in (phases.ON_BOOT, phases.ON_SERVICE, phases.ON_TERMINATE)}
+    return {**present, phases.ON_BOOT: present[phases.ON_BOOT] or bool(_rebuilding(plan))}
 
 
 def health_of(plan: Plan, env: dict[str, str], evaluation: Evaluation) -> dict[str, Any] | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Callable
 
 from agent.aws.connection import Aws
 from agent.config import settings as keys
@@ -22,7 +22,7 @@ from agent.state.ledger import Ledger
 from agent.state.record import CFN_INIT, DAMAGE, LAUNCH, RERUN
 from agent.state.request import Init, Listening, agent_environment
 from agent.state.store import Store, Unreadable
-from agent.steps.options import LINE, Expression, options_of
+from agent.steps.options import DURATION, LINE, Expression, options_of
 
 _ROOT = ""
 
@@ -39,7 +39,11 @@ def save_local_config(ledger: Ledger) -> None:
 
 
 class Preparation:
-    def __init__(self, ledger: Ledger, aws: Aws, scope: Scope, deadline: Deadline) -> None:
+    def __init__(
+        self, ledger: Ledger, aws: Aws, scope: Scope, deadline: Deadline, limit: Callable[[float], object]
+    ) -> None:
+        """`limit` sets the run's deadline."""
+        self._limit = limit
         self._ledger, self._aws, self._scope, self._deadline = ledger, aws, scope, deadline
         self.documents: dict[str, Document] = {}
         self._inherited = ledger.request.declared
@@ -111,6 +115,9 @@ class Preparation:
     def _adopt(self, settings: Mapping[str, Any], shows_on_failure: bool, strict: bool) -> None:
         """First what is written out, which cannot fail or wait; then what has to be looked up."""
         self._scope.declared = options_of(keys.Settings)["vars"].type.convert(settings.get("vars"))
+        if self._ledger.record.phase == LAUNCH and not self._ledger.request.deadline:
+            with contextlib.suppress(KeyError):  # it bounds the includes and the lookups too
+                self._limit(DURATION.convert(_without_expressions(settings)["deadline"]))
         env = options_of(keys.Settings)["env"].type.convert(settings.get("env"))
         wanted = {key: settings[key] for key in ("signals", "on_failure", "evidence") if key in settings}
         written = _without_expressions(wanted)

@@ -5,17 +5,14 @@ from __future__ import annotations
 import contextlib
 import os
 import signal
-import threading
 import time
 from pathlib import Path
-from typing import Callable
+from typing import Any, Callable
 
 from agent import __version__
-from agent.aws import imds
-from agent.aws.connection import Aws
 from agent.config.batching import batches
 from agent.config.plan import Plan
-from agent.config.scope import IMDS_SECONDS, Evaluation, Scope
+from agent.config.scope import Evaluation, Scope
 from agent.config.settings import DEFAULT_DEADLINE
 from agent.deadline import Deadline
 from agent.durations import show_duration
@@ -25,8 +22,8 @@ from agent.host.identity import ProcessId, boot_id
 from agent.logs import console, log, start_logging
 from agent.redaction import SECRETS, public_url
 from agent.run import phases
-from agent.run.aftercare import Aftercare
 from agent.run.background import Companion
+from agent.run.contact import Contact, in_background
 from agent.run.execution import Suspended, Workshop, suspend_if_stopping
 from agent.run.fingerprint import note_fingerprint
 from agent.run.lookahead import start_downloads
@@ -36,12 +33,10 @@ from agent.run.schedule import Schedule
 from agent.run.settle import FROZEN_DELIVERY_SECONDS, reason_for_orphan, settle
 from agent.run.start import PATIENCE_SECONDS
 from agent.run.values import Values
-from agent.signals.discovery import Discovery
-from agent.signals.lifecycle import send_heartbeats
 from agent.state.ledger import Ledger
-from agent.state.record import CFN_INIT, HEALTH, LAUNCH, LIFE, ON_SERVICE, RELEASE, RUNNING, Reason, Record, StepState
+from agent.state.record import HEALTH, LAUNCH, RELEASE, RUNNING, Reason, Record, StepState
 from agent.state.request import restore_environment
-from agent.state.store import Store, Unreadable
+from agent.state.store import Store
 from agent.state.view import RUNNER_DIED
 from agent.steps.prefetch import Prefetcher
 
@@ -68,24 +63,15 @@ def carry_on(ledger: Ledger, guard: Companion) -> Record:
 class Runner:
     def __init__(self, ledger: Ledger, guard: Companion) -> None:
         self._ledger, self._guard = ledger, guard
-        self._aws = Aws(ledger.layout.runtime)
-        self._discovery = Discovery(self._aws, ledger.store.runtime / "found.json")
-        self._aftercare = Aftercare(ledger, self._discovery)
-        self._deadline, self._overtime = Deadline(), Deadline()
-        self._patience, self._working = Deadline(), Deadline()
-        self._configured, self._identified, self._loaded = (
-            threading.Event(),
-            threading.Event(),
-            threading.Event(),
-        )
-        self._imds_error: AgentError | None = None
-        self._guard_has_loaded = False
+        self._contact = Contact(ledger, guard)
+        self._deadline, self._overtime, self._patience = Deadline(), Deadline(), Deadline()
+        self._origin = ledger.record.origin
         self._note_fingerprint: Callable[[], None] = lambda: None
 
     def run(self) -> Record:
         ledger, reason = self._ledger, None
         self._handle_signals()
-        _in_background(self._keep_company)
+        in_background(self._keep_company)
         try:
             if ledger.record.state == RUNNING:
                 reason = self._verdict()
@@ -99,9 +85,9 @@ class Runner:
         finally:
             console.show_live("")
         systemd.notify("READY=1")
-        settle(ledger, self._aws, self._discovery, reason, self._patience.at_most(PATIENCE_SECONDS))
-        self._working.cancel(Stopped("", ""))
-        self._aftercare.leave_watcher()
+        settle(ledger, self._contact.aws, self._contact.discovery, reason, self._patience.at_most(PATIENCE_SECONDS))
+        self._contact.end()
+        self._contact.aftercare.leave_watcher()
         if ledger.record.owes:
             self._guard.wait_until_there()
         self._note_fingerprint()
@@ -114,49 +100,39 @@ class Runner:
         is_ours = record.queued and (record.handed_over or record.owner.pid == os.getpid())
         if not is_ours and record.boot == boot_id(ledger.layout):
             return reason_for_orphan(ledger, RUNNER_DIED)
+        self._contact.begin()
         try:
             self._take_up()
-            _in_background(self._meet_aws)
             reason = self._work()
         except Suspended:
             raise
         except Exception as error:
             log.debug("run_error", exc_info=not isinstance(error, AgentError))
             reason = ledger.request.refusal or Reason.of(explain(error, "internal_error"))
-        self._configured.set()
+        self._contact.configured.set()
         # Even a failure waits for a late IMDS, or the instance could be powered off with no one told.
-        while not self._identified.wait(0.05) and not self._deadline.stopped():
-            pass
-        if not self._identified.is_set():
-            self._imds_error = AgentError("imds_unreachable", "IMDS did not answer before the run had to end")
-        return reason or (Reason.of(self._imds_error) if self._imds_error else None)
+        unknown = self._contact.identity_error(self._deadline)
+        return reason or (Reason.of(unknown) if unknown else None)
 
     def _take_up(self) -> None:
         """Make the record ours, with the run's clock standing where the last boot left it."""
         ledger, record = self._ledger, self._ledger.record
-        changes = {"config": "<stdin>" if source_of(ledger) == "-" else public_url(source_of(ledger))}
+        config = "<stdin>" if source_of(ledger) == "-" else public_url(source_of(ledger))
+        changes: dict[str, Any] = {"config": config, "owner": ProcessId.of(os.getpid()), "queued": False}
+        spent = 0.0
         if record.boot != (boot := boot_id(ledger.layout)):
-            steps: list[StepState] = []
-            with contextlib.suppress(Unreadable):
-                steps = ledger.store.steps() if record.planned else []
+            steps = ledger.store.known_steps()
             spent = max([record.seconds, *((step.started or 0) + step.seconds for step in steps)])
-            ledger.record = record._replace(boot=boot, boots=record.boots + 1, origin=time.monotonic() - spent)
-        self._set_deadline(
-            ledger.request.deadline or DEFAULT_DEADLINE,
-            False,
-            owner=ProcessId.of(os.getpid()),
-            queued=False,
-            **changes,
-        )
+            changes.update(boot=boot, boots=record.boots + 1, origin=time.monotonic() - spent)
+        self._origin = changes.get("origin", record.origin)
+        # Until the config says, which may be longer than the default.
+        ledger.update(kill_at=self._limit(ledger.request.deadline or spent + DEFAULT_DEADLINE), **changes)
         systemd.notify("READY=1")
-        log.info(
-            "run_started" if record.boots == ledger.record.boots else "run_resumed",
-            **changes,
-            version=__version__,
-        )
+        log.info("run_resumed" if "boots" in changes else "run_started", config=config, version=__version__)
 
-    def _set_deadline(self, seconds: float, has_always_steps: bool, **changes: object) -> None:
-        left = seconds - self._ledger.elapsed()
+    def _limit(self, seconds: float) -> float:
+        """Set the run's deadline. Returns when the guard should take us for frozen, but for `always` steps."""
+        left = self._origin + seconds - time.monotonic()
         why = Stopped(
             "deadline_exceeded",
             f"the run passed its deadline of {show_duration(seconds)}",
@@ -164,8 +140,7 @@ class Runner:
         )
         self._deadline.reset(left, why)
         self._overtime.reset(left + OVERTIME_SECONDS, why)
-        kill_at = time.monotonic() + max(0, left) + OVERTIME_SECONDS * has_always_steps + GRACE_SECONDS
-        self._ledger.update(kill_at=kill_at, **changes)
+        return time.monotonic() + max(0, left) + GRACE_SECONDS
 
     def _work(self) -> Reason | None:
         ledger, record = self._ledger, self._ledger.record
@@ -178,8 +153,8 @@ class Runner:
                 "look for what reboots the machine",
             )
         scope_type = RehearsedScope if ledger.layout.rehearsal else Scope
-        scope = scope_type(self._aws, ledger.request.vars, self._deadline, record.termination)
-        preparation = Preparation(ledger, self._aws, scope, self._deadline)
+        scope = scope_type(self._contact.aws, ledger.request.vars, self._deadline, record.termination)
+        preparation = Preparation(ledger, self._contact.aws, scope, self._deadline, self._limit)
         plan = preparation.plan()
         if ledger.request.refusal:
             return ledger.request.refusal
@@ -187,14 +162,14 @@ class Runner:
             raise ledger.write_error or AgentError("state_unwritable", "the disk filled up before the last boot ended")
         if record.phase == LAUNCH:
             self._prepare_launch(plan)
-        self._configured.set()
+        self._contact.configured.set()
         self._note_fingerprint = lambda: note_fingerprint(ledger, plan, preparation.documents, scope)
         values = Values(ledger, scope)
         values.restore(self._deadline)
-        prefetcher = Prefetcher(self._aws, ledger.layout.state / "staging" / record.phase)
+        prefetcher = Prefetcher(self._contact.aws, ledger.layout.state / "staging" / record.phase)
         try:
             shop = Workshop(
-                ledger, scope, values, preparation.env, prefetcher, self._before_command, lambda name: False
+                ledger, scope, values, preparation.env, prefetcher, self._contact.before_command, lambda name: False
             )
             return self._run_steps(plan, shop)
         finally:
@@ -206,8 +181,7 @@ class Runner:
         if ledger.request.listening.marker and ledger.layout.rehearsal != "show":
             with contextlib.suppress(OSError):  # one left by another instance must not be believed meanwhile
                 files.remove(files.resolve(Path(ledger.request.listening.marker)))
-        if (watch := phases.watch_of(plan, ledger.request.watch)) != ledger.request.watch:
-            ledger.update_request(watch=watch)
+        ledger.update_watch(**phases.watch_of(plan))
 
     def _run_steps(self, plan: Plan, shop: Workshop) -> Reason | None:
         ledger = self._ledger
@@ -215,8 +189,9 @@ class Runner:
         steps, serving_from, seconds = phases.agenda(ledger.record.phase, plan, ledger.request, evaluation)
         states = ledger.open_journal([StepState(step.name, step.kind) for step in steps])
         early = [] if ledger.layout.rehearsal == "show" else steps[:serving_from]  # showing leaves the web alone
-        _in_background(lambda: start_downloads(early, list(states), shop.scope, shop.prefetcher, self._deadline))
-        self._set_deadline(seconds, any(step.always for step in steps), planned=True)
+        in_background(lambda: start_downloads(early, list(states), shop.scope, shop.prefetcher, self._deadline))
+        overtime = OVERTIME_SECONDS * any(step.always for step in steps)
+        ledger.update(kill_at=self._limit(seconds) + overtime, planned=True)
         schedule = Schedule(shop, steps, states, self._deadline, self._overtime)
         shop.has_changed = _change_finder(ledger, schedule)
         unread = {name: value for name, value in shop.scope.declared.items() if name not in shop.scope.known}
@@ -225,7 +200,7 @@ class Runner:
         if ledger.record.phase == LAUNCH:
             self._learn_destination()
             if not schedule.failure and (health := phases.health_of(plan, shop.env, evaluation)):
-                ledger.update_request(watch=ledger.request.watch._replace(health=health))
+                ledger.update_watch(health=health)
         for index in range(serving_from, len(steps)) if ledger.record.warmed else ():
             schedule.skip(index, "it runs when the instance leaves the warm pool")
         schedule.run(range(serving_from, len(steps)))
@@ -237,67 +212,15 @@ class Runner:
 
     def _learn_destination(self) -> None:
         """As late as can be, and once: the steps that follow and the signals must agree on it."""
-        while not self._identified.wait(0.05):
-            if self._deadline.stopped():
-                return
-        if not self._ledger.record.target and not self._imds_error:
-            self._ledger.update(target=self._discovery.destination(Deadline(6)))
-
-    def _meet_aws(self) -> None:
-        """Beside the first steps: save who we are, load what a signal needs, find the listeners, send heartbeats."""
-        ledger, aws = self._ledger, self._aws
-        _in_background(self._load_clients)
-        try:
-            if not imds.is_disabled() and ledger.record.phase not in CFN_INIT:
-                instance_id = aws.instance.identity(Deadline(IMDS_SECONDS), fresh=True).id
-                if instance_id != ledger.record.instance_id:
-                    ledger.update(instance_id=instance_id)
-        except AgentError as error:
-            self._imds_error = error
-        finally:
-            self._identified.set()
-        if self._imds_error or imds.is_disabled() or ledger.record.phase not in LIFE:
-            return
-        with contextlib.suppress(AgentError):
-            aws.instance.keys(Deadline(3))
-        self._discovery.target(Deadline(2))
-        if ledger.record.phase in (LAUNCH, ON_SERVICE):
-            _in_background(self._find_stack)
-        self._configured.wait(5)  # a config that is slow to come must not let the hook time out
-        send_heartbeats(ledger, self._discovery, self._working, self._configured, self._aftercare.ask_group)
-
-    def _find_stack(self) -> None:
-        self._configured.wait(1)
-        listening = self._ledger.request.listening
-        if listening.cloudformation and not (listening.stack and listening.resource):
-            with contextlib.suppress(AgentError):
-                self._discovery.stack(Deadline(10))
-
-    def _load_clients(self) -> None:
-        try:
-            self._identified.wait(0.2)
-            if self._ledger.record.phase in (*LIFE, HEALTH):
-                self._aws.load_signal_clients(s3=False)
-                self._configured.wait()
-                self._aws.load_signal_clients(s3=bool(self._ledger.request.listening.evidence))
-        finally:
-            self._loaded.set()
-
-    def _before_command(self) -> None:
-        if not self._guard_has_loaded:
-            self._loaded.wait(20)
-            if not self._guard.wait_until_there(loaded=True):
-                warning = "the guard did not start, so a kill of the runner would not be signalled"
-                self._ledger.warn(warning)
-                log.warning("unguarded", detail=warning)
-            self._guard_has_loaded = True
+        if not self._ledger.record.target and not self._contact.identity_error(self._deadline):
+            self._ledger.update(target=self._contact.discovery.destination(Deadline(6)))
 
     def _keep_company(self) -> None:
         while self._ledger.record.owes:
             time.sleep(0.5)
             if self._ledger.record.owes:
                 self._guard.ensure()
-                self._aftercare.keep_watcher()
+                self._contact.aftercare.keep_watcher()
 
     def _handle_signals(self) -> None:
         def stop(number: int, _frame: object) -> None:
@@ -328,13 +251,3 @@ def _change_finder(ledger: Ledger, schedule: Schedule) -> Callable[[str], bool]:
         return any(state.changed for state in states if state.name == name)
 
     return has_changed
-
-
-def _in_background(work: Callable[[], None]) -> None:
-    def guarded() -> None:
-        try:
-            work()
-        except Exception:  # these only prepare: whoever needs the result tries again, and reports
-            log.debug("background_error", exc_info=True)
-
-    threading.Thread(target=guarded, daemon=True).start()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import time
 
 from agent.aws.connection import Aws
@@ -15,7 +14,6 @@ from agent.signals.listener import DELIVERY_SECONDS
 from agent.signals.outbox import Delivery, outbox
 from agent.state.ledger import Ledger
 from agent.state.record import RUNNING, Reason
-from agent.state.store import Unreadable
 from agent.state.summary import Summary
 from agent.state.view import blame
 from agent.terminal import wants_colour
@@ -47,10 +45,8 @@ def settle(ledger: Ledger, aws: Aws, discovery: Discovery, reason: Reason | None
 def reason_for_orphan(ledger: Ledger, reason: Reason) -> Reason:
     """End what a dead runner left running. A step that it had seen fail stays the reason."""
     process.kill_registered(ledger.store.runtime / "commands")
-    steps = []
-    with contextlib.suppress(Unreadable):
-        steps = ledger.store.steps() if ledger.record.planned else []
-    failed = (step.reason for step in steps if step.reason and not step.ignored)
+    steps = ledger.store.known_steps()
+    failed = (step.reason for step in steps if step.reason and not step.ignored and step.reason.code != "stopped")
     return ledger.request.refusal or next(failed, None) or blame(reason, steps)
 
 

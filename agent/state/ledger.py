@@ -95,6 +95,11 @@ class Ledger:
                 write_file(self.store.runtime / "request.json", _encoded(data), 0o600, sync=False)
             self.save_private("request", data)
 
+    def update_watch(self, **changes: Any) -> None:
+        with self._lock:
+            if (watch := self.request.watch._replace(**changes)) != self.request.watch:
+                self.update_request(watch=watch)
+
     def save_private(self, name: str, data: object) -> None:
         with self._lock:
             try:

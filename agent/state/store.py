@@ -82,6 +82,13 @@ class Store:
             raise Unreadable(self.journal_path) from error
         return steps
 
+    def known_steps(self) -> list[StepState]:
+        """The steps, for a caller that has nothing to do about damage."""
+        try:
+            return self.steps()
+        except Unreadable:
+            return []
+
     def succeeded_on(self) -> str | None:
         """The instance that the run succeeded on. Kept in a file's name, which outlasts damage to any content."""
         return next((path.name.removeprefix(WITNESS) for path in self.directory.glob(f"{WITNESS}*")), None)

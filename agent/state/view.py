@@ -75,10 +75,7 @@ def _run_view(store: Store, own: Record | None) -> View | None:
     if record is None or (not own and is_foreign(record, store.layout)):
         return None
     state, reason, detail = record.state, record.reason, ""
-    try:
-        steps = store.steps() if record.planned else []
-    except Unreadable:
-        steps = []
+    steps = store.known_steps()
     this_boot = record.boot == boot_id(store.layout)
     if state == RUNNING and not this_boot and record.phase in CFN_INIT:
         state, reason = FAILED, blame(Reason("interrupted", "a reboot ended it", "call cfn-init again"), steps)
