@@ -35,6 +35,8 @@ def mount(tools: Tools, wanted: Wanted) -> bool:
         source = [_real(wanted.source)] if kind == "bind" else []
         local = kind != "share" and not any(map(mounts.is_remote, source))
         rebuilt = kind == INSTANCE_STORE or (local and _is_on_it(recipe, os.path.dirname(point), *source))
+        if _is_on_it(recipe, *source):  # a new store has no directories, so `optional` would always skip
+            wanted = wanted._replace(optional=False)
     changed = mounts.mount(tools, wanted, rebuilt=rebuilt)
     with _recipe(tools.layout) as recipe:
         if rebuilt:

@@ -194,12 +194,12 @@ class _Manager:
         if re.search(_LOCKED, said) and "Permission denied" not in said:
             hint = "another program is installing packages: raise the timeout, or turn it off in the image"
             raise Transient("step_failed", complaint(argv[0], status, said, _LOCKED), hint, answer="lock")
-        if re.search(_UNKNOWN, said):
-            hint = "check the name and the version, and that an earlier step adds its repository"
-            raise Missing("step_failed", complaint(argv[0], status, said, _UNKNOWN), hint)
         if re.search(_MIRROR, said):
             hint = "check the route to the repository, and the proxy in env"
             raise Transient("step_failed", complaint(argv[0], status, said, _MIRROR), hint, answer="mirror")
+        if re.search(_UNKNOWN, said):
+            hint = "check the name and the version, and that an earlier step adds its repository"
+            raise Missing("step_failed", complaint(argv[0], status, said, _UNKNOWN), hint)
         said = re.sub(r"(?m)^(dpkg: error processing .*:)\s+", r"E: \1 ", said)  # the cause is on the next line
         raise AgentError("step_failed", complaint(argv[0], status, said), "the step's log has all that it said")
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from agent.errors import AgentError, Transient
 from agent.host import facts
 from agent.host.accounts import find_group
-from agent.host.durable import make_directories
+from agent.host.durable import make_directories, sync_path
 from agent.host.tools import Tools, complaint
 
 _DATABASES = ("passwd", "shadow", "group", "gshadow", "subuid", "subgid")
@@ -101,7 +101,10 @@ def _make_home(home: Path, user: pwd.struct_passwd) -> bool:
     if os.path.lexists(home):
         return False
     make_directories(home.parent)
-    return make_directories(home, (user.pw_uid, user.pw_gid))
+    home.mkdir(0o700)
+    os.chown(home, user.pw_uid, user.pw_gid, follow_symlinks=False)
+    sync_path(home.parent)
+    return True
 
 
 def _edit(tools: Tools, *argv: str) -> None:
