@@ -23,6 +23,8 @@ from agent.host.accounts import find_owner
 from agent.host.durable import Staged, make_directories, scratch_name, staged_for, sync_path
 from agent.steps.action import Context, failure
 
+_START = "\0\n"
+
 
 @dataclass(frozen=True)
 class File(InitAction):
@@ -149,7 +151,9 @@ def _rendered(template: str, context: Mapping[str, Any]) -> bytes:
 
     try:
         # With no partials of its own, it would look for them on the disk.
-        text: str = pystache.Renderer(escape=escape, partials={}).render(template, context)
+        text: str = pystache.Renderer(escape=escape, partials={}).render(_START + template, context)
+        if not text.startswith(_START):  # pystache drops all that comes before such a section, and says nothing
+            raise ValueError("a section is not closed")
     except (pystache.parser.ParsingError, IndexError, ValueError, RecursionError) as error:
         raise failure(f"it is not a valid Mustache template: {error}", 'mend it, or leave out "context"') from None
-    return text.encode("utf-8", "surrogateescape")
+    return text.removeprefix(_START).encode("utf-8", "surrogateescape")

@@ -103,6 +103,8 @@ class _Unit:
 class _Script(_Unit):
     def set_enabled(self, enabled: bool) -> bool:
         before = self._boot_links()
+        if enabled and before:
+            return False
         if _has("chkconfig"):
             self._tools.change("chkconfig", self._name, "on" if enabled else "off")
         elif _has("update-rc.d"):

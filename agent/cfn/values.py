@@ -44,7 +44,9 @@ def json_value(value: Any) -> Any:
         return str(value)
 
 
-def _id(value: Any) -> int:
+def _id(value: Any) -> int | None:
+    if value == "":
+        return None
     if not re.fullmatch(r"\s*[0-9]{1,10}\s*", text := LINE.convert(value)):
         raise Invalid(f'must be a whole number, not "{text}"')
     return int(text)

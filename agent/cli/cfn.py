@@ -17,6 +17,7 @@ from agent.config.sources import read_document
 from agent.deadline import Deadline
 from agent.durations import LONGEST
 from agent.errors import AgentError, Missing
+from agent.host import process
 from agent.host.layout import Layout
 from agent.logs import console, log
 from agent.run import start
@@ -91,6 +92,7 @@ def cfn_signal(arguments: list[str]) -> int:
     parser.add("--resource", help="the logical id to signal")
     parser.add_access()
     options, urls = parser.parse_args(arguments)
+    process.hide_queries_in_argv()
     url = "".join(urls[:1])
     if bool(url) == bool(options.resource) or (options.resource and not options.stack):
         raise parser.misuse("give either a wait handle's URL, or --stack and --resource")

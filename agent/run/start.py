@@ -78,9 +78,9 @@ def run_beside(layout: Layout, request: Request) -> Record:
 
 
 def _forget(store: Store) -> None:
-    """Unless it is running."""
-    lock = Lock(store.lock_path)
-    if store.directory.exists() and lock.acquire():
+    """Unless it is running, or has a guard that would take the loss for damage."""
+    lock, guard = Lock(store.lock_path), background.guard_of(store.layout, store.phase)
+    if store.directory.exists() and not guard.lock.holder() and lock.acquire():
         erase(store)
         lock.release()
 

@@ -7,6 +7,7 @@ import os
 from agent.durations import show_duration
 from agent.host.layout import Layout
 from agent.state.record import (
+    CFN_INIT,
     DELIVERED,
     FAILED,
     LAUNCH,
@@ -43,7 +44,9 @@ class Summary:
 
     def status(self, status: View) -> str:
         blocks = [self.run(phase, view) for phase, view in runs_of(status).items()]
-        if status["state"] == NEVER_RAN:
+        if status["state"] == NEVER_RAN and CFN_INIT[0] in status["phases"]:
+            blocks.insert(0, "`bootstrap-agent run` never ran on this instance, but cfn-init did")
+        elif status["state"] == NEVER_RAN:
             blocks.insert(
                 0,
                 "never ran on this instance\n"
