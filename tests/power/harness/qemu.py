@@ -14,9 +14,7 @@ KVM = ("-accel", "kvm", "-cpu", "host")
 TCG = ("-accel", "tcg")
 # The cloud kernel has NVMe and ext4 built in, so it needs no initrd.
 # Its check of the timer panics when the host is too busy to deliver the ticks.
-KERNEL_ARGUMENTS = (
-    "root=/dev/nvme0n1 rootwait rw console=ttyS0 quiet no_timer_check mitigations=off cryptomgr.notests"
-)
+KERNEL_ARGUMENTS = "root=/dev/nvme0n1 rootwait rw console=ttyS0 quiet no_timer_check mitigations=off cryptomgr.notests"
 
 
 @dataclass(frozen=True)

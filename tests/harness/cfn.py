@@ -1,0 +1,26 @@
+"""Metadata for tests of AWS::CloudFormation::Init."""
+
+import json
+
+INIT = "AWS::CloudFormation::Init"
+
+
+def metadata(host, init, **siblings):
+    """WORK/ in it stands for the host's work directory."""
+    text = json.dumps({INIT: init, **{f"AWS::CloudFormation::{key}": value for key, value in siblings.items()}})
+    return json.loads(text.replace("WORK/", f"{host.work}/"))
+
+
+def metadata_file(host, init, name="metadata.json", **siblings):
+    path = host.directory / name
+    path.write_text(json.dumps(metadata(host, init, **siblings), indent=1, ensure_ascii=False))
+    return path
+
+
+def note(word):
+    """A config that adds a line to WORK/order."""
+    return {"commands": {"note": {"command": f"echo {word} >> WORK/order"}}}
+
+
+def init_steps(host, phase="cfn_init"):
+    return {step["name"]: step for step in host.status()["phases"][phase]["steps"]}
