@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import datetime
 import email.utils
+import gzip
+import json
 import os
 import threading
 import time
@@ -90,7 +92,19 @@ class _Provider(botocore.credentials.CredentialProvider):
         return _CurrentKeys(self._current)
 
 
+class _ModelFiles(botocore.loaders.JSONFileLoader):
+    def load_file(self, file_path: str) -> Any:
+        """As plain dicts, which load in half the time of botocore's OrderedDicts and take half the memory."""
+        for suffix, opener in ((".json", open), (".json.gz", gzip.open)):
+            if os.path.isfile(file_path + suffix):
+                with opener(file_path + suffix, "rb") as file:
+                    return json.loads(file.read())
+        return None
+
+
 class _Models(botocore.loaders.Loader):
+    FILE_LOADER_CLASS = _ModelFiles
+
     def list_available_services(self, type_name: str) -> list[str]:
         """botocore's own looks into each of some 400 folders, twice, only to word an error."""
         return os.listdir(self.BUILTIN_DATA_PATH)
