@@ -415,3 +415,15 @@ def test_a_reboot_ends_a_call_for_good(offline):
     call = json.loads(result.stdout)["phases"]["cfn_init"]
     assert (result.code, call["state"], call["boots"]) == (0, "failed", 1)
     assert (call["reason"]["code"], call["reason"]["step"]) == ("interrupted", "config/commands/1")
+
+
+def test_a_call_counts_as_a_start_for_require_run_and_clean_removes_its_metadata(host, fleet):
+    host.agent("install", "--require-run", "0.5")
+    host.cut_power()
+    fleet.instance.id = "i-0fffffffffffffff1"
+    assert host.agent("cfn-init", metadata_file(host, {"config": {}})).code == 0
+
+    assert (host.agent("resume").code, fleet.stack.signals) == (0, [])
+
+    assert host.agent("clean").code == 0
+    assert [path for path in (host.root / "var/lib").rglob("*") if path.is_file()] == []

@@ -14,14 +14,17 @@ def heard(fleet):
     return fleet.stack.signals, [result for _, result in fleet.group.results]
 
 
-def test_it_finds_the_stack_runs_the_metadata_and_signals(host, fleet):
+def test_it_waits_for_the_stacks_tags_runs_the_metadata_and_signals(host, fleet):
     fleet.stack.metadata["Group"] = metadata(host, {"config": note("config")})
     fleet.stack.identity_auth = False  # so the role has to do
     fleet.inject(Fault("throttle", "cloudformation", "DescribeStackResource", times=2))
+    tags = {key: fleet.instance.tags.pop(key) for key in fleet.stack.tags}
 
-    result = host.agent("run", "--init")
+    runner = host.spawn("run", "--init")
+    until(lambda: "no tag names the instance's stack" in host.read_log())
+    fleet.instance.tags.update(tags)
 
-    assert result.code == 0, result.output
+    assert runner.wait() == 0, host.read_log()
     assert (host.lines("order"), host.marker()) == (["config"], "0\n")
     assert heard(fleet) == (["SUCCESS"], ["CONTINUE"])
     assert "config/commands/note" in (host.root / "var/log/cfn-init.log").read_text()

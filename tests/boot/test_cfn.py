@@ -1,6 +1,7 @@
 """A template with every section boots both ways: with its userdata as it is, and with `run --init`."""
 
 import io
+import json
 import re
 import tarfile
 from pathlib import Path
@@ -10,6 +11,7 @@ import yaml
 
 from .harness.settings import set_default_environment
 from .harness.verdicts import assert_success
+from .test_daemons import AFTER_CLOUD_FINAL
 from .test_packages import build
 
 ONE_LINE = "#!/bin/sh\nbootstrap-agent run --init --init-resource Template --configsets all\n"
@@ -100,10 +102,15 @@ def test_with_run_init_and_a_unit_of_its_own_for_cfn_hup(image, aws):
     deploy(aws, "hello")
     files = aws.stack.metadata["Template"]["AWS::CloudFormation::Init"]["hup"]["files"]
     files["/lib/systemd/system/cfn-hup.service"] = {"content": f"{OWN_UNIT}[Install]\nWantedBy=multi-user.target\n"}
+    ecs = {"AWS::CloudFormation::Init": {"config": {"services": {"systemd": {"ecs": {"ensureRunning": "true"}}}}}}
+    image.write("/etc/systemd/system/ecs.service", AFTER_CLOUD_FINAL)
+    image.write("/var/lib/cloud/scripts/per-boot/ecs", f"#!/bin/sh\n! echo '{json.dumps(ecs)}' | cfn-init -\n", 0o755)
     image.boot(ONE_LINE)
     image.wait_for_cloud_init()
 
-    assert image.status()["reason"] is None
+    status = image.status()
+    assert status["reason"] is None
+    assert "so it would never start" in status["phases"]["cfn_init"]["reason"]["message"]
     assert_applied(image)
     assert image.unit("cfn-hup", "Restart") == "always"
     assert image.unit("cfn-hup", "MainPID") == image.read("/var/run/cfn-hup.pid").strip()
