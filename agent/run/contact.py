@@ -17,7 +17,7 @@ from agent.run.background import LOAD_SECONDS, Companion
 from agent.signals.discovery import Discovery
 from agent.signals.lifecycle import send_heartbeats
 from agent.state.ledger import Ledger
-from agent.state.record import HEALTH, LAUNCH, LIFE, ON_SERVICE
+from agent.state.record import CFN_INIT, HEALTH, LAUNCH, LIFE, ON_SERVICE
 
 
 def in_background(work: Callable[[], None]) -> None:
@@ -69,7 +69,7 @@ class Contact:
     def _meet_aws(self) -> None:
         ledger, aws = self._ledger, self.aws
         try:
-            if not imds.is_disabled():
+            if not imds.is_disabled() and ledger.record.phase not in CFN_INIT:  # that works off EC2 too
                 instance_id = aws.instance.identity(Deadline(IMDS_SECONDS), fresh=True).id
                 if instance_id != ledger.record.instance_id:
                     ledger.update(instance_id=instance_id)
