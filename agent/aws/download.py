@@ -235,7 +235,7 @@ class _ObjectDownload:
 
     def _follow(self, hashed: bool) -> str:
         """Wait for the parts in order, hashing each from the page cache as it arrives."""
-        digest, part, position = hashlib.sha256(), 0, 0
+        digest, part, position, flushed = hashlib.sha256(), 0, 0, 0
         while position < self._size:
             with self._changed:
                 while (ready := self._received.get(part, part)) == position:
@@ -252,7 +252,17 @@ class _ObjectDownload:
                 digest.update(block)
                 position += len(block)
             position = ready
+            if position - flushed >= PART_BYTES:
+                _start_writeback(self._fd, flushed, position - flushed)
+                flushed = position
         return digest.hexdigest() if hashed else ""
+
+
+def _start_writeback(fd: int, start: int, length: int) -> None:
+    """Keep the disk busy while the network is, so that the final sync has little left to do."""
+    with contextlib.suppress(OSError, AttributeError):
+        # On pages that are still dirty, this advice only starts their writing; they stay in the cache.
+        os.posix_fadvise(fd, start, length, os.POSIX_FADV_DONTNEED)
 
 
 def _write_at(fd: int, data: bytes, position: int) -> int:

@@ -173,8 +173,13 @@ class Reader:
         line = lines[min(position.line, len(lines)) - 1]
         if re.match(r"[ -]*\t", line):
             return position, "this line is indented with a tab: YAML allows only spaces"
-        if re.match(" *\u00a0", line):
-            return position, "this line is indented with no-break spaces, as pasted from a page: retype them"
+        nearby = "\n".join(lines[max(0, position.line - 2) : position.line])
+        if re.search("(^|:|-) *\u00a0", nearby, re.M):
+            return position, "there is a no-break space on this line or the one above, as from a web page: retype it"
+        if line.startswith("```"):
+            return position, "this is a Markdown fence, copied with the config: remove it and the closing one"
+        if re.search(r"^\s*(//|/\*)", nearby, re.M):
+            return position, "there is a // or /* comment on this line or the one above: comments start with #"
         advice = "check the indentation, and put quotes around text that holds : or # or starts with a symbol"
         if re.search(r"[:-] +\{\{", line):
             advice = 'a value that starts with {{ needs quotes: "{{ ... }}"'
