@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import shutil
 import stat
@@ -16,6 +17,7 @@ from agent.host.durable import make_directories, scratch_name, sync_filesystem
 
 _DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _TOP = "tree"
+_CROSSING = ".bootstrap-agent-crossing"
 Parts = tuple[str, ...]
 
 
@@ -181,13 +183,45 @@ def _move(name: str, new: int, old: int) -> None:
     try:
         os.rename(name, name, src_dir_fd=new, dst_dir_fd=old)
     except OSError as error:
-        if error.errno != 18:  # EXDEV
+        if error.errno != errno.EXDEV:
             raise
-        raise AgentError(
-            "step_failed",
-            f'"{name}" belongs on another filesystem than `to`',
-            "fetch that part in a step of its own",
-        ) from error
+        # Something is mounted below the target. The copy takes its place in one step too.
+        with contextlib.suppress(FileNotFoundError):
+            _remove(_CROSSING, old)
+        _copy(name, new, _CROSSING, old)
+        sync_filesystem(old)
+        os.rename(_CROSSING, name, src_dir_fd=old, dst_dir_fd=old)
+        os.fsync(old)
+
+
+def _copy(name: str, source: int, new_name: str, target: int) -> None:
+    found = os.stat(name, dir_fd=source, follow_symlinks=False)
+    if stat.S_ISLNK(found.st_mode):
+        os.symlink(os.readlink(name, dir_fd=source), new_name, dir_fd=target)
+        os.chown(new_name, found.st_uid, found.st_gid, dir_fd=target, follow_symlinks=False)
+        return
+    is_directory = stat.S_ISDIR(found.st_mode)
+    if is_directory:
+        os.mkdir(new_name, 0o700, dir_fd=target)
+    flags = _DIRECTORY if is_directory else os.O_WRONLY | os.O_CREAT | os.O_EXCL
+    with _opened(name, source, os.O_RDONLY) as original, _opened(new_name, target, flags) as copy:
+        for inner in os.listdir(original) if is_directory else ():
+            _copy(inner, original, inner, copy)
+        while not is_directory and os.sendfile(copy, original, None, 1 << 30):
+            pass
+        os.fchown(copy, found.st_uid, found.st_gid)
+        os.fchmod(copy, stat.S_IMODE(found.st_mode))
+        os.utime(copy, ns=(found.st_atime_ns, found.st_mtime_ns))
+
+
+def _remove(name: str, directory: int) -> None:
+    if not stat.S_ISDIR(os.stat(name, dir_fd=directory, follow_symlinks=False).st_mode):
+        os.unlink(name, dir_fd=directory)
+        return
+    with _opened(name, directory) as inside:
+        for inner in os.listdir(inside):
+            _remove(inner, inside)
+    os.rmdir(name, dir_fd=directory)
 
 
 def _path(parts: Parts) -> str:
@@ -196,7 +230,7 @@ def _path(parts: Parts) -> str:
 
 @contextlib.contextmanager
 def _opened(name: str, directory: int | None, flags: int = _DIRECTORY) -> Iterator[int]:
-    fd = os.open(name, flags, dir_fd=directory)
+    fd = os.open(name, flags, 0o600, dir_fd=directory)
     try:
         yield fd
     finally:

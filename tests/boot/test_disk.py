@@ -1,8 +1,9 @@
 """A step breaks what the agent itself stands on."""
 
 import pytest
+from harness.archives import tar
 
-from .harness.verdicts import assert_failure, assert_failure_was_heard, wait_for_listeners
+from .harness.verdicts import assert_failure, assert_failure_was_heard, assert_success, wait_for_listeners
 
 STATE = "/var/lib/bootstrap-agent"
 
@@ -39,3 +40,18 @@ def test_the_guard_signals_after_a_step_removes_the_agent(machine, aws):
 
     assert_failure_was_heard(machine, aws)
     assert not machine.exists("/opt/bootstrap-agent/lib")
+
+
+def test_an_archive_unpacks_across_a_mount_below_its_target(machine, aws):
+    aws.s3.put("b", "app.tgz", tar(("top", b"1"), ("data/new/run", b"2", 0o755), ("data/link", "-> new/run")))
+    machine.configure(
+        """steps:
+        - run: mkdir -p /srv/app/data; mount -t tmpfs -o size=1m tmpfs /srv/app/data
+        - {fetch: s3://b/app.tgz, to: /srv/app, extract: true, owner: nobody}
+        """
+    )
+    machine.boot()
+
+    assert_success(machine, aws)
+    found = machine.run("cd /srv/app; cat top data/link; echo; stat -c '%U %a' data/new/run; ls -A data").stdout
+    assert found.split() == ["12", "nobody", "755", "link", "new"]
