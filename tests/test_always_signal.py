@@ -232,7 +232,7 @@ def test_two_runs_at_once_do_the_work_once(host, fleet):
 
 @pytest.mark.parametrize("output", ["closed", "broken", "never read"])
 def test_no_state_of_stdout_holds_up_a_signal(host, fleet, output):
-    config = host.config("steps: [{run: seq 100000}, {run: seq 100000}]")
+    config = host.config({"steps": [{"run": "seq -f %0200g 1000"}] * 3})
     if output == "closed":
         runner = host.spawn("run", config, program=["sh", "-c", 'exec bootstrap-agent "$@" <&- >&- 2>&-', "sh"])
     else:

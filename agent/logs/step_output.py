@@ -10,7 +10,7 @@ from agent.logs import console
 from agent.redaction import SECRETS, MaskedStream
 
 HEAD_BYTES = TAIL_BYTES = 1 << 20
-ECHOED_BYTES = 64 << 10
+ECHOED_BYTES, ECHOED_LINES = 64 << 10, 500  # cloud-init copies them to a slow serial console
 LONGEST_ECHOED_LINE = 1000
 _GAP = b"\n[bootstrap-agent: output was left out here]\n"
 
@@ -20,7 +20,7 @@ class StepOutput:
         self._path, self._step, self._withheld = path, step, withheld
         self._masked = MaskedStream(SECRETS)
         self._file: int | None = None
-        self._echoed = 0
+        self._echoed = self._echoed_lines = 0
         self._line = b""
 
     def write(self, data: bytes) -> None:
@@ -65,8 +65,10 @@ class StepOutput:
             return
         self._echoed += len(data)
         *lines, self._line = (self._line + data[:room]).split(b"\n")
-        if self._echoed >= ECHOED_BYTES:
-            lines += [self._line, b"[the rest is in: bootstrap-agent logs]"]
+        if self._echoed >= ECHOED_BYTES or self._echoed_lines + len(lines) > ECHOED_LINES:
+            shown = [*lines, self._line][: ECHOED_LINES - self._echoed_lines]
+            lines, self._echoed = [*shown, b"[the rest is in: bootstrap-agent logs]"], ECHOED_BYTES
+        self._echoed_lines += len(lines)
         # A progress bar redraws after each carriage return; only its last state is worth a line.
         last_states = [line.rstrip(b"\r").rpartition(b"\r")[2][:LONGEST_ECHOED_LINE] for line in lines]
         if last_states:

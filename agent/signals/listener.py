@@ -50,6 +50,8 @@ class Listener:
         return time.monotonic() - self._first_asked.setdefault(event, time.monotonic())
 
     def cannot_look(self, error: AgentError, fixes: str) -> Answer:
+        if error.code == "imds_unreachable":  # no permission or flag would help
+            fixes = error.hint or fixes
         detail = f"cannot tell whether one is waiting ({error.message}). To fix: {fixes}"
         if not isinstance(error, Transient):
             return Answer(UNKNOWN, detail, 0 if is_disabled() else LOOK_AGAIN_SECONDS)
