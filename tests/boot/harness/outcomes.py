@@ -27,9 +27,14 @@ def outcomes(run: dict[str, Any]) -> dict[str, str]:
     return {step["name"]: outcome(step) for step in run["steps"]}
 
 
+def published(guest: Guest) -> dict[str, Any]:
+    """The status, without the cost of starting Python in the guest."""
+    return dict(json.loads(guest.read("/var/lib/bootstrap-agent/status.json")))
+
+
 def run_again(guest: Guest, steps: Steps) -> dict[str, str]:
     guest.run(f"cat >/root/again.json <<'END'\n{config_of(steps)}\nEND\nbootstrap-agent run --again /root/again.json")
-    return outcomes(guest.status()["rerun"])
+    return outcomes(published(guest)["rerun"])
 
 
 def assert_outcomes(found: dict[str, str], expected: dict[str, str]) -> None:
