@@ -6,7 +6,7 @@ import contextlib
 import threading
 
 from agent.deadline import Deadline
-from agent.errors import AgentError, Transient
+from agent.errors import AgentError, Denied, Transient
 from agent.run.background import watcher_of
 from agent.signals.discovery import Discovery
 from agent.state.ledger import Ledger
@@ -59,7 +59,8 @@ class Aftercare:
             with contextlib.suppress(AgentError):  # a role that may not list hooks has only named its launch hook
                 if discovery.hooks(False, listening.terminate_hooks, deadline)[0]:
                     return True
+        with contextlib.suppress(Denied):  # the permission is optional, so a refusal means no
+            if (launch_hooks or self._ledger.request.watch.on_service) and discovery.returns_to_pool(deadline):
+                return True
         self._group_is_known = True
-        with contextlib.suppress(AgentError):  # the permission is optional, so a refusal means no
-            return bool(launch_hooks or self._ledger.request.watch.on_service) and discovery.returns_to_pool(deadline)
         return False
