@@ -14,3 +14,15 @@ def test_a_throttled_question_about_the_pool_still_leaves_a_watcher(host, aws):
     aws.inject(Fault("throttle", "autoscaling", "DescribeWarmPool"))
     host.succeed("steps: []")
     assert host.processes("resume")
+
+
+def test_on_boot_keeps_the_hook_open_on_the_way_out_of_the_pool(host, aws):
+    aws.add_group(hooks=[LAUNCH], warm_pool="Stopped")
+    host.succeed("on_boot: [{wait: WORK/go}]")
+    host.cut_power()
+    aws.group.heartbeats.clear()
+    aws.group.leave_warm_pool()
+    host.spawn("resume")
+    until(lambda: aws.group.heartbeats)
+    (host.work / "go").touch()
+    until(lambda: aws.group.results == [IN, IN])

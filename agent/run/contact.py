@@ -17,7 +17,7 @@ from agent.run.background import LOAD_SECONDS, Companion
 from agent.signals.discovery import Discovery
 from agent.signals.lifecycle import send_heartbeats
 from agent.state.ledger import Ledger
-from agent.state.record import CFN_INIT, HEALTH, LAUNCH, LIFE, ON_SERVICE
+from agent.state.record import CFN_INIT, HEALTH, LAUNCH, LIFE, ON_BOOT, ON_SERVICE
 
 
 def in_background(work: Callable[[], None]) -> None:
@@ -77,7 +77,9 @@ class Contact:
             self._imds_error = error
         finally:
             self._identified.set()
-        if self._imds_error or imds.is_disabled() or ledger.record.phase not in LIFE:
+        # On the way out of a warm pool, the launch hook's timer is already running during `on_boot`.
+        may_be_held = ledger.record.phase in LIFE or (ledger.record.phase == ON_BOOT and ledger.request.watch.group)
+        if self._imds_error or imds.is_disabled() or not may_be_held:
             return
         with contextlib.suppress(AgentError):
             aws.instance.keys(Deadline(3))
