@@ -16,7 +16,7 @@ def test_a_throttled_question_about_the_pool_still_leaves_a_watcher(host, aws):
     assert host.processes("resume")
 
 
-def test_on_boot_keeps_the_hook_open_on_the_way_out_of_the_pool(host, aws):
+def test_on_boot_keeps_the_hook_open_and_the_gate_shut_on_the_way_out_of_the_pool(host, aws):
     aws.add_group(hooks=[LAUNCH], warm_pool="Stopped")
     host.succeed("on_boot: [{wait: WORK/go}]")
     host.cut_power()
@@ -24,5 +24,7 @@ def test_on_boot_keeps_the_hook_open_on_the_way_out_of_the_pool(host, aws):
     aws.group.leave_warm_pool()
     host.spawn("resume")
     until(lambda: aws.group.heartbeats)
+    assert host.agent("status", "--wait", "--timeout", "0.1").code == 3
     (host.work / "go").touch()
+    assert host.agent("status", "--wait").code == 0
     until(lambda: aws.group.results == [IN, IN])

@@ -7,8 +7,11 @@ import time
 
 from agent.cli.arguments import Parser, duration
 from agent.cli.output import say
+from agent.host.identity import boot_id
 from agent.host.layout import Layout
-from agent.state.record import FAILED, NEVER_RAN, ON_SERVICE, PENDING, RUNNING, SUCCEEDED
+from agent.run.life import latest
+from agent.state.record import FAILED, LAUNCH, NEVER_RAN, ON_SERVICE, PENDING, RUNNING, SUCCEEDED
+from agent.state.store import all_records
 from agent.state.view import View, status_view
 from agent.terminal import wants_colour
 
@@ -55,10 +58,11 @@ def status(arguments: list[str]) -> int:
 def _wait(layout: Layout, seconds: float) -> tuple[View, int]:
     until = time.monotonic() + seconds
     while True:
+        leaving_pool = _is_leaving_pool(layout)  # asked first: once it is not, the view shows `on_service`
         view = status_view(layout)
         state = view["state"]
         if state == SUCCEEDED:  # an instance that has left a warm pool is ready only after `on_service`
-            state = view["phases"].get(ON_SERVICE, view)["state"]
+            state = RUNNING if leaving_pool else view["phases"].get(ON_SERVICE, view)["state"]
         # Whoever waited may go straight on to read the marker.
         marked = not any(
             s["target"] == "codedeploy" and s["state"] == PENDING and not s["detail"] for s in view["signals"]
@@ -70,3 +74,9 @@ def _wait(layout: Layout, seconds: float) -> tuple[View, int]:
         if time.monotonic() >= until:
             return view, EXIT_CODES[state if state in (SUCCEEDED, FAILED) else RUNNING]
         time.sleep(min(0.2, max(0, until - time.monotonic())))
+
+
+def _is_leaving_pool(layout: Layout) -> bool:
+    """It has booted since it went into a warm pool, and `on_service` is still to begin."""
+    records = all_records(layout)
+    return LAUNCH in records and (last := latest(records)).warmed and last.boot != boot_id(layout)
