@@ -28,3 +28,20 @@ def test_on_boot_keeps_the_hook_open_and_the_gate_shut_on_the_way_out_of_the_poo
     (host.work / "go").touch()
     assert host.agent("status", "--wait").code == 0
     until(lambda: aws.group.results == [IN, IN])
+
+
+def test_a_health_report_that_a_reboot_overtook_removes_nothing(host, fleet):
+    (host.work / "up").touch()
+    host.succeed("health: {check: {run: 'test -e $WORK/up && echo x >> $WORK/passes'}, every: 0.1, failures: 1}")
+    outage = Fault("error", "autoscaling", "SetInstanceHealth")
+    fleet.inject(outage)
+    (host.work / "up").unlink()
+    until(lambda: outage.hits)
+    host.cut_power()
+    fleet.clear_faults()
+    (host.work / "passes").unlink()
+    (host.work / "up").touch()
+    host.spawn("resume")
+    until(lambda: host.published()["phases"]["health"]["signals"][-1]["state"] != "pending")
+    assert fleet.group.health == []
+    until(lambda: len(host.lines("passes")) > 1)  # the check goes on

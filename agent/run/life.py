@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from agent.state.record import (
-    DELIVERED,
     HEALTH,
     LAUNCH,
     LIFE,
@@ -57,7 +56,10 @@ def is_serving(records: Mapping[str, Record], notice: Notice | None, boot: str) 
     last, reported = latest(records), records.get(HEALTH)
     if not notice or notice.spot or notice.target not in ("", "InService") or records[LAUNCH].state != SUCCEEDED:
         return False
-    if any(record.state == RUNNING for record in records.values()) or (reported and reported.number > last.number):
+    if any(record.state == RUNNING for record in records.values()):
+        return False
+    # A report that a reboot overtook is dropped: the shutdown itself may have failed the check.
+    if reported and reported.number > last.number and (reported.has_told("health") or not reported.began_before(boot)):
         return False
     if last.phase in (LAUNCH, ON_SERVICE):
         return last.state == SUCCEEDED and not last.warmed
@@ -77,8 +79,7 @@ def _leaving(last: Record, watch: Watch, notice: Notice) -> Move | None:
         return None
     # Drained or warmed already: only the hook is left to answer.
     answered = last.phase in (ON_TERMINATE, RELEASE) and (
-        last.target.endswith("Terminated")
-        or (not last.warmed and any(s.target == "lifecycle" and s.state == DELIVERED for s in last.signals))
+        last.target.endswith("Terminated") or (not last.warmed and last.has_told("lifecycle"))
     )
     return Move(RELEASE) if terminating and not answered and last.state != RUNNING else None
 

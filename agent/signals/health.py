@@ -5,6 +5,7 @@ from __future__ import annotations
 from agent.deadline import Deadline
 from agent.errors import AgentError, Transient
 from agent.host import systemd
+from agent.host.identity import boot_id
 from agent.logs import console, log
 from agent.signals.listener import DELIVERY_SECONDS, Answer, Listener, nobody
 from agent.state.record import DELIVERED, HEALTH, LAUNCH, NOT_NEEDED, PENDING, Record, Signal
@@ -26,6 +27,8 @@ class Health(Listener):
     target = "health"
 
     def send(self, deadline: Deadline) -> Answer:
+        if self.ledger.record.phase == HEALTH and self.ledger.record.began_before(boot_id(self.layout)):
+            return Answer(NOT_NEEDED, "the check failed before a reboot, so it starts afresh")
         policy = "unhealthy" if self.ledger.record.phase == HEALTH else self.listening.on_failure
         if not policy:
             return Answer(NOT_NEEDED, "the config's on_failure is not known, so the instance is kept")
@@ -87,5 +90,4 @@ class Health(Listener):
         return next((signal for signal in self.ledger.record.signals if signal.target == "lifecycle"), None)
 
     def _abandoned(self) -> bool:
-        hook = self._hook_signal()
-        return bool(hook and hook.state == DELIVERED)
+        return self.ledger.record.has_told("lifecycle")

@@ -97,6 +97,12 @@ class Record(NamedTuple):
     def warmed(self) -> bool:
         return self.target.startswith("Warmed:")
 
+    def began_before(self, boot: str) -> bool:
+        return self.boots > 1 or self.boot != boot
+
+    def has_told(self, target: str) -> bool:
+        return any(signal.target == target and signal.state == DELIVERED for signal in self.signals)
+
 
 def to_json(value: Any) -> Any:
     if hasattr(value, "_asdict"):
