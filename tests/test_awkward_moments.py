@@ -1,5 +1,8 @@
 """Later phases, when a reboot, a kill or an outage comes at the worst time."""
 
+import os
+import signal
+
 from harness import until
 
 from agent.rehearsal.aws import Fault, Hook
@@ -45,3 +48,16 @@ def test_a_health_report_that_a_reboot_overtook_removes_nothing(host, fleet):
     until(lambda: host.published()["phases"]["health"]["signals"][-1]["state"] != "pending")
     assert fleet.group.health == []
     until(lambda: len(host.lines("passes")) > 1)  # the check goes on
+
+
+def test_the_hook_is_answered_when_a_drain_loses_its_runner_and_its_guard(host, aws):
+    aws.add_group(hooks=[LAUNCH, DRAIN])
+    host.succeed("on_terminate: [{run: 'touch $WORK/held; sleep 600'}]")
+    aws.group.scale_in()
+    host.nudge_watcher()
+    host.wait_for_file("held")
+    both = host.processes("on_terminate")
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        for pid in both:
+            os.kill(pid, number)
+    until(lambda: aws.group.results == [IN, OUT])

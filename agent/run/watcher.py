@@ -91,7 +91,7 @@ class Watcher:
         self._stores = {phase: Store(layout, phase) for phase in PHASES if phase not in CFN_INIT}
         self._imds, self._boot = Imds(), boot_id(layout)
         self._runners: dict[str, subprocess.Popen[bytes]] = {}
-        self._revived: set[tuple[str, int]] = set()
+        self._revived: dict[tuple[str, int], background.Companion] = {}  # each with its guard
         self._request = Request()
         self._notice: life.Notice | None = life.Notice()
         self._monitor: HealthMonitor | None = None
@@ -146,8 +146,12 @@ class Watcher:
 
     def _revive(self, phase: str, number: int) -> None:
         """Once a run: if that runner is lost too, its guard settles."""
-        if phase not in self._runners and (phase, number) not in self._revived:
-            self._revived.add((phase, number))
+        if phase in self._runners:
+            return
+        if guard := self._revived.get((phase, number)):
+            guard.ensure()  # the runner may have died before it armed one, or together with it
+        else:
+            self._revived[phase, number] = background.guard_of(self._layout, phase)
             self._runners[phase] = background.start_runner(phase, share_output=True)
 
     def _poll(self) -> life.Notice | None:
