@@ -61,3 +61,13 @@ def test_the_hook_is_answered_when_a_drain_loses_its_runner_and_its_guard(host, 
         for pid in both:
             os.kill(pid, number)
     until(lambda: aws.group.results == [IN, OUT])
+
+
+def test_a_termination_hook_in_the_pool_that_is_not_active_at_first_is_tried_again(host, aws):
+    aws.add_group(hooks=[LAUNCH, DRAIN], warm_pool="Running")
+    host.succeed("steps: []")
+    aws.group.state, aws.group.target = "Warmed:Terminating:Wait", "Warmed:Terminated"
+    host.nudge_watcher()
+    until(lambda: sum(call.action == "CompleteLifecycleAction" and call.status == 400 for call in aws.calls) > 1)
+    aws.group.scale_in()
+    until(lambda: aws.group.results == [IN, OUT])

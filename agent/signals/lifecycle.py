@@ -103,7 +103,7 @@ class Lifecycle(Listener):
         # With a warm pool a hook fires more than once, and a late answer must not close the wrong wait.
         if record.warmed or record.phase != LAUNCH:
             state = self.discovery.state(deadline)
-            if state and state != self._wait_state() and not (self._draining and "Terminating:Wait" in state):
+            if state and not self._is_waiting(state):
                 return self._not_open(hook, state)
         try:
             self.discovery.call(
@@ -123,6 +123,9 @@ class Lifecycle(Listener):
             return self._not_open(hook, self.discovery.state(deadline))
         return Answer(DELIVERED, f"{self._result} to {hook}")
 
+    def _is_waiting(self, state: str) -> bool:
+        return state == self._wait_state() or (self._draining and "Terminating:Wait" in state)
+
     def _wait_state(self) -> str:
         record = self.ledger.record
         if record.warmed and not record.target.endswith("Terminated"):
@@ -140,7 +143,7 @@ class Lifecycle(Listener):
         )
         if self._is_early(state):
             return waiting
-        held = not state or state == self._wait_state()
+        held = not state or self._is_waiting(state)
         if held and self.seconds_since(hook) < (5 if hook in self._maybe_sent else HELD_BY_ANOTHER_SECONDS):
             return waiting
         removed = "Terminat" in state
@@ -155,8 +158,10 @@ class Lifecycle(Listener):
             return False  # a Spot notice: the watcher answers the hook if the group ever opens it
         if state == self._wait_state().removesuffix(":Wait") or state == "Warmed:Terminating":
             return self._draining or "Terminating" not in state
+        if self._draining and not state:  # a load balancer can take an hour to let go, and the hook opens only then
+            return record.target.endswith("Terminated")
         if self._draining:  # the target changes first, and the state follows
-            return not (state.endswith((":Wait", ":Proceed", "Terminated", "Retained")) or state in ("", record.target))
+            return not (state.endswith((":Wait", ":Proceed", "Terminated", "Retained")) or state == record.target)
         return record.phase != LAUNCH and state.startswith("Warmed:") and "Terminat" not in state
 
 
