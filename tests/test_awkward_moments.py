@@ -71,3 +71,20 @@ def test_a_termination_hook_in_the_pool_that_is_not_active_at_first_is_tried_aga
     until(lambda: sum(call.action == "CompleteLifecycleAction" and call.status == 400 for call in aws.calls) > 1)
     aws.group.scale_in()
     until(lambda: aws.group.results == [IN, OUT])
+
+
+def test_a_return_to_the_pool_that_the_watcher_missed_is_told_from_a_plain_reboot(host, aws):
+    aws.add_stack()
+    aws.add_group(hooks=[LAUNCH])
+    aws.group.pool_state, aws.group.reuse = "Stopped", True
+    host.succeed("on_service: [{run: echo x >> $WORK/served}]")
+    host.cut_power()
+    host.spawn("resume")
+    until(lambda: host.published()["phases"].get("on_boot", {}).get("state") == "succeeded")
+    host.cut_power()
+    assert "on_service" not in host.status()["phases"]
+    aws.group.scale_in(to_warm_pool=True)
+    aws.group.leave_warm_pool()
+    host.spawn("resume")
+    until(lambda: aws.group.results == [IN, IN])
+    assert host.lines("served") == ["x", "x"]

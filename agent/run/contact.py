@@ -11,13 +11,17 @@ from agent.aws.connection import Aws
 from agent.config.scope import IMDS_SECONDS
 from agent.deadline import Deadline
 from agent.errors import AgentError, Stopped
+from agent.host.identity import boot_id
 from agent.logs import log
+from agent.retry import retry
+from agent.run import life
 from agent.run.aftercare import Aftercare
 from agent.run.background import LOAD_SECONDS, Companion
 from agent.signals.discovery import Discovery
 from agent.signals.lifecycle import send_heartbeats
 from agent.state.ledger import Ledger
 from agent.state.record import CFN_INIT, HEALTH, LAUNCH, LIFE, ON_BOOT, ON_SERVICE
+from agent.state.store import all_records
 
 
 def in_background(work: Callable[[], None]) -> None:
@@ -55,6 +59,18 @@ class Contact:
             if deadline.stopped():
                 return AgentError("imds_unreachable", "IMDS did not answer before the run had to end")
         return self._imds_error
+
+    def comes_from_pool_unseen(self, deadline: Deadline) -> bool:
+        """Whether this boot leaves a warm pool that the watcher never saw the instance enter."""
+        layout, brief = self._ledger.layout, deadline.at_most(60)
+        records = all_records(layout)
+        may_be = LAUNCH in records and life.may_have_missed_pool(life.latest(records), boot_id(layout))
+        if may_be and self._ledger.request.watch.group:
+            with contextlib.suppress(AgentError):
+                self.aws.await_role(brief)
+                state = retry(lambda: self.discovery.state(brief), brief)
+                return state in ("Pending", "Pending:Wait") or state.startswith("Warmed:")
+        return False
 
     def before_command(self) -> None:
         """Wait until neither we nor the guard need anything more that a command could break."""

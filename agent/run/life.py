@@ -44,11 +44,18 @@ def next_move(records: Mapping[str, Record], watch: Watch, notice: Notice | None
     ):
         return None
     booted = records.get(ON_BOOT)
-    if watch.on_boot and launch.boot != boot and not (booted and booted.boot == boot) and not _is_ending(last, notice):
+    if _is_ending(last, notice):
+        return None
+    wanted = watch.on_boot or (watch.group and may_have_missed_pool(last, boot))
+    if wanted and launch.boot != boot and not (booted and booted.boot == boot):
         return Move(ON_BOOT)
-    if notice and notice.target == "InService" and last.warmed and not _is_ending(last, notice):
-        return Move(ON_SERVICE)
-    return None
+    was_pooled = last.warmed or (booted and booted.warmed and booted.number > last.number)
+    return Move(ON_SERVICE) if notice and notice.target == "InService" and was_pooled else None
+
+
+def may_have_missed_pool(last: Record, boot: str) -> bool:
+    """With no termination hook, a scale-in can stop the instance between two polls. IMDS then shows nothing of it."""
+    return not last.warmed and not last.owes and boot not in (last.boot, last.delivery_boot)
 
 
 def is_serving(records: Mapping[str, Record], notice: Notice | None, boot: str) -> bool:

@@ -34,7 +34,7 @@ from agent.run.settle import FROZEN_DELIVERY_SECONDS, reason_for_orphan, settle
 from agent.run.start import PATIENCE_SECONDS
 from agent.run.values import Values
 from agent.state.ledger import Ledger
-from agent.state.record import HEALTH, LAUNCH, RELEASE, RUNNING, Reason, Record, StepState
+from agent.state.record import HEALTH, LAUNCH, ON_BOOT, RELEASE, RUNNING, Reason, Record, StepState
 from agent.state.request import restore_environment
 from agent.state.store import Store
 from agent.state.view import RUNNER_DIED
@@ -201,6 +201,8 @@ class Runner:
             self._learn_destination()
             if not schedule.failure and (health := phases.health_of(plan, shop.env, evaluation)):
                 ledger.update_watch(health=health)
+        elif ledger.record.phase == ON_BOOT and self._contact.comes_from_pool_unseen(self._deadline):
+            ledger.update(target="Warmed:")
         for index in range(serving_from, len(steps)) if ledger.record.warmed else ():
             schedule.skip(index, "it runs when the instance leaves the warm pool")
         schedule.run(range(serving_from, len(steps)))
