@@ -88,3 +88,16 @@ def test_a_return_to_the_pool_that_the_watcher_missed_is_told_from_a_plain_reboo
     host.spawn("resume")
     until(lambda: aws.group.results == [IN, IN])
     assert host.lines("served") == ["x", "x"]
+
+
+def test_the_watcher_outlasts_an_error_of_the_host(host, aws):
+    aws.add_group(hooks=[LAUNCH, DRAIN])
+    host.succeed("steps: []")
+    obstacle = host.runtime / "on_terminate.lock"
+    obstacle.mkdir()
+    aws.group.scale_in()
+    host.nudge_watcher()
+    until(lambda: "watch_failed" in host.read_log() or not host.processes("resume"))
+    obstacle.rmdir()
+    host.nudge_watcher()
+    until(lambda: aws.group.results == [IN, OUT])

@@ -95,7 +95,7 @@ class Watcher:
         self._request = Request()
         self._notice: life.Notice | None = life.Notice()
         self._monitor: HealthMonitor | None = None
-        self._unhealthy = ""
+        self._unhealthy = self._trouble = ""
 
     def run(self) -> None:
         wake, waker = os.pipe()
@@ -103,9 +103,19 @@ class Watcher:
         signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
         for number in (signal.SIGCHLD, signal.SIGHUP):  # a runner has ended; or someone wants a look now
             signal.signal(number, lambda *_: None)
-        while (pause := self.look()) is not None:
+        while (pause := self._try_look()) is not None:
             if select.select([wake], [], [], pause)[0]:
                 os.read(wake, 4096)
+
+    def _try_look(self) -> float | None:
+        """A host may be out of memory or processes for a while. The unit would take our exit 1 for a verdict."""
+        try:
+            pause, self._trouble = self.look(), ""
+        except (OSError, MemoryError, RuntimeError) as error:  # the last is a thread that could not start
+            if repr(error) != self._trouble:
+                log.warning("watch_failed", error=str(error))
+            pause, self._trouble = POLL_SECONDS, repr(error)
+        return pause
 
     def look(self) -> float | None:
         """One round. Returns the pause before the next, or None when the watch is over."""
@@ -151,8 +161,8 @@ class Watcher:
         if guard := self._revived.get((phase, number)):
             guard.ensure()  # the runner may have died before it armed one, or together with it
         else:
-            self._revived[phase, number] = background.guard_of(self._layout, phase)
             self._runners[phase] = background.start_runner(phase, share_output=True)
+            self._revived[phase, number] = background.guard_of(self._layout, phase)
 
     def _poll(self) -> life.Notice | None:
         try:
