@@ -101,3 +101,12 @@ def test_the_watcher_outlasts_an_error_of_the_host(host, aws):
     obstacle.rmdir()
     host.nudge_watcher()
     until(lambda: aws.group.results == [IN, OUT])
+
+
+def test_a_quick_launch_knows_the_pool_although_imds_is_late_with_the_target(host, aws):
+    aws.add_stack()
+    aws.add_group(hooks=[LAUNCH], warm_pool="Stopped")
+    aws.inject(Fault("absent", "imds", "*target-lifecycle-state"))
+    aws.inject(Fault("slow", "imds", "*groupName", times=1, delay=2))
+    host.succeed("on_service: [{run: touch $WORK/served}]")
+    assert (aws.group.results, aws.stack.signals, (host.work / "served").exists()) == ([IN], [], False)

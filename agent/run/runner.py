@@ -216,6 +216,8 @@ class Runner:
         """As late as can be, and once: the steps that follow and the signals must agree on it."""
         if not self._ledger.record.target and not self._contact.identity_error(self._deadline):
             self._ledger.update(target=self._contact.discovery.destination(Deadline(6)))
+        if self._ledger.record.warmed:  # stored before CONTINUE, after which the group may stop us at any moment
+            self._ledger.update_watch(group=True)
 
     def _keep_company(self) -> None:
         while self._ledger.record.owes:

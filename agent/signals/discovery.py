@@ -126,7 +126,8 @@ class Discovery:
         """The target. IMDS may be late with it, and then the current state shows a warm pool."""
         target = self.target(deadline)
         with contextlib.suppress(AgentError):
-            if not target and self.seems_in_group() and self.state(deadline).startswith("Warmed:"):
+            in_group = not target and (self.seems_in_group() or read_imds_tags(self._aws, [_GROUP_TAG], deadline))
+            if in_group and self.state(deadline).startswith("Warmed:"):
                 return "Warmed:"
         return target
 
