@@ -1,5 +1,6 @@
 """Later phases, when a reboot, a kill or an outage comes at the worst time."""
 
+import json
 import os
 import signal
 
@@ -110,3 +111,15 @@ def test_a_quick_launch_knows_the_pool_although_imds_is_late_with_the_target(hos
     aws.inject(Fault("slow", "imds", "*groupName", times=1, delay=2))
     host.succeed("on_service: [{run: touch $WORK/served}]")
     assert (aws.group.results, aws.stack.signals, (host.work / "served").exists()) == ([IN], [], False)
+
+
+def test_an_on_boot_that_keeps_rebooting_is_stopped(offline):
+    offline.succeed("on_boot: [{run: 'echo x >> $WORK/boots'}]")
+    offline.cut_power()
+    offline.agent("resume")
+    offline.cut_power()
+    record = offline.state / "runs/on_boot/record.json"
+    record.write_text(json.dumps({**json.loads(record.read_text()), "state": "running", "boots": 5}))
+    offline.agent("resume")
+    assert offline.lines("boots") == ["x"]
+    assert offline.status()["phases"]["on_boot"]["reason"]["code"] == "too_many_boots"

@@ -185,6 +185,8 @@ class Watcher:
 
     def _make(self, move: life.Move, records: dict[str, Record], notice: life.Notice) -> None:
         fields: dict[str, Any] = {"target": notice.target} if move.phase != ON_BOOT else {}
+        if move.phase == ON_BOOT and (cut_off := self._stores[ON_BOOT].peek()) and cut_off.state == RUNNING:
+            fields["boots"] = cut_off.boots + 1  # or a step that reboots would do so for ever
         if move.phase == ON_TERMINATE:
             busy = [r for r in records.values() if r.state == RUNNING and r.phase in (LAUNCH, ON_BOOT, ON_SERVICE)]
             for record in busy:
