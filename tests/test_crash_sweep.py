@@ -1,6 +1,7 @@
 """Kill the agent at every durable write and every AWS call of a small life, then resume it.
 
 At each point, the seed chooses between killing the runner alone and cutting the power. CRASH_SEED picks another.
+CRASH_HALF=0 or 1 takes every other point, so that CI's two Pythons can share the sweep.
 """
 
 import itertools
@@ -28,7 +29,13 @@ PHASES = {
     "on_service": ({"on_service": STEPS[:1]}, "\0_run\0on_service", "bootstrap-launch"),
     "on_terminate": ({"on_terminate": STEPS[:1]}, "\0_run\0on_terminate", "bootstrap-drain"),
 }
-SHARDS = {"write": 3, "call": 1}
+STRIDES = {"write": 4, "call": 2}
+SHARDS = [
+    (kind, first)
+    for kind, stride in STRIDES.items()
+    for first in range(stride)
+    if str(first % 2) in os.environ.get("CRASH_HALF", "0 1")
+]
 
 
 class Life:
@@ -76,7 +83,7 @@ class Life:
 
     def is_over(self):
         view = self.view(self.host.published())
-        return view["state"] in ("succeeded", "failed") and all(s["state"] != "pending" for s in view["signals"])
+        return bool(view.get("signals")) and all(signal["state"] != "pending" for signal in view["signals"])
 
     def crash_point(self):
         return self.flag.exists() and self.flag.read_text()
@@ -115,10 +122,10 @@ class Life:
 
 
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize(("kind", "shard"), [(kind, shard) for kind in SHARDS for shard in range(SHARDS[kind])])
+@pytest.mark.parametrize(("kind", "shard"), SHARDS)
 @pytest.mark.parametrize("phase", PHASES)
 def test_one_verdict_is_delivered_wherever_the_crash(tmp_path, phase, kind, shard):
-    for crashes, number in enumerate(itertools.count(shard, SHARDS[kind])):
+    for crashes, number in enumerate(itertools.count(shard, STRIDES[kind])):
         with SimulatedAws() as aws, Host(tmp_path / str(number), aws.environment()) as host:
             life = Life(host, aws, phase)
             getattr(life, f"crash_at_{kind}")(number)

@@ -8,7 +8,7 @@ from agent.cli.main import COMMANDS
 REPOSITORY = Path(__file__).parent.parent
 PAGES = [*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/*.md"), *REPOSITORY.glob("cloud-init/*.md")]
 # These end a command other than `run`, so no status ever holds them.
-NOT_REASONS = {"busy", "input_unknown", "no_such_step", "not_applied", "never_ran", "os_error"}
+NOT_REASONS = {"bad_flags", "busy", "input_unknown", "no_such_step", "not_applied", "never_ran", "os_error"}
 
 
 def test_every_config_in_the_docs_is_valid(offline):

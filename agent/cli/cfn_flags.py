@@ -10,6 +10,13 @@ from agent.cfn.stack import Access, read_credential_file
 from agent.cli.output import say
 from agent.errors import AgentError
 
+_EXAMPLES = {
+    "cfn-init": "--stack web --resource LaunchTemplate --configsets install",
+    "cfn-signal": "-e $? --stack web --resource Group",
+    "cfn-get-metadata": "--stack web --resource LaunchTemplate --key AWS::CloudFormation::Init",
+    "cfn-hup": "--no-daemon --verbose",
+}
+
 
 class HelperParser(optparse.OptionParser):
     def __init__(self, name: str, description: str, positional: str = "") -> None:
@@ -44,7 +51,7 @@ class HelperParser(optparse.OptionParser):
         return AgentError("bad_flags", message, f"see {self.prog} --help")
 
     def print_help(self, file: Any = None) -> None:
-        say(self.format_help(), end="")
+        say(f"{self.format_help()}\nexamples:\n  {self.prog} {_EXAMPLES[str(self.prog)]}")
 
 
 def access_of(parser: HelperParser, options: optparse.Values) -> Access:

@@ -34,9 +34,9 @@ from agent.run.settle import FROZEN_DELIVERY_SECONDS, reason_for_orphan, settle
 from agent.run.start import PATIENCE_SECONDS
 from agent.run.values import Values
 from agent.state.ledger import Ledger
-from agent.state.record import HEALTH, LAUNCH, ON_BOOT, RELEASE, RUNNING, Reason, Record, StepState
+from agent.state.record import HEALTH, LAUNCH, ON_BOOT, ON_TERMINATE, RELEASE, RUNNING, Reason, Record, StepState
 from agent.state.request import restore_environment
-from agent.state.store import Store
+from agent.state.store import Store, all_records
 from agent.state.view import RUNNER_DIED
 from agent.steps.prefetch import Prefetcher
 
@@ -251,7 +251,9 @@ def _change_finder(ledger: Ledger, schedule: Schedule) -> Callable[[str], bool]:
     def has_changed(name: str) -> bool:
         states = schedule.states
         if all(state.name != name for state in states):  # `on_service` may name one of the launch's steps
-            states = Store(ledger.layout, LAUNCH).steps()
+            records = all_records(ledger.layout)
+            has_served = not records[LAUNCH].warmed or ON_TERMINATE in records
+            states = [] if has_served else Store(ledger.layout, LAUNCH).steps()
         return any(state.changed for state in states if state.name == name)
 
     return has_changed

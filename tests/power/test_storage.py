@@ -51,10 +51,6 @@ def boot(vm, steps):
     """Without cloud-init, the NFS server and AWS, which are most of an emulated boot's time."""
     vm.configure(config_of(steps))
     vm.write("/etc/cloud/cloud-init.disabled", "")
-    # On a busy host, udev takes longer than systemd's 90 s to find the devices.
-    vm.write(
-        "/etc/systemd/system.conf.d/slow.conf", "[Manager]\nDefaultDeviceTimeoutSec=600\nDefaultTimeoutStartSec=600\n"
-    )
     for link in (vm.root / "etc/systemd/system").glob("*.wants/*"):
         if link.name.startswith(("nfs-", "rpcbind")):
             link.unlink()

@@ -64,6 +64,9 @@ class VirtualMachine(Guest):
         """Makes the root disk from the image as it is now, and powers on."""
         settings.seed(self.root, self._instance_id, userdata, self.environment)
         self._install_relay()
+        # On a busy host, udev takes longer than systemd's 90 s to find the devices.
+        patience = "[Manager]\nDefaultDeviceTimeoutSec=600\nDefaultTimeoutStartSec=600\n"
+        self.write("/etc/systemd/system.conf.d/slow.conf", patience)
         host("mke2fs", "-q", "-t", "ext4", "-d", self.root, self._disks[0].file, "2G")
         self.power_on()
 
