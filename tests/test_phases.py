@@ -129,6 +129,15 @@ def test_the_hook_is_completed_however_the_drain_ends(host, aws, drain):
     assert (settled(host, "on_terminate")["state"], aws.group.health) == ("failed", [])
 
 
+def test_a_drain_runs_even_if_its_state_cannot_be_stored(host, aws):
+    aws.add_group(hooks=HOOKS)
+    host.succeed("on_terminate: [{run: touch $WORK/drained}]")
+    (host.state / "runs/on_terminate").touch()  # in place of its directory
+    aws.group.scale_in()
+    hears(host, aws, [IN, OUT])
+    assert (host.work / "drained").exists()
+
+
 def test_a_drain_has_heartbeats_and_survives_a_restart_of_the_watcher(host, aws):
     aws.add_group(hooks=HOOKS)
     host.succeed("on_terminate: [{run: echo x >> $WORK/drains}, {wait: WORK/go}]")

@@ -188,6 +188,8 @@ class Runner:
         evaluation = Evaluation(shop.scope, self._deadline)
         steps, serving_from, seconds = phases.agenda(ledger.record.phase, plan, ledger.request, evaluation)
         states = ledger.open_journal([StepState(step.name, step.kind) for step in steps])
+        if ledger.write_error:
+            raise ledger.write_error
         early = [] if ledger.layout.rehearsal == "show" else steps[:serving_from]  # showing leaves the web alone
         in_background(lambda: start_downloads(early, list(states), shop.scope, shop.prefetcher, self._deadline))
         overtime = OVERTIME_SECONDS * any(step.always for step in steps)

@@ -17,6 +17,7 @@ from agent.state.record import (
     DAMAGE,
     FAILED,
     FORMAT,
+    ON_TERMINATE,
     RUNNING,
     SUCCEEDED,
     Reason,
@@ -57,6 +58,8 @@ class Ledger:
         self.store, self.layout = store, store.layout
         self.record, self.request = record, request
         self.write_error: AgentError | None = None  # the first one; a run that has one cannot succeed
+        # A full disk is a usual reason to remove an instance, so it must not keep one from draining.
+        self._needs_disk = record.phase != ON_TERMINATE
         self._reserve = store.directory / "reserve"
         self._journal: int | None = None
         self._lock = threading.RLock()
@@ -76,7 +79,7 @@ class Ledger:
         self.update()
 
     def has_reserve(self) -> bool:
-        return self._reserve.exists()
+        return self._reserve.exists() or not self._needs_disk
 
     def update(self, **changes: Any) -> None:
         with self._lock:
@@ -129,7 +132,7 @@ class Ledger:
                 write_file(path, _encoded({"format": FORMAT, "steps": [(s.name, s.kind) for s in steps]}))
             self._journal = os.open(path, os.O_WRONLY | os.O_APPEND)
         except OSError as error:
-            raise self._note_failure(error) from error
+            self._note_failure(error)
         return steps
 
     def note_step(self, index: int, step: StepState, *, sync: bool) -> None:
@@ -205,11 +208,11 @@ class Ledger:
         with contextlib.suppress(OSError):
             write_file(self.store.spill_path, _encoded({"format": FORMAT, **to_json(self.record)}), sync=False)
 
-    def _note_failure(self, error: OSError) -> AgentError:
+    def _note_failure(self, error: OSError) -> None:
         cause = explain(error, "state_unwritable")
         failure = AgentError(cause.code, f"cannot store the run's state: {cause.message}", cause.hint)
-        self.write_error = self.write_error or failure
-        return failure
+        if self._needs_disk:
+            self.write_error = self.write_error or failure
 
 
 def _encoded(data: object, indent: int | None = None) -> bytes:
