@@ -7,6 +7,8 @@ import pty
 import pytest
 from harness import until
 
+from agent.aws.connection import Aws
+from agent.deadline import Deadline
 from agent.rehearsal.aws import FAULTS, Fault, Hook
 
 GOOD, BAD = "steps: []", "steps: [{wait: WORK/never, timeout: 0.01}]"
@@ -19,6 +21,25 @@ def test_the_stack_is_told_with_no_iam_role(host, aws, flags):
     aws.instance.role, aws.instance.tags_in_imds = None, not flags
     host.succeed(GOOD, *flags)
     assert aws.stack.signals == ["SUCCESS"]
+
+
+@pytest.mark.parametrize(
+    ("region", "variable", "expected"),
+    [
+        ("eu-west-1", "", "cloudformation.eu-west-1.amazonaws.com"),
+        ("cn-north-1", "", "cloudformation.cn-north-1.amazonaws.com.cn"),
+        ("us-east-1", "AWS_USE_FIPS_ENDPOINT", "cloudformation-fips.us-east-1.amazonaws.com"),
+        ("us-gov-west-1", "AWS_USE_FIPS_ENDPOINT", "cloudformation.us-gov-west-1.amazonaws.com"),
+        ("us-east-1", "AWS_USE_DUALSTACK_ENDPOINT", "cloudformation.us-east-1.api.aws"),
+    ],
+)
+def test_the_address_that_a_signal_would_go_to(monkeypatch, region, variable, expected):
+    """As a value only: nothing is sent."""
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv(variable or "UNUSED", "true")
+    assert Aws(None).client("cloudformation", Deadline(), region).meta.endpoint_url == f"https://{expected}"
 
 
 def test_tags_come_from_the_api_and_the_role_signs_where_the_identity_is_refused(host, fleet):

@@ -30,6 +30,19 @@ from agent.state.request import agent_environment
 MOST_CONNECTIONS = 64
 # EC2's whole model costs 30 MB and a quarter of a second to load. Ours describes the one call that we make.
 _MODELS = os.path.join(os.path.dirname(__file__), "models")
+# The last four are for a laptop's credentials.
+_SERVICES = {
+    "autoscaling",
+    "cloudformation",
+    "ec2",
+    "s3",
+    "secretsmanager",
+    "ssm",
+    "sts",
+    "portal.sso",
+    "oidc",
+    "signin",
+}
 STALE_KEYS = {
     *("ExpiredToken", "ExpiredTokenException", "TokenRefreshRequired", "InvalidToken", "RequestExpired"),
     *("InvalidClientTokenId", "InvalidAccessKeyId", "UnrecognizedClientException", "AuthFailure"),
@@ -98,8 +111,19 @@ class _ModelFiles(botocore.loaders.JSONFileLoader):
         for suffix, opener in ((".json", open), (".json.gz", gzip.open)):
             if os.path.isfile(file_path + suffix):
                 with opener(file_path + suffix, "rb") as file:
-                    return json.loads(file.read())
+                    return _trimmed(json.loads(file.read()))
         return None
+
+
+def _trimmed(model: Any) -> Any:
+    """The guard keeps these for a whole run, so it drops the prose, and the endpoints of 300 other services."""
+    for partition in model.get("partitions", ()):
+        if "services" in partition:
+            partition["services"] = {name: value for name, value in partition["services"].items() if name in _SERVICES}
+    for part in (*model.get("shapes", {}).values(), *model.get("operations", {}).values()):
+        for described in (part, *part.get("members", {}).values()):
+            described.pop("documentation", None)
+    return model
 
 
 class _Models(botocore.loaders.Loader):
