@@ -5,6 +5,7 @@ It polls only IMDS, and never loads boto3 or the config: each phase is a runner 
 
 from __future__ import annotations
 
+import gc
 import json
 import os
 import random
@@ -98,6 +99,7 @@ class Watcher:
         self._unhealthy = self._trouble = ""
 
     def run(self) -> None:
+        gc.set_threshold(700)  # start-up is over, and garbage must not pile up between polls
         wake, waker = os.pipe()
         os.set_blocking(waker, False)
         signal.set_wakeup_fd(waker, warn_on_full_buffer=False)

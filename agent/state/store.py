@@ -95,13 +95,15 @@ class Store:
 
     def private(self, name: str) -> Any:
         """One of the run's root-only files, or None. The copy in memory is read first: it needs no disk."""
-        for path in (self.runtime / f"{name}.json", self.directory / f"{name}.json"):
+        # Not as Paths: those intern their parts, and the watcher's polls would make Python enlarge that table.
+        for path in (f"{self.runtime}/{name}.json", f"{self.directory}/{name}.json"):
             try:
-                return json.loads(path.read_bytes())
+                with open(path, "rb") as file:
+                    return json.load(file)
             except (FileNotFoundError, NotADirectoryError):
                 continue
             except (OSError, *DAMAGE) as error:
-                raise Unreadable(path) from error
+                raise Unreadable(Path(path)) from error
         return None
 
 
