@@ -116,4 +116,13 @@ class Machine(Guest):
         enter = ("nsenter", f"--target={self._wait_for_init()}", "--all", "--root", "--wd")
         # The clock and the kernel are the host's.
         confine = ("setpriv", "--bounding-set=-sys_time,-sys_module,-sys_rawio")
-        return host(*enter, *confine, *argv, check=False, timeout=self.patience)
+        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        with subprocess.Popen([*enter, *confine, *argv], text=True, errors="replace", **streams) as command:
+            for _ in range(int(self.patience * 2)):
+                with suppress(subprocess.TimeoutExpired):
+                    output = command.communicate(timeout=0.5)
+                    return subprocess.CompletedProcess(argv, command.returncode, *output)
+                # A shutdown stops every process for a moment. nsenter then stops itself too, and no one wakes it.
+                command.send_signal(signal.SIGCONT)
+            command.kill()
+        raise TimeoutError(f"waited {self.patience} s for {argv[-1]}")
