@@ -15,7 +15,7 @@ def memory_mb(pid, kind):
 def main(count, result):
     from agent.host.layout import Layout
     from agent.logs import start_logging
-    from agent.run.watcher import Watcher
+    from agent.watch.watcher import Watcher
 
     layout = Layout()
     start_logging(layout.agent_log, process="watcher")

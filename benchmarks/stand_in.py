@@ -6,7 +6,7 @@ from collections import Counter
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from agent.rehearsal.aws import Hook, SimulatedAws
+from agent.tools.simulator import Hook, SimulatedAws
 
 BUCKET, STACK, RESOURCE, GROUP, HOOK = "bench", "web", "Group", "web-group", "bootstrap-launch"
 LATENCY = 0.020

@@ -3,7 +3,7 @@
 import pytest
 from harness import Host, loopback_only
 
-from agent.rehearsal.aws import Hook, SimulatedAws
+from agent.tools.simulator import Hook, SimulatedAws
 
 
 def pytest_configure(config):

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from agent.cfn.action import InitAction
 from agent.cfn.values import ID, NAMES, TEXT, given, key
 from agent.errors import AgentError
-from agent.host import users
 from agent.host.accounts import find_group
+from agent.provision import users
 from agent.steps.action import Context, failure
 
 

@@ -12,9 +12,10 @@ from typing import Callable
 from agent.cfn.action import InitAction
 from agent.cfn.downloads import fetch
 from agent.cfn.values import given
-from agent.host import packages, process
+from agent.host import process
 from agent.host.durable import make_directories
-from agent.host.packages import Package
+from agent.provision import packages
+from agent.provision.packages import Package
 from agent.steps.action import Context
 
 Wanted = Mapping[str, Sequence[str]]  # the versions of each name; none means any

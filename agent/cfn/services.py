@@ -10,9 +10,10 @@ from pathlib import Path
 
 from agent.cfn.action import InitAction
 from agent.cfn.values import BOOLEAN, NAMES, NAMES_BY_KEY, given, key
-from agent.host import jobs, process, systemd, units
-from agent.host.tools import Tools
+from agent.host import process, systemd
 from agent.logs import log
+from agent.provision import jobs, units
+from agent.provision.tools import Tools
 from agent.steps.action import Context, failure
 
 MANAGERS = ("sysvinit", "systemd")

@@ -14,7 +14,7 @@ from agent.cfn.values import given
 from agent.errors import AgentError
 from agent.host import files
 from agent.host.durable import staged_for
-from agent.host.tree import staged_tree
+from agent.provision.tree import staged_tree
 from agent.redaction import public_url
 from agent.steps.action import Context
 
@@ -30,7 +30,7 @@ class Source(InitAction):
     credential: Credential | None = given()
 
     def change(self, context: Context) -> bool:
-        from agent.host.archives import extract
+        from agent.provision.archives import extract
 
         target = files.resolve(Path(os.path.abspath(self.directory)))
         with contextlib.ExitStack() as stack:

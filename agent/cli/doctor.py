@@ -8,8 +8,6 @@ from agent.cli.arguments import Parser, positive_duration
 from agent.cli.output import say
 from agent.config.sources import is_stream
 from agent.deadline import Deadline
-from agent.doctor.checkup import checkup
-from agent.doctor.findings import FAILED, OK, WARNING
 from agent.host.layout import Layout
 from agent.logs import console
 from agent.redaction import SECRETS
@@ -18,6 +16,8 @@ from agent.state.record import LAUNCH
 from agent.state.request import Request, restore_environment
 from agent.state.store import Store
 from agent.terminal import paint, printable, wants_colour
+from agent.tools.doctor.checkup import checkup
+from agent.tools.doctor.findings import FAILED, OK, WARNING
 
 _COLOURS = {OK: "green", WARNING: "yellow", FAILED: "red"}
 

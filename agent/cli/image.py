@@ -11,9 +11,9 @@ from agent.host.layout import Layout
 from agent.host.locks import Lock
 from agent.run.background import guard_of
 from agent.run.ownership import remove_state
-from agent.run.required import require_run
 from agent.state.record import PHASES, RUNNING
 from agent.state.store import Store
+from agent.watch.required import require_run
 
 
 def install(arguments: list[str]) -> int:

@@ -13,14 +13,14 @@ from agent.config.scope import Scope
 from agent.deadline import Deadline
 from agent.errors import AgentError, Stopped, explain, suggestion
 from agent.host.layout import Layout
-from agent.inputs.applied import last_applied
 from agent.inputs.configs import read_config
-from agent.inputs.drift import Drift
 from agent.inputs.names import Names
 from agent.inputs.snapshot import take_snapshot
 from agent.inputs.survey import ABSENT, Survey
 from agent.redaction import SECRETS
 from agent.state.request import restore_environment
+from agent.tools.applied import last_applied
+from agent.tools.drift import Drift
 
 CONFIG_HELP = "a path, -, s3:// or https://"
 VARS_HELP = (

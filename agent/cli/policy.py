@@ -12,7 +12,7 @@ from agent.cli.arguments import Parser, assignment
 from agent.cli.inputs import CONFIG_HELP, VARS_HELP, names_off_instance
 from agent.cli.output import say, tell
 from agent.inputs.configs import read_config
-from agent.inputs.policy import Fleet, Policy, partition_of
+from agent.tools.policy import Fleet, Policy, partition_of
 
 
 def _parser() -> Parser:

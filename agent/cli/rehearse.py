@@ -18,14 +18,14 @@ from agent.cli.output import say
 from agent.config.text import LARGEST_CONFIG
 from agent.deadline import Deadline
 from agent.errors import AgentError, Stopped, suggestion
-from agent.rehearsal.aws import FAULTS, SimulatedAws
-from agent.rehearsal.lives import LIVES, POOLS, Director, check_order
-from agent.rehearsal.machine import Machine
-from agent.rehearsal.narrator import Narrator
-from agent.rehearsal.report import report
-from agent.rehearsal.world import Supplies, World
 from agent.state.store import all_records
 from agent.terminal import printable, wants_colour
+from agent.tools.rehearsal.lives import LIVES, POOLS, Director, check_order
+from agent.tools.rehearsal.machine import Machine
+from agent.tools.rehearsal.narrator import Narrator
+from agent.tools.rehearsal.report import report
+from agent.tools.rehearsal.world import Supplies, World
+from agent.tools.simulator import FAULTS, SimulatedAws
 
 _FAULTS = {name: scenario.description for name, scenario in FAULTS.items()}
 

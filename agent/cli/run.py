@@ -135,7 +135,7 @@ def resume(arguments: list[str]) -> int:
     ).parse_args(arguments)
     layout = Layout()
     require_root(layout, "resume")
-    from agent.run import watcher
+    from agent.watch import watcher
 
     record = watcher.resume(layout)
     return exit_code(record) if record and record.state != RUNNING else 0

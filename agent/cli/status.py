@@ -9,7 +9,7 @@ from agent.cli.arguments import Parser, duration
 from agent.cli.output import say
 from agent.host.identity import boot_id
 from agent.host.layout import Layout
-from agent.run.life import latest
+from agent.promise.life import latest
 from agent.state.record import FAILED, LAUNCH, NEVER_RAN, ON_SERVICE, PENDING, RUNNING, SUCCEEDED
 from agent.state.store import all_records
 from agent.state.view import View, status_view

@@ -6,10 +6,11 @@ import os
 from collections.abc import Mapping, Sequence
 
 from agent.deadline import Deadline
-from agent.host import instance_store, process
+from agent.host import process
 from agent.host.layout import Layout
-from agent.host.tools import Tools
 from agent.logs import log, start_logging
+from agent.provision import instance_store
+from agent.provision.tools import Tools
 
 SECONDS = 300
 

@@ -13,8 +13,8 @@ from agent.deadline import Deadline
 from agent.errors import AgentError, Stopped
 from agent.host.identity import boot_id
 from agent.logs import log
+from agent.promise import life
 from agent.retry import retry
-from agent.run import life
 from agent.run.aftercare import Aftercare
 from agent.run.background import LOAD_SECONDS, Companion
 from agent.signals.discovery import Discovery

@@ -16,23 +16,23 @@ from agent.config.scope import Evaluation, Scope
 from agent.config.settings import DEFAULT_DEADLINE
 from agent.deadline import Deadline
 from agent.durations import show_duration
+from agent.engine import agenda as phases
+from agent.engine.execution import Suspended, Workshop, suspend_if_stopping
+from agent.engine.fingerprint import note_fingerprint
+from agent.engine.lookahead import start_downloads
+from agent.engine.preparation import Preparation, source_of
+from agent.engine.schedule import Schedule
+from agent.engine.values import Values
 from agent.errors import AgentError, Stopped, explain
 from agent.host import files, process, systemd
 from agent.host.identity import ProcessId, boot_id
 from agent.logs import console, log, start_logging
 from agent.redaction import SECRETS, public_url
-from agent.run import phases
 from agent.run.background import Companion
 from agent.run.contact import Contact, in_background
-from agent.run.execution import Suspended, Workshop, suspend_if_stopping
-from agent.run.fingerprint import note_fingerprint
-from agent.run.lookahead import start_downloads
-from agent.run.preparation import Preparation, source_of
 from agent.run.rehearsed import RehearsedScope
-from agent.run.schedule import Schedule
 from agent.run.settle import FROZEN_DELIVERY_SECONDS, reason_for_orphan, settle
 from agent.run.start import PATIENCE_SECONDS
-from agent.run.values import Values
 from agent.state.ledger import Ledger
 from agent.state.record import HEALTH, LAUNCH, ON_BOOT, ON_TERMINATE, RELEASE, RUNNING, Reason, Record, StepState
 from agent.state.request import restore_environment
@@ -209,7 +209,7 @@ class Runner:
             schedule.skip(index, "it runs when the instance leaves the warm pool")
         schedule.run(range(serving_from, len(steps)))
         if ledger.layout.instance_store.exists() and not schedule.failure:
-            from agent.host.instance_store import note_directories
+            from agent.provision.instance_store import note_directories
 
             note_directories(ledger.layout)  # a script may have changed their owners
         return schedule.failure

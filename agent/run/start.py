@@ -169,7 +169,7 @@ def _is_owed(signal: Signal) -> bool:
 
 def _hand_over(ledger: Ledger, lock: Lock) -> bool:
     """Give a queued run to a process of its own. On failure the lock is ours again."""
-    from agent.run.preparation import save_local_config
+    from agent.engine.preparation import save_local_config
 
     phase = ledger.record.phase
     try:

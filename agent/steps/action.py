@@ -12,7 +12,7 @@ from agent.deadline import Deadline
 from agent.errors import AgentError
 from agent.host import process
 from agent.host.layout import Layout
-from agent.host.tools import Tools
+from agent.provision.tools import Tools
 
 if TYPE_CHECKING:
     from agent.aws.connection import Aws

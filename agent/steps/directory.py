@@ -30,7 +30,7 @@ class Directory(Action):
         finally:
             os.close(fd)
         if context.layout.instance_store.exists():
-            from agent.host.instance_store import note_directories
+            from agent.provision.instance_store import note_directories
 
             note_directories(context.layout, str(path))
         return changed

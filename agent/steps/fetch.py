@@ -16,7 +16,7 @@ from agent.errors import AgentError, Missing, Stopped
 from agent.host import files
 from agent.host.accounts import find_owner
 from agent.host.durable import Staged, make_directories, move_content, staged_for
-from agent.host.tree import Tree, safe_parts, staged_tree
+from agent.provision.tree import Tree, safe_parts, staged_tree
 from agent.redaction import public_url
 from agent.steps.action import Action, Context, Skip, failure
 from agent.steps.options import BOOLEAN, MODE, OWNER, PATH, Expression, matching, option, url, whole_number
@@ -84,7 +84,7 @@ class Fetch(Action):
         with staged_for(target, files.nearest_directory(directory)) as staged:
             self._download(staged, context)
             if self.extract:
-                from agent.host.archives import extract
+                from agent.provision.archives import extract
 
                 with staged_tree(target, owner) as tree, open(staged.fd, "rb", closefd=False) as archive:
                     extract(archive, public_url(self.fetch), tree, self.strip, self.mode, context.deadline)

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from agent.host import users
+from agent.provision import users
 from agent.steps.action import Action, Context
 from agent.steps.options import BOOLEAN, matching, option, whole_number
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from agent.errors import Missing
-from agent.host import instance_store, mounts
-from agent.host.mounts import INSTANCE_STORE
+from agent.provision import instance_store, mounts
+from agent.provision.mounts import INSTANCE_STORE
 from agent.steps.action import Action, Context, Skip, failure
 from agent.steps.options import BOOLEAN, LINE, PATH, Expression, Invalid, ValueType, list_of, matching, option
 

@@ -3,8 +3,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from agent.host import packages
-from agent.host.packages import Package
+from agent.provision import packages
+from agent.provision.packages import Package
 from agent.steps.action import Action, Context
 from agent.steps.options import LINE, ValueType, list_of, option
 

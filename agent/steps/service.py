@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from agent.host import units
+from agent.provision import units
 from agent.steps.action import Action, Context, Skip
 from agent.steps.options import BOOLEAN, LINE, list_of, matching, one_of, option
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from agent.host import instance_store, swap
+from agent.provision import instance_store, swap
 from agent.steps.action import Action, Context
 from agent.steps.options import LINE, PATH, Invalid, ValueType, option
 

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from agent.host import users
+from agent.provision import users
 from agent.steps.action import Action, Context
 from agent.steps.group import ACCOUNT_NUMBER, NEW_ACCOUNT
 from agent.steps.options import ACCOUNT, BOOLEAN, list_of, matching, option

@@ -43,9 +43,10 @@ while not os.path.exists("/run/locked"):
 # What CloudFormation::Init asks for, which no config can.
 PLAIN_RPM = """
 from agent.deadline import Deadline
-from agent.host import packages, process
+from agent.provision import packages
+from agent.host import process
 from agent.host.layout import Layout
-from agent.host.tools import Tools
+from agent.provision.tools import Tools
 run = lambda argv, env, output: process.run(argv, Deadline(60), output)
 tools = Tools(Layout(), Deadline(60), len, run, len)
 for _ in range(2):

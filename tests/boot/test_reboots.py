@@ -2,7 +2,7 @@
 
 import pytest
 
-from agent.rehearsal.aws import Fault
+from agent.tools.simulator import Fault
 
 from .harness.steps import HOLD, release, wait_until_held
 from .harness.verdicts import assert_failure, assert_success, verdicts_tried

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pytest
 
-from agent.rehearsal.aws import Hook, SimulatedAws
+from agent.tools.simulator import Hook, SimulatedAws
 
 from .guest import Guest
 from .network import private_network

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from agent.rehearsal.aws import SimulatedAws
+from agent.tools.simulator import SimulatedAws
 
 from .guest import Guest
 

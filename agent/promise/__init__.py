@@ -1,0 +1,1 @@
+"""The decisions that the promise rests on. Pure: no I/O, no clock and no threads."""

@@ -1,0 +1,1 @@
+"""What steps do to the host: packages, users, units, disks and archives."""

@@ -1,0 +1,159 @@
+"""Mounts a device, the instance store, a share or a directory, now and at each boot."""
+
+from __future__ import annotations
+
+import os
+import re
+import uuid
+from pathlib import Path
+from typing import NamedTuple
+
+from agent.errors import AgentError, Missing, Transient
+from agent.host import files
+from agent.host.durable import make_directories
+from agent.provision import devices, formatting, fstab
+from agent.provision.fstab import Entry
+from agent.provision.tools import Tools, complaint
+
+INSTANCE_STORE = "instance-store"
+UNIT = "bootstrap-agent-storage.service"
+OPTIONAL_DEVICE_SECONDS = 10
+_NETWORK_TYPES = ("nfs", "nfs4", "efs", "cifs", "lustre")
+_HOPELESS = "unknown filesystem type|helper program|bad option|incorrect mount option|only root|must be superuser"
+
+
+class Wanted(NamedTuple):
+    point: str
+    source: str
+    type: str | None = None
+    options: str = ""
+    format: bool = False
+    optional: bool = False
+
+
+def kind_of(source: str) -> str:
+    if source == INSTANCE_STORE:
+        return INSTANCE_STORE
+    if not source.startswith("/"):
+        return "share"
+    return "device" if source.startswith("/dev/") and not fstab.is_within(source, "/dev/shm") else "bind"
+
+
+def mount(tools: Tools, wanted: Wanted, *, rebuilt: bool = False) -> bool:
+    """Tells whether anything changed. Raises Missing if an optional source is not there.
+
+    What is `rebuilt` is mounted at boot by the agent, and so not by systemd.
+    """
+    point, kind = str(files.resolve(Path(wanted.point))), kind_of(wanted.source)
+    current, line = fstab.mounted_at(point), fstab.listed(point)
+    if kind == "share":
+        source = name = wanted.source
+        # The EFS helper mounts through a tunnel, so the kernel's table shows another source.
+        tunnelled = wanted.type == "efs" and (not line or line.source == source)
+        if current and not (current.type in _NETWORK_TYPES and (tunnelled or _same_share(current.source, source))):
+            raise _taken(current)
+        filesystem = wanted.type or "nfs"
+    elif kind == "bind":
+        source = name = _directory(wanted)
+        if current and not os.path.samefile(source, point):
+            raise _taken(current)
+        filesystem = "none"
+    else:
+        source = _device(tools, wanted, current)
+        # Keeping the UUID keeps the line true, and with it the unit that systemd has made of it.
+        old_uuid = line.source[5:] if rebuilt and line and re.fullmatch("UUID=[0-9a-f-]{36}", line.source) else ""
+        content = _filesystem(tools, source, wanted, old_uuid or str(uuid.uuid4()))
+        name, filesystem = f"UUID={content.uuid}" if content.uuid else wanted.source, content.type
+    own = [*["bind"] * (kind == "bind"), *filter(None, wanted.options.split(","))]
+    remote = kind == "share" or any(map(is_remote, [os.path.dirname(point), *[source] * (kind == "bind")]))
+    entry = Entry(name, point, filesystem, ",".join(dict.fromkeys([*own, *_boot_options(remote, rebuilt, own)])))
+    if not current:
+        if line and line.source != name:  # or systemd unmounts it again, as the old line's device is not there
+            fstab.put(tools, entry)
+        make_directories(Path(point))
+        _attach(tools, entry._replace(source=source, options=",".join(own) or "defaults"), patiently=kind == "share")
+    elif line != entry and wanted.options and kind != "share":
+        tools.change("mount", "--options", ",".join(["remount", *own]), "--source", source, "--target", point)
+    return fstab.put(tools, entry) or not current
+
+
+def _boot_options(remote: bool, rebuilt: bool, own: list[str]) -> list[str]:
+    if rebuilt:  # the order is for a service whose RequiresMountsFor= pulls the line in
+        return ["noauto", "nofail", f"x-systemd.after={UNIT}"]
+    # nofail alone would also let services start before the mount is there.
+    order = [] if "x-systemd.automount" in own else [f"x-systemd.before={'remote' if remote else 'local'}-fs.target"]
+    return ["nofail", "_netdev", *order] if remote else ["nofail", *order * ("_netdev" not in own)]
+
+
+def _directory(wanted: Wanted) -> str:
+    source = files.resolve(Path(wanted.source))
+    if wanted.optional and not source.exists():
+        raise Missing("step_failed", f"there is no directory {wanted.source}")
+    make_directories(source)
+    return str(source)
+
+
+def _device(tools: Tools, wanted: Wanted, current: Entry | None) -> str:
+    if wanted.source == INSTANCE_STORE:
+        if not (disks := devices.instance_store()):
+            hint = "use an instance type that has some, or give this step optional: true"
+            raise (Missing if wanted.optional else AgentError)("step_failed", "there is no instance store", hint)
+        if current and os.path.realpath(current.source) not in (*disks, *devices.holders(disks[0])):
+            raise _taken(current)
+        return formatting.stripe(tools, disks, may_create=wanted.format)
+    try:
+        device = devices.wait_for(tools, wanted.source, OPTIONAL_DEVICE_SECONDS if wanted.optional else float("inf"))
+    except Transient as absent:
+        if wanted.optional and not tools.deadline.stopped():
+            raise Missing(absent.code, absent.message) from absent
+        raise
+    if current and os.path.realpath(current.source) != device:
+        raise _taken(current)
+    return device
+
+
+def _filesystem(tools: Tools, device: str, wanted: Wanted, new_uuid: str) -> devices.Content:
+    content = formatting.content_of(tools, device)
+    if not content.what:
+        if not wanted.format:
+            raise AgentError("step_failed", f"{device} is blank", "to put a filesystem on it, add format: true")
+        formatting.format_blank(tools, device, wanted.type or formatting.FILESYSTEMS[0], new_uuid)
+        content = devices.probe(tools, device)
+    if not content.is_filesystem:
+        raise formatting.not_blank(device, f"{content.what}, not a filesystem")
+    if wanted.type not in (None, content.type):
+        raise formatting.not_blank(device, f"{content.what}, not {wanted.type}")
+    return content
+
+
+def _attach(tools: Tools, entry: Entry, *, patiently: bool) -> None:
+    def attempt() -> None:
+        where = ("--source", entry.source, "--target", entry.point)
+        status, said = tools.attempt("mount", "--types", entry.type, "--options", entry.options, *where)
+        if status == 0:
+            return
+        message = complaint("mount", status, said)
+        if not patiently:
+            raise AgentError("step_failed", message, "check the options, and look in dmesg")
+        if re.search(_HOPELESS, said):
+            hint = "check the options, and install nfs-utils, nfs-common or amazon-efs-utils in an earlier step"
+            raise AgentError("step_failed", message, hint)
+        raise Transient("step_failed", message, "check the server's name, and that its security group admits this host")
+
+    if patiently and not any(os.path.exists(f"{folder}/mount.{entry.type}") for folder in ("/sbin", "/usr/sbin")):
+        hint = "install its tools in an earlier step: for NFS, nfs-utils or nfs-common; for efs, amazon-efs-utils"
+        raise AgentError("step_failed", f"this host has no mount.{entry.type}", hint)
+    tools.patiently(attempt, longest=10)
+
+
+def is_remote(path: str) -> bool:
+    return fstab.holding(path).type in _NETWORK_TYPES
+
+
+def _same_share(one: str, other: str) -> bool:
+    return one.rstrip("/") == other.rstrip("/")
+
+
+def _taken(current: Entry) -> AgentError:
+    hint = "choose another mount point, or unmount that in an earlier step"
+    return AgentError("step_failed", f"{current.source} is already mounted at {current.point}", hint)

@@ -1,0 +1,1 @@
+"""What no boot needs: rehearse and its simulated AWS, doctor, policy and drift."""

@@ -1,0 +1,75 @@
+"""Checks of what one config needs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+from agent.aws import parameters
+from agent.aws.connection import Aws
+from agent.config.scope import Scope
+from agent.deadline import Deadline
+from agent.engine.preparation import listening_of
+from agent.errors import AgentError, Missing
+from agent.host.layout import Layout
+from agent.inputs.configs import read_config
+from agent.inputs.names import Names
+from agent.inputs.snapshot import LOOKS_AT_ONCE
+from agent.inputs.survey import ABSENT, OBJECT, PARAMETER, PREFIX, SECRET, TAG, Input, Survey
+from agent.inputs.versions import version_of
+from agent.state.request import Request
+from agent.tools.doctor.findings import FAILED, OK, SKIPPED, WARNING, Finding
+
+READ_SECONDS = 12
+_SERVICES = {OBJECT: "s3", PREFIX: "s3", PARAMETER: "ssm", SECRET: "secretsmanager"}
+
+
+class Boot:
+    def __init__(self, request: Request, aws: Aws, deadline: Deadline) -> None:
+        self.listening = request.listening
+        self.services: set[str] = set()  # those that the config needs, beyond the listeners'
+        self._request, self._aws, self._deadline = request, aws, deadline
+        self._inputs: list[Input] = []
+
+    def check_config(self, layout: Layout) -> Iterator[Finding]:
+        source = self._request.source or str(layout.default_config) * layout.default_config.exists()
+        if not source:
+            yield Finding(
+                SKIPPED, "none is known, so its inputs are not checked", "name one: bootstrap-agent doctor CONFIG"
+            )
+            return
+        self.services.update(["s3"] * source.startswith("s3://"))
+        names = Names(Scope(self._aws, self._request.vars, self._deadline.at_most(READ_SECONDS)))
+        config = read_config(source, names)
+        signals = {key: value for key, value in config.plan.settings.items() if key in ("signals", "evidence")}
+        self.listening = listening_of(signals, True, names).under(self._request.flags)
+        yield Finding(OK, f"{config.documents[''].name} is valid")
+        survey = Survey(config, names)
+        self._inputs = [item for item in survey.inputs if item.kind != TAG]
+        self.services.update(_SERVICES[item.kind] for item in self._inputs if item.kind in _SERVICES)
+        self.services.update(["s3"] * bool(self.listening.evidence))
+        for where, error in survey.gaps:
+            yield Finding(SKIPPED if error.code == "input_unknown" else FAILED, f"{where}: {error.message}", error.hint)
+
+    def check_inputs(self) -> Iterator[Finding]:
+        bound = self._deadline.at_most(READ_SECONDS)
+        with ThreadPoolExecutor(LOOKS_AT_ONCE) as pool:
+            yield from pool.map(lambda item: self._try(item, bound), self._inputs)
+        if self.listening.evidence:
+            detail = f"writing to {self.listening.evidence} cannot be tried without doing it"
+            yield Finding(SKIPPED, detail, "check that the role has s3:PutObject there")
+
+    def _try(self, item: Input, deadline: Deadline) -> Finding:
+        """Values are really read, and dropped: only that shows that the role may decrypt them."""
+        read = {PARAMETER: parameters.read_parameter, SECRET: parameters.read_secret}.get(item.kind)
+        try:
+            version = read(self._aws, item.name, deadline).version if read else version_of(item, self._aws, deadline)
+        except Missing:
+            version = ABSENT
+        except AgentError as error:
+            return Finding(FAILED, error.message, error.hint or "check its name, and the role's policy")
+        if version != ABSENT:
+            return Finding(OK, f"{item.key} can be read")
+        if item.optional:
+            return Finding(OK, f"{item.key} is absent or hidden, and is optional")
+        return Finding(WARNING, f"{item.key} does not exist", "create it, unless a step does or it has a default")

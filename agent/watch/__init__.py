@@ -1,0 +1,1 @@
+"""After the launch: the watcher, health checks, and userdata that never came."""

@@ -1,0 +1,175 @@
+"""Lookups, and the secrets that come of them."""
+
+import json
+
+import pytest
+from harness import until
+from hypothesis import given
+from hypothesis import strategies as st
+
+from agent.redaction import MaskedStream, Secrets
+from agent.tools.simulator import Fault
+
+KEY = "-----BEGIN KEY-----\nMIIEvQIBADANBg\nkqhkiG9w0BAQEF\n-----END KEY-----"
+
+
+def test_lookups(host, aws):
+    aws.instance.tags.update({"Stage": "{{ 1 + 1 }}", "k8s.io/role": "node"})
+    aws.parameters.put("/app/size", "3")
+    aws.secrets.put("db", json.dumps({"port": 5432}))
+    aws.inject(Fault("throttle", "ssm", times=2))
+    runner = host.start(
+        """
+        vars: {given: config, items: [1, 2], nested: {size: "{{ ssm('/app/size') }}"}}
+        steps:
+          - file: WORK/out
+            content: |
+              {{ tag('Stage') }} {{ tag('k8s.io/role') }} {{ tag('Absent', default='none') }} {{ tag('Late') }}
+              {{ vars.nested.size }} {{ ssm('/absent', default=7) }} {{ secret('db', 'port') }} {{ vars.given }}
+              {{ vars.items }} {{ vars.other | default(true) }} ${#list[@]} {{ instance.zone }}
+        """,
+        "--var",
+        "given=flag",
+    )
+    until(lambda: 'no tag \\"Late' in host.read_log())
+    aws.instance.tags["Late"] = "came"
+    assert runner.wait() == 0, host.status()
+    assert host.lines("out") == [
+        "{{ 1 + 1 }} node none came",
+        "3 7 5432 flag",
+        f"[1, 2] true ${{#list[@]}} {aws.instance.zone}",
+    ]
+
+
+@pytest.mark.parametrize("allowed", [True, False])
+def test_parameters_are_read_together_but_never_across_a_command(host, aws, allowed):
+    for name in "abcd":
+        aws.parameters.put(name, name)
+    if not allowed:
+        aws.inject(Fault("deny", "ssm", "GetParameters"))
+    runner = host.start(
+        """
+        vars: {b: "{{ ssm('b') }}"}
+        steps:
+          - {file: WORK/1, content: "{{ ssm('a') }}{{ vars.b }}{{ ssm('absent', default='-') }}"}
+          - {file: WORK/2, content: "{{ ssm('c') }}"}
+          - {file: WORK/never, content: "{{ ssm('d') }}", when: "false"}
+          - wait: WORK/go
+          - {file: WORK/3, content: "{{ ssm('a') }}"}
+        """
+    )
+    host.wait_for_file("2")
+    aws.parameters.put("a", "new")
+    (host.work / "go").touch()
+    assert (runner.wait(), [host.lines(name) for name in "123"]) == (0, [["ab-"], ["c"], ["new"]])
+    alone = [call.params["Name"] for call in aws.calls if call.action == "GetParameter"]
+    assert alone[: 2 if allowed else 5] == (["absent", "a"] if allowed else ["a", "b", "absent", "c", "a"])
+
+
+def test_a_presigned_url_does_not_stay_in_the_process_list(host, aws):
+    handle = aws.wait_handle()
+    host.succeed("steps: [{run: cat /proc/$PPID/cmdline > $WORK/line}]", "--wait-handle", handle)
+    assert handle.partition("?")[0] + "?***" in (host.work / "line").read_text()
+    assert len(aws.wait_handle_signals) == 1
+
+
+def test_a_default_does_not_hide_a_denial(host, aws):
+    aws.inject(Fault("deny", "ssm"))
+    reason = host.fail("steps: [{file: WORK/x, content: \"{{ ssm('/a', default='') }}\"}]")
+    assert (reason["code"], "parameter /a" in reason["message"]) == ("access_denied", True)
+
+
+def test_no_secret_reaches_anything_that_is_shown_or_sent(host, fleet):
+    fleet.secrets.put("db", json.dumps({"password": "it's-hunter2"}))
+    fleet.secrets.put("key", KEY)
+    fleet.parameters.put("/token", "tok-3141592", secure=True)
+    fleet.s3.create("logs")
+    (host.root / "dev").mkdir(parents=True)
+    (host.root / "dev/console").touch()
+    handle = fleet.wait_handle()
+    result = host.run(
+        f"""
+        evidence: s3://logs/
+        vars: {{password: "{{{{ secret('db', 'password') }}}}"}}
+        steps:
+          - {{name: settings, file: WORK/settings, content: "{{{{ vars.password | upper }}}}"}}
+          - {{run: echo minted-271828; echo loud-161803 >&2, sensitive: true, capture: minted}}
+          - run: |
+              set -x; : "$PASSWORD" "$KEY"; set +x
+              printf %s "${{TOKEN:0:5}}"; sleep 0.2; echo "${{TOKEN:5}}"
+              echo "$KEY" | sed 's/^/  /'; cat $WORK/settings; echo " $MINTED visible"
+              echo "https://b.s3.amazonaws.com/k?X-Amz-Signature=feedface01"
+            env:
+              PASSWORD: "{{{{ vars.password }}}}"
+              KEY: "{{{{ secret('key') }}}}"
+              TOKEN: "{{{{ ssm('/token') }}}}"
+              MINTED: "{{{{ vars.minted }}}}"
+          - {{name: argv, run: [echo, "{{{{ vars.password }}}}"], ignore_errors: true}}
+          - {{fetch: "{fleet.url}/logs/absent?X-Amz-Signature=deadbeef02", to: WORK/x, ignore_errors: true}}
+          - directory: "{{{{ ssm('/token') }}}}"
+        """,
+        "--wait-handle",
+        handle,
+    )
+
+    shown = [
+        result.output,
+        host.agent("status").output,
+        host.agent("logs").output,
+        json.dumps(fleet.wait_handle_signals),
+    ]
+    shown += [fleet.s3.get("logs", key).decode() for key in fleet.s3.keys("logs")]
+    public = [
+        *host.root.glob("var/log/**/*.*"),
+        *host.state.glob("runs/*/steps.jsonl"),
+        host.state / "status.json",
+        host.root / "dev/console",
+    ]
+    everything = "\n".join([*shown, *(path.read_text() for path in public)])
+    secrets = [
+        "hunter2",
+        "HUNTER2",
+        "MIIEvQ",
+        "kqhkiG",
+        "3141592",
+        "271828",
+        "161803",
+        "feedface",
+        "deadbeef",
+        handle[-20:],
+    ]
+    assert [secret for secret in secrets if secret in everything] == []
+    assert (result.code, everything.count("visible") >= 4) == (1, True)
+    assert "process list" in host.steps()["argv"]["reason"]["message"]
+    assert ((host.work / "settings").read_text(), (host.work / "settings").stat().st_mode & 0o777) == (
+        "IT'S-HUNTER2",
+        0o600,
+    )
+
+
+def test_secrets_stay_masked_after_a_reboot_without_being_stored(host, aws):
+    aws.secrets.put("db", "hunter2-again")
+    host.succeed("steps: [{file: WORK/s, content: \"{{ secret('db') }}\"}]\non_boot: [{name: show, run: cat $WORK/s}]")
+    host.cut_power()
+    assert host.agent("resume").code == 0
+    assert host.agent("logs", "show").stdout == "***"
+    assert not [path for path in host.state.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
+
+
+@given(
+    secrets=st.lists(st.text("ab\né", min_size=1, max_size=6).filter(str.strip), min_size=1, max_size=3),
+    parts=st.lists(st.text("ab\né-", max_size=6) | st.integers(0, 2) | st.just(" ?sig=xyz "), max_size=10),
+    cuts=st.lists(st.integers(1, 7), min_size=1),
+)
+def test_masking_does_not_depend_on_how_the_output_is_cut_up(secrets, parts, cuts):
+    known = Secrets()
+    for secret in secrets:
+        known.add(secret)
+    text = "".join(secrets[part % len(secrets)] if isinstance(part, int) else part for part in parts)
+    stream, data, shown = MaskedStream(known), text.encode(), b""
+    for size in cuts:
+        shown, data = shown + stream.feed(data[:size]), data[size:]
+    shown += stream.feed(data, last=True)
+    assert shown.decode() == known.mask(text)
+    assert not any(secret.strip() in shown.decode() for secret in [*secrets, "xyz"])
+    assert shown.count(b"-") == text.count("-")

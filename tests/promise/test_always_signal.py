@@ -1,0 +1,289 @@
+"""The promise: whatever happens to the agent, each listener hears one verdict."""
+
+import importlib.util
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from harness import until
+
+from agent.tools.simulator import Fault
+
+HOLD = "steps: [{name: done, run: echo x >> $WORK/done}, {name: hold, run: 'touch $WORK/held; sleep 600'}]"
+GATE = "steps: [{run: touch $WORK/held}, {wait: WORK/go}]"
+
+
+def heard(fleet):
+    until(lambda: fleet.stack.signals and fleet.group.results)
+    sent = {call.params["Status"] for call in fleet.calls if call.action == "SignalResource"}
+    return [*sent, *(result for _, result in fleet.group.results)]
+
+
+def set_firmware_id(host, instance_id):
+    tag = host.root / "sys/devices/virtual/dmi/id/board_asset_tag"
+    tag.parent.mkdir(parents=True)
+    tag.write_text(f"{instance_id}\n")
+
+
+FAILURE, SUCCESS = ["FAILURE", "ABANDON"], ["SUCCESS", "CONTINUE"]
+
+
+@pytest.mark.parametrize(
+    ("number", "code"),
+    [(signal.SIGKILL, "runner_died"), (signal.SIGTERM, "terminated"), (signal.SIGSTOP, "deadline_exceeded")],
+)
+def test_a_signal_to_the_runners_group_is_a_signalled_failure(host, fleet, number, code):
+    runner = host.start(HOLD, *["--deadline", "12"] * (number == signal.SIGSTOP))
+    host.wait_for_file("held")
+    os.killpg(runner.pid, number)
+
+    assert heard(fleet) == FAILURE
+    until(lambda: not host.processes())  # the step and the guard are gone too
+    reason = host.status()["reason"]
+    assert (reason["code"], reason["step"], host.marker()) == (code, "hold", "1\n")
+
+
+def test_a_killed_guard_is_replaced(host, fleet):
+    runner = host.start(HOLD)
+    host.wait_for_file("held")
+    (first,) = host.processes("_guard")
+    os.kill(first, signal.SIGKILL)
+    until(lambda: set(host.processes("_guard")) - {first})
+    runner.kill()
+    assert heard(fleet) == FAILURE
+
+
+def test_with_both_dead_the_status_is_failed_and_the_next_run_sends_it(host, fleet):
+    host.start(HOLD)
+    host.wait_for_file("held")
+    host.kill_everything()
+    assert host.agent("status").code == 1
+    assert host.run(HOLD).code == 1
+    assert (heard(fleet), host.lines("done")) == (FAILURE, ["x"])
+
+
+def test_a_step_that_ignores_term_is_killed_and_always_steps_still_run(host, fleet):
+    reason = host.fail(
+        """
+        steps:
+          - {name: stubborn, run: "trap '' TERM; sleep 600 & wait; sleep 600", timeout: 3}
+          - {run: touch $WORK/skipped}
+          - {run: touch $WORK/always, always: true}
+        """
+    )
+    assert (reason["code"], reason["step"]) == ("step_timeout", "stubborn")
+    assert sorted(path.name for path in host.work.iterdir()) == ["always"]
+    assert (heard(fleet), host.processes("sleep")) == (FAILURE, [])
+
+
+def test_always_steps_run_past_the_deadline(offline):
+    reason = offline.fail("deadline: 1\nsteps: [{wait: WORK/never}, {run: sleep 1; touch $WORK/always, always: true}]")
+    assert reason["code"] == "deadline_exceeded"
+    assert (offline.work / "always").exists()
+
+
+@pytest.mark.parametrize("kill", [False, True])
+def test_a_step_may_remove_the_agents_own_packages(host, fleet, kill):
+    """The agent runs from links to its packages, with nothing else on its path, and the step removes the links."""
+    environment = host.directory / "venv"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", environment], check=True)
+    (packages,) = environment.glob("lib/*/site-packages")
+    for entry in Path(importlib.util.find_spec("boto3").origin).parent.parent.iterdir():
+        if entry.name != "agent" and entry.suffix != ".pth":
+            (packages / entry.name).symlink_to(entry)
+    (packages / "agent").symlink_to(Path(importlib.util.find_spec("agent").origin).parent)
+    fleet.instance.tags_in_imds = False
+    fleet.s3.create("logs")
+    script = f"find {packages} -maxdepth 1 -type l -delete; {'kill -9 $PPID' if kill else 'exit 3'}"
+
+    host.run(
+        {"evidence": "s3://logs/", "steps": [{"run": script}]}, program=[environment / "bin/python", "-m", "agent"]
+    )
+
+    assert heard(fleet) == FAILURE
+    assert not (packages / "boto3").exists()
+    assert f"{fleet.instance.id}/status.json" in fleet.s3.keys("logs")
+
+
+def test_a_success_that_cannot_be_stored_is_a_failure(host, fleet):
+    # A file in place of the directory refuses every write, to root too.
+    assert host.run(f"steps: [{{run: 'rm -r {host.state}; touch {host.state}'}}]").code == 1
+    assert heard(fleet) == FAILURE
+    assert host.status()["reason"]["code"] == "state_unwritable"
+
+
+@pytest.mark.parametrize("kill", [False, True])
+def test_signals_outlast_imds(host, fleet, kill):
+    runner = host.start(GATE)
+    until(lambda: fleet.group.heartbeats and any("logical-id" in call.action and call.status for call in fleet.calls))
+    host.wait_for_file("held")
+    fleet.inject(Fault("reset", "imds"))
+    runner.kill() if kill else (host.work / "go").touch()
+    assert heard(fleet) == (FAILURE if kill else SUCCESS)
+
+
+def test_the_guard_goes_on_through_an_outage_that_outlasts_the_runner(host, fleet):
+    fleet.inject(Fault("error", "cloudformation"))
+    runner = host.start("steps: []")
+    until(lambda: any(call.action == "SignalResource" for call in fleet.calls))
+    assert fleet.group.results == [("bootstrap-launch", "CONTINUE")]
+    runner.terminate()
+    assert runner.wait() == 5
+    assert host.status()["state"] == "succeeded"
+    fleet.clear_faults()
+    assert heard(fleet) == SUCCESS
+    until(lambda: not host.processes())
+    assert host.signals()["cloudformation"] == "delivered"
+
+
+def test_a_power_cut_resumes_from_the_saved_config_and_keeps_captures(host, fleet):
+    host.start(
+        """
+        steps:
+          - {name: once, run: "echo x >> $WORK/once; echo token-1", capture: token}
+          - {name: cut, run: "test -e $WORK/held || { touch $WORK/held; sleep 600; }", retries: 1}
+          - {file: WORK/out, content: "{{ vars.token }}"}
+        """
+    )
+    host.wait_for_file("held")
+    host.cut_power()
+    (host.directory / "config.yaml").unlink()
+    assert host.agent("status").code == 3
+
+    assert host.agent("resume").code == 0
+
+    assert (heard(fleet), host.lines("once"), host.lines("out")) == (SUCCESS, ["x"], ["token-1"])
+    assert (host.steps()["once"]["changed"], host.steps()["cut"]["attempts"]) == (True, 2)
+
+
+def test_steps_that_a_stop_left_unreached_are_not_stored_as_skipped(offline):
+    """If they were, a shutdown between two steps would turn into a success at the next boot."""
+    offline.fail("steps: [{run: exit 1}, {name: later, directory: /}]")
+    assert offline.steps()["later"]["state"] == "skipped"
+    assert "skipped" not in (offline.state / "runs/launch/steps.jsonl").read_text()
+
+
+def test_a_cut_off_command_with_no_retries_fails(host, fleet):
+    host.start(HOLD)
+    host.wait_for_file("held")
+    host.cut_power()
+    assert host.agent("resume").code == 1
+    assert (heard(fleet), host.status()["reason"]["code"]) == (FAILURE, "interrupted")
+
+
+def test_a_loop_of_power_cuts_ends_in_a_failure(offline):
+    offline.start("steps: [{run: 'echo x >> $WORK/boots; sleep 600', retries: 99}]")
+    for boot in range(1, 6):
+        until(lambda boot=boot: len(offline.lines("boots")) == boot)
+        offline.cut_power()
+        resume = offline.spawn("resume")
+    assert (resume.wait(), offline.status()["reason"]["code"]) == (1, "too_many_boots")
+
+
+@pytest.mark.parametrize("name", ["record.json", "steps.jsonl", "config.json", "request.json"])
+def test_damaged_state_is_a_failure_never_a_fresh_start(host, fleet, name):
+    host.start(HOLD.replace("name: hold,", "name: hold, retries: 1,"))
+    host.wait_for_file("held")
+    host.cut_power()
+    (host.state / "runs/launch" / name).write_bytes(b'{"torn')
+
+    assert host.agent("resume").code == 1
+
+    assert (heard(fleet), host.lines("done")) == (FAILURE, ["x"])
+    assert host.status()["reason"]["code"] == "state_unreadable"
+
+
+def test_damage_after_a_success_sends_nothing_and_removes_nothing(host, fleet):
+    host.succeed("steps: []")
+    host.cut_power()
+    (host.state / "runs/launch/record.json").write_text("[]")
+    assert [host.agent("status").code, host.run("steps: []").code] == [1, 1]
+    assert (heard(fleet), fleet.group.health) == (SUCCESS, [])
+    assert len(list(host.state.glob("runs/launch.damaged-*"))) == 1
+
+
+def test_state_baked_in_by_another_instance_counts_as_never_ran(host, aws):
+    config = "signals: {codedeploy: {marker: WORK/marker}}\nsteps: [{run: echo x >> $WORK/ran}]"
+    host.succeed(config)
+    host.cut_power()
+    aws.instance.id = "i-0fffffffffffffff1"
+    aws.add_stack()
+
+    assert host.agent("resume").code == 0
+    assert (host.marker(), (host.work / "marker").exists(), aws.stack.signals) == (None, False, [])
+    host.succeed(config)
+    assert (host.lines("ran"), aws.stack.signals) == (["x", "x"], ["SUCCESS"])
+
+    set_firmware_id(host, "i-0fffffffffffffff2")  # the firmware tells, with no network
+    assert host.agent("status").code == 4
+
+
+def test_two_runs_at_once_do_the_work_once(host, fleet):
+    config = host.config("steps: [{run: echo x >> $WORK/ran}]")
+    runs = [host.spawn("run", config) for _ in range(2)]
+    assert [run.wait() for run in runs] == [0, 0]
+    assert (heard(fleet), host.lines("ran")) == (SUCCESS, ["x"])
+
+
+@pytest.mark.parametrize("output", ["closed", "broken", "never read"])
+def test_no_state_of_stdout_holds_up_a_signal(host, fleet, output):
+    config = host.config({"steps": [{"run": "seq -f %0200g 1000"}] * 3})
+    if output == "closed":
+        runner = host.spawn("run", config, program=["sh", "-c", 'exec bootstrap-agent "$@" <&- >&- 2>&-', "sh"])
+    else:
+        runner = host.spawn("run", config, stderr=subprocess.STDOUT)
+        if output == "broken":
+            runner.stdout.close()
+    assert (runner.wait(), heard(fleet)) == (0, SUCCESS)
+
+
+def test_a_clock_that_is_hours_off_still_signs(host, fleet):
+    fleet.clock_offset = 3 * 3600
+    fleet.s3.put("b", "k", b"x")
+    host.succeed("steps: [{fetch: s3://b/k, to: WORK/k}]")
+    assert heard(fleet) == SUCCESS
+
+
+def test_require_run_fails_an_instance_whose_userdata_never_came_but_not_the_builder(host, fleet):
+    assert host.agent("install", "--require-run", "0.5").code == 0
+    host.cut_power()
+    assert (host.agent("resume").code, host.agent("status").code) == (0, 4)
+    host.cut_power()
+    fleet.instance.id = "i-0fffffffffffffff1"
+    assert host.agent("resume").code == 1
+    assert (heard(fleet), host.status()["reason"]["code"]) == (FAILURE, "never_started")
+
+
+def test_clean_is_refused_during_a_run_and_leaves_nothing_after_one(offline):
+    runner = offline.start(GATE)
+    offline.wait_for_file("held")
+    assert "a run is in progress" in offline.agent("clean").stderr
+    (offline.work / "go").touch()
+    assert runner.wait() == 0
+    assert offline.agent("clean").code == 0
+    assert [path for path in (offline.root / "var").rglob("*") if path.is_file()] == []
+    assert offline.agent("status").code == 4
+
+
+def test_the_console_gets_a_summary_of_a_failure(offline):
+    (offline.root / "dev").mkdir(parents=True)
+    (offline.root / "dev/console").touch()
+    offline.fail("steps: [{name: migrate, run: echo no such table; exit 3}]")
+    text = (offline.root / "dev/console").read_text()
+    assert 'step "migrate": exit 3' in text
+    assert "no such table" in text
+
+
+def test_state_of_format_1_still_opens(offline):
+    """A copy of what the first release stored, cut off in its second step. It must never be edited."""
+    shutil.copytree(Path(__file__).parents[1] / "released/state-format-1", offline.state)
+    set_firmware_id(offline, "i-0123456789abcdef0")
+    assert offline.agent("resume").code == 0
+    assert offline.lines("out") == ["captured given"]
+    assert [(s["name"], s["attempts"]) for s in offline.status()["steps"]] == [("first", 1), ("second", 2)]
+    assert json.loads((offline.state / "status.json").read_text())["boots"] == 2

@@ -1,0 +1,174 @@
+"""How each listener is found, and what is made of each of its replies."""
+
+import datetime
+import os
+import pty
+
+import pytest
+from harness import until
+
+from agent.aws.connection import Aws
+from agent.deadline import Deadline
+from agent.tools.simulator import FAULTS, Fault, Hook
+
+GOOD, BAD = "steps: []", "steps: [{wait: WORK/never, timeout: 0.01}]"
+CONTINUE, ABANDON = [("bootstrap-launch", "CONTINUE")], [("bootstrap-launch", "ABANDON")]
+
+
+@pytest.mark.parametrize("flags", [[], ["--stack", "web", "--resource", "Group"]])
+def test_the_stack_is_told_with_no_iam_role(host, aws, flags):
+    aws.add_stack()
+    aws.instance.role, aws.instance.tags_in_imds = None, not flags
+    host.succeed(GOOD, *flags)
+    assert aws.stack.signals == ["SUCCESS"]
+
+
+@pytest.mark.parametrize(
+    ("region", "variable", "expected"),
+    [
+        ("eu-west-1", "", "cloudformation.eu-west-1.amazonaws.com"),
+        ("cn-north-1", "", "cloudformation.cn-north-1.amazonaws.com.cn"),
+        ("us-east-1", "AWS_USE_FIPS_ENDPOINT", "cloudformation-fips.us-east-1.amazonaws.com"),
+        ("us-gov-west-1", "AWS_USE_FIPS_ENDPOINT", "cloudformation.us-gov-west-1.amazonaws.com"),
+        ("us-east-1", "AWS_USE_DUALSTACK_ENDPOINT", "cloudformation.us-east-1.api.aws"),
+    ],
+)
+def test_the_address_that_a_signal_would_go_to(monkeypatch, region, variable, expected):
+    """As a value only: nothing is sent."""
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv(variable or "UNUSED", "true")
+    assert Aws(None).client("cloudformation", Deadline(), region).meta.endpoint_url == f"https://{expected}"
+
+
+def test_tags_come_from_the_api_and_the_role_signs_where_the_identity_is_refused(host, fleet):
+    fleet.instance.tags_in_imds = fleet.stack.identity_auth = False
+    host.succeed(GOOD)
+    assert (fleet.stack.signals, fleet.group.results) == (["SUCCESS"], CONTINUE)
+
+
+def test_a_listener_that_cannot_be_looked_for_is_unknown_until_a_second_run_names_it(host, aws):
+    aws.add_stack()
+    aws.instance.role, aws.instance.tags_in_imds = None, False
+    result = host.run(GOOD)
+    assert (result.code, host.signals()["cloudformation"]) == (0, "unknown")
+    for text in (result.stdout, host.agent("status").stdout):
+        assert all(fix in text for fix in ("ec2:DescribeTags", "InstanceMetadataTags", "--stack and --resource"))
+    host.succeed(GOOD, "--stack", "web", "--resource", "Group")
+    assert aws.stack.signals == ["SUCCESS"]
+
+
+def test_a_stack_that_is_not_waiting_and_an_expired_handle_are_not_needed(host, aws):
+    aws.add_stack(waiting=False)
+    aws.add_group(hooks=[Hook("bootstrap-launch")])
+    host.succeed(GOOD, "--wait-handle", aws.wait_handle(expired=True))
+    assert host.signals() == {
+        "codedeploy": "delivered",
+        "lifecycle": "delivered",
+        "cloudformation": "not_needed",
+        "wait_handle": "not_needed",
+    }
+    until(lambda: not host.processes())
+
+
+def test_lost_replies_and_throttling_end_as_delivered(host, fleet):
+    for service, action in (("cloudformation", "SignalResource"), ("autoscaling", "CompleteLifecycleAction")):
+        fleet.inject(Fault("throttle", service, action, times=1))
+        fleet.inject(Fault("lose_reply", service, action, times=1))
+    host.succeed(GOOD)
+    assert set(host.signals().values()) == {"delivered"}
+    assert (fleet.stack.signals, fleet.group.results) == (["SUCCESS"], CONTINUE)
+
+
+def test_late_tags_are_found_by_the_guard_after_run_has_returned(host, aws):
+    host.succeed(GOOD)
+    assert host.signals()["cloudformation"] == "not_needed"
+    aws.add_stack()
+    aws.add_group(hooks=[Hook("bootstrap-launch")])
+    until(lambda: aws.stack.signals == ["SUCCESS"] and aws.group.results == CONTINUE)
+
+
+def test_a_hook_that_opens_after_the_steps_end_is_still_completed(host, aws):
+    aws.add_group(hooks=[Hook("bootstrap-launch")], state="Pending")
+    runner = host.start(GOOD)
+    until(lambda: any(call.action == "CompleteLifecycleAction" and call.status == 400 for call in aws.calls))
+    aws.group.open_hooks()
+    assert (runner.wait(), aws.group.results) == (0, CONTINUE)
+
+
+def test_heartbeats_go_on_through_throttling_while_steps_run(host, aws):
+    aws.add_group(hooks=[Hook("bootstrap-launch", heartbeat_timeout=15)])
+    aws.inject(Fault("throttle", "autoscaling", "RecordLifecycleActionHeartbeat", times=2))
+    runner = host.start("steps: [{wait: WORK/go}]")
+    until(lambda: len(aws.group.heartbeats) >= 2)
+    (host.work / "go").touch()
+    assert (runner.wait(), aws.group.results) == (0, CONTINUE)
+
+
+@pytest.mark.parametrize(
+    ("declared", "answered"), [("{}", ["My-BootStrap"]), ("{hook: ['*-Launch-*', 'Code*']}", ["web-Launch-X1"])]
+)
+def test_only_our_own_hooks_are_answered(host, aws, declared, answered):
+    names = ["My-BootStrap", "web-Launch-X1", "CodeDeploy-managed-bootstrap"]
+    aws.add_group(hooks=[Hook(name, default_result="CONTINUE") for name in names])
+    result = host.run(f"signals: {{lifecycle: {declared}}}\n{GOOD}")
+    assert [hook for hook, _ in aws.group.results] == answered
+    assert f"hook {answered[0]} has DefaultResult CONTINUE" in result.stdout
+    assert "is left to its owner" in result.stdout
+    assert "CodeDeploy-managed" not in result.stdout
+
+
+def test_a_denied_listener_blocks_no_other_and_the_exit_code_says_so(host, fleet):
+    FAULTS["lifecycle-denied"].apply(fleet)
+    assert host.run(GOOD).code == 5
+    assert (fleet.stack.signals, host.signals()["lifecycle"]) == (["SUCCESS"], "pending")
+    fleet.clear_faults()
+    until(lambda: fleet.group.results == CONTINUE)
+
+
+def test_listeners_can_be_turned_off(host, fleet):
+    host.succeed(f"signals: {{cloudformation: false, lifecycle: false}}\n{GOOD}")
+    assert (fleet.stack.signals, fleet.group.results, fleet.group.heartbeats) == ([], [], [])
+
+
+@pytest.mark.parametrize(
+    ("config", "health"),
+    [
+        (BAD, ["Unhealthy"]),
+        ("steps: [{rn: x}]", ["Unhealthy"]),
+        (f"on_failure: keep\n{BAD}", []),
+        (f"signals: {{codedeploy: true}}\n{BAD}", []),
+        (f"on_falure: keep\n{BAD}", []),
+        ("on_failure: keep\nsteps: [", []),
+        (f"include: absent.yaml\n{BAD}", []),
+    ],
+)
+def test_a_failed_launch_is_marked_unhealthy_only_if_the_config_clearly_allows(host, aws, config, health):
+    aws.add_group(hooks=[], state="InService")
+    host.fail(config)
+    assert aws.group.health == health
+
+
+def test_keep_withholds_abandon_and_poweroff_is_only_logged_under_a_moved_root(host, fleet):
+    host.fail(f"on_failure: keep\n{BAD}")
+    assert (fleet.stack.signals, fleet.group.results) == (["FAILURE"], [])
+    host.agent("clean")
+    assert "would power off" in host.run(f"on_failure: poweroff\n{BAD}").stderr
+    assert fleet.group.results == ABANDON
+
+
+@pytest.mark.parametrize("sign", ["terminal", "old instance", "cloud-init finished"])
+def test_a_run_by_hand_on_a_live_host_removes_nothing(host, aws, sign):
+    aws.add_group(hooks=[Hook("bootstrap-launch")], state="InService")
+    terminal = pty.openpty()
+    if sign == "old instance":
+        aws.instance.pending_time -= datetime.timedelta(hours=2)
+    elif sign == "cloud-init finished":
+        (host.root / "run/cloud-init").mkdir(parents=True)
+        (host.root / "run/cloud-init/result.json").touch()
+    host.fail(BAD, **({"stdin": terminal[1]} if sign == "terminal" else {}))
+    for fd in terminal:
+        os.close(fd)
+    assert (aws.group.health, aws.group.results, aws.group.state) == ([], [], "InService")
+    assert "not a launch" in host.status()["signals"][-1]["detail"]

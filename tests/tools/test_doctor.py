@@ -1,0 +1,127 @@
+"""`doctor` finds what would break a boot, says how to mend it, and touches nothing."""
+
+import json
+import os
+from types import SimpleNamespace
+
+import pytest
+
+from agent.host import systemd
+from agent.host.layout import Layout
+from agent.tools.doctor import machine
+from agent.tools.simulator import Fault, Hook
+
+CONFIG = """
+steps:
+  - {fetch: s3://releases/app, to: /opt/app}
+  - {file: /etc/app, content: "{{ secret('db') }} {{ ssm('/app/size', default=1) }}"}
+"""
+
+
+@pytest.fixture
+def config(host, aws):
+    aws.s3.put("releases", "app", b"app")
+    aws.secrets.put("db", "correct-horse")
+    return host.config(CONFIG)
+
+
+def examine(host, *arguments, **options):
+    result = host.agent("doctor", "--json", *arguments, **options)
+    report = json.loads(result.stdout)
+    assert result.code == (0 if report["ok"] else 1)
+    problems = [finding for finding in report["findings"] if finding["state"] in ("warning", "failed")]
+    assert all(finding["fix"] for finding in problems)
+    return report, [(finding["state"], finding["check"], finding["detail"]) for finding in problems]
+
+
+def test_a_sound_instance_passes_and_nothing_is_changed_or_signalled(host, fleet, config):
+    fleet.parameters.put("/app/size", "2")
+
+    result = host.agent("doctor", config)
+
+    assert (result.code, result.stderr) == (0, "")
+    passed = {line.split()[1] for line in result.stdout.splitlines() if line.startswith("ok")}
+    assert passed == {"imds", "credentials", "clock", "endpoints", "config", "permissions", "stack", "hooks", "disk"}
+    assert not any(word in result.stdout for word in ("warning", "failed", "correct-horse"))
+    assert all(
+        call.action.startswith(("Describe", "Get", "Head", "List")) for call in fleet.calls if call.service != "imds"
+    )
+    assert fleet.group.state == "Pending:Wait"
+    assert not host.root.exists()
+
+
+def test_each_fault_is_found_with_its_fix(host, aws, config):
+    aws.add_stack()
+    hooks = [Hook("bootstrap-launch", default_result="CONTINUE"), Hook("theirs"), Hook("CodeDeploy-managed-x")]
+    aws.add_group(hooks=hooks)
+    aws.clock_offset = 600
+    aws.inject(Fault("deny", "secretsmanager"))
+    aws.inject(Fault("deny", "autoscaling", "DescribeWarmPool"))
+    config = host.config(CONFIG + "signals: {lifecycle: {terminate_hook: drain}}")
+
+    _, problems = examine(host, config, env={"AWS_ENDPOINT_URL_CLOUDFORMATION": "http://127.0.0.1:9"})
+
+    expected = [
+        ("warning", "clock", "behind AWS's"),
+        ("failed", "endpoints", "cloudformation: "),
+        ("failed", "permissions", "cannot read secret db"),
+        ("warning", "permissions", "ssm:/app/size does not exist"),
+        ("warning", "permissions", "DescribeWarmPool is denied"),
+        ("failed", "stack", "refused"),
+        ("warning", "hooks", "bootstrap-launch defaults to CONTINUE"),
+        ("warning", "hooks", "theirs is unclaimed"),
+        ("failed", "hooks", "no hook matches drain"),
+    ]
+    assert [problem[:2] for problem in problems] == [each[:2] for each in expected], problems
+    assert all(words in problem[2] for problem, (_, _, words) in zip(problems, expected)), problems
+
+
+def test_an_instance_with_no_role_is_told_what_it_cannot_find(host, fleet):
+    fleet.instance.role, fleet.instance.tags_in_imds = None, False
+
+    _, problems = examine(host)
+
+    assert [problem[:2] for problem in problems] == [
+        ("warning", "credentials"),
+        ("failed", "stack"),
+        ("failed", "hooks"),
+    ]
+
+
+def test_it_ends_when_imds_hangs_and_still_checks_the_machine(host, aws):
+    aws.inject(Fault("hang", "imds"))
+
+    report, problems = examine(host, "--timeout", "2")
+
+    assert [problem[:2] for problem in problems] == [("failed", "imds")]
+    assert {f["check"]: f["state"] for f in report["findings"]}.items() >= {("hooks", "skipped"), ("disk", "ok")}
+
+
+def test_units_that_are_missing_masked_or_stale_are_found(tmp_path, monkeypatch):
+    units = {tmp_path / f"{name}.service": b"wanted" for name in ("missing", "masked", "stale", "sound")}
+    (tmp_path / "masked.service").symlink_to(os.devnull)
+    (tmp_path / "stale.service").write_bytes(b"older")
+    (tmp_path / "sound.service").write_bytes(b"wanted")
+    monkeypatch.setattr(systemd, "wanted_units", lambda: units)
+    monkeypatch.setattr(systemd, "is_running", lambda: False)
+
+    findings = list(machine.check_units(SimpleNamespace(moved=False)))
+
+    assert [finding.state for finding in findings] == ["warning", "failed", "warning", "warning"]
+    assert all(word in f.detail for f, word in zip(findings, ("missing", "masked", "stale", "systemd is not running")))
+
+
+@pytest.mark.parametrize(
+    ("disk", "state"),
+    [
+        ({"f_bfree": 1, "f_bavail": 1}, "failed"),
+        ({"f_bfree": 50, "f_bavail": 50}, "warning"),
+        ({"f_ffree": 0}, "failed"),
+        ({"f_flag": os.ST_RDONLY}, "failed"),
+    ],
+)
+def test_a_disk_that_cannot_hold_the_state_is_found(tmp_path, monkeypatch, disk, state):
+    sound = {"f_bfree": 900, "f_bavail": 900, "f_frsize": 1 << 20, "f_flag": 0, "f_files": 9, "f_ffree": 9}
+    monkeypatch.setattr(os, "statvfs", lambda _: SimpleNamespace(**{**sound, **disk}))
+
+    assert [finding.state for finding in machine.check_disk(Layout(str(tmp_path)))] == [state]

@@ -1,0 +1,319 @@
+"""`fingerprint` moves exactly when an input does, `status` shows the same digest, and `drift` names what moved."""
+
+import hashlib
+import http.server
+import json
+import re
+import threading
+from pathlib import Path
+
+import pytest
+
+from agent.aws.connection import Aws
+from agent.config.loader import Document
+from agent.config.scope import Scope
+from agent.deadline import Deadline
+from agent.inputs.configs import read_config
+from agent.inputs.meaning import plan_digest
+from agent.inputs.names import ANY, Names
+from agent.inputs.survey import Survey
+from agent.tools.simulator import Fault
+
+PASSWORD = "correct-horse-battery"
+CONFIG = """
+include: [base.yaml]
+vars:
+  stage: "{{ tag('Stage') }}"
+  password: "{{ secret(vars.stage ~ '/db', 'password') }}"
+steps:
+  - fetch: "s3://releases/app-{{ ssm('/app/release') }}.bin"
+    to: WORK/app
+  - {fetch: s3://settings/conf/, to: WORK/conf, template: true}
+  - {fetch: s3://settings/extra, to: WORK/extra, optional: true}
+  - file: WORK/env
+    content: "{{ instance.id }} {{ vars.password }}"
+"""
+BASE = b"steps: [{name: base, run: 'true'}]"
+TEMPLATE = b"{# ssm('/commented') #}{% for name in ['key'] %}{{ ssm('/app/' ~ name) }}{% endfor %}"
+READS = ("s3", "ssm", "secretsmanager")
+
+
+@pytest.fixture
+def stocked(aws, host):
+    aws.instance.tags["Stage"] = "prod"
+    aws.s3.put("boot", "base.yaml", BASE)
+    aws.s3.put("releases", "app-7.bin", b"seven")
+    aws.s3.put("settings", "conf/app.conf", TEMPLATE)
+    aws.parameters.put("/app/release", "7")
+    aws.parameters.put("/app/key", "a-secure-string", secure=True)
+    aws.secrets.put("prod/db", json.dumps({"password": PASSWORD}))
+    publish(aws, host, CONFIG)
+    return aws
+
+
+def publish(aws, host, text):
+    aws.s3.put("boot", "web.yaml", Path(host.config(text)).read_bytes())
+
+
+def from_laptop(host, aws, *arguments, **options):
+    return host.agent("fingerprint", *arguments, env=aws.user_credentials, **options)
+
+
+def digest(host, aws, source="s3://boot/web.yaml", *flags):
+    result = from_laptop(host, aws, source, "--var", "tag.Stage=prod", *flags)
+    assert result.code == 0, result.output
+    assert re.fullmatch("[0-9a-f]{64}\n", result.stdout)
+    return result.stdout.strip()
+
+
+def reads(aws):
+    return [
+        (call.action, call.params.get("Key") or call.params.get("Name") or call.params.get("SecretId"))
+        for call in aws.calls
+        if call.service in READS
+    ]
+
+
+def test_the_digest_is_cheap_shows_no_secret_and_is_the_one_that_the_boot_applies(host, stocked):
+    result = from_laptop(host, stocked, "s3://boot/web.yaml", "--var", "tag.Stage=prod", "--list")
+
+    listed = [line.split()[0] for line in result.stderr.splitlines() if not line.startswith("note:")]
+    assert listed == [
+        *("s3://releases/app-7.bin", "s3://settings/conf/", "s3://settings/extra"),
+        *("secret:prod/db", "ssm:/app/key", "ssm:/app/release"),
+    ]
+    assert "instance.id, tag('Stage')" in result.stderr
+    assert ("GetObject", "app-7.bin") not in reads(stocked)
+    assert ("GetSecretValue", "prod/db") not in reads(stocked)
+    assert not any(c.params.get("WithDecryption") for c in stocked.calls if c.params.get("Name") == "/app/key")
+    assert not any(call.service == "imds" for call in stocked.calls)
+    assert not host.root.exists()
+
+    stocked.calls.clear()
+    assert host.agent("run", "s3://boot/web.yaml").code == 0
+    assert host.published()["fingerprint"] == result.stdout.strip()
+    assert f"fingerprint: {result.stdout}" in host.agent("status").stdout
+    # The run had read them all, so the fingerprint asked for nothing.
+    made = reads(stocked)
+    assert not {"HeadObject", "DescribeSecret"} & {action for action, _ in made}
+    assert made.count(("GetObject", "conf/app.conf")) == made.count(("GetParameter", "/app/release")) == 1
+    assert host.agent("drift") == (0, f"no drift: this instance matches {result.stdout}", "")
+
+
+def test_a_changed_input_moves_the_digest_and_drift_names_each(host, stocked):
+    assert host.agent("run", "s3://boot/web.yaml").code == 0
+    seen = [host.published()["fingerprint"]]
+    stocked.s3.put("boot", "base.yaml", BASE.replace(b"true", b"false"))
+    seen.append(digest(host, stocked))
+    stocked.secrets.put("prod/db", json.dumps({"password": "rotated-too"}))
+    seen.append(digest(host, stocked))
+    assert len(set(seen)) == 3
+    stocked.s3.put("settings", "conf/new.conf", b"new")
+    stocked.s3.put("settings", "extra", b"here now")
+    stocked.parameters.put("/app/key", "rotated", secure=True)
+    stocked.s3.put("releases", "app-7.bin", b"rebuilt")
+
+    result = host.agent("drift", "--json")
+
+    assert result.code == 1
+    assert {(change["change"], change["input"]) for change in json.loads(result.stdout)["changes"]} == {
+        ("changed", "s3://boot/base.yaml"),
+        ("changed", "s3://settings/conf/"),
+        ("added", "s3://settings/extra"),
+        ("changed", "ssm:/app/key"),
+        ("changed", "secret:prod/db"),
+        ("changed", "s3://releases/app-7.bin"),
+    }
+    assert PASSWORD not in (host.state / "runs/launch/inputs.json").read_text()
+
+    stocked.s3.put("boot", "base.yaml", BASE)
+    assert host.agent("run", "--again").code == 0
+    assert host.agent("drift").code == 0
+
+
+def test_the_digest_is_the_same_wherever_and_however_the_config_is_saved(host, stocked):
+    text = "# saved on Windows\n" + Path(host.config(CONFIG)).read_text()
+    host.config(BASE, "base.yaml")
+    local = host.config(text.replace("\n", "\r\n").encode("utf-16"))
+
+    assert digest(host, stocked, local) == digest(host, stocked)
+
+
+def test_what_only_the_instance_knows_is_asked_for(host, aws):
+    config = """
+        steps:
+          - {run: echo 1, capture: build}
+          - {fetch: "s3://releases/{{ host.arch }}", to: /a}
+          - {fetch: "s3://releases/{{ vars.build }}", to: /b}
+          - {fetch: "s3://releases/{{ vars.flag }}", to: /c}
+          - {file: /d, content: "{{ ssm(tag('Stage', default='dev') ~ '/x') }} {{ ssm(imds('mac')) }}"}
+          - {fetch: s3://no-such-bucket/x, to: /e}
+    """
+    result = from_laptop(host, aws, host.config(config))
+
+    assert (result.code, result.stdout) == (1, "")
+    for flag in ("host.arch", "build", "tag.Stage", "imds.mac"):
+        assert f"give it with --var {flag}=VALUE" in result.stderr
+    assert "vars.flag is not defined" in result.stderr
+    assert "s3://no-such-bucket/x" in result.stderr
+    typo = from_laptop(host, aws, host.config(config), "--var", "host.ach=arm64")
+    assert (typo.code, 'did you mean "host.arch"?' in typo.stderr) == (2, True)
+
+
+class Web(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200)
+        self.send_header("Content-Length", str(len(self.server.body)))
+        if self.path == "/tagged":
+            self.send_header("ETag", f'"{len(self.server.body)}"')
+        self.end_headers()
+        self.wfile.write(self.server.body)
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def web():
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Web) as server:
+        server.body, server.url = b"one", f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def test_inputs_that_the_launch_did_not_read_are_looked_at_after_the_signals(host, fleet, web):
+    fleet.s3.put("releases", "7", b"built")
+    fleet.s3.put("settings", "skipped", b"{{ ssm('/in/template') }}")
+    fleet.parameters.put("/in/template", "x")
+    fleet.secrets.put("later", PASSWORD)
+    config = f"""
+        steps:
+          - {{run: echo 7, capture: build}}
+          - {{fetch: "s3://releases/{{{{ vars.build }}}}", to: WORK/a}}
+          - {{fetch: s3://settings/skipped, to: WORK/b, template: true, when: "false"}}
+          - {{fetch: "{web.url}/tagged", to: WORK/c}}
+          - {{fetch: "{web.url}/bare", to: WORK/d}}
+          - {{fetch: "{web.url}/pinned", to: WORK/e, sha256: "{hashlib.sha256(web.body).hexdigest()}"}}
+        on_boot:
+          - {{file: WORK/f, content: "{{{{ secret('later') }}}}"}}
+    """
+    host.succeed(config)
+
+    actions = [call.action for call in fleet.calls]
+    assert actions.index("SignalResource") < actions.index("DescribeSecret")
+    assert host.published()["fingerprint"] == digest(host, fleet, host.config(config), "--var", "build=7")
+    web.body = b"another"
+    fleet.parameters.put("/in/template", "y")
+    changed = [line.split()[1].rstrip(":") for line in host.agent("drift").stdout.splitlines()]
+    assert changed == [f"{web.url}/bare", f"{web.url}/tagged", "ssm:/in/template"]
+
+
+def test_a_look_that_fails_costs_the_fingerprint_and_not_the_boot(host, fleet):
+    fleet.parameters.put("/later", "x")
+    fleet.inject(Fault("deny", "ssm"))
+
+    host.succeed("on_boot: [{file: WORK/f, content: \"{{ ssm('/later') }}\"}]")
+
+    assert (fleet.stack.signals, host.published()["fingerprint"]) == (["SUCCESS"], None)
+    fleet.clear_faults()
+    assert host.agent("drift")[:2] == (2, "cannot tell: ssm:/later: its version at the launch is not known\n")
+
+
+def test_what_a_later_boot_has_read_again_is_no_drift(host, aws):
+    aws.parameters.put("/later", "old")
+    host.succeed("on_boot: [{file: WORK/f, content: \"{{ ssm('/later') }}\"}]")
+    aws.parameters.put("/later", "new")
+    assert host.agent("drift").code == 1
+
+    host.cut_power()
+    host.agent("resume")
+
+    assert host.lines("f") == ["new"]
+    assert host.agent("drift").code == 0
+
+
+def test_drift_tells_a_changed_config_from_one_that_it_cannot_read(host, aws):
+    assert host.agent("drift").code == 2
+    publish(aws, host, "steps: [{run: 'true'}]")
+    assert host.agent("run", "s3://boot/web.yaml").code == 0
+
+    publish(aws, host, '# the same\nsteps:\n  - run: "true"\n')
+    assert host.agent("drift").code == 0
+    publish(aws, host, "steps: [{rnu: 'true'}]")
+    broken = host.agent("drift")
+    assert (broken.code, broken.stdout.split(": ")[0]) == (1, "changed  s3://boot/web.yaml")
+    aws.s3.delete("boot", "web.yaml")
+    assert host.agent("drift")[:2] == (1, "removed  s3://boot/web.yaml: it no longer exists\n")
+    aws.inject(Fault("deny", "s3"))
+    denied = host.agent("drift")
+    assert (denied.code, "AccessDenied" in denied.stdout) == (2, True)
+
+
+def load(text, **facts):
+    names = Names(Scope(Aws(None, on_instance=False), {}, Deadline(60)), facts, reads_values=False)
+    return read_config("config", names, lambda source: Document(source, text)), names
+
+
+def meaning(text):
+    return plan_digest(load(text)[0].plan)
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("steps: [{file: /a, content: b}]", '{"steps": [{"content": "b", "file": "/a"}], "version": 1}'),
+        ("steps: [{run: a, env: {A: 1, B: b}}]", "x-: &e {B: b}\nsteps: [{run: 'a', env: {<<: *e, A: '1'}}]"),
+        ("deadline: 5m", "deadline: PT300S\non_boot: []\nsignals: {cloudformation: {}}\nenv:"),
+        ("steps: [{run: a}]", "steps: [{run: a, retries: 0, cwd: /, always: no, raw: true}]"),
+        ("steps: [{file: \"/{{host.os~'a'}}\", content: b}]", "steps: [{file: '/{{ host.os ~ \"a\" }}', content: b}]"),
+        ("steps: [{run: a, when: host.cpus>1}]", "steps: [{run: a, when: host.cpus > 1}]"),
+    ],
+)
+def test_spelling_does_not_move_the_digest(one, other):
+    assert meaning(one) == meaning(other)
+
+
+def test_every_change_of_meaning_moves_the_digest():
+    steps = [
+        *("run: a", "run: [a]", "run: 'a '", "run: a, name: x", "run: a, needs: []", "run: a, always: true"),
+        *("run: a, sensitive: true", "run: a, when: 'true'", "run: a, retries: 1", "run: a, capture: x"),
+        *("run: a}, {run: b", "run: b}, {run: a", "edit: /a, line: b, match: c", "edit: /a, line: b, match: d"),
+        *("file: /a, content: '{{ 1 }}'", "file: /a, content: '{{ 1 }}', raw: true", "file: /a, content: ' {{ 1 }}'"),
+        *("edit: /a, merge: {a: 1}", "edit: /a, merge: {a: '1'}", "edit: /a, merge: {a: true}"),
+    ]
+    configs = [f"steps: [{{{step}}}]" for step in steps] + [
+        *("on_boot: [{run: a}]", "steps: []", "on_failure: keep", "vars: {a: 1}", "env: {A: 1}"),
+        *("signals: {codedeploy: true}", "signals: {lifecycle: false}", "signals: {lifecycle: {hook: a}}"),
+        *("health: {check: /a}", "health: {check: /a, failures: 1}"),
+    ]
+    assert len({meaning(config) for config in configs}) == len(configs)
+
+
+@pytest.mark.parametrize(
+    ("template", "expected"),
+    [
+        ("{{ ssm('a') if host.cpus > 1 else secret(name='b', key='k') }}", ["a", "b"]),
+        ("{{ ssm('a', default=ssm('b')) }}", ["a", "b"]),
+        ("{% for k, v in {'a': 1, 'b': 2}.items() %}{{ ssm(k ~ v ~ loop.index) }}{% endfor %}", ["a11", "b22"]),
+        ("{% for n in range(host.cpus) %}{{ instance.id }}{{ ssm('a') }}{% endfor %}", ["a"]),
+        ("{% set p = vars.app ~ '/' %}{% with q = p ~ 'x' %}{{ ssm(q) }}{% endwith %}", ["web/x"]),
+        ("{% if 1 > 2 %}{% set p = 'a' %}{% else %}{% set p = 'b' %}{{ host.os }}{% endif %}{{ ssm(p) }}", ["b"]),
+        ("{% for secret in [1] %}{{ secret }}{% endfor %}", []),
+        ("{{ ssm(vars.given) if vars.given is defined else '' }}", []),
+        ("{% macro m() %}{{ ssm('a') }}{% endmacro %}", ["a"]),
+        ("{{ ssm(vars.path ~ '/x') }}", ["/*/web/x"]),
+        ("{% set p = tag('A') | lower ~ '/' %}{{ ssm(p ~ ('a' if host.cpus else 'b')) }}", ["*/a", "*/b"]),
+        ("{% macro m(n) %}{{ ssm(n) }}{% endmacro %}", None),
+        ("{% set read = ssm %}{{ read('a') }}", None),
+        ("{{ ssm(tag('A')) }}", None),
+    ],
+)
+def test_the_walk_follows_names_through_a_template_or_says_that_it_cannot(template, expected):
+    variables = {"app": "web", "path": "/{{ tag('Stage') }}/{{ vars.app }}"}
+    config, names = load(json.dumps({"vars": variables, "steps": [{"file": "/a", "content": template}]}))
+
+    survey = Survey(config, names, patterns=True)
+
+    found = [item.name.replace(ANY, "*") for item in survey.inputs if item.kind != "tag"]
+    assert (found, len(survey.gaps)) == (expected or [], expected is None)

@@ -1,0 +1,178 @@
+"""`policy` prints all that a boot needs and nothing more, as the simulated IAM judges it."""
+
+import json
+
+import pytest
+from harness import until
+from harness.examples import EXAMPLES
+
+from agent.tools.simulator import policy as iam
+
+CONFIG = """
+include: [base.yaml]
+evidence: s3://logs/boot/
+vars: {stage: "{{ tag('Stage') }}"}
+steps:
+  - {fetch: "s3://releases/app-{{ ssm('/app/release') }}", to: WORK/app}
+  - {fetch: s3://settings/conf/, to: WORK/conf, template: true}
+  - {file: WORK/env, content: "{{ secret(vars.stage ~ '/db') }}"}
+  - run: test ! -e $WORK/broken
+"""
+
+
+def policy_for(host, aws, *arguments):
+    result = host.agent("policy", *arguments, env=aws.user_credentials)
+    assert result.code == 0, result.output
+    return json.loads(result.stdout), result.stderr
+
+
+def by_sid(policy):
+    return {statement["Sid"]: statement for statement in policy["Statement"]}
+
+
+@pytest.fixture
+def asked(monkeypatch):
+    """Each question that the simulated IAM was asked about the role, and said yes to."""
+    questions, applies = [], iam._applies
+
+    def recording(statement, *question):
+        if answer := applies(statement, *question):
+            questions.append(question)
+        return answer
+
+    monkeypatch.setattr(iam, "_applies", recording)
+    return questions
+
+
+def unneeded(policy, asked):
+    """The statements without which no call would have been denied."""
+    asked, statements = list(asked), policy["Statement"]
+    return [
+        removed["Sid"]
+        for removed in statements
+        if all(any(iam._applies(kept, *question) for kept in statements if kept is not removed) for question in asked)
+    ]
+
+
+def denied(aws):
+    return [(call.action, call.params) for call in aws.calls if call.denied]
+
+
+@pytest.fixture
+def stocked(host, aws):
+    aws.instance.region, aws.instance.tags_in_imds = "cn-north-1", False
+    aws.add_stack()
+    aws.add_group()
+    aws.instance.tags["Stage"] = "prod"
+    with open(host.config(CONFIG), "rb") as file:
+        aws.s3.put("boot", "web/config.yaml", file.read())
+    aws.s3.put("boot", "web/base.yaml", b"steps: []")
+    host.config("steps: []", "base.yaml")
+    aws.s3.put("releases", "app-7", b"seven")
+    aws.s3.put("settings", "conf/app.conf", b"{{ ssm('/app/key:1') }}")
+    aws.s3.create("logs")
+    aws.parameters.put("/app/release", "7")
+    aws.parameters.put("/app/key", "a-secure-string", secure=True)
+    aws.secrets.put("prod/db", "correct-horse")
+    scope = ["--region", "cn-north-1", "--account", aws.instance.account, "--group", "web-*"]
+    scope += ["--group-tag", "aws:cloudformation:stack-name=web", "--source", "s3://boot/web/config.yaml"]
+    aws.policy, aws.notes = policy_for(host, aws, "config.yaml", *scope)
+    return aws
+
+
+def test_a_boot_and_drift_need_no_more_even_for_the_next_release(host, stocked):
+    assert host.agent("run", "s3://boot/web/config.yaml").code == 0
+    assert host.agent("drift").code == 0
+    stocked.s3.put("releases", "app-8", b"eight")
+    stocked.parameters.put("/app/release", "8")
+
+    assert "added    s3://releases/app-8" in host.agent("drift").stdout
+    assert denied(stocked) == []
+    assert (stocked.stack.signals, stocked.group.results) == (["SUCCESS"], [("bootstrap-launch", "CONTINUE")])
+    for words in ("commands are not looked into", "kms:Decrypt", "kms:GenerateDataKey", "*/db has a wildcard"):
+        assert words in stocked.notes
+
+
+def test_a_failed_boot_needs_every_statement(host, stocked, asked):
+    (host.work / "broken").touch()
+    stocked.add_group(hooks=[])  # so that the instance has to be marked unhealthy
+
+    assert host.agent("run", "s3://boot/web/config.yaml").code == 1
+
+    until(lambda: stocked.group.health == ["Unhealthy"])
+    assert host.signals()["evidence"] == "delivered"
+    assert denied(stocked) == []
+    stocked.policy["Statement"].append({"Sid": "Spare", "Effect": "Allow", "Action": "s3:Delete*", "Resource": "*"})
+    assert unneeded(stocked.policy, asked) == ["Spare"]
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.name)
+def test_each_example_boots_with_its_policy_and_needs_all_of_it(host, fleet, asked, example):
+    example.put_in(fleet)
+    fleet.instance.tags_in_imds = False
+    fleet.s3.put("acme-boot", "config.yaml", example.path.read_bytes())
+    source, shown = "s3://acme-boot/config.yaml", {"BOOTSTRAP_AGENT_REHEARSAL": "show"}
+    fleet.policy, _ = policy_for(host, fleet, source, "--region", fleet.instance.region, "--group", fleet.group.name)
+
+    result = host.agent("run", source, env=shown)
+
+    assert (result.code, fleet.stack.signals) == (0, ["SUCCESS"]), result.output
+    # Only a failure writes evidence.
+    assert host.agent("run", source, "--no-such-flag", env={**shown, "BOOTSTRAP_AGENT_ROOT": "second"}).code == 2
+    assert denied(fleet) == []
+    assert unneeded(fleet.policy, asked) == []
+
+
+def test_a_boot_really_fails_without_a_statement(host, stocked):
+    stocked.policy["Statement"].remove(by_sid(stocked.policy)["ReadSecrets"])
+
+    assert host.agent("run", "s3://boot/web/config.yaml").code == 1
+
+    assert host.published()["reason"]["code"] == "access_denied"
+    assert [action for action, _ in denied(stocked)] == ["GetSecretValue"]
+
+
+def test_names_become_exact_resources_with_no_call_to_aws(host, aws):
+    secret = "arn:aws-us-gov:secretsmanager:us-gov-east-1:999999999999:secret:shared"
+    names = ["plain", "/a/b:label", "/aws/service/ami", "/aws/reference/secretsmanager/token"]
+    config = {
+        "signals": {"cloudformation": {"stack": "other", "resource": "Wait"}, "lifecycle": False},
+        "on_failure": "keep",
+        "vars": {"secret": f"{{{{ secret('{secret}') }}}}"},
+        "on_terminate": [{"fetch": "s3://b-{{ instance.region }}/a*b?${c}", "to": "/a"}],
+        "on_boot": [{"file": "/a", "content": f"{{{{ ssm('{name}') }}}}"} for name in names],
+    }
+    flags = ["--region", "us-gov-west-1", "--account", "111122223333", "--other-stack", "other"]
+
+    policy, _ = policy_for(host, aws, host.config(config), *flags)
+
+    assert aws.calls == []
+    own = "us-gov-west-1:111122223333"
+    assert {sid: statement["Resource"] for sid, statement in by_sid(policy).items()} == {
+        "FindTheGroup": ["*"],
+        "SignalTheStack": [f"arn:aws-us-gov:cloudformation:{own}:stack/other/*"],
+        "ReadObjects": ["arn:aws-us-gov:s3:::b-us-gov-west-1/a${*}b${?}${$}{c}"],
+        "ReadParameters": [
+            f"arn:aws-us-gov:ssm:{own}:parameter/a/b",
+            f"arn:aws-us-gov:ssm:{own}:parameter/aws/reference/secretsmanager/token",
+            f"arn:aws-us-gov:ssm:{own}:parameter/plain",
+            "arn:aws-us-gov:ssm:us-gov-west-1::parameter/aws/service/ami",
+        ],
+        "ReadSecrets": [secret, f"{secret}-??????", f"arn:aws-us-gov:secretsmanager:{own}:secret:token-??????"],
+    }
+    assert by_sid(policy)["FindTheGroup"]["Action"] == ["autoscaling:DescribeAutoScalingInstances"]
+
+
+def test_a_name_of_which_nothing_is_known_grants_nothing(host, aws):
+    config = """
+        steps:
+          - {fetch: "{{ tag('Source') }}", to: /a}
+          - {fetch: "s3://{{ tag('Bucket') }}/key", to: /a}
+          - {file: /a, content: "{{ secret(tag('Secret')) }}"}
+    """
+    result = host.agent("policy", host.config(config), "--no-group", "--imds-tags")
+
+    assert result.code == 1
+    assert list(by_sid(json.loads(result.stdout))) == ["FindTheGroup"]
+    assert result.stderr.count("error: not covered") == 3
+    assert "--var tag.Secret=VALUE" in result.stderr
