@@ -5,7 +5,7 @@ BIN := $(CURDIR)/$(VENV)/bin
 # Most tests wait on a child process, so more workers than cores is quicker.
 JOBS ?= 6
 
-.PHONY: test lint reference demo bench test-boot test-power dist wheelhouse check installed clean
+.PHONY: test test-peers lint reference demo bench test-boot test-power dist wheelhouse check installed clean
 
 test: installed $(VENV)/has-test
 	$(BIN)/pytest -q -n $(JOBS) --dist worksteal $(ARGS)
@@ -25,6 +25,11 @@ demo: installed
 # ARGS=--help lists the measures and the options.
 bench: installed
 	@PYTHONPATH=tests $(BIN)/python -m benchmarks $(ARGS)
+
+# Beside programs that we did not write: tar, unzip, sshd and MinIO.
+test-peers: installed $(VENV)/has-test
+	for installer in tests/peers/install-*; do $$installer || exit; done
+	$(BIN)/pytest -q -n 3 --dist worksteal tests/peers $(ARGS)
 
 # These two need root, on Debian.
 test-boot: installed $(VENV)/has-test

@@ -18,6 +18,10 @@ class Transient(AgentError):
     """The same request may work later."""
 
 
+class Throttled(Transient):
+    """The request was turned away, so it is known to have had no effect."""
+
+
 class Denied(AgentError):
     """The request was refused for lack of a permission or of credentials."""
 

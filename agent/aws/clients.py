@@ -24,7 +24,7 @@ import botocore.session
 
 from agent.aws.http import CONNECT_SECONDS, NETWORK_ERRORS, READ_SECONDS, USER_AGENT, ca_bundle, network_error
 from agent.aws.instance import Keys
-from agent.errors import AgentError, Denied, Missing, Transient
+from agent.errors import AgentError, Denied, Missing, Throttled, Transient
 from agent.state.request import agent_environment
 
 MOST_CONNECTIONS = 64
@@ -47,10 +47,11 @@ STALE_KEYS = {
     *("ExpiredToken", "ExpiredTokenException", "TokenRefreshRequired", "InvalidToken", "RequestExpired"),
     *("InvalidClientTokenId", "InvalidAccessKeyId", "UnrecognizedClientException", "AuthFailure"),
 }
-_PASSING = {
+_THROTTLES = {
     *("Throttling", "ThrottlingException", "RequestLimitExceeded", "TooManyRequestsException"),
-    *("RequestThrottled", "SlowDown", "RequestTimeout", "ResourceContention"),
+    *("RequestThrottled", "SlowDown"),
 }
+_PASSING = {"RequestTimeout", "ResourceContention"}
 _DENIALS = {"AccessDenied", "AccessDeniedException", "UnauthorizedOperation"}
 _ABSENCES = {"ParameterNotFound", "ParameterVersionNotFound", "ResourceNotFoundException"}
 _TRANSPORT_ERRORS = (
@@ -201,8 +202,11 @@ def translated(subject: str) -> Iterator[None]:
 
 def refusal_error(subject: str, status: int, answer: str, said: str) -> AgentError:
     message = ": ".join(filter(None, (subject, answer or f"HTTP {status}", said)))
-    if answer in _PASSING or status in (408, 429) or status >= 500:
-        return Transient("aws_error", message, "AWS was busy or down for too long; try again", answer=answer)
+    busy = "AWS was busy or down for too long; try again"
+    if answer in _THROTTLES or status == 429:
+        return Throttled("aws_error", message, busy, answer=answer)
+    if answer in _PASSING or status == 408 or status >= 500:
+        return Transient("aws_error", message, busy, answer=answer)
     if answer in _DENIALS or answer in STALE_KEYS or status in (401, 403):
         hint = "`bootstrap-agent policy CONFIG` prints what the instance's role needs"
         return Denied("access_denied", message, hint, answer=answer)

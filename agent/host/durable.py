@@ -6,12 +6,13 @@ import contextlib
 import functools
 import itertools
 import os
-import re
 import threading
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Callable
+
+from agent.host.mount_table import mounted
 
 _DISK_FILESYSTEMS = {"ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs", "zfs", "vfat", "overlay"}
 _names_in_use: set[Path] = set()
@@ -146,15 +147,12 @@ def sync_filesystem(fd: int) -> None:
 
 def sync_disks() -> None:
     """Flush what a command wrote, wherever it wrote. Unlike sync(2), a dead NFS server cannot hang this."""
-    try:
-        mounts = [line.split() for line in Path("/proc/self/mounts").read_bytes().splitlines()]
-    except OSError:
+    if not (mounts := mounted()):
         os.sync()
-        return
     done = set()
-    for _, point, kind, options, *_ in mounts:
-        if kind.decode() in _DISK_FILESYSTEMS and options.startswith(b"rw"):
-            path = Path(os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), point)))
+    for mount in mounts:
+        if mount.type in _DISK_FILESYSTEMS and mount.options.startswith("rw"):
+            path = Path(mount.point)
             with contextlib.suppress(PermissionError, FileNotFoundError):
                 if (device := path.stat().st_dev) not in done:
                     sync_path(path, sync_filesystem)

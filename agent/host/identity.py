@@ -30,6 +30,32 @@ def boot_id(layout: Layout) -> str:
     return f"{kernel}/{_read(layout.runtime / 'boot')}" if layout.moved else kernel
 
 
+class Stat(NamedTuple):
+    """What the agent uses of /proc/PID/stat."""
+
+    state: str
+    parent: int
+    group: int
+    session: int
+    started: str  # in clock ticks since the boot
+    argv_address: int
+
+
+def stat_of(pid: int) -> Stat | None:
+    """None if there is no such process, or /proc hides it."""
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as file:
+            fields = file.read().rpartition(b")")[2].decode().split()  # the name before it may hold anything
+    except (FileNotFoundError, ProcessLookupError, PermissionError):
+        return None
+    return Stat(fields[0], int(fields[1]), int(fields[2]), int(fields[3]), fields[19], int(fields[45]))
+
+
+def all_processes() -> dict[int, Stat]:
+    pids = [int(name) for name in os.listdir("/proc") if name.isdecimal()]
+    return {pid: stat for pid in pids if (stat := stat_of(pid))}
+
+
 class ProcessId(NamedTuple):
     """A pid with its start time, which tells it from a later process that got the same pid."""
 
@@ -38,12 +64,12 @@ class ProcessId(NamedTuple):
 
     @classmethod
     def of(cls, pid: int) -> ProcessId:
-        fields = _stat(pid)
-        return cls(pid, fields[19] if fields else "")
+        stat = stat_of(pid)
+        return cls(pid, stat.started if stat else "")
 
     def alive(self) -> bool:
-        if fields := _stat(self.pid):
-            return fields[0] not in "ZX" and fields[19] == self.started
+        if stat := stat_of(self.pid):
+            return stat.state not in "ZX" and stat.started == self.started
         try:  # /proc may hide other users' processes
             os.kill(self.pid, 0)
         except OSError as error:
@@ -56,7 +82,3 @@ class ProcessId(NamedTuple):
                 os.kill(self.pid, number)
             except ProcessLookupError:
                 pass
-
-
-def _stat(pid: int) -> list[str]:
-    return _read(f"/proc/{pid}/stat").rpartition(")")[2].split()

@@ -18,7 +18,7 @@ from typing import Any, Callable, NamedTuple
 
 from agent.deadline import POLL_SECONDS, Deadline
 from agent.errors import AgentError
-from agent.host.identity import ProcessId
+from agent.host.identity import ProcessId, all_processes, stat_of
 
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 TERM_GRACE_SECONDS = 5
@@ -162,10 +162,9 @@ def hide_queries_in_argv() -> None:
     with contextlib.suppress(OSError, ValueError, IndexError):
         line = Path("/proc/self/cmdline").read_bytes()
         hidden = re.sub(rb"(https?://[^?\0]*\?|aHR0c)([^\0]+)", lambda url: url[1] + b"*" * len(url[2]), line)
-        if hidden != line:  # aHR0c begins a URL in base64
-            start = int(Path("/proc/self/stat").read_text().rpartition(")")[2].split()[45])
+        if hidden != line and (stat := stat_of(os.getpid())):  # aHR0c begins a URL in base64
             with open("/proc/self/mem", "r+b", buffering=0) as memory:
-                os.pwrite(memory.fileno(), hidden, start)
+                os.pwrite(memory.fileno(), hidden, stat.argv_address)
 
 
 def protect_from_oom() -> None:
@@ -271,11 +270,7 @@ def _group_runs(group: int) -> bool:
     """Zombies do not count: a container's init may be slow to reap them, or never do it."""
     if not _signal_group(group, 0):
         return False
-    for path in Path("/proc").glob("[0-9]*"):
-        with contextlib.suppress(OSError):
-            if os.getpgid(int(path.name)) == group and ProcessId.of(int(path.name)).alive():
-                return True
-    return False
+    return any(stat.group == group and stat.state not in "ZX" for stat in all_processes().values())
 
 
 def _signal_group(group: int, number: int) -> bool:

@@ -5,29 +5,13 @@ from __future__ import annotations
 import os
 import re
 from pathlib import Path
-from typing import NamedTuple
 
 from agent.host import files, systemd
+from agent.host.mount_table import Entry, mounted, parse, read_table, unescaped
 from agent.provision import units
 from agent.provision.tools import Tools
 
 FSTAB = Path("/etc/fstab")
-
-
-class Entry(NamedTuple):
-    source: str
-    point: str
-    type: str = "auto"
-    options: str = "defaults"
-
-    @property
-    def subject(self) -> str:
-        """What there may be only one line for."""
-        return self.source if self.type == "swap" else os.path.normpath(self.point)
-
-
-def mounted() -> list[Entry]:
-    return _entries(_text(Path("/proc/self/mounts")))
 
 
 def mounted_at(point: str) -> Entry | None:
@@ -46,16 +30,16 @@ def is_within(path: str, folder: str) -> bool:
 
 
 def active_swaps() -> list[str]:
-    return [_unescaped(line.split()[0]) for line in _text(Path("/proc/swaps")).splitlines()[1:]]
+    return [unescaped(line.split()[0]) for line in read_table(Path("/proc/swaps")).splitlines()[1:]]
 
 
 def listed(subject: str) -> Entry | None:
-    return next((entry for entry in _entries(_text(FSTAB)) if entry.subject == subject), None)
+    return next((entry for entry in parse(read_table(FSTAB)) if entry.subject == subject), None)
 
 
 def put(tools: Tools, entry: Entry, *other_names: str) -> bool:
     """Tells whether the file changed."""
-    old = _text(FSTAB)
+    old = read_table(FSTAB)
     if (new := with_entry(old, entry, *other_names)) == old:
         return False
     files.write(FSTAB, os.fsencode(new), None, None)
@@ -69,7 +53,7 @@ def with_entry(text: str, entry: Entry, *other_names: str) -> str:
     line = " ".join([*map(_escaped, entry), "0", "0"]) + "\n"
     kept, placed = [], False
     for old in re.findall(r"[^\n]*\n|[^\n]+", text):
-        found = _entries(old)
+        found = parse(old)
         if not found or found[0].subject not in (entry.subject, *other_names):
             kept.append(old if old.endswith("\n") else old + "\n")
         elif not placed:
@@ -78,18 +62,5 @@ def with_entry(text: str, entry: Entry, *other_names: str) -> str:
     return "".join(kept if placed else [*kept, line])
 
 
-def _entries(text: str) -> list[Entry]:
-    rows = (re.findall(r"[^ \t\r]+", line) for line in text.split("\n"))
-    return [Entry(*map(_unescaped, row[:4])) for row in rows if len(row) > 1 and not row[0].startswith("#")]
-
-
-def _text(path: Path) -> str:
-    return os.fsdecode(path.read_bytes()) if path.exists() else ""
-
-
 def _escaped(field: str) -> str:
     return re.sub(r"[\x00-\x20\\]", lambda found: f"\\{ord(found[0]):03o}", field)
-
-
-def _unescaped(field: str) -> str:
-    return re.sub(r"\\([0-7]{3})", lambda found: chr(int(found[1], 8)), field)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
+from agent.host.identity import stat_of
 from agent.provision.tools import Tools
 
 # From cloud-init 24.3 these only wait for the one process that does the work of all four.
@@ -89,9 +88,8 @@ def _names(listed: str) -> list[str]:
 
 
 def _ancestors() -> set[str]:
-    found, pid = set(), str(os.getpid())
-    with contextlib.suppress(OSError):
-        while pid not in ("0", "1"):
-            found.add(pid)
-            pid = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1].decode()
+    found, pid = set(), os.getpid()
+    while pid > 1 and (stat := stat_of(pid)):
+        found.add(str(pid))
+        pid = stat.parent
     return found

@@ -11,8 +11,8 @@ from typing import NamedTuple
 from agent.errors import AgentError, Missing, Transient
 from agent.host import files
 from agent.host.durable import make_directories
+from agent.host.mount_table import Entry
 from agent.provision import devices, formatting, fstab
-from agent.provision.fstab import Entry
 from agent.provision.tools import Tools, complaint
 
 INSTANCE_STORE = "instance-store"

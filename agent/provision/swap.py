@@ -10,8 +10,8 @@ from pathlib import Path
 from agent.errors import AgentError
 from agent.host import files
 from agent.host.durable import make_directories, staged_for
+from agent.host.mount_table import Entry
 from agent.provision import devices, formatting, fstab
-from agent.provision.fstab import Entry
 from agent.provision.tools import Tools
 
 MIB = 1 << 20

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from agent.deadline import Deadline
 from agent.errors import AgentError
-from agent.host import process
+from agent.host import mount_table, process
 from agent.host.layout import Layout
 from agent.provision import devices, fstab, packages
 from agent.provision.tools import Tools
@@ -129,7 +129,7 @@ def test_a_pin_may_leave_out_the_epoch_and_the_release_but_is_no_prefix():
 @given(st.lists(st.text(st.sampled_from("ab/ \t\n\r\\#04\x0b\x85é"), min_size=1), min_size=2, max_size=2))
 def test_any_path_makes_one_fstab_line_and_only_once(paths):
     others = "# kept\nUUID=1 /elsewhere ext4 defaults 0 1"
-    entry = fstab.Entry(f"/{paths[0]}", f"/{paths[1]}", "none", "bind")
+    entry = mount_table.Entry(f"/{paths[0]}", f"/{paths[1]}", "none", "bind")
 
     once = fstab.with_entry(others, entry)
 

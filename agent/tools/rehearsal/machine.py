@@ -12,10 +12,9 @@ import sys
 import tempfile
 import time
 from collections.abc import Mapping
-from pathlib import Path
 
 from agent.errors import AgentError
-from agent.host.identity import ProcessId
+from agent.host.identity import ProcessId, all_processes
 from agent.host.layout import REHEARSAL_VARIABLE, ROOT_VARIABLE, Layout
 from agent.run.background import agent_argv
 
@@ -120,10 +119,8 @@ def _adopt_orphans() -> None:
 
 def _descendants(but_for: set[ProcessId]) -> set[ProcessId]:
     children: dict[int, list[int]] = {}
-    for entry in Path("/proc").glob("[0-9]*"):
-        with contextlib.suppress(OSError, IndexError):
-            parent = (entry / "stat").read_bytes().rpartition(b")")[2].split()[1]
-            children.setdefault(int(parent), []).append(int(entry.name))
+    for pid, stat in all_processes().items():
+        children.setdefault(stat.parent, []).append(pid)
     family = [os.getpid()]
     for pid in family:
         family += [child for child in children.pop(pid, []) if ProcessId.of(child) not in but_for]
