@@ -72,6 +72,11 @@ class Host:
         path.write_bytes(text)
         return str(path)
 
+    def set_firmware_id(self, instance_id):
+        tag = self.root / "sys/devices/virtual/dmi/id/board_asset_tag"
+        tag.parent.mkdir(parents=True, exist_ok=True)
+        tag.write_text(f"{instance_id}\n")
+
     def spawn(self, *arguments, env=None, program=(COMMAND,), **options):
         options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
         variables = {name: value for name, value in {**self.env, **(env or {})}.items() if value is not None}
@@ -128,6 +133,9 @@ class Host:
             return json.loads((self.state / "status.json").read_text())
         except FileNotFoundError:
             return {"state": "never_ran", "steps": [], "signals": [], "phases": {}}
+
+    def published_signals(self):
+        return {entry["target"]: entry["state"] for entry in self.published()["signals"]}
 
     def marker(self):
         path = self.state / "exit-code"

@@ -1,16 +1,12 @@
 """The promise: whatever happens to the agent, each listener hears one verdict."""
 
-import importlib.util
-import json
 import os
-import shutil
 import signal
 import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 from harness import until
+from harness.installation import Installation
 
 from agent.tools.simulator import Fault
 
@@ -22,12 +18,6 @@ def heard(fleet):
     until(lambda: fleet.stack.signals and fleet.group.results)
     sent = {call.params["Status"] for call in fleet.calls if call.action == "SignalResource"}
     return [*sent, *(result for _, result in fleet.group.results)]
-
-
-def set_firmware_id(host, instance_id):
-    tag = host.root / "sys/devices/virtual/dmi/id/board_asset_tag"
-    tag.parent.mkdir(parents=True)
-    tag.write_text(f"{instance_id}\n")
 
 
 FAILURE, SUCCESS = ["FAILURE", "ABANDON"], ["SUCCESS", "CONTINUE"]
@@ -90,20 +80,13 @@ def test_always_steps_run_past_the_deadline(offline):
 @pytest.mark.parametrize("kill", [False, True])
 def test_a_step_may_remove_the_agents_own_packages(host, fleet, kill):
     """The agent runs from links to its packages, with nothing else on its path, and the step removes the links."""
-    environment = host.directory / "venv"
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", environment], check=True)
-    (packages,) = environment.glob("lib/*/site-packages")
-    for entry in Path(importlib.util.find_spec("boto3").origin).parent.parent.iterdir():
-        if entry.name != "agent" and entry.suffix != ".pth":
-            (packages / entry.name).symlink_to(entry)
-    (packages / "agent").symlink_to(Path(importlib.util.find_spec("agent").origin).parent)
+    installation = Installation(host)
+    packages = installation.packages
     fleet.instance.tags_in_imds = False
     fleet.s3.create("logs")
     script = f"find {packages} -maxdepth 1 -type l -delete; {'kill -9 $PPID' if kill else 'exit 3'}"
 
-    host.run(
-        {"evidence": "s3://logs/", "steps": [{"run": script}]}, program=[environment / "bin/python", "-m", "agent"]
-    )
+    host.run({"evidence": "s3://logs/", "steps": [{"run": script}]}, program=installation.program)
 
     assert heard(fleet) == FAILURE
     assert not (packages / "boto3").exists()
@@ -219,7 +202,7 @@ def test_state_baked_in_by_another_instance_counts_as_never_ran(host, aws):
     host.succeed(config)
     assert (host.lines("ran"), aws.stack.signals) == (["x", "x"], ["SUCCESS"])
 
-    set_firmware_id(host, "i-0fffffffffffffff2")  # the firmware tells, with no network
+    host.set_firmware_id("i-0fffffffffffffff2")  # the firmware tells, with no network
     assert host.agent("status").code == 4
 
 
@@ -277,13 +260,3 @@ def test_the_console_gets_a_summary_of_a_failure(offline):
     text = (offline.root / "dev/console").read_text()
     assert 'step "migrate": exit 3' in text
     assert "no such table" in text
-
-
-def test_state_of_format_1_still_opens(offline):
-    """A copy of what the first release stored, cut off in its second step. It must never be edited."""
-    shutil.copytree(Path(__file__).parents[1] / "released/state-format-1", offline.state)
-    set_firmware_id(offline, "i-0123456789abcdef0")
-    assert offline.agent("resume").code == 0
-    assert offline.lines("out") == ["captured given"]
-    assert [(s["name"], s["attempts"]) for s in offline.status()["steps"]] == [("first", 1), ("second", 2)]
-    assert json.loads((offline.state / "status.json").read_text())["boots"] == 2

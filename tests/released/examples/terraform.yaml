@@ -1,0 +1,16 @@
+# Keep the deadline under wait_for_capacity_timeout, with room for the boot itself.
+deadline: 10m
+signals: {cloudformation: false}
+
+steps:
+  - package: nginx
+  - name: site
+    file: /etc/nginx/conf.d/hello.conf
+    content: |
+      server {
+        listen 8080;
+        return 200 "hello from {{ instance.id }} in {{ instance.zone }}\n";
+      }
+  - service: nginx
+    restart_on: [site]
+  - wait: http://127.0.0.1:8080/
