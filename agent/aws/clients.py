@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import datetime
 import email.utils
+import functools
 import gzip
 import json
 import os
@@ -15,14 +16,18 @@ from typing import Any, Callable
 
 import boto3.session
 import botocore.auth
+import botocore.awsrequest
 import botocore.config
 import botocore.credentials
 import botocore.exceptions as boto_errors
 import botocore.loaders
 import botocore.parsers
 import botocore.session
+import botocore.utils
+import requests
 
-from agent.aws.http import CONNECT_SECONDS, NETWORK_ERRORS, READ_SECONDS, USER_AGENT, ca_bundle, network_error
+from agent.aws import http, sockets
+from agent.aws.adapter import Adapter
 from agent.aws.instance import Keys
 from agent.errors import AgentError, Denied, Missing, Throttled, Transient
 from agent.state.request import agent_environment
@@ -59,7 +64,7 @@ _TRANSPORT_ERRORS = (
     boto_errors.HTTPClientError,
     boto_errors.IncompleteReadError,
     botocore.parsers.ResponseParserError,
-    *NETWORK_ERRORS,
+    *http.NETWORK_ERRORS,
 )
 
 
@@ -153,6 +158,7 @@ class Clients:
             self.session = boto3.session.Session(botocore_session=core)
         self._made: dict[object, Any] = {}
         self._lock = threading.Lock()
+        self._adapter = Adapter(pool_maxsize=MOST_CONNECTIONS)
 
     def get(self, service: str, region: str) -> Any:
         # A client fixes its proxy and endpoint when it is made, and the config's `env` may change them.
@@ -161,16 +167,35 @@ class Clients:
             if key not in self._made:
                 config = botocore.config.Config(
                     retries={"total_max_attempts": 1, "mode": "standard"},
-                    connect_timeout=CONNECT_SECONDS,
-                    read_timeout=READ_SECONDS,
-                    max_pool_connections=MOST_CONNECTIONS,
-                    user_agent_extra=USER_AGENT,
+                    user_agent_extra=http.USER_AGENT,
                     request_checksum_calculation="when_required",
                     response_checksum_validation="when_required",
                 )
                 make: Any = self.session.client
-                self._made[key] = make(service, region_name=region, config=config, verify=ca_bundle())
+                client = make(service, region_name=region, config=config, verify=http.ca_bundle())
+                proxies = botocore.utils.get_environ_proxies(client.meta.endpoint_url)
+                proxies.pop("all", None)  # requests would obey ALL_PROXY, which boto3 and the AWS CLI do not
+                client.meta.events.register("before-send", functools.partial(self._send, proxies))
+                self._made[key] = client
             return self._made[key]
+
+    def _send(self, proxies: dict[str, str], request: Any, **event: Any) -> botocore.awsrequest.AWSResponse:
+        """In place of botocore's own connections, which no deadline can reach."""
+        prepared = requests.PreparedRequest()
+        prepared.method, prepared.url, prepared.body = request.method, request.url, request.body
+        prepared.headers = requests.structures.CaseInsensitiveDict(request.headers)
+        prepared.headers.pop("Expect", None)  # this adapter does not wait for a 100 Continue
+        deadline = sockets.current_deadline()
+        try:
+            response = http.send(self._adapter, prepared, deadline, proxies, http.READ_SECONDS)
+        except OSError as error:
+            raise boto_errors.HTTPClientError(error=error) from error
+        raw: Any = response.raw
+        reply = botocore.awsrequest.AWSResponse(request.url, raw.status, raw.headers, raw)
+        if not request.stream_output or response.status_code >= 300:
+            with http.reading(response, deadline):
+                _ = reply.content
+        return reply
 
 
 @contextlib.contextmanager
@@ -193,7 +218,7 @@ def translated(subject: str) -> Iterator[None]:
             refusal = Transient("aws_error", refusal.message, "check the clock", answer=answer)
         raise refusal from error
     except _TRANSPORT_ERRORS as error:
-        raise network_error(error, subject) from error
+        raise http.network_error(error, subject) from error
     except boto_errors.NoCredentialsError as error:
         raise Denied("no_credentials", f"{subject}: no AWS credentials", "log in, or set AWS_PROFILE") from error
     except (boto_errors.BotoCoreError, ValueError) as error:

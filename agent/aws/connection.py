@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from agent.aws import sockets
 from agent.aws.imds import Imds, is_disabled
 from agent.aws.instance import Instance, Keys, NoCredentials
 from agent.deadline import Deadline
@@ -76,14 +77,15 @@ class Aws:
         subject: str = "",
         **request: Any,
     ) -> Any:
-        """One attempt."""
+        """One attempt. The deadline also bounds a body that the caller reads from the reply."""
         client = self.client(service, deadline, region)
         from agent.aws.clients import STALE_KEYS, translated
 
         if self.on_instance:
             self.instance.keys(deadline.at_most(5))
         try:
-            with translated(subject or f"{service}:{client.meta.method_to_api_mapping[operation]}"):
+            subject = subject or f"{service}:{client.meta.method_to_api_mapping[operation]}"
+            with translated(subject), sockets.within(deadline):
                 return getattr(client, operation)(**request)
         except Denied as error:
             if error.answer in STALE_KEYS and self.instance.distrust_keys():

@@ -112,7 +112,7 @@ def _from_web(
     os.ftruncate(fd, 0)
     digest, size = hashlib.sha256(), 0
     with http.get(url, patience.outer, headers) as response:
-        for chunk in http.chunks(response, patience.outer):
+        for chunk in http.chunks(response):
             size = _write_at(fd, chunk, size)
             digest.update(chunk)
             patience.reached(size)

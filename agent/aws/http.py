@@ -5,24 +5,27 @@ from __future__ import annotations
 import contextlib
 import http.client
 import ipaddress
+import math
 import os
 import re
 import ssl
 from collections.abc import Iterator, Mapping
-from typing import Any
 from urllib.parse import urljoin, urlsplit
 
 import requests
 import urllib3
 
 from agent import __version__
+from agent.aws import sockets
+from agent.aws.adapter import CONNECT_SECONDS, Adapter
 from agent.deadline import Deadline
 from agent.errors import AgentError, Denied, Missing, Transient
 from agent.host.layout import Layout
 from agent.redaction import SECRETS, public_url
 
 USER_AGENT = f"bootstrap-agent/{__version__}"
-CONNECT_SECONDS, READ_SECONDS = 4, 15
+READ_SECONDS = 15
+SLOWEST_BYTES_A_SECOND = 16 << 10
 MOST_REDIRECTS = 10
 NETWORK_ERRORS = (requests.RequestException, urllib3.exceptions.HTTPError, http.client.HTTPException)
 _SYSTEM_BUNDLES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt")
@@ -50,6 +53,22 @@ def is_real_aws(url: str) -> bool:
     return bool(re.fullmatch(rf"{names}|169\.254\.\d+\.\d+|fd00:ec2:.*", urlsplit(url).hostname or ""))
 
 
+def send(
+    adapter: Adapter,
+    prepared: requests.PreparedRequest,
+    deadline: Deadline,
+    proxies: Mapping[str, str],
+    read_seconds: float,
+) -> requests.Response:
+    """Up to the reply's headers, which have a bound of their own, so that there is time to try again."""
+    upload_seconds = int(prepared.headers.get("Content-Length", 0)) / SLOWEST_BYTES_A_SECOND
+    bound = deadline.at_most(CONNECT_SECONDS + upload_seconds + read_seconds)
+    with sockets.within(bound):
+        response = adapter.send(prepared, stream=True, timeout=read_seconds, verify=ca_bundle(), proxies=proxies)
+    bound.reset(math.inf)  # the body may be a long download
+    return response
+
+
 @contextlib.contextmanager
 def request(
     method: str,
@@ -63,7 +82,7 @@ def request(
 ) -> Iterator[requests.Response]:
     """One request, with no redirect. It goes past a session, which would let .netrc replace our headers."""
     SECRETS.add_url(url)
-    adapter = requests.adapters.HTTPAdapter()
+    adapter = Adapter()
     try:
         if is_real_aws(url) and Layout().rehearsal:
             hint = "name an s3:// source instead, and supply it with --object"
@@ -75,13 +94,8 @@ def request(
             **(headers or {}),
         }
         prepared = requests.Request(method, url, every_header, data=body).prepare()
-        with adapter.send(
-            prepared,
-            stream=True,
-            timeout=(deadline.timeout(CONNECT_SECONDS), deadline.timeout(read_seconds)),
-            verify=ca_bundle(),
-            proxies={} if direct else requests.utils.get_environ_proxies(url),
-        ) as response:
+        proxies = {} if direct else requests.utils.get_environ_proxies(url)
+        with send(adapter, prepared, deadline, proxies, read_seconds) as response:
             yield response
     except (ValueError, *NETWORK_ERRORS) as error:
         raise network_error(error, public_url(url)) from error
@@ -108,17 +122,9 @@ def get(url: str, deadline: Deadline, headers: Mapping[str, str] | None = None) 
     raise AgentError("download_failed", f"{public_url(first)} redirects in a loop", "check the URL")
 
 
-def chunks(response: requests.Response, deadline: Deadline) -> Iterator[bytes]:
-    """The stored bytes, never unzipped. They are counted here, as urllib3 1.26 passes a short body."""
-    received = 0
-    # read1 returns what has come, so a server that drips cannot outlast the deadline. urllib3 1.26 lacks it.
-    read: Any = getattr(response.raw, "read1", response.raw.read)
-    while chunk := read(1 << 18, decode_content=False):
-        received += len(chunk)
-        yield chunk
-        deadline.check()
-    if received < (expected := content_length(response)):
-        raise http.client.IncompleteRead(b"", expected - received)
+def chunks(response: requests.Response) -> Iterator[bytes]:
+    """The stored bytes, never unzipped."""
+    return response.raw.stream(1 << 18, decode_content=False)
 
 
 def content_length(response: requests.Response) -> int:
@@ -131,12 +137,19 @@ def version_of(response: requests.Response) -> str:
 
 
 def read_body(response: requests.Response, deadline: Deadline, most: int) -> bytes:
+    """Of a larger one, just enough to show that it is."""
     body = b""
-    for chunk in chunks(response, deadline):
-        body += chunk
-        if len(body) > most:
-            break
+    with reading(response, deadline):
+        for chunk in chunks(response):
+            body += chunk
+            if len(body) > most:
+                break
     return body
+
+
+def reading(response: requests.Response, deadline: Deadline) -> contextlib.AbstractContextManager[None]:
+    """The bound on a body that is no download. One that drips is given up while there is time to try again."""
+    return sockets.within(deadline.at_most(READ_SECONDS + content_length(response) / SLOWEST_BYTES_A_SECOND))
 
 
 def status_error(status: int, subject: str) -> AgentError:

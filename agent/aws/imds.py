@@ -8,6 +8,8 @@ from urllib.parse import quote
 
 import requests
 
+from agent.aws import sockets
+from agent.aws.adapter import Adapter
 from agent.aws.http import NETWORK_ERRORS, describe_failure, read_body
 from agent.deadline import Deadline
 from agent.errors import AgentError, Denied, Transient
@@ -15,6 +17,7 @@ from agent.retry import retry
 
 ENDPOINTS = {"ipv4": "http://169.254.169.254", "ipv6": "http://[fd00:ec2::254]"}
 TOKEN_SECONDS = 21600
+ATTEMPT_SECONDS = 3
 _HINT = (
     "check that the instance's metadata options enable the endpoint; in a container the hop limit must be 2; "
     "on an IPv6-only subnet set AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE=IPv6"
@@ -40,8 +43,7 @@ def endpoint() -> str:
 
 class Imds:
     def __init__(self) -> None:
-        # A bare adapter, unlike a session, knows nothing of proxies, .netrc or redirects.
-        self._adapter = requests.adapters.HTTPAdapter()
+        self._adapter = Adapter()
         self._token = ""
 
     def get(self, path: str, deadline: Deadline, *, quiet: bool = False) -> bytes | None:
@@ -79,9 +81,10 @@ class Imds:
         request = requests.PreparedRequest()
         request.method, request.url = method, f"{endpoint()}/latest/{quote(path, safe='/:@=,+')}"
         request.prepare_headers(headers)
+        attempt = deadline.at_most(ATTEMPT_SECONDS)
         try:
-            with self._adapter.send(request, stream=True, timeout=deadline.timeout(3)) as response:
-                body = read_body(response, deadline.at_most(5), 1 << 20)
+            with sockets.within(attempt), self._adapter.send(request, stream=True) as response:
+                body = read_body(response, attempt, 1 << 20)
         except (*NETWORK_ERRORS, ValueError) as error:
             problem = f"IMDS does not answer: {describe_failure(error)}"
             raise Transient("imds_unreachable", problem, _HINT) from error

@@ -23,6 +23,8 @@ KINDS = (
     "slow",
     "lose_reply",
     "short_body",
+    "drip",
+    "drip_body",
 )
 
 
@@ -36,7 +38,7 @@ class Fault:
     times: int | None = None
     seconds: float | None = None
     after: int = 0
-    delay: float = 1.0  # for "slow"
+    delay: float = 1.0  # before a "slow" reply, or between the bytes of one that drips
     when: Callable[[Call], object] | None = None  # only the calls for which this is true match
     hits: int = field(default=0, init=False)
     injected: float = field(default=0.0, init=False)

@@ -35,7 +35,8 @@ class Reply:
     headers: dict[str, str] = field(default_factory=dict)
     span: range | None = None  # the part of the body to send; a file needs one
     bytes_per_second: float | None = None
-    delivery: Literal["whole", "short", "reset", "hang"] = "whole"
+    delivery: Literal["whole", "short", "reset", "hang", "drip", "drip_body"] = "whole"
+    drip_seconds: float = 1.0  # between bytes
 
 
 def read_chunks(stream: BufferedIOBase) -> tuple[bytes, dict[str, str]]:
@@ -149,6 +150,17 @@ class _Connection(BaseHTTPRequestHandler):
             span = span[:0]
         elif reply.delivery == "short":
             span = span[: len(span) // 2]
+        if reply.delivery == "drip":
+            for byte in head:
+                self.connection.sendall(bytes([byte]))
+                if self.server.stopping.wait(reply.drip_seconds):
+                    return
+            head = b""
+        elif reply.delivery == "drip_body":
+            self.connection.sendall(head)
+            head = b""
+        if reply.delivery in ("drip", "drip_body"):
+            rate = 1 / reply.drip_seconds
 
         # A paced body goes in slices of 10 ms, each held until the time by which it would have arrived.
         began, step = time.monotonic(), max(1, int(rate / 100) if rate else len(span))

@@ -175,6 +175,8 @@ class SimulatedAws:
             reply.delivery = "reset"
         elif call.fault == "short_body":
             reply.delivery = "short"
+        elif fault and fault.kind in ("drip", "drip_body"):
+            reply.delivery, reply.drip_seconds = "drip" if fault.kind == "drip" else "drip_body", fault.delay
         if on_call := self.on_call:
             on_call(call, "after")
         return reply

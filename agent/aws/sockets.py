@@ -1,0 +1,156 @@
+"""Sockets that obey a Deadline.
+
+A socket's own timeout bounds one read, so a server that sends a byte now and then can hold a call for ever, and
+nothing can cancel it. These wait in short slices, and look at the deadline before each.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import encodings.idna  # noqa: F401 (getaddrinfo would import it in the middle of a signal)
+import errno
+import ipaddress
+import os
+import queue
+import select
+import socket
+import ssl
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any, Callable
+
+from agent.deadline import POLL_SECONDS, Deadline
+
+# boto3 and requests have no way to hand a deadline down, so it goes around them.
+_current: contextvars.ContextVar[Deadline] = contextvars.ContextVar("deadline")
+
+
+@contextlib.contextmanager
+def within(deadline: Deadline) -> Iterator[None]:
+    """A socket used inside this block keeps the deadline, so that it also bounds a body that is read later."""
+    token = _current.set(deadline)
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+def current_deadline() -> Deadline:
+    return _current.get(None) or Deadline()
+
+
+def _check(deadline: Deadline) -> None:
+    if deadline.stopped():
+        raise socket.timeout("timed out")
+
+
+class _Socket(socket.socket):
+    _deadline: Deadline | None = None
+    _longest_silence: float | None = None
+
+    def settimeout(self, seconds: float | None) -> None:
+        self._deadline = _current.get(self._deadline)
+        self._longest_silence = seconds
+        super().settimeout(POLL_SECONDS if self._deadline else seconds)
+
+    def gettimeout(self) -> float | None:
+        return self._longest_silence if self._deadline else super().gettimeout()
+
+    def recv(self, *arguments: Any) -> Any:
+        return self._in_slices(super().recv, *arguments)
+
+    def recv_into(self, *arguments: Any) -> Any:
+        return self._in_slices(super().recv_into, *arguments)
+
+    def send(self, *arguments: Any) -> Any:
+        return self._in_slices(super().send, *arguments)
+
+    def sendall(self, data: Any, flags: int = 0) -> None:
+        left = memoryview(data).cast("B")
+        while left:
+            left = left[self.send(left, flags) :]
+
+    def _in_slices(self, operation: Callable[..., Any], *arguments: Any) -> Any:
+        if not self._deadline:
+            return operation(*arguments)
+        self._deadline = _current.get(self._deadline)
+        began = time.monotonic()
+        while True:
+            _check(self._deadline)
+            try:
+                return operation(*arguments)
+            except socket.timeout as error:
+                silent = self._longest_silence is not None and time.monotonic() - began >= self._longest_silence
+                if silent or error.errno:  # with an errno, it is the kernel that has given up
+                    raise
+
+
+class _TlsSocket(_Socket, ssl.SSLSocket):
+    def do_handshake(self, block: bool = False) -> None:
+        self._in_slices(super().do_handshake, block)
+
+
+# For every context, as urllib3 1.26 stops checking an https proxy's name when it is handed one of ours.
+# A socket that is made outside `within` behaves as it always did.
+ssl.SSLContext.sslsocket_class = _TlsSocket
+
+
+def connect(host: str, port: int, deadline: Deadline, seconds: float) -> socket.socket:
+    """To the first of the host's addresses that answers. Each gets `seconds`."""
+    failure = OSError(f"{host} has no address")
+    for family, kind, protocol, _, address in _look_up(host, port, deadline):
+        try:
+            with contextlib.ExitStack() as unless_connected:
+                connection = unless_connected.enter_context(_Socket(family, kind, protocol))
+                _reach(connection, address, deadline.at_most(seconds))
+                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                with within(deadline):
+                    connection.settimeout(seconds)
+                unless_connected.pop_all()
+                return connection
+        except OSError as error:
+            failure = error
+    raise failure
+
+
+def _reach(connection: socket.socket, address: Any, deadline: Deadline) -> None:
+    _check(deadline)
+    connection.setblocking(False)
+    status = connection.connect_ex(address)
+    if status == errno.EINPROGRESS:
+        writable = select.poll()
+        writable.register(connection, select.POLLOUT)
+        while not writable.poll(POLL_SECONDS * 1000):
+            _check(deadline)
+        status = connection.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
+    if status:
+        raise OSError(status, os.strerror(status))
+
+
+def _look_up(host: str, port: int, deadline: Deadline) -> Any:
+    """The resolver cannot be interrupted, so it gets a thread. Without one, resolv.conf's timeouts are the bound."""
+    _check(deadline)
+    with contextlib.suppress(ValueError):
+        ipaddress.ip_address(host)
+        return socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+    answers: queue.SimpleQueue[Any] = queue.SimpleQueue()
+
+    def ask() -> None:
+        try:
+            answers.put(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
+        except Exception as error:
+            answers.put(error)
+
+    asker = threading.Thread(target=ask, daemon=True)
+    with contextlib.suppress(RuntimeError):
+        asker.start()
+    if not asker.ident:
+        ask()
+    while answers.empty():
+        _check(deadline)
+        asker.join(POLL_SECONDS)
+    if isinstance(answer := answers.get(), Exception):
+        raise answer
+    return answer
