@@ -7,6 +7,7 @@ from .harness.steps import HOLD, release, wait_until_held
 from .harness.verdicts import assert_failure, assert_success
 
 RUNNER = "bootstrap-agent-run@launch.service"
+LATE_DISK = f"[Unit]\nDefaultDependencies=no\n[Service]\nType=oneshot\nExecStart=sh -c '{HOLD}'\n"
 
 
 def test_the_units_verify_and_do_not_hold_up_a_boot(machine):
@@ -18,6 +19,26 @@ def test_the_units_verify_and_do_not_hold_up_a_boot(machine):
     assert verified.stdout + verified.stderr == ""
     assert machine.run("systemctl is-system-running --wait").stdout == "running\n"
     assert machine.unit("bootstrap-agent", "ExecMainStartTimestampMonotonic") != "0"
+
+
+def test_the_boot_unit_waits_for_a_late_mount_over_its_state_but_not_for_one_that_fails(machine):
+    machine.write("/etc/systemd/system/late.service", LATE_DISK)
+    machine.write(
+        "/etc/fstab",
+        "tmpfs /var/lib/bootstrap-agent tmpfs nofail,x-systemd.requires=late.service 0 0\n"
+        "none /var/log/bootstrap-agent no-such-type nofail 0 0\n",
+    )
+    machine.boot(NO_AGENT)
+
+    machine.wait_until(lambda: machine.unit("network-online.target") == "active", "all else that it waits for")
+    machine.run("systemctl start basic.target")
+    assert machine.unit("bootstrap-agent") == "inactive"
+    release(machine)
+
+    machine.run("systemctl start multi-user.target")
+    started = int(machine.unit("bootstrap-agent", "ExecMainStartTimestampMonotonic"))
+    assert started > int(machine.unit("/var/lib/bootstrap-agent", "ActiveEnterTimestampMonotonic")) > 0
+    assert machine.unit("/var/log/bootstrap-agent") == "failed"
 
 
 @pytest.mark.parametrize("flavour", ["installed", "pip_alone"])
