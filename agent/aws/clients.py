@@ -168,8 +168,10 @@ class Clients:
                 config = botocore.config.Config(
                     retries={"total_max_attempts": 1, "mode": "standard"},
                     user_agent_extra=http.USER_AGENT,
-                    request_checksum_calculation="when_required",
+                    request_checksum_calculation="when_supported",  # Object Lock refuses an upload with none
                     response_checksum_validation="when_required",
+                    # botocore's default there is s3.amazonaws.com, which an interface endpoint does not serve.
+                    s3={"us_east_1_regional_endpoint": "legacy" if _wants_global_s3() else "regional"},
                 )
                 make: Any = self.session.client
                 client = make(service, region_name=region, config=config, verify=http.ca_bundle())
@@ -196,6 +198,10 @@ class Clients:
             with http.reading(response, deadline):
                 _ = reply.content
         return reply
+
+
+def _wants_global_s3() -> bool:
+    return os.environ.get("AWS_S3_US_EAST_1_REGIONAL_ENDPOINT") == "legacy"
 
 
 @contextlib.contextmanager
@@ -234,6 +240,8 @@ def refusal_error(subject: str, status: int, answer: str, said: str) -> AgentErr
         return Transient("aws_error", message, busy, answer=answer)
     if answer in _DENIALS or answer in STALE_KEYS or status in (401, 403):
         hint = "`bootstrap-agent policy CONFIG` prints what the instance's role needs"
+        if answer in STALE_KEYS or answer == "SignatureDoesNotMatch":
+            hint = "check that the credentials are right and have not expired: AWS_ACCESS_KEY_ID hides a role's"
         return Denied("access_denied", message, hint, answer=answer)
     if answer in _ABSENCES or status == 404:
         return Missing("not_found", message, "check the name and the region", answer=answer)

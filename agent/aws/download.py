@@ -13,19 +13,17 @@ from typing import Any, Callable, NamedTuple
 
 from agent.aws import http, s3
 from agent.aws.connection import OUTAGE_SECONDS, Aws
+from agent.aws.s3_names import Object
+from agent.aws.traffic import PARTS_AT_ONCE, Priority
 from agent.deadline import POLL_SECONDS, Deadline
 from agent.errors import AgentError, Stopped, Transient
 from agent.redaction import public_url
 from agent.retry import retry
 
 PART_BYTES = 8 << 20
-PARTS_AT_ONCE = 8
 BLOCK_BYTES = 1 << 20
 WEB_OUTAGE_SECONDS = 120
 MOST_RESTARTS = 3
-
-# Shared by all downloads, so that many large objects take no more memory than one.
-_part_slots = threading.BoundedSemaphore(PARTS_AT_ONCE)
 
 Progress = Callable[[int, int], None]
 
@@ -37,40 +35,44 @@ class Downloaded(NamedTuple):
     encryption: str = ""  # S3's name for it; under some, the ETag is not the object's MD5
 
 
+def source_of(url: str) -> str | Object:
+    return Object.parse(url) if url.startswith("s3://") else url
+
+
 def download(
     aws: Aws,
-    url: str,
+    source: str | Object,
     fd: int,
     deadline: Deadline,
     *,
     hashed: bool = False,
     progress: Progress = lambda done, total: None,
     headers: Mapping[str, str] | None = None,
-    eager: bool = False,
-    version_id: str = "",
+    early: Priority | None = None,
 ) -> Downloaded:
-    """Fill an open file. `progress` may raise to end that. An `eager` download gives up if it cannot begin."""
-    if not url.startswith("s3://"):
-        patience = _Patience(deadline, WEB_OUTAGE_SECONDS)
-        attempt = functools.partial(_from_web, url, fd, patience, progress, headers)
-        return attempt() if eager else retry(attempt, patience.deadline)
-    location = s3.Location.parse(url)
-    aws.await_role(deadline)
-    for _ in range(MOST_RESTARTS):
-        try:
-            with s3.explained(location):
-                return _ObjectDownload(aws, location, version_id, fd, deadline, progress).run(hashed, eager)
-        except AgentError as error:
-            if error.answer != "PreconditionFailed":
-                raise
-    raise AgentError("download_failed", f"{location} keeps changing while it is read", "give each build its own key")
+    """Fill an open file. `progress` may raise to end that. An `early` download gives up if it cannot begin."""
+    source, priority = source_of(source) if isinstance(source, str) else source, early or Priority()
+    with contextlib.nullcontext() if early else priority.due():
+        if isinstance(source, str):
+            patience = _Patience(deadline, WEB_OUTAGE_SECONDS)
+            attempt = functools.partial(_from_web, source, fd, patience, progress, headers, priority)
+            return attempt() if early else retry(attempt, patience.deadline)
+        aws.await_role(deadline)
+        for _ in range(MOST_RESTARTS):
+            try:
+                with s3.explained(source):
+                    return _ObjectDownload(aws, source, fd, deadline, progress, priority).run(hashed, bool(early))
+            except AgentError as error:
+                if error.answer != "PreconditionFailed":
+                    raise
+    raise AgentError("download_failed", f"{source} keeps changing while it is read", "give each build its own key")
 
 
 class _TooLarge(Exception):
     pass
 
 
-def download_small(aws: Aws, url: str, most: int, deadline: Deadline) -> tuple[bytes, str]:
+def download_small(aws: Aws, source: str | Object, most: int, deadline: Deadline) -> tuple[bytes, str]:
     """The content and its version. Of a larger one, just enough to show that it is, and no version."""
 
     def watch_size(done: int, _total: int) -> None:
@@ -80,7 +82,7 @@ def download_small(aws: Aws, url: str, most: int, deadline: Deadline) -> tuple[b
     with tempfile.TemporaryFile() as file:
         version = ""
         with contextlib.suppress(_TooLarge):
-            version = download(aws, url, file.fileno(), deadline, progress=watch_size).version
+            version = download(aws, source, file.fileno(), deadline, progress=watch_size).version
         return file.read(most + 1), version
 
 
@@ -107,7 +109,7 @@ class _Patience:
 
 
 def _from_web(
-    url: str, fd: int, patience: _Patience, progress: Progress, headers: Mapping[str, str] | None
+    url: str, fd: int, patience: _Patience, progress: Progress, headers: Mapping[str, str] | None, priority: Priority
 ) -> Downloaded:
     os.ftruncate(fd, 0)
     digest, size = hashlib.sha256(), 0
@@ -117,6 +119,7 @@ def _from_web(
             digest.update(chunk)
             patience.reached(size)
             progress(size, http.content_length(response))
+            priority.give_way(patience.outer)
     encryption = response.headers.get("x-amz-server-side-encryption", "")
     return Downloaded(size, http.version_of(response) or digest.hexdigest(), digest.hexdigest(), encryption)
 
@@ -125,10 +128,10 @@ class _ObjectDownload:
     """Ranged GETs side by side, all pinned to the ETag of the first. Memory does not grow with the object."""
 
     def __init__(
-        self, aws: Aws, location: s3.Location, version_id: str, fd: int, deadline: Deadline, progress: Progress
+        self, aws: Aws, source: Object, fd: int, deadline: Deadline, progress: Progress, priority: Priority
     ) -> None:
-        self._aws, self._location, self._fd, self._progress = aws, location, fd, progress
-        self._request = {**location.request(), **({"VersionId": version_id} if version_id else {})}
+        self._aws, self._source, self._fd, self._progress, self._priority = aws, source, fd, progress, priority
+        self._request = s3.request_for(source)
         self._deadline = Deadline(parent=deadline)  # our own, so that we can cancel it
         self._etag, self._size = "", 0
         self._received: dict[int, int] = {}  # for each part's start, the position that it has reached
@@ -137,9 +140,9 @@ class _ObjectDownload:
         self._failure: BaseException | None = None
         self._changed = threading.Condition()
 
-    def run(self, hashed: bool, eager: bool) -> Downloaded:
+    def run(self, hashed: bool, early: bool) -> Downloaded:
         os.ftruncate(self._fd, 0)
-        first = self._open_first() if eager else retry(self._open_first, self._deadline.at_most(OUTAGE_SECONDS))
+        first = self._open_first() if early else retry(self._open_first, self._deadline.at_most(OUTAGE_SECONDS))
         if self._size <= self._first_length(first):
             self._fetch_part(0, self._size, first)
             digest = self._follow(hashed)
@@ -183,8 +186,11 @@ class _ObjectDownload:
         try:
             if first:
                 self._fetch_part(0, self._first_length(first), first)
-            for start in self._starts:
-                with _part_slots:
+            while True:
+                # The first worker needs no slot, so that no other download can bring this one to a stop.
+                with contextlib.nullcontext() if first else self._priority.part_slot(self._deadline):
+                    if (start := next(self._starts, None)) is None:
+                        return
                     self._fetch_part(start, min(start + PART_BYTES, self._size))
         except BaseException as error:
             with self._changed:
@@ -193,33 +199,41 @@ class _ObjectDownload:
 
     def _fetch_part(self, start: int, end: int, opened: Any = None) -> None:
         """A broken part goes on from the byte where it broke."""
-        from agent.aws.clients import translated
-
         patience, replies = _Patience(self._deadline, OUTAGE_SECONDS), [opened] if opened else []
         self._received[start] = start
 
         def attempt() -> None:
-            self._deadline.check()
-            position = self._received[start]
-            reply = replies.pop() if replies else self._get_range(position, end)
-            with contextlib.closing(reply["Body"]) as body, translated(f"cannot read {self._location}"):
-                while block := body.read(BLOCK_BYTES):
-                    position = _write_at(self._fd, block, position)
-                    patience.reached(position)
-                    self._note(start, position)
-            if position != end:
-                raise Transient("download_failed", f"cannot read {self._location}: the body was cut short")
+            try:
+                reply = replies.pop() if replies else self._get_range(self._received[start], end)
+                self._read_part(reply, start, end, patience)
+            except Transient:
+                self._deadline.check()  # a part that was called off has not failed
+                raise
 
         retry(attempt, patience.deadline)
+
+    def _read_part(self, reply: Any, start: int, end: int, patience: _Patience) -> None:
+        from agent.aws.clients import translated
+
+        position = self._received[start]
+        with contextlib.closing(reply["Body"]) as body, translated(f"cannot read {self._source}"):
+            while block := body.read(BLOCK_BYTES):
+                position = _write_at(self._fd, block, position)
+                patience.reached(position)
+                self._note(start, position)
+        if position != end:
+            raise Transient("download_failed", f"cannot read {self._source}: the body was cut short")
 
     def _get_range(self, start: int, end: int) -> Any:
         if start == end:  # only the end of the reply was lost
             return {"Body": open(os.devnull, "rb")}
-        pin = {"IfMatch": self._etag} if self._etag else {}
+        # A version cannot change, but for the one called "null", which is put while versioning is off.
+        can_change = self._source.version_id in (None, "null")
+        pin = {"IfMatch": self._etag} if self._etag and can_change else {}
         reply = self._get(Range=f"bytes={start}-{end - 1}", **pin)
         if not reply.get("ContentRange", "bytes 0-").startswith(f"bytes {start}-"):
             reply["Body"].close()
-            raise AgentError("download_failed", f"cannot read {self._location}: the server ignores ranges")
+            raise AgentError("download_failed", f"cannot read {self._source}: the server ignores ranges")
         return reply
 
     def _get(self, **request: Any) -> Any:
@@ -231,6 +245,7 @@ class _ObjectDownload:
             self._received[start] = position
             self._changed.notify()
         self._progress(self._done_bytes, self._size)
+        self._priority.give_way(self._deadline)
         self._deadline.check()
 
     def _follow(self, hashed: bool) -> str:

@@ -10,7 +10,8 @@ import os
 import re
 import ssl
 from collections.abc import Iterator, Mapping
-from urllib.parse import urljoin, urlsplit
+from typing import Any, cast
+from urllib.parse import urlsplit
 
 import requests
 import urllib3
@@ -26,7 +27,6 @@ from agent.redaction import SECRETS, public_url
 USER_AGENT = f"bootstrap-agent/{__version__}"
 READ_SECONDS = 15
 SLOWEST_BYTES_A_SECOND = 16 << 10
-MOST_REDIRECTS = 10
 NETWORK_ERRORS = (requests.RequestException, urllib3.exceptions.HTTPError, http.client.HTTPException)
 _SYSTEM_BUNDLES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt")
 
@@ -61,8 +61,8 @@ def send(
     read_seconds: float,
 ) -> requests.Response:
     """Up to the reply's headers, which have a bound of their own, so that there is time to try again."""
-    upload_seconds = int(prepared.headers.get("Content-Length", 0)) / SLOWEST_BYTES_A_SECOND
-    bound = deadline.at_most(CONNECT_SECONDS + upload_seconds + read_seconds)
+    upload = prepared.headers.get("Content-Length") or prepared.headers.get("X-Amz-Decoded-Content-Length") or 0
+    bound = deadline.at_most(CONNECT_SECONDS + int(upload) / SLOWEST_BYTES_A_SECOND + read_seconds)
     with sockets.within(bound):
         response = adapter.send(prepared, stream=True, timeout=read_seconds, verify=ca_bundle(), proxies=proxies)
     bound.reset(math.inf)  # the body may be a long download
@@ -80,20 +80,62 @@ def request(
     direct: bool = False,
     read_seconds: float = READ_SECONDS,
 ) -> Iterator[requests.Response]:
-    """One request, with no redirect. It goes past a session, which would let .netrc replace our headers."""
+    """One request, with no redirect."""
+    with _exchange(_prepare(method, url, headers, body), deadline, direct, read_seconds) as response:
+        yield response
+
+
+@contextlib.contextmanager
+def get(url: str, deadline: Deadline, headers: Mapping[str, str] | None = None) -> Iterator[requests.Response]:
+    """A 200 reply, after any redirects, or the error that the status stands for."""
+    prepared = _prepare("GET", url, headers, None)
+    for _ in range(requests.models.DEFAULT_REDIRECT_LIMIT):
+        with _exchange(prepared, deadline, False, READ_SECONDS) as response:
+            if not response.is_redirect:
+                if response.status_code != 200:
+                    raise status_error(response.status_code, public_url(url))
+                yield response
+                return
+            prepared = _redirected(response)
+        if response.url.startswith("https://") and not str(prepared.url).startswith("https://"):
+            problem = f"{public_url(url)} redirects to {public_url(str(prepared.url))}, which is not https"
+            raise AgentError("download_failed", problem, "use a source that stays on https")
+    raise AgentError("download_failed", f"{public_url(url)} redirects in a loop", "check the URL")
+
+
+def _prepare(method: str, url: str, headers: Mapping[str, str] | None, body: bytes | None) -> requests.PreparedRequest:
+    """Not by a session, which would let .netrc replace our headers."""
     SECRETS.add_url(url)
-    adapter = Adapter()
+    every_header = {"User-Agent": USER_AGENT, "Accept": "*/*", "Accept-Encoding": "identity", **(headers or {})}
+    try:
+        prepared = requests.Request(method, url, every_header, data=body).prepare()
+    except ValueError as error:
+        raise network_error(error, public_url(url)) from error
+    # A user and a password are in a header by now. Left here, they would pass for part of a cookie's host.
+    prepared.url = requests.utils.urldefragauth(str(prepared.url))
+    return prepared
+
+
+def _redirected(response: requests.Response) -> requests.PreparedRequest:
+    """The next request. requests decides which credentials and cookies go with it."""
+    response.raw.close()  # or it would read the whole body first, however long
+    with requests.Session() as session:
+        session.trust_env = False
+        following: Any = next(session.resolve_redirects(response, response.request, yield_requests=True))
+    following.prepare_auth(None)  # from a user and a password in the new address
+    SECRETS.add_url(following.url)
+    return cast(requests.PreparedRequest, following)
+
+
+@contextlib.contextmanager
+def _exchange(
+    prepared: requests.PreparedRequest, deadline: Deadline, direct: bool, read_seconds: float
+) -> Iterator[requests.Response]:
+    url, adapter = str(prepared.url), Adapter()
     try:
         if is_real_aws(url) and Layout().rehearsal:
             hint = "name an s3:// source instead, and supply it with --object"
             raise AgentError("unreachable", f"{public_url(url)}: a rehearsal does not reach real AWS", hint)
-        every_header = {
-            "User-Agent": USER_AGENT,
-            "Accept": "*/*",
-            "Accept-Encoding": "identity",
-            **(headers or {}),
-        }
-        prepared = requests.Request(method, url, every_header, data=body).prepare()
         proxies = {} if direct else requests.utils.get_environ_proxies(url)
         with send(adapter, prepared, deadline, proxies, read_seconds) as response:
             yield response
@@ -101,25 +143,6 @@ def request(
         raise network_error(error, public_url(url)) from error
     finally:
         adapter.close()
-
-
-@contextlib.contextmanager
-def get(url: str, deadline: Deadline, headers: Mapping[str, str] | None = None) -> Iterator[requests.Response]:
-    """A 200 reply, after any redirects, or the error that the status stands for."""
-    first = url
-    for _ in range(MOST_REDIRECTS):
-        same_site = urlsplit(url)[:2] == urlsplit(first)[:2]
-        with request("GET", url, deadline, headers=headers if same_site else None) as response:
-            if not response.is_redirect:
-                if response.status_code != 200:
-                    raise status_error(response.status_code, public_url(first))
-                yield response
-                return
-            previous, url = url, urljoin(url, response.headers["Location"])
-        if previous.startswith("https://") and not url.startswith("https://"):
-            problem = f"{public_url(first)} redirects to {public_url(url)}, which is not https"
-            raise AgentError("download_failed", problem, "use a source that stays on https")
-    raise AgentError("download_failed", f"{public_url(first)} redirects in a loop", "check the URL")
 
 
 def chunks(response: requests.Response) -> Iterator[bytes]:

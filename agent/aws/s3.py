@@ -6,28 +6,20 @@ import contextlib
 import hashlib
 import json
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from agent.aws.connection import Aws
+from agent.aws.s3_names import Location as Location
+from agent.aws.s3_names import Object
 from agent.deadline import Deadline
-from agent.errors import AgentError, Denied, Missing
+from agent.errors import AgentError, Denied, Missing, Transient
 
 
-class Location(NamedTuple):
-    bucket: str
-    key: str
-
-    @classmethod
-    def parse(cls, url: str) -> Location:
-        """The key is taken as written, as the AWS CLI takes it: nothing in it is percent-decoded."""
-        bucket, _, key = url.removeprefix("s3://").partition("/")
-        return cls(bucket, key)
-
-    def __str__(self) -> str:
-        return f"s3://{self.bucket}/{self.key}"
-
-    def request(self) -> dict[str, Any]:
-        return {"Bucket": self.bucket, "Key": self.key, "subject": f"cannot read {self}"}
+def request_for(source: Object) -> dict[str, Any]:
+    if problem := source.problem():
+        raise AgentError("download_failed", f"{source} {problem}")
+    version = {"VersionId": source.version_id} if source.version_id else {}
+    return {"Bucket": source.bucket, "Key": source.key, **version, "subject": f"cannot read {source}"}
 
 
 def version_of(reply: dict[str, Any]) -> str:
@@ -35,9 +27,28 @@ def version_of(reply: dict[str, Any]) -> str:
     return str(reply.get("ETag", "")).strip('"')
 
 
-def object_version(aws: Aws, location: Location, deadline: Deadline) -> str:
-    with explained(location):
-        return version_of(aws.call_patiently("s3", "head_object", deadline, **location.request()))
+def object_version(aws: Aws, source: Object, deadline: Deadline) -> str:
+    """By a HEAD, which needs no KMS key. Its refusal has no body, so a read then finds the reason."""
+    try:
+        return version_of(aws.call_patiently("s3", "head_object", deadline, **request_for(source)))
+    except Transient:
+        raise
+    except AgentError:
+        return try_reading(aws, source, deadline)
+
+
+def try_reading(aws: Aws, source: Object, deadline: Deadline) -> str:
+    """Ask for the first byte, which fails as a download would. Returns the version."""
+    request = request_for(source)
+    with explained(source):
+        try:
+            reply = aws.call_patiently("s3", "get_object", deadline, Range="bytes=0-0", **request)
+        except AgentError as error:
+            if error.answer != "InvalidRange":
+                raise
+            reply = aws.call_patiently("s3", "get_object", deadline, **request)  # it is empty
+    reply["Body"].close()
+    return version_of(reply)
 
 
 def list_objects(aws: Aws, prefix: Location, deadline: Deadline) -> dict[str, str]:
@@ -64,21 +75,23 @@ def listing_version(objects: dict[str, str]) -> str:
 def is_absence(error: AgentError) -> bool:
     """S3 hides a missing key behind a 403 from those who may not list the bucket."""
     if isinstance(error, Missing):
-        return error.answer != "NoSuchBucket"
-    return isinstance(error, Denied) and error.answer in ("AccessDenied", "403") and "kms:" not in error.message
+        return error.answer not in ("NoSuchBucket", "NoSuchAccessPoint")
+    return isinstance(error, Denied) and error.answer == "AccessDenied" and "kms:" not in error.message
 
 
 @contextlib.contextmanager
-def explained(location: Location) -> Iterator[None]:
+def explained(source: Object) -> Iterator[None]:
+    what, action = ("version", "s3:GetObjectVersion") if source.version_id else ("key", "s3:GetObject")
     try:
         yield
-    except Denied as error:
-        if is_absence(error):
+    except AgentError as error:
+        if isinstance(error, Denied) and is_absence(error):
             error.hint = (
-                "either the key is missing or the permission is: without s3:ListBucket, S3 says 403 for both. "
-                f"Check that the object exists, and that the role has s3:GetObject on {location.bucket}"
+                f"either the {what} is missing or the permission is: without s3:ListBucket, S3 says 403 for both. "
+                f"Check that the object exists, and that the role has {action} on {source.bucket}"
             )
-        raise
-    except Missing as error:
-        error.hint = "check the bucket's name and the key, and that the object was uploaded before the launch"
+        elif source.version_id and error.answer in ("NoSuchVersion", "InvalidArgument", "MethodNotAllowed"):
+            error.hint = "check that the id is of this key, is not a delete marker's, and has not expired"
+        elif isinstance(error, Missing):
+            error.hint = "check the bucket's name and the key, and that the object was uploaded before the launch"
         raise

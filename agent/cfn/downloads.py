@@ -14,6 +14,7 @@ from urllib.parse import parse_qs, unquote_plus, urlsplit
 from agent.aws.connection import Aws
 from agent.aws.download import BLOCK_BYTES, Downloaded, download
 from agent.aws.instance import Keys
+from agent.aws.s3_names import Object
 from agent.errors import Denied, Missing, Transient
 from agent.redaction import public_url
 from agent.retry import retry
@@ -95,8 +96,8 @@ def _download(url: str, credential: Credential | None, fd: int, context: Context
     if credential and credential.signer and found and not is_presigned:
         # A role means an instance, whose own region is the best first guess. S3 names the right one if it is not.
         region = found.region or ("us-east-1" if isinstance(credential.signer, Keys) else "")
-        aws, source = _connection(credential.signer, region), f"s3://{found.bucket}/{found.key}"
-        return download(aws, source, fd, context.deadline, progress=progress, version_id=found.version)
+        source = Object(found.bucket, found.key, found.version or None)
+        return download(_connection(credential.signer, region), source, fd, context.deadline, progress=progress)
     headers = {}
     if credential and credential.password:
         headers["Authorization"] = f"Basic {base64.b64encode(credential.password.encode()).decode()}"

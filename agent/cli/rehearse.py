@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Callable
 
-from agent.aws.s3 import Location
+from agent.aws.s3_names import Object, is_prefix
 from agent.cli.arguments import Parser, assignment, positive_duration
 from agent.cli.output import say
 from agent.config.text import LARGEST_CONFIG
@@ -53,7 +53,12 @@ def _parser() -> Parser:
     repeated("--fault", "NAME", _one_of(_FAULTS, "fault"), "make something go wrong; may be repeated")
     repeated("--life", "NAME", _one_of(LIVES, "life"), "go on after the launch; several are played in order")
     add("--s3", metavar="DIR", type=_folder, help="a folder that holds a folder for each bucket")
-    repeated("--object", "s3://B/K=FILE", _objects, "an object; or a prefix, from a folder")
+    repeated(
+        "--object",
+        "s3://B/K=FILE",
+        _objects,
+        "an object, or with ?versionId=ID one version; or a prefix, from a folder",
+    )
     repeated("--tag", "KEY=VALUE", assignment, "a tag of the instance")
     repeated("--imds", "PATH=VALUE", assignment, "an item below meta-data/")
     repeated("--parameter", "NAME=VALUE", assignment, "an SSM parameter")
@@ -80,6 +85,7 @@ def rehearse(arguments: list[str]) -> int:
         pool = POOLS.get(options.life[0]) if options.life else None
         world = World(aws, machine.layout, pool, has_later_life=bool(options.life))
         world.prepare(_supplies(options), options.fault, stands_in=not (options.execute or options.strict))
+        _supply_versions(aws, options)
         narrator = Narrator(aws, machine.layout, say, colour=colour)
         say(f"Rehearsing against a simulated AWS. Steps are {'RUN on this machine' if options.execute else 'shown'}.")
         for name in options.fault:
@@ -110,7 +116,7 @@ def _interruption() -> Deadline:
 def _supplies(options: argparse.Namespace) -> Supplies:
     return Supplies(
         folder=options.s3,
-        objects={location: path for objects in options.object for location, path in objects.items()},
+        objects={source.location: path for source, path in _all_objects(options)},
         tags=dict(options.tag),
         imds={re.sub("^/*(latest/)?(meta-data/)?", "", path): value for path, value in options.imds},
         parameters=dict(options.parameter),
@@ -118,6 +124,20 @@ def _supplies(options: argparse.Namespace) -> Supplies:
         secrets=dict(options.secret),
         metadata=options.metadata,
     )
+
+
+def _all_objects(options: argparse.Namespace) -> list[tuple[Object, Path]]:
+    """Those that name no version come last, so that they are the newest."""
+    given = [item for objects in options.object for item in objects.items()]
+    return sorted(given, key=lambda item: item[0].version_id is None)
+
+
+def _supply_versions(aws: SimulatedAws, options: argparse.Namespace) -> None:
+    """An id changes with each upload, so one that no flag names gets the key's newest content."""
+    aws.s3.newest_stands_in = True
+    for source, path in _all_objects(options):
+        if source.version_id:
+            aws.s3.put_older(source.bucket, source.key, source.version_id, path.read_bytes())
 
 
 def _table(descriptions: Mapping[str, str]) -> str:
@@ -147,15 +167,17 @@ def _metadata(path: str) -> object:
         raise argparse.ArgumentTypeError(f"cannot read {path} as JSON: {getattr(error, 'strerror', error)}") from None
 
 
-def _objects(text: str) -> dict[Location, Path]:
+def _objects(text: str) -> dict[Object, Path]:
     """Split at the last =, as keys often hold one."""
     url, _, name = text.rpartition("=")
-    location, path = Location.parse(url), Path(os.path.expanduser(name))
+    source, path = Object.parse(url), Path(os.path.expanduser(name))
     if not (re.match("s3://[^/]+/", url) and name):
         raise argparse.ArgumentTypeError("write it as s3://BUCKET/KEY=FILE")
-    if url.endswith("/"):
+    if is_prefix(url):
         files = filter(Path.is_file, _folder(str(path)).rglob("*"))
-        return {location._replace(key=f"{location.key}{file.relative_to(path)}"): file for file in files}
+        return {source._replace(key=f"{source.key}{file.relative_to(path)}"): file for file in files}
+    if problem := source.problem():
+        raise argparse.ArgumentTypeError(f"{url} {problem}")
     if path.is_dir() or not os.access(path, os.R_OK):
         raise argparse.ArgumentTypeError(f"{name} is not a readable file; for a folder, end the key with /")
-    return {location: path}
+    return {source: path}

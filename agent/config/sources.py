@@ -10,6 +10,7 @@ import select
 from typing import TYPE_CHECKING
 from urllib.parse import urljoin
 
+from agent.aws.s3_names import VERSION_MARK
 from agent.config.loader import Document
 from agent.config.text import LARGEST_CONFIG, STARTER, decode
 from agent.deadline import POLL_SECONDS, Deadline
@@ -34,7 +35,9 @@ def beside(parent: str, source: str) -> str:
     if is_remote(source) or source.startswith("/"):
         return source
     if parent.startswith("s3://"):
-        return "s3://" + posixpath.normpath(posixpath.join(posixpath.dirname(parent[5:]), source))
+        folder = posixpath.dirname(parent.rpartition(VERSION_MARK)[0] or parent).removeprefix("s3://")
+        path, mark, version_id = source.partition(VERSION_MARK)
+        return f"s3://{posixpath.normpath(posixpath.join(folder, path))}{mark}{version_id}"
     if is_remote(parent):
         return urljoin(parent, source)
     return os.path.normpath(os.path.join(os.path.dirname(parent), "./" + source))

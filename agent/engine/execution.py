@@ -16,6 +16,7 @@ from agent.config.scope import Evaluation, Scope
 from agent.config.settings import Controls
 from agent.deadline import POLL_SECONDS, Deadline
 from agent.durations import show_duration
+from agent.engine.prefetch import Prefetcher
 from agent.engine.values import Values
 from agent.errors import AgentError, Stopped, explain
 from agent.host import systemd
@@ -28,7 +29,6 @@ from agent.run.rehearsed import forgive_stand_in, missing_object_forgiven, show
 from agent.state.ledger import Ledger
 from agent.state.record import FAILED, RUNNING, SKIPPED, SUCCEEDED, Reason, StepState
 from agent.steps.action import Context, Reboot, Skip
-from agent.steps.prefetch import Prefetcher
 
 REBOOT_SECONDS = 180
 

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from agent.config.plan import Step
 from agent.config.scope import Evaluation, Scope
 from agent.deadline import Deadline
+from agent.engine.prefetch import Prefetcher
 from agent.errors import AgentError
 from agent.state.record import PENDING, RUNNING, StepState
-from agent.steps.prefetch import Prefetcher
 
 
 def start_downloads(

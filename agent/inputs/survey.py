@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from agent.aws import s3
 from agent.aws.download import download_small
+from agent.aws.s3_names import Location, Object, is_prefix
 from agent.config.blocks import is_expression
 from agent.config.plan import Step
 from agent.errors import AgentError, Missing
 from agent.inputs.configs import Config
 from agent.inputs.names import ANY, Names, Unknown
 from agent.redaction import SECRETS, public_url
-from agent.steps.fetch import LARGEST_TEMPLATE, is_prefix
+from agent.steps.fetch import LARGEST_TEMPLATE
 from agent.steps.options import BOOLEAN, Expression, Invalid, as_text
 
 if TYPE_CHECKING:
@@ -109,19 +110,20 @@ class Survey:
 
     def _templates(self, source: Input) -> Iterator[tuple[str, str]]:
         """Those that a run has just expanded are not read again."""
-        scope, urls = self._scope, [source.name]
+        scope = self._scope
+        urls: Sequence[str | Object] = [source.name]
         if scope.inputs.get(source.key) == ABSENT:
             return
         try:
             if source.kind == PREFIX:
                 urls = [url for url in scope.texts if url.startswith(source.name) and source.key in scope.inputs]
             if not urls:
-                prefix = s3.Location.parse(source.name)
+                prefix = Location.parse(source.name)
                 objects = s3.list_objects(scope.aws, prefix, scope.deadline)
-                urls = [str(prefix._replace(key=key)) for key in objects]
+                urls = [Object(prefix.bucket, key) for key in objects]
                 scope.inputs.setdefault(source.key, s3.listing_version(objects) if objects else ABSENT)
             for url in urls:
-                if (name := public_url(url)) not in scope.texts:
+                if (name := public_url(str(url))) not in scope.texts:
                     data, version = download_small(scope.aws, url, LARGEST_TEMPLATE, scope.deadline)
                     if len(data) > LARGEST_TEMPLATE:
                         raise AgentError("step_failed", f"{name} is over 4 MiB", "leave out template: true")

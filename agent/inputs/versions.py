@@ -6,6 +6,7 @@ import hashlib
 
 from agent.aws import http, parameters, s3
 from agent.aws.connection import Aws
+from agent.aws.s3_names import Location, Object
 from agent.deadline import Deadline
 from agent.errors import AgentError, Missing
 from agent.inputs.survey import ABSENT, OBJECT, PARAMETER, PREFIX, SECRET, Input
@@ -23,16 +24,20 @@ def version_of(source: Input, aws: Aws, deadline: Deadline) -> str:
         if source.kind == SECRET:
             return parameters.secret_version(aws, source.name, deadline)
         if source.kind == OBJECT:
-            return s3.object_version(aws, s3.Location.parse(source.name), deadline)
+            return s3.object_version(aws, Object.parse(source.name), deadline)
         if source.kind == PREFIX:
-            objects = s3.list_objects(aws, s3.Location.parse(source.name), deadline)
+            objects = s3.list_objects(aws, Location.parse(source.name), deadline)
             return s3.listing_version(objects) if objects else ABSENT
         bound = deadline.at_most(WEB_SECONDS_ON_INSTANCE if aws.on_instance else WEB_SECONDS)
         return retry(lambda: _web_version(source, bound), bound, quiet=True)
     except AgentError as error:
-        if s3.is_absence(error) and (source.optional or isinstance(error, Missing)):
+        if is_absent(source, error):
             return ABSENT
         raise
+
+
+def is_absent(source: Input, error: AgentError) -> bool:
+    return s3.is_absence(error) and (source.optional or isinstance(error, Missing))
 
 
 def _web_version(source: Input, deadline: Deadline) -> str:

@@ -20,6 +20,7 @@ from agent.engine import agenda as phases
 from agent.engine.execution import Suspended, Workshop, suspend_if_stopping
 from agent.engine.fingerprint import note_fingerprint
 from agent.engine.lookahead import start_downloads
+from agent.engine.prefetch import Prefetcher
 from agent.engine.preparation import Preparation, source_of
 from agent.engine.schedule import Schedule
 from agent.engine.values import Values
@@ -38,7 +39,6 @@ from agent.state.record import HEALTH, LAUNCH, ON_BOOT, ON_TERMINATE, RELEASE, R
 from agent.state.request import restore_environment
 from agent.state.store import Store, all_records
 from agent.state.view import RUNNER_DIED
-from agent.steps.prefetch import Prefetcher
 
 MOST_BOOTS = 5
 OVERTIME_SECONDS = 60  # for `always` steps

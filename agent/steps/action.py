@@ -16,7 +16,7 @@ from agent.provision.tools import Tools
 
 if TYPE_CHECKING:
     from agent.aws.connection import Aws
-    from agent.steps.prefetch import Prefetcher
+    from agent.steps.prefetched import Prefetched
 
 
 class Skip(Exception):
@@ -38,7 +38,7 @@ class Context:
     env: Mapping[str, str]  # the config's own `env`
     output: process.Sink  # the step's log
     register: Path | None  # where running commands are noted for the guard
-    prefetcher: Prefetcher
+    prefetcher: Prefetched
     has_changed: Callable[[str], bool]  # whether the earlier step of that name changed anything
     render: Callable[[str, str], tuple[str, bool]]  # (template, its name) to (text, whether it holds a secret)
     note_input: Callable[[str, str], None]  # the name and version of something that was read from AWS

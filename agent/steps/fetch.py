@@ -11,6 +11,7 @@ from urllib.parse import unquote, urlsplit
 from agent.aws import s3
 from agent.aws.download import check_digest, download
 from agent.aws.http import is_loopback
+from agent.aws.s3_names import Location, Object, is_prefix
 from agent.deadline import Deadline
 from agent.errors import AgentError, Missing, Stopped
 from agent.host import files
@@ -20,13 +21,9 @@ from agent.provision.tree import Tree, safe_parts, staged_tree
 from agent.redaction import public_url
 from agent.steps.action import Action, Context, Skip, failure
 from agent.steps.options import BOOLEAN, MODE, OWNER, PATH, Expression, matching, option, url, whole_number
-from agent.steps.prefetch import DOWNLOADS_AT_ONCE
+from agent.steps.prefetched import DOWNLOADS_AT_ONCE
 
 LARGEST_TEMPLATE = 4 << 20
-
-
-def is_prefix(source: str) -> bool:
-    return source.startswith("s3://") and source.endswith("/")
 
 
 @dataclass(frozen=True)
@@ -37,7 +34,8 @@ class Fetch(Action):
 
     fetch: str = option(
         url("s3", "https", "http"),
-        "The source. An `s3://` source that ends in `/` is a prefix. Plain `http://` needs `sha256`.",
+        "The source. An `s3://` source that ends in `/` is a prefix, and `?versionId=ID` names one version of an "
+        "object. Plain `http://` needs `sha256`.",
     )
     to: str = option(PATH, "The file; or the directory, for `extract`, a prefix, or a path that ends in `/`.")
     sha256: str | None = option(
@@ -69,6 +67,8 @@ class Fetch(Action):
                 yield key, "cannot go with a prefix, which is many objects"
         if source.startswith("s3://") and "/" not in source.removeprefix("s3://"):
             yield "fetch", "needs a key after the bucket, or / for all of it"
+        elif source.startswith("s3://") and not is_prefix(source) and (problem := Object.parse(source).problem()):
+            yield "fetch", problem
         if source.startswith("http://") and "sha256" not in given and not is_loopback(source):
             yield (
                 "fetch",
@@ -107,7 +107,7 @@ class Fetch(Action):
     def _target(self) -> Path:
         if self.extract or not (self.to.endswith("/") or os.path.isdir(self.to)):
             return Path(self.to)
-        path = self.fetch if self.fetch.startswith("s3://") else unquote(urlsplit(self.fetch).path)
+        path = Object.parse(self.fetch).key if self.fetch.startswith("s3://") else unquote(urlsplit(self.fetch).path)
         if (name := path.rpartition("/")[2]) in ("", ".", "..") or "\0" in name:
             raise failure(
                 f"{self.to} is a directory, and the source has no file name",
@@ -139,7 +139,7 @@ class Fetch(Action):
             raise Skip("the source is absent") from error
 
     def _fetch_prefix(self, context: Context) -> bool:
-        prefix = s3.Location.parse(self.fetch)
+        prefix = Location.parse(self.fetch)
         objects = s3.list_objects(context.aws, prefix, context.deadline)
         if not objects:
             nothing = Missing(
@@ -154,7 +154,7 @@ class Fetch(Action):
             ThreadPoolExecutor(DOWNLOADS_AT_ONCE) as pool,
         ):
             jobs = [
-                pool.submit(self._fetch_object, str(prefix._replace(key=key)), version, places[key], tree, shared)
+                pool.submit(self._fetch_object, Object(prefix.bucket, key), version, places[key], tree, shared)
                 for key, version in objects.items()
             ]
             try:
@@ -166,14 +166,14 @@ class Fetch(Action):
             context.note_input(self.fetch, s3.listing_version(objects))
             return tree.commit()
 
-    def _fetch_object(self, source: str, version: str, parts: tuple[str, ...], tree: Tree, context: Context) -> None:
+    def _fetch_object(self, source: Object, version: str, parts: tuple[str, ...], tree: Tree, context: Context) -> None:
         context.deadline.check()
         with tree.add_file(parts, self.mode) as fd:
-            if early := context.prefetcher.take(context.name, source, context.deadline, version=version):
+            if early := context.prefetcher.take(context.name, str(source), context.deadline, version=version):
                 move_content(early.path, fd)
             else:
                 download(context.aws, source, fd, context.deadline)
-            secret = self.template and self._expand(fd, source, context)
+            secret = self.template and self._expand(fd, str(source), context)
             os.fchmod(fd, 0o600 if secret else 0o644)
 
     @staticmethod

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from agent.aws.parameters import SECRET_REFERENCE
-from agent.aws.s3 import Location
+from agent.aws.s3_names import VERSION_MARK, Object
 from agent.config.blocks import is_expression
 from agent.config.settings import Signals
 from agent.config.sources import beside
@@ -20,6 +20,9 @@ from agent.inputs.survey import OBJECT, PARAMETER, PREFIX, SECRET, TAG, Gap, Sur
 from agent.steps.options import Expression, options_of
 
 LARGEST_MANAGED_POLICY = 6144
+DIRECTORY_BUCKET = "--x-s3"
+# The endings that S3 keeps for names which stand for something other than a bucket.
+_ALIASES = ("-s3alias", "--ol-s3", "--op-s3", "--xa-s3", "--table-s3", ".mrap")
 _PARTITIONS = {
     "cn-": "aws-cn",
     "us-gov-": "aws-us-gov",
@@ -112,18 +115,37 @@ class Policy:
             self.notes.append("an instance signals its own stack without IAM; for any other, add --other-stack NAME")
 
     def _add_s3(self) -> None:
+        evidence = self._config.plan.settings.get("evidence")
         objects = self._in_s3({**self._config_sources(), **self._named[OBJECT]})
         prefixes = self._in_s3(self._named[PREFIX])
-        read = [*map(self._s3_arn, objects), *(self._s3_arn(prefix) + "*" for prefix in prefixes)]
-        self._allow("ReadObjects", ["s3:GetObject"], read)
+        folders = self._in_s3(dict.fromkeys(self._patterns(evidence, "evidence"), "evidence") if evidence else {})
+        self._add_sessions({each.bucket for each in (*objects, *prefixes)}, {each.bucket for each in folders})
+        objects, prefixes, folders = (
+            [each for each in some if not each.bucket.endswith(DIRECTORY_BUCKET)]
+            for some in (objects, prefixes, folders)
+        )
+
+        newest = [self._s3_arn(each) for each in objects if each.version_id is None]
+        self._allow("ReadObjects", ["s3:GetObject"], [*newest, *(self._s3_arn(prefix) + "*" for prefix in prefixes)])
+        # Any version, as a rollback boots an older launch template with today's role.
+        versions = [self._s3_arn(each) for each in objects if each.version_id is not None]
+        self._allow("ReadVersions", ["s3:GetObjectVersion"], versions)
         for number, bucket in enumerate(sorted({prefix.bucket for prefix in prefixes}), 1):
             keys = sorted({_pattern(prefix.key) for prefix in prefixes if prefix.bucket == bucket})
             limit = {} if "" in keys else {"StringLike": {"s3:prefix": keys}}
-            arn = self._s3_arn(Location(bucket, "")).rstrip("/")
-            self._allow(f"ListPrefixes{number}", ["s3:ListBucket"], [arn], **limit)
-        if evidence := self._config.plan.settings.get("evidence"):
-            folders = self._in_s3(dict.fromkeys(self._patterns(evidence, "evidence"), "evidence"))
-            self._allow("WriteEvidence", ["s3:PutObject"], (self._s3_arn(f).rstrip("/") + "/i-*" for f in folders))
+            self._allow(f"ListPrefixes{number}", ["s3:ListBucket"], [self._bucket_arn(bucket)], **limit)
+        self._allow("WriteEvidence", ["s3:PutObject"], (self._s3_arn(f).rstrip("/") + "/i-*" for f in folders))
+
+    def _add_sessions(self, read: set[str], written: set[str]) -> None:
+        """A directory bucket has one permission for all its objects. Its name fixes its zone, but not its account."""
+        read_only = {"StringEquals": {"s3express:SessionMode": "ReadOnly"}}
+        for sid, buckets, limit in (
+            ("ReadDirectoryBuckets", read - written, read_only),
+            ("WriteDirectoryBuckets", written, {}),
+        ):
+            names = [_pattern(bucket) for bucket in buckets if bucket.endswith(DIRECTORY_BUCKET)]
+            arns = [f"arn:{self._fleet.partition}:s3express:*:*:bucket/{name}" for name in names]
+            self._allow(sid, ["s3express:CreateSession"], arns, **limit)
 
     def _config_sources(self) -> dict[str, str]:
         """Where an instance will read the config and its includes."""
@@ -160,13 +182,13 @@ class Policy:
         ]
         if any(step.kind == "run" for step in steps) or any(isinstance(probe, dict) for probe in probes):
             self.notes.append("commands are not looked into: add whatever AWS calls they make themselves")
-        if any(statement["Sid"] in ("ReadObjects", "ReadParameters", "ReadSecrets") for statement in self.statements):
+        if any(statement["Sid"].startswith("Read") and statement["Sid"] != "ReadTags" for statement in self.statements):
             self.notes.append("whatever is encrypted with a customer managed KMS key also needs kms:Decrypt on it")
         if "evidence" in self._config.plan.settings:
             self.notes.append("an evidence bucket with a customer managed KMS key also needs kms:GenerateDataKey on it")
         for kind in (OBJECT, PREFIX, PARAMETER, SECRET):
             for name, where in self._named[kind].items():
-                if ANY in name:
+                if ANY in name.partition(VERSION_MARK)[0]:
                     self.notes.append(
                         f"{where}: {_pattern(name)} has a wildcard for what is not known here, or can change"
                     )
@@ -180,19 +202,23 @@ class Policy:
             self.gaps.append(Gap(where, error))
             return [ANY]
 
-    def _in_s3(self, urls: dict[str, str]) -> list[Location]:
-        """A bucket of which nothing is known would be every bucket."""
+    def _in_s3(self, urls: dict[str, str]) -> list[Object]:
+        """Those that a statement can name. Each of the others leaves a gap."""
         found = []
         for url, where in urls.items():
-            if url.startswith((ANY, "s3://")) and Location.parse(url).bucket.strip(ANY) == "":
-                problem = AgentError("input_unknown", "the bucket is not known", "write it out, or give it with --var")
-                self.gaps.append(Gap(where, problem))
-            elif url.startswith("s3://"):
-                found.append(Location.parse(url))
+            if url.startswith((ANY, "s3://")):
+                source = Object.parse(url)
+                if problem := _bucket_problem(source.bucket):
+                    self.gaps.append(Gap(where, problem))
+                else:
+                    found.append(source)
         return found
 
-    def _s3_arn(self, location: Location) -> str:
-        return f"arn:{self._fleet.partition}:s3:::{_pattern(location.bucket)}/{_pattern(location.key)}"
+    def _bucket_arn(self, bucket: str) -> str:
+        return f"arn:{self._fleet.partition}:s3:::{_pattern(bucket)}"
+
+    def _s3_arn(self, source: Object) -> str:
+        return f"{self._bucket_arn(source.bucket)}/{_pattern(source.key)}"
 
     def _in_region(self) -> dict[str, Any]:
         return {} if self._fleet.region == "*" else {"StringEquals": {"aws:RequestedRegion": self._fleet.region}}
@@ -200,6 +226,18 @@ class Policy:
 
 def _switches() -> dict[str, Any]:
     return {key: option for key, option in options_of(Signals).items() if option.type.block}
+
+
+def _bucket_problem(bucket: str) -> AgentError | None:
+    if not bucket.strip(ANY):  # it would be every bucket
+        return AgentError("input_unknown", "the bucket is not known", "write it out, or give it with --var")
+    if bucket.startswith("arn:") or bucket.endswith(_ALIASES):
+        return AgentError(
+            "input_unknown",
+            f"{_pattern(bucket)} is an access point or an alias, and does not show the bucket behind it",
+            "name the bucket itself, or add statements for the access point's ARN and for its bucket",
+        )
+    return None
 
 
 def _pattern(name: str) -> str:

@@ -6,6 +6,10 @@ import pytest
 from harness import until
 from harness.examples import EXAMPLES
 
+from agent.cli.inputs import names_off_instance
+from agent.config.loader import Document
+from agent.inputs.configs import read_config
+from agent.tools.policy import Fleet, Policy
 from agent.tools.simulator import policy as iam
 
 CONFIG = """
@@ -24,6 +28,14 @@ def policy_for(host, aws, *arguments):
     result = host.agent("policy", *arguments, env=aws.user_credentials)
     assert result.code == 0, result.output
     return json.loads(result.stdout), result.stderr
+
+
+def policy_of(config, **fleet):
+    """In this process, for a config that needs nothing from AWS."""
+    names = names_off_instance([], reads_values=False)
+    return Policy(
+        read_config("web.yaml", names, lambda name: Document(name, json.dumps(config))), names, Fleet(**fleet)
+    )
 
 
 def by_sid(policy):
@@ -176,3 +188,42 @@ def test_a_name_of_which_nothing_is_known_grants_nothing(host, aws):
     assert list(by_sid(json.loads(result.stdout))) == ["FindTheGroup"]
     assert result.stderr.count("error: not covered") == 3
     assert "--var tag.Secret=VALUE" in result.stderr
+
+
+def test_a_directory_bucket_gets_a_session_and_nothing_else():
+    config = {
+        "evidence": "s3://logs--use1-az4--x-s3/boot/",
+        "steps": [{"fetch": f"s3://fast--use1-az4--x-s3/{key}", "to": "/a"} for key in ("k", "prefix/")],
+    }
+    made = policy_of(config)
+    in_s3 = [(s["Action"], s["Resource"], s.get("Condition")) for s in made.statements if "s3" in s["Action"][0]]
+    session, arn = ["s3express:CreateSession"], "arn:aws:s3express:*:*:bucket/{}--use1-az4--x-s3"
+    assert in_s3 == [
+        (session, [arn.format("fast")], {"StringEquals": {"s3express:SessionMode": "ReadOnly"}}),
+        (session, [arn.format("logs")], None),
+    ]
+    assert made.gaps == []
+
+
+@pytest.mark.parametrize(
+    "bucket",
+    [
+        "arn:aws:s3:eu-west-1:111122223333:accesspoint/boot",
+        "arn:aws:s3::111122223333:accesspoint/mfzwi23gnjvgw.mrap",
+        *(
+            f"boot-hrzrlukc5m36ft7okagglf3gmwluquse1b{end}"
+            for end in ("-s3alias", "-ext-s3alias", "--ol-s3", "--op-s3")
+        ),
+        "boot--use1-az4--xa-s3",
+    ],
+)
+def test_an_access_point_is_not_taken_for_a_bucket(bucket):
+    made = policy_of({"steps": []}, source=f"s3://{bucket}/web.yaml")
+    assert [gap.error.message.split()[0] for gap in made.gaps] == [bucket]
+    assert "s3:" not in json.dumps(made.document)
+
+
+def test_a_version_that_a_parameter_names_needs_no_wildcard():
+    made = policy_of({"steps": [{"fetch": "s3://b/k?versionId={{ ssm('/release') }}", "to": "/a"}]})
+    assert by_sid(made.document)["ReadVersions"]["Resource"] == ["arn:aws:s3:::b/k"]
+    assert not any("wildcard" in note for note in made.notes)

@@ -5,18 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from agent.aws import parameters
+from agent.aws import parameters, s3
 from agent.aws.connection import Aws
+from agent.aws.s3_names import Object
 from agent.config.scope import Scope
 from agent.deadline import Deadline
 from agent.engine.preparation import listening_of
-from agent.errors import AgentError, Missing
+from agent.errors import AgentError
 from agent.host.layout import Layout
 from agent.inputs.configs import read_config
 from agent.inputs.names import Names
 from agent.inputs.snapshot import LOOKS_AT_ONCE
 from agent.inputs.survey import ABSENT, OBJECT, PARAMETER, PREFIX, SECRET, TAG, Input, Survey
-from agent.inputs.versions import version_of
+from agent.inputs.versions import is_absent, version_of
 from agent.state.request import Request
 from agent.tools.doctor.findings import FAILED, OK, SKIPPED, WARNING, Finding
 
@@ -60,16 +61,24 @@ class Boot:
             yield Finding(SKIPPED, detail, "check that the role has s3:PutObject there")
 
     def _try(self, item: Input, deadline: Deadline) -> Finding:
-        """Values are really read, and dropped: only that shows that the role may decrypt them."""
-        read = {PARAMETER: parameters.read_parameter, SECRET: parameters.read_secret}.get(item.kind)
         try:
-            version = read(self._aws, item.name, deadline).version if read else version_of(item, self._aws, deadline)
-        except Missing:
-            version = ABSENT
+            version = self._read(item, deadline)
         except AgentError as error:
-            return Finding(FAILED, error.message, error.hint or "check its name, and the role's policy")
+            if not is_absent(item, error):
+                return Finding(FAILED, error.message, error.hint or "check its name, and the role's policy")
+            version = ABSENT
         if version != ABSENT:
             return Finding(OK, f"{item.key} can be read")
         if item.optional:
             return Finding(OK, f"{item.key} is absent or hidden, and is optional")
         return Finding(WARNING, f"{item.key} does not exist", "create it, unless a step does or it has a default")
+
+    def _read(self, item: Input, deadline: Deadline) -> str:
+        """Values and objects are really read, and dropped: only that shows that the role may decrypt them."""
+        if item.kind == OBJECT:
+            return s3.try_reading(self._aws, Object.parse(item.name), deadline)
+        if item.kind == PARAMETER:
+            return parameters.read_parameter(self._aws, item.name, deadline).version
+        if item.kind == SECRET:
+            return parameters.read_secret(self._aws, item.name, deadline).version
+        return version_of(item, self._aws, deadline)

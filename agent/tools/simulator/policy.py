@@ -42,8 +42,10 @@ def not_authorized(request: Request, action: str, resource: str) -> AwsError:
 
 
 def wildcard_match(pattern: str, text: str) -> bool:
-    """Unlike fnmatch, AWS gives brackets no meaning."""
-    expression = re.escape(pattern).replace(r"\*", ".*").replace(r"\?", ".")
+    """Unlike fnmatch, AWS gives brackets no meaning, and writes a plain * ? or $ as ${*} and so on."""
+    wildcards = {"*": ".*", "?": "."}
+    pieces = re.findall(r"\$\{([*?$])\}|(.)", pattern, re.DOTALL)
+    expression = "".join(wildcards.get(other) or re.escape(escaped or other) for escaped, other in pieces)
     return re.fullmatch(expression, text, re.DOTALL) is not None
 
 

@@ -25,14 +25,16 @@ def get_object(aws: SimulatedAws, request: Request) -> Reply:
     bucket, key, version = params["Bucket"], params["Key"], params.get("versionId")
     arn = _open_bucket(aws, request)
     authorize(aws, request, f"{arn}/{key}", action="s3:GetObjectVersion" if version else "s3:GetObject")
-    found = aws.s3.find(bucket, key)
+    if version == "":  # reported
+        raise AwsError(400, "InvalidArgument", "Version id cannot be the empty string")
+    found = aws.s3.find_version(bucket, key, version) if version else aws.s3.find(bucket, key)
     if found is None:
         # A guess, the stricter one: a read has no s3:prefix, so a ListBucket limited by one does not count.
         if not (aws.s3.can_list and request.region and permitted(aws, request, "s3:ListBucket", arn)):
             raise not_authorized(request, "s3:ListBucket", arn)
+        if version:
+            raise AwsError(404, "NoSuchVersion", "The specified version does not exist.")
         raise AwsError(404, "NoSuchKey", "The specified key does not exist.")
-    if version and version != found.version:
-        raise AwsError(404, "NoSuchVersion", "The specified version does not exist.")
     if params.get("If-Match", "*").strip('"') not in ("*", found.etag.strip('"')):
         raise AwsError(412, "PreconditionFailed", "At least one of the pre-conditions you specified did not hold")
 
@@ -68,9 +70,13 @@ def put_object(aws: SimulatedAws, request: Request) -> Reply:
             raise AwsError(400, "IncompleteBody", "The request body terminated unexpectedly") from None
         headers = {**headers, **trailers}
     _check_digests(content, headers)
+    if bucket in aws.s3.locked and not any(n == "content-md5" or n.startswith("x-amz-checksum-") for n in headers):
+        message = "Content-MD5 OR x-amz-checksum- HTTP header is required for Put Object requests with Object Lock"
+        raise AwsError(400, "InvalidRequest", message)
     stored = aws.s3.put(bucket, key, content, ",".join(encodings) or None)
     aws.timeline.note("s3", f"stored s3://{bucket}/{key} ({stored.size} bytes)")
-    return Reply(headers={"ETag": stored.etag})
+    version = {"x-amz-version-id": stored.version} if bucket in aws.s3.versioned else {}
+    return Reply(headers={"ETag": stored.etag, **version})
 
 
 def list_objects(aws: SimulatedAws, request: Request) -> Reply:
