@@ -5,6 +5,8 @@ from harness import Host, loopback_only
 
 from agent.tools.simulator import Hook, SimulatedAws
 
+pytest.register_assert_rewrite("harness.invariants")
+
 
 def pytest_configure(config):
     from hypothesis import settings

@@ -1,3 +1,3 @@
-from harness.host import COMMAND, Host, Result, until
+from harness.host import COMMAND, Host, Result, allow, until
 
-__all__ = ["COMMAND", "Host", "Result", "until"]
+__all__ = ["COMMAND", "Host", "Result", "allow", "until"]

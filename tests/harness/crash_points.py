@@ -1,29 +1,27 @@
-"""Stops a runner just before its nth sync or rename on the durable disk. The product has no hook for this."""
+"""Holds a process at each durable write until the test lets it go on. The product has no hook for this."""
 
-import itertools
-import json
+import _socket
+import contextlib
 import os
-import signal
 import sys
 
 
 def install():
-    plan = json.loads(os.environ["TEST_CRASH_PLAN"])
-    with open("/proc/self/cmdline") as file:
-        if plan["process"] not in file.read() or os.path.exists(plan["flag"]):
-            return
-    points = itertools.count()
+    address = "\0" + os.environ["TEST_CRASH_POINTS"]
 
     def reach(what):
-        if next(points) == plan["at"]:
-            with open(plan["flag"], "w") as file:
-                file.write(f"{os.getpid()} {what}")
-            os.kill(os.getpid(), signal.SIGSTOP)
+        channel = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
+        with contextlib.suppress(OSError), contextlib.closing(channel):
+            channel.connect(address)
+            channel.send(f"{os.getpid()} {what}".encode())
+            channel.recv(1)
 
     def on_event(event, arguments):
         # Between two renames, what is on the disk does not change, but for the journal.
-        if event == "os.rename" and "/run/bootstrap-agent/" not in str(arguments[1]):
-            reach(f"before the rename to {arguments[1]}")
+        if event == "os.rename" and "/var/lib/" in str(arguments[1]):
+            reach(f"before the rename to {str(arguments[1]).rpartition('/bootstrap-agent/')[2]}")
+        elif event == "os.rename" and str(arguments[1]).startswith(os.environ["WORK"]):
+            reach("before a step's rename")
 
     def fsync(fd, real=os.fsync):
         real(fd)

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -23,6 +24,29 @@ def until(condition, seconds=60):
         assert time.monotonic() < limit, f"it never came true: {condition}"
         time.sleep(0.03)
     return value
+
+
+def allow(seconds, mishap):
+    """Give something that must not happen the time to. A slow machine can miss a fault this way, but not invent one."""
+    limit = time.monotonic() + seconds
+    until(lambda: mishap() or time.monotonic() > limit, seconds + 60)
+
+
+def _read(pid, name):
+    try:
+        with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
+            return file.read()
+    except OSError:
+        return b""
+
+
+def _fields(pid, name):
+    return set(_read(pid, name).split(b"\0"))
+
+
+def _catches(pid, number):
+    mask = re.search(rb"SigCgt:\s*(\w+)", _read(pid, "status"))
+    return bool(mask and int(mask[1], 16) & 1 << (number - 1))
 
 
 class Result(NamedTuple):
@@ -109,13 +133,20 @@ class Host:
         """Run a config that must work, and return its steps by name."""
         result = self.run(config, *flags, **options)
         assert result.code == 0, result.output
-        return self.steps("--again" in flags)
+        return {step["name"]: step for step in self._run_that_ended("succeeded", flags)["steps"]}
 
     def fail(self, config, *flags, **options):
         """Run a config that must fail, and return the reason."""
         result = self.run(config, *flags, **options)
         assert result.code == 1, result.output
-        return (self.status()["rerun"] if "--again" in flags else self.status())["reason"]
+        return self._run_that_ended("failed", flags)["reason"]
+
+    def _run_that_ended(self, state, flags):
+        """From status.json where that holds it, which saves a start of Python."""
+        if "--again" in flags:
+            return self.status()["rerun"]
+        published = self.published()
+        return published if published["state"] == state else self.status()
 
     def status(self):
         return json.loads(self.agent("status", "--json").stdout)
@@ -131,7 +162,7 @@ class Host:
         """status.json, which is cheap enough to poll."""
         try:
             return json.loads((self.state / "status.json").read_text())
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError):
             return {"state": "never_ran", "steps": [], "signals": [], "phases": {}}
 
     def published_signals(self):
@@ -152,23 +183,24 @@ class Host:
         path = self.work / name
         return path.read_text().splitlines() if path.exists() else []
 
-    def processes(self, word=""):
-        """The pids of what this host started, found by a variable that only it sets."""
-        mark, found = f"TEST_HOST={self.directory}".encode(), []
-        for entry in Path("/proc").glob("[0-9]*"):
-            with contextlib.suppress(OSError):
-                ours = mark in (entry / "environ").read_bytes().split(b"\0")
-                if ours and (not word or word.encode() in (entry / "cmdline").read_bytes().split(b"\0")):
-                    found.append(int(entry.name))
+    def processes(self, *words):
+        """The pids of what this host started, found by a variable that only it sets, with those words in the argv."""
+        mark, wanted, found = f"TEST_HOST={self.directory}".encode(), {word.encode() for word in words}, []
+        for pid in filter(str.isdecimal, os.listdir("/proc")):
+            if mark in _fields(pid, "environ") and wanted <= _fields(pid, "cmdline"):
+                found.append(int(pid))
         return found
+
+    def signal(self, pids, number):
+        for pid in pids:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, number)
 
     def kill_everything(self):
         """All are frozen before any is killed, so that none sees another die."""
         while pids := self.processes():
             for number in (signal.SIGSTOP, signal.SIGKILL):
-                for pid in {*pids, *self.processes()}:
-                    with contextlib.suppress(ProcessLookupError):
-                        os.kill(pid, number)
+                self.signal({*pids, *self.processes()}, number)
             time.sleep(0.01)
         for process in self._started:
             process.kill()
@@ -184,6 +216,5 @@ class Host:
     def nudge_watcher(self):
         """Have the watcher look at IMDS now, rather than within five seconds."""
         until(lambda: '"watching"' in self.read_log())
-        for pid in self.processes("resume"):
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGHUP)
+        # One that is still starting would die of the signal, and is about to look anyway.
+        self.signal([pid for pid in self.processes("resume") if _catches(pid, signal.SIGHUP)], signal.SIGHUP)

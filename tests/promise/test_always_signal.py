@@ -7,20 +7,12 @@ import subprocess
 import pytest
 from harness import until
 from harness.installation import Installation
+from harness.verdicts import FAILURE, SUCCESS, heard
 
 from agent.tools.simulator import Fault
 
 HOLD = "steps: [{name: done, run: echo x >> $WORK/done}, {name: hold, run: 'touch $WORK/held; sleep 600'}]"
 GATE = "steps: [{run: touch $WORK/held}, {wait: WORK/go}]"
-
-
-def heard(fleet):
-    until(lambda: fleet.stack.signals and fleet.group.results)
-    sent = {call.params["Status"] for call in fleet.calls if call.action == "SignalResource"}
-    return [*sent, *(result for _, result in fleet.group.results)]
-
-
-FAILURE, SUCCESS = ["FAILURE", "ABANDON"], ["SUCCESS", "CONTINUE"]
 
 
 @pytest.mark.parametrize(
