@@ -9,12 +9,9 @@ import stat
 import tarfile
 
 import pytest
-from harness import until
+from harness import released, until
 
 GOOD = "steps: [{name: hello, run: echo hello}]"
-BAD = (
-    "steps: [{name: first, run: 'true'}, {name: migrate, run: 'echo no such table; exit 3'}, {name: last, run: 'true'}]"
-)
 
 
 def test_a_config_from_s3_boots_an_instance(host, fleet):
@@ -58,10 +55,12 @@ def test_a_config_from_s3_boots_an_instance(host, fleet):
     assert host.published() == status
 
 
-def test_a_failure_is_told_in_order_with_the_removal_last(host, fleet):
+def test_a_failure_is_told_in_order_with_the_removal_last_and_its_status_fits_one_screen(host, fleet):
     fleet.s3.create("logs")
     handle = fleet.wait_handle()
-    result = host.run(f"evidence: s3://logs/boot/\n{BAD}", "--wait-handle", handle)
+    steps = [{"name": f"s{n}", "directory": f"WORK/{n}"} for n in range(40)]
+    steps.insert(20, {"name": "migrate", "run": "seq 500; echo no such table; exit 3"})
+    result = host.run({"steps": steps, "evidence": "s3://logs/boot/"}, "--wait-handle", handle)
 
     assert result.code == 1
     told = [
@@ -76,20 +75,13 @@ def test_a_failure_is_told_in_order_with_the_removal_last(host, fleet):
     folder = f"boot/{fleet.instance.id}"
     assert json.loads(fleet.s3.get("logs", f"{folder}/status.json"))["state"] == "failed"
     assert b"no such table" in fleet.s3.get("logs", f"{folder}/steps.log")
-    assert [step["state"] for step in host.status()["steps"]] == ["succeeded", "failed", "skipped"]
+    assert [step["state"] for step in host.status()["steps"]] == [*["succeeded"] * 20, "failed", *["skipped"] * 20]
 
-
-def test_the_status_of_a_failed_boot_fits_one_screen(host, fleet):
-    steps = [{"name": f"s{n}", "directory": f"WORK/{n}"} for n in range(40)]
-    steps.insert(20, {"name": "migrate", "run": "seq 500; echo no such table; exit 3"})
-    host.run({"steps": steps})
-
-    result = host.agent("status")
-
-    assert result.code == 1
-    assert len(result.stdout.splitlines()) <= 26
+    shown = host.agent("status")
+    assert shown.code == 1
+    assert len(shown.stdout.splitlines()) <= 28  # two of them are for the evidence and the wait handle
     for expected in ('step "migrate": exit 3', "no such table", "ABANDON", "FAILURE", "bootstrap-agent logs migrate"):
-        assert expected in result.stdout
+        assert expected in shown.stdout
 
 
 @pytest.mark.parametrize("form", ["stdin", "default path", "userdata", "pinned gzip"])
@@ -228,7 +220,7 @@ def test_logs_follow_ends_with_the_run(offline):
 
 
 def test_status_imports_neither_boto3_nor_requests(offline):
-    offline.succeed(GOOD)
+    released.restore(offline, released.FOLDER / "0.1.0/succeeded/state")
     imports = offline.agent("status", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
     assert "agent.state.view" in imports
     assert not {"boto3", "botocore", "requests", "structlog", "yaml"} & {

@@ -66,13 +66,6 @@ def test_parameters_are_read_together_but_never_across_a_command(host, aws, allo
     assert alone[: 2 if allowed else 5] == (["absent", "a"] if allowed else ["a", "b", "absent", "c", "a"])
 
 
-def test_a_presigned_url_does_not_stay_in_the_process_list(host, aws):
-    handle = aws.wait_handle()
-    host.succeed("steps: [{run: cat /proc/$PPID/cmdline > $WORK/line}]", "--wait-handle", handle)
-    assert handle.partition("?")[0] + "?***" in (host.work / "line").read_text()
-    assert len(aws.wait_handle_signals) == 1
-
-
 def test_a_default_does_not_hide_a_denial(host, aws):
     aws.inject(Fault("deny", "ssm"))
     reason = host.fail("steps: [{file: WORK/x, content: \"{{ ssm('/a', default='') }}\"}]")
@@ -93,6 +86,7 @@ def test_no_secret_reaches_anything_that_is_shown_or_sent(host, fleet):
         vars: {{password: "{{{{ secret('db', 'password') }}}}"}}
         steps:
           - {{name: settings, file: WORK/settings, content: "{{{{ vars.password | upper }}}}"}}
+          - run: cat /proc/$PPID/cmdline > $WORK/argv
           - {{run: echo minted-271828; echo loud-161803 >&2, sensitive: true, capture: minted}}
           - run: |
               set -x; : "$PASSWORD" "$KEY"; set +x
@@ -140,6 +134,8 @@ def test_no_secret_reaches_anything_that_is_shown_or_sent(host, fleet):
     ]
     assert [secret for secret in secrets if secret in everything] == []
     assert (result.code, everything.count("visible") >= 4) == (1, True)
+    assert handle.partition("?")[0] + "?***" in (host.work / "argv").read_text()
+    assert len(fleet.wait_handle_signals) == 1
     assert "process list" in host.steps()["argv"]["reason"]["message"]
     assert ((host.work / "settings").read_text(), (host.work / "settings").stat().st_mode & 0o777) == (
         "IT'S-HUNTER2",

@@ -36,12 +36,6 @@ def hears(host, aws, results):
     assert aws.group.results == results
 
 
-def test_nothing_is_left_running_when_there_is_nothing_to_watch(host, fleet):
-    host.succeed("steps: []\non_boot: [{run: 'true'}]\non_service: [{run: touch $WORK/serving}]")
-    assert (host.work / "serving").exists()
-    until(lambda: not host.processes())
-
-
 @pytest.mark.parametrize("pool", ["Stopped", "Running", "Hibernated"])
 def test_a_warm_pool_life(host, aws, pool):
     aws.add_stack()
@@ -98,8 +92,10 @@ def test_a_failure_on_leaving_the_pool_is_abandoned_and_not_drained_twice(host, 
     assert host.agent("status", "--wait").code == 1
 
 
-def test_a_failure_of_on_boot_shows_and_removes_nothing(host, fleet):
-    host.succeed("steps: []\non_boot: [{name: warm up, run: exit 7}]")
+def test_on_boot_needs_no_process_between_boots_and_its_failure_removes_nothing(host, fleet):
+    host.succeed("steps: []\non_boot: [{name: warm up, run: exit 7}]\non_service: [{run: touch $WORK/serving}]")
+    assert (host.work / "serving").exists()
+    until(lambda: not host.processes())
     host.cut_power()
     calls = len(fleet.calls)
     assert host.agent("resume").code == 0

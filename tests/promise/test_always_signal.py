@@ -1,6 +1,7 @@
 """The promise: whatever happens to the agent, each listener hears one verdict."""
 
 import os
+import shutil
 import signal
 import subprocess
 
@@ -87,7 +88,9 @@ def test_a_step_may_remove_the_agents_own_packages(host, fleet, kill):
 
 def test_a_success_that_cannot_be_stored_is_a_failure(host, fleet):
     # A file in place of the directory refuses every write, to root too.
-    assert host.run(f"steps: [{{run: 'rm -r {host.state}; touch {host.state}'}}]").code == 1
+    # The runner may be writing there at that very moment, so it can take more than one try.
+    script = f"until rm -rf {host.state} && touch {host.state} && test -f {host.state}; do :; done"
+    assert host.run({"steps": [{"run": script}]}).code == 1
     assert heard(fleet) == FAILURE
     assert host.status()["reason"]["code"] == "state_unwritable"
 
@@ -136,13 +139,6 @@ def test_a_power_cut_resumes_from_the_saved_config_and_keeps_captures(host, flee
     assert (host.steps()["once"]["changed"], host.steps()["cut"]["attempts"]) == (True, 2)
 
 
-def test_steps_that_a_stop_left_unreached_are_not_stored_as_skipped(offline):
-    """If they were, a shutdown between two steps would turn into a success at the next boot."""
-    offline.fail("steps: [{run: exit 1}, {name: later, directory: /}]")
-    assert offline.steps()["later"]["state"] == "skipped"
-    assert "skipped" not in (offline.state / "runs/launch/steps.jsonl").read_text()
-
-
 def test_a_cut_off_command_with_no_retries_fails(host, fleet):
     host.start(HOLD)
     host.wait_for_file("held")
@@ -160,17 +156,24 @@ def test_a_loop_of_power_cuts_ends_in_a_failure(offline):
     assert (resume.wait(), offline.status()["reason"]["code"]) == (1, "too_many_boots")
 
 
-@pytest.mark.parametrize("name", ["record.json", "steps.jsonl", "config.json", "request.json"])
-def test_damaged_state_is_a_failure_never_a_fresh_start(host, fleet, name):
+def test_damaged_state_is_a_failure_never_a_fresh_start(host, fleet):
     host.start(HOLD.replace("name: hold,", "name: hold, retries: 1,"))
     host.wait_for_file("held")
     host.cut_power()
-    (host.state / "runs/launch" / name).write_bytes(b'{"torn')
+    intact = host.state.rename(host.directory / "intact")
 
-    assert host.agent("resume").code == 1
+    for name in ("record.json", "steps.jsonl", "config.json", "request.json"):
+        shutil.copytree(intact, host.state)
+        (host.state / "runs/launch" / name).write_bytes(b'{"torn')
 
-    assert (heard(fleet), host.lines("done")) == (FAILURE, ["x"])
-    assert host.status()["reason"]["code"] == "state_unreadable"
+        assert host.agent("resume").code == 1, name
+
+        assert (heard(fleet), host.lines("done")) == (FAILURE, ["x"]), name
+        assert host.status()["reason"]["code"] == "state_unreadable", name
+        host.cut_power()
+        shutil.rmtree(host.state)
+        fleet.add_stack()
+        fleet.add_group()
 
 
 def test_damage_after_a_success_sends_nothing_and_removes_nothing(host, fleet):
@@ -245,10 +248,13 @@ def test_clean_is_refused_during_a_run_and_leaves_nothing_after_one(offline):
     assert offline.agent("status").code == 4
 
 
-def test_the_console_gets_a_summary_of_a_failure(offline):
+def test_a_failure_is_summed_up_on_the_console_and_unreached_steps_are_not_stored_as_skipped(offline):
     (offline.root / "dev").mkdir(parents=True)
     (offline.root / "dev/console").touch()
-    offline.fail("steps: [{name: migrate, run: echo no such table; exit 3}]")
+    offline.fail("steps: [{name: migrate, run: echo no such table; exit 3}, {name: later, directory: /}]")
     text = (offline.root / "dev/console").read_text()
     assert 'step "migrate": exit 3' in text
     assert "no such table" in text
+    assert offline.steps()["later"]["state"] == "skipped"
+    # If it were stored so, a shutdown between two steps would turn into a success at the next boot.
+    assert "skipped" not in (offline.state / "runs/launch/steps.jsonl").read_text()
