@@ -14,6 +14,7 @@ from typing import Callable
 
 from agent.host.mount_table import mounted
 
+SELINUX_LABEL = "security.selinux"
 _DISK_FILESYSTEMS = {"ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs", "zfs", "vfat", "overlay"}
 _names_in_use: set[Path] = set()
 _names_lock = threading.Lock()
@@ -109,8 +110,8 @@ def move_content(source: Path, fd: int) -> None:
     source.unlink()
 
 
-def copy_labels(source: int, target: int) -> None:
-    for name in ("security.selinux", "system.posix_acl_access"):
+def copy_labels(source: int, target: int, *, with_acl: bool = True) -> None:
+    for name in (SELINUX_LABEL, "system.posix_acl_access") if with_acl else (SELINUX_LABEL,):
         with contextlib.suppress(OSError, AttributeError):  # absent, or not supported here
             os.setxattr(target, name, os.getxattr(source, name))
 

@@ -1,13 +1,15 @@
-"""Changes to the user's files: only the difference, and never half-way."""
+"""Changes to the user's files: only the difference, and never half-way where a rename can be used."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import stat
+from collections.abc import Iterator
 from pathlib import Path
 
 from agent.errors import AgentError
+from agent.host import in_place
 from agent.host.durable import Staged, copy_labels, make_directories, staged_for, sync_path
 
 MOST_LINKS = 40
@@ -43,10 +45,24 @@ def nearest_directory(path: Path) -> Path:
     return next(candidate for candidate in (path, *path.parents) if candidate.is_dir())
 
 
+def make_parents(path: Path, owner: tuple[int, int] | None) -> None:
+    """Inside a directory of the owner's they are the owner's too, as ~/.ssh must be. Elsewhere they are ours."""
+    theirs = owner and owner[0] != os.geteuid() and owner[0] == nearest_directory(path.parent).stat().st_uid
+    make_directories(path.parent, owner if theirs else None)
+
+
 def write(path: Path, data: bytes, owner: tuple[int, int] | None, mode: int | None, new_mode: int = 0o644) -> bool:
     """Make the file hold these bytes. Tells whether anything changed."""
     target = resolve(path)
-    make_directories(target.parent)
+    if in_place.is_kernels(target):
+        return _write_to_kernel(target, data, owner, mode)
+    # Not staged beside it, as the directory around such a file is often read-only.
+    if regular_file(target) and in_place.is_mounted(target):
+        with open(os.memfd_create("content"), "w+b") as content:
+            content.write(data)
+            content.flush()
+            return _overwrite(target, content.fileno(), owner, mode)
+    make_parents(target, owner)
     with staged_for(target) as staged:
         staged.write(data)
         return install(staged, target, owner, mode, new_mode)
@@ -60,18 +76,41 @@ def install(
     if old is None:
         staged.commit(target, new_mode if mode is None else mode, owner)
         return True
+    if in_place.is_mounted(target):
+        return _overwrite(target, staged.fd, owner, mode)
     with open(os.open(target, os.O_RDONLY | os.O_NOFOLLOW), "rb") as current:
         if same_content(current.fileno(), staged.fd):
             return set_attributes(current.fileno(), owner, mode)
         copy_labels(current.fileno(), staged.fd)
-    staged.commit(target, stat.S_IMODE(old.st_mode) if mode is None else mode, _completed(owner, old))
+    staged.commit(target, stat.S_IMODE(old.st_mode) if mode is None else mode, completed_owner(owner, old))
+    return True
+
+
+def _write_to_kernel(target: Path, data: bytes, owner: tuple[int, int] | None, mode: int | None) -> bool:
+    with contextlib.suppress(FileNotFoundError, PermissionError):
+        make_directories(target.parent, sync=False)  # a new cgroup comes with its files
+    regular_file(target)
+    changed = in_place.tell_kernel(target, data)
+    if owner or mode is not None:
+        with open(os.open(target, os.O_WRONLY), "wb") as setting:
+            changed |= set_attributes(setting.fileno(), owner, mode, sync=False)
+    return changed
+
+
+def _overwrite(target: Path, content: int, owner: tuple[int, int] | None, mode: int | None) -> bool:
+    with open(os.open(target, os.O_RDONLY | os.O_NOFOLLOW), "rb") as current:
+        changed = set_attributes(current.fileno(), owner, mode)  # first, as the content may be a secret
+        if same_content(current.fileno(), content):
+            return changed
+    with open(os.open(target, os.O_RDWR | os.O_NOFOLLOW), "rb") as current:
+        in_place.overwrite(current.fileno(), _blocks(content), os.fstat(content).st_size)
     return True
 
 
 def regular_file(path: Path) -> os.stat_result | None:
     try:
         found = path.lstat()
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         return None
     if not stat.S_ISREG(found.st_mode):
         what = "a directory" if stat.S_ISDIR(found.st_mode) else "not a regular file"
@@ -80,15 +119,17 @@ def regular_file(path: Path) -> os.stat_result | None:
 
 
 def same_content(one: int, other: int) -> bool:
-    size = os.fstat(one).st_size
-    return size == os.fstat(other).st_size and all(
-        os.pread(one, _BLOCK, at) == os.pread(other, _BLOCK, at) for at in range(0, size, _BLOCK)
-    )
+    same_size = os.fstat(one).st_size == os.fstat(other).st_size
+    return same_size and all(ours == theirs for ours, theirs in zip(_blocks(one), _blocks(other)))
+
+
+def _blocks(fd: int) -> Iterator[bytes]:
+    return (os.pread(fd, _BLOCK, at) for at in range(0, os.fstat(fd).st_size, _BLOCK))
 
 
 def set_attributes(fd: int, owner: tuple[int, int] | None, mode: int | None, *, sync: bool = True) -> bool:
     old = os.fstat(fd)
-    new_owner, old_mode = _completed(owner, old), stat.S_IMODE(old.st_mode)
+    new_owner, old_mode = completed_owner(owner, old), stat.S_IMODE(old.st_mode)
     if new_owner == (old.st_uid, old.st_gid) and mode in (None, old_mode):
         return False
     os.fchown(fd, *new_owner)
@@ -105,6 +146,6 @@ def remove(path: Path) -> None:
         sync_path(path.parent)
 
 
-def _completed(owner: tuple[int, int] | None, old: os.stat_result) -> tuple[int, int]:
+def completed_owner(owner: tuple[int, int] | None, old: os.stat_result) -> tuple[int, int]:
     user, group = owner or (-1, -1)
     return (old.st_uid if user < 0 else user, old.st_gid if group < 0 else group)

@@ -18,11 +18,12 @@ class Directory(Action):
     local = True
 
     directory: str = option(PATH, "The directory.")
-    owner: str | None = option(OWNER, "Of this directory alone: not its parents, nor what is in it.", None)
+    owner: str | None = option(OWNER, "Not of what is in it. New parents are as for `file`.", None)
     mode: int | None = option(MODE, "Of this directory alone. A new one gets 0755.", None)
 
     def apply(self, context: Context) -> bool:
         path, owner = files.resolve(Path(self.directory)), find_owner(self.owner)
+        files.make_parents(path, owner)
         made = make_directories(path)
         fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
         try:

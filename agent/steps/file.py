@@ -11,13 +11,18 @@ from agent.steps.options import MODE, OWNER, PATH, TEXT, option
 
 @dataclass(frozen=True)
 class File(Action):
-    """Writes a file atomically, making its parents. A link at the path is written through."""
+    """Writes a file atomically, making its parents. A link at the path is written through.
+
+    A file under `/proc` or `/sys`, or one that is bind-mounted, is written in place.
+    """
 
     local = True
 
     file: str = option(PATH, "The file.")
     content: str = option(TEXT, "Its text, exactly.")
-    owner: str | None = option(OWNER, "An existing file keeps its own if this is not given.", None)
+    owner: str | None = option(
+        OWNER, "An existing file keeps its own. New parents get it too, inside a directory of that user's.", None
+    )
     mode: int | None = option(
         MODE, "An existing file keeps its own. A new one gets 0644, or 0600 if it holds a secret.", None
     )
