@@ -1,4 +1,4 @@
-"""Many files put in place together, none of them outside the target and none through a link."""
+"""Many files made in private and put in place together, none of them outside the target."""
 
 from __future__ import annotations
 
@@ -8,230 +8,183 @@ import os
 import shutil
 import stat
 import threading
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from agent.errors import AgentError
 from agent.host import files
-from agent.host.durable import make_directories, scratch_name, sync_filesystem
+from agent.host.durable import scratch_name, sync_filesystem
+from agent.provision.tree_merge import Entry, Parts, merge, opened, opened_private, unsafe
 
-_DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _TOP = "tree"
-_CROSSING = ".bootstrap-agent-crossing"
-Parts = tuple[str, ...]
 
 
-def safe_parts(name: str) -> Parts:
+def safe_parts(name: str, *, may_be_absolute: bool = False) -> Parts:
     parts = tuple(part for part in name.split("/") if part not in ("", "."))
-    if name.startswith("/") or ".." in parts or "\0" in name:
+    if (name.startswith("/") and not may_be_absolute) or ".." in parts or "\0" in name:
         raise unsafe(f'"{name}" would land outside the target directory')
     return parts
-
-
-def unsafe(message: str) -> AgentError:
-    return AgentError("unsafe_path", message, "nothing was written; mend the source, or choose another `to`")
 
 
 @contextlib.contextmanager
 def staged_tree(target: Path, owner: tuple[int, int] | None) -> Iterator[Tree]:
     """A private tree on the target's disk. Until it is committed, the target is as it was."""
-    target = files.resolve(target)
-    if target.exists() and not target.is_dir():
-        raise AgentError("step_failed", f"{target} is not a directory", "choose another `to`")
-    with scratch_name(files.nearest_directory(target), str(target)) as stage:
+    real = files.resolve(target)
+    if real.exists() and not real.is_dir():
+        raise AgentError("step_failed", f"{real} is not a directory", "choose another `to`")
+    with scratch_name(files.nearest_directory(real), str(real)) as stage:
         shutil.rmtree(stage, ignore_errors=True)
         stage.mkdir(0o700)
         # Everything goes through this descriptor, in case the directory's owner swaps the name for a link.
-        with _opened(str(stage), None) as fd:
+        with opened_private(str(stage), None) as fd:
             try:
-                if os.fstat(fd).st_uid != os.geteuid():
-                    raise unsafe(f"{stage} was replaced by another user")
-                yield Tree(target, fd, owner)
+                yield Tree(real, target, fd, owner)
             finally:
                 shutil.rmtree(stage, ignore_errors=True)
 
 
 class Tree:
-    def __init__(self, target: Path, stage: int, owner: tuple[int, int] | None) -> None:
+    def __init__(self, target: Path, as_given: Path, stage: int, owner: tuple[int, int] | None) -> None:
+        self.paths = (target, as_given)
         self._target, self._stage, self._owner = target, stage, owner
-        self._kinds: dict[Parts, str] = {}
-        self._modeless: set[Parts] = set()
-        self._owned: set[Parts] = set()
+        self._entries: dict[Parts, Entry] = {}
+        self._directories: dict[Parts, Parts] = {(): ()}  # from each one's name in the source to its real place
+        self._directory_times: dict[Parts, int] = {}
         self._lock = threading.RLock()
-        self.add_directory((), 0o755)
+        self._make_directory((), 0o755)
 
     def add_directory(self, parts: Parts, mode: int) -> None:
-        if self._kinds.get(parts) != "directory":
-            os.mkdir(self._claim(parts, "directory"), 0o700, dir_fd=self._stage)
-            self._own(parts)
-        os.chmod(_path(parts), mode | 0o700, dir_fd=self._stage)
+        self._make_directory(self._real_directory(parts), mode)
 
     @contextlib.contextmanager
     def add_file(self, parts: Parts, mode: int | None) -> Iterator[int]:
         """An open file to fill. With no mode, it takes the mode and owner of a file that it replaces."""
         with self._lock:
-            fd = os.open(self._claim(parts, "file"), os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=self._stage)
+            path = self._claim(self._real(parts), Entry("file", self._owner, takes_over=mode is None))
+            fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=self._stage)
         try:
             yield fd
             if self._owner:
                 os.fchown(fd, *self._owner)
-            if mode is None:
-                self._modeless.add(parts)
-            else:
+            if mode is not None:
                 os.fchmod(fd, mode)
         finally:
             os.close(fd)
 
     def add_link(self, parts: Parts, destination: str) -> None:
-        os.symlink(destination, self._claim(parts, "link"), dir_fd=self._stage)
-        self._own(parts)
+        path = self._claim(self._real(parts), Entry("link", self._owner))
+        os.symlink(destination, path, dir_fd=self._stage)
+        self._own(path, self._owner)
 
     def add_hard_link(self, parts: Parts, original: Parts) -> None:
-        if self._kinds.get(original) != "file":
+        new, old = self._real(parts), self._real(original)
+        if old not in self._entries or self._entries[old].kind == "directory":
             raise unsafe(
                 f'"{"/".join(parts)}" is a hard link to "{"/".join(original)}", which is not a file in the archive'
             )
-        if parts != original:
-            os.link(_path(original), self._claim(parts, "file"), src_dir_fd=self._stage, dst_dir_fd=self._stage)
+        if new != old:
+            path = self._claim(new, self._entries[old])
+            os.link(_path(old), path, src_dir_fd=self._stage, dst_dir_fd=self._stage, follow_symlinks=False)
 
     def set_attributes(self, parts: Parts, owner: tuple[int, int] | None, mode: int) -> None:
         """For an entry that was added. Its owner keeps the access that the commit needs."""
-        if owner:
-            os.chown(_path(parts), *owner, dir_fd=self._stage, follow_symlinks=False)
-            self._owned.add(parts)
-        if self._kinds[parts] != "link":
-            os.chmod(_path(parts), mode | (0o400 if self._kinds[parts] == "file" else 0o700), dir_fd=self._stage)
+        parts = self._added(parts)
+        entry = self._entries[parts]
+        self._entries[parts] = entry._replace(owner=owner or entry.owner, has_exact_mode=True)
+        self._own(_path(parts), owner)
+        if entry.kind != "link":
+            os.chmod(_path(parts), mode | (0o400 if entry.kind == "file" else 0o700), dir_fd=self._stage)
+
+    def set_time(self, parts: Parts, modified: int) -> None:
+        """For an entry that was added, in nanoseconds. A directory's waits until nothing more is put in it."""
+        parts = self._added(parts)
+        if self._entries[parts].kind == "directory":
+            self._directory_times[parts] = modified
+        else:
+            self._touch(parts, modified)
 
     def is_empty(self) -> bool:
-        return len(self._kinds) == 1
+        return len(self._entries) == 1
 
     def commit(self) -> bool:
         """Tells whether anything changed. A directory that was there keeps its owner, its mode and its other files."""
+        for parts, modified in self._directory_times.items():
+            self._touch(parts, modified)
         sync_filesystem(self._stage)
-        if self._target.exists():
-            with _opened(_TOP, self._stage) as new, _opened(str(self._target), None) as old:
-                self._merge(new, old, (), trial=True)
-                changed = self._merge(new, old, (), trial=False)
-        else:
-            make_directories(self._target.parent)
-            os.rename(_TOP, self._target, src_dir_fd=self._stage)
-            changed = True
+        changed = self._become_the_target()
+        if not changed:
+            with opened(_TOP, self._stage) as top:
+                changed = merge(top, self._stage, self._target, self._entries)
         if changed:
             sync_filesystem(self._stage)
         return changed
 
-    def _claim(self, parts: Parts, kind: str) -> str:
+    def _become_the_target(self) -> bool:
+        files.make_parents(self._target, self._owner)
+        if self._target.exists():
+            return False
+        try:
+            os.rename(_TOP, self._target, src_dir_fd=self._stage)
+        except OSError as error:
+            if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+                raise
+            return False  # a step beside this one was quicker
+        return True
+
+    def _real(self, parts: Parts) -> Parts:
+        return (*self._real_directory(parts[:-1]), *parts[-1:])
+
+    def _added(self, parts: Parts) -> Parts:
+        return self._real(parts) if self._real(parts) in self._entries else self._real_directory(parts)
+
+    def _real_directory(self, parts: Parts) -> Parts:
+        """Follows the host's own links, such as lib -> usr/lib. The merge then has none to follow, and never does."""
+        if parts not in self._directories:
+            place = self._real(parts)
+            self._directories[parts] = place if place in self._entries else self._behind_link(place)
+        return self._directories[parts]
+
+    def _behind_link(self, parts: Parts) -> Parts:
+        """Only for a link that root made, to a directory inside the target."""
+        path = self._target.joinpath(*parts)
+        with contextlib.suppress(OSError, AgentError):
+            found = path.lstat()
+            if stat.S_ISLNK(found.st_mode) and found.st_uid in (0, os.geteuid()):
+                real = files.resolve(path)
+                if real.is_dir() and real.is_relative_to(self._target):
+                    return real.relative_to(self._target).parts
+        return parts
+
+    def _make_directory(self, parts: Parts, mode: int) -> None:
+        path = _path(parts)
+        if parts not in self._entries or self._entries[parts].kind != "directory":
+            os.mkdir(self._claim(parts, Entry("directory", self._owner)), 0o700, dir_fd=self._stage)
+            self._own(path, self._owner)
+        inherited = os.stat(path, dir_fd=self._stage).st_mode & stat.S_ISGID
+        os.chmod(path, mode | 0o700 | inherited, dir_fd=self._stage)
+
+    def _claim(self, parts: Parts, entry: Entry) -> str:
         """Make way for a new entry. We made all that is in the stage, so we know where its links are."""
-        if parts and self._kinds.get(parts[:-1]) != "directory":
-            if parts[:-1] in self._kinds:
-                raise unsafe(f'"{"/".join(parts)}" would be written through a {self._kinds[parts[:-1]]}')
-            self.add_directory(parts[:-1], 0o755)
-        if earlier := self._kinds.get(parts):
-            if "directory" in (earlier, kind):
-                raise unsafe(f'"{"/".join(parts)}" is both a {earlier} and a {kind}')
+        if parts and parts[:-1] not in self._entries:
+            self._make_directory(parts[:-1], 0o755)
+        if parts and (above := self._entries[parts[:-1]].kind) != "directory":
+            raise unsafe(f'"{"/".join(parts)}" would be written through a {above}')
+        if earlier := self._entries.get(parts):
+            if "directory" in (earlier.kind, entry.kind):
+                raise unsafe(f'"{"/".join(parts)}" is both a {earlier.kind} and a {entry.kind}')
             os.unlink(_path(parts), dir_fd=self._stage)
-        self._kinds[parts] = kind
+        self._entries[parts] = entry
         return _path(parts)
 
-    def _own(self, parts: Parts) -> None:
-        if self._owner:
-            os.chown(_path(parts), *self._owner, dir_fd=self._stage, follow_symlinks=False)
+    def _own(self, path: str, owner: tuple[int, int] | None) -> None:
+        if owner:
+            os.chown(path, *owner, dir_fd=self._stage, follow_symlinks=False)
 
-    def _merge(self, new: int, old: int, above: Parts, *, trial: bool) -> bool:
-        """A trial only looks for clashes, so that one is found before the first file is moved."""
-        changed = False
-        for name in os.listdir(new):
-            parts = (*above, name)
-            try:
-                found: os.stat_result | None = os.stat(name, dir_fd=old, follow_symlinks=False)
-            except FileNotFoundError:
-                found = None
-            if found and (self._kinds[parts] == "directory") != stat.S_ISDIR(found.st_mode):
-                there = {stat.S_IFDIR: "directory", stat.S_IFLNK: "link"}.get(stat.S_IFMT(found.st_mode), "file")
-                raise unsafe(
-                    f"{self._target.joinpath(*parts)} is a {there}, where the source has a {self._kinds[parts]}"
-                )
-            if found and stat.S_ISDIR(found.st_mode):
-                with _opened(name, new) as inner_new, _opened(name, old) as inner_old:
-                    changed |= self._merge(inner_new, inner_old, parts, trial=trial)
-            elif not trial and not (found and self._is_same(parts, new, old, found)):
-                _move(name, new, old)
-                changed = True
-        return changed
-
-    def _is_same(self, parts: Parts, new: int, old: int, found: os.stat_result) -> bool:
-        name = parts[-1]
-        if self._kinds[parts] == "link":
-            return stat.S_ISLNK(found.st_mode) and os.readlink(name, dir_fd=new) == os.readlink(name, dir_fd=old)
-        if not stat.S_ISREG(found.st_mode):
-            return False
-        with (
-            _opened(name, new, os.O_RDONLY) as ours,
-            _opened(name, old, os.O_RDONLY | os.O_NOFOLLOW) as theirs,
-        ):
-            if parts in self._modeless:
-                files.set_attributes(
-                    ours, self._owner or (found.st_uid, found.st_gid), stat.S_IMODE(found.st_mode), sync=False
-                )
-            made = os.fstat(ours)
-            has_owner = self._owner or parts in self._owned
-            same_owner = not has_owner or (made.st_uid, made.st_gid) == (found.st_uid, found.st_gid)
-            return same_owner and made.st_mode == found.st_mode and files.same_content(ours, theirs)
-
-
-def _move(name: str, new: int, old: int) -> None:
-    try:
-        os.rename(name, name, src_dir_fd=new, dst_dir_fd=old)
-    except OSError as error:
-        if error.errno != errno.EXDEV:
-            raise
-        # Something is mounted below the target. The copy takes its place in one step too.
-        with contextlib.suppress(FileNotFoundError):
-            _remove(_CROSSING, old)
-        _copy(name, new, _CROSSING, old)
-        sync_filesystem(old)
-        os.rename(_CROSSING, name, src_dir_fd=old, dst_dir_fd=old)
-        os.fsync(old)
-
-
-def _copy(name: str, source: int, new_name: str, target: int) -> None:
-    found = os.stat(name, dir_fd=source, follow_symlinks=False)
-    if stat.S_ISLNK(found.st_mode):
-        os.symlink(os.readlink(name, dir_fd=source), new_name, dir_fd=target)
-        os.chown(new_name, found.st_uid, found.st_gid, dir_fd=target, follow_symlinks=False)
-        return
-    is_directory = stat.S_ISDIR(found.st_mode)
-    if is_directory:
-        os.mkdir(new_name, 0o700, dir_fd=target)
-    flags = _DIRECTORY if is_directory else os.O_WRONLY | os.O_CREAT | os.O_EXCL
-    with _opened(name, source, os.O_RDONLY) as original, _opened(new_name, target, flags) as copy:
-        for inner in os.listdir(original) if is_directory else ():
-            _copy(inner, original, inner, copy)
-        while not is_directory and os.sendfile(copy, original, None, 1 << 30):
-            pass
-        os.fchown(copy, found.st_uid, found.st_gid)
-        os.fchmod(copy, stat.S_IMODE(found.st_mode))
-        os.utime(copy, ns=(found.st_atime_ns, found.st_mtime_ns))
-
-
-def _remove(name: str, directory: int) -> None:
-    if not stat.S_ISDIR(os.stat(name, dir_fd=directory, follow_symlinks=False).st_mode):
-        os.unlink(name, dir_fd=directory)
-        return
-    with _opened(name, directory) as inside:
-        for inner in os.listdir(inside):
-            _remove(inner, inside)
-    os.rmdir(name, dir_fd=directory)
+    def _touch(self, parts: Parts, modified: int) -> None:
+        with contextlib.suppress(OverflowError):
+            os.utime(_path(parts), ns=(time.time_ns(), modified), dir_fd=self._stage, follow_symlinks=False)
 
 
 def _path(parts: Parts) -> str:
     return "/".join((_TOP, *parts))
-
-
-@contextlib.contextmanager
-def _opened(name: str, directory: int | None, flags: int = _DIRECTORY) -> Iterator[int]:
-    fd = os.open(name, flags, 0o600, dir_fd=directory)
-    try:
-        yield fd
-    finally:
-        os.close(fd)
