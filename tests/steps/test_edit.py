@@ -1,0 +1,177 @@
+"""The `edit` kind. Where a line goes is a pure decision, so most of this is tables."""
+
+import json
+import re
+from pathlib import PurePath
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from agent.errors import AgentError
+from agent.provision.json_edit import with_merged
+from agent.provision.line_edit import with_line
+
+
+def test_edits(offline):
+    work = offline.work
+    (work / "sshd").write_bytes(b"#Port 22\n\xff\nPort 23\nlast")
+    (work / "plain").write_text("no newline")
+    (work / "app.ini").write_text("[web]\nenabled = false\n[worker]\nenabled = false\n")
+    (work / "daemon.json").write_text('{"keep": {"a": 1}, "list": [1, 2], "flag": 1}')
+    bad = {"broken": "{not json", "list": "[]", "deep": "[" * 100_000}
+    for name, text in bad.items():
+        (work / name).write_text(text)
+    steps = r"""
+      - {edit: WORK/sshd, match: "^#?Port ", line: 'Port \1 2222'}
+      - {edit: WORK/plain, line: added}
+      - {edit: WORK/new/file, line: only}
+      - {edit: WORK/app.ini, section: worker, match: ^enabled, line: enabled = true}
+      - {edit: WORK/app.ini, section: "", line: debug = no}
+      - edit: WORK/daemon.json
+        merge: {keep: {b: "{{ '3' | int }}"}, list: [9], flag: true, version: 1.10, word: no, text: "5"}"""
+    failing = "".join(f"\n      - {{edit: WORK/{name}, merge: {{a: 1}}, ignore_errors: true}}" for name in bad)
+
+    assert offline.run("steps:" + steps * 2 + "\n      - {file: WORK/text, content: 1.10}" + failing).code == 0
+
+    done = offline.published()["steps"]
+    assert [step["changed"] for step in done[:12]] == [True] * 6 + [False] * 6
+    assert (work / "sshd").read_bytes() == b"Port \\1 2222\n\xff\nlast"
+    assert [(work / n).read_text() for n in ("plain", "new/file", "text")] == ["no newline\nadded\n", "only\n", "1.10"]
+    assert offline.lines("app.ini") == ["debug = no", "[web]", "enabled = false", "[worker]", "enabled = true"]
+    expected = {"keep": {"a": 1, "b": 3}, "list": [9], "flag": True, "version": "1.10", "word": "no", "text": "5"}
+    assert (work / "daemon.json").read_text() == json.dumps(expected, indent=2) + "\n"
+    for step, message in zip(done[-3:], ["is not JSON", "does not hold a JSON object", "is not JSON"]):
+        assert message in step["reason"]["message"]
+    assert {name: (work / name).read_text() for name in bad} == bad
+
+
+# Each is (file name, its lines as a diff, match, section). The last line that has a + is the step's `line`.
+LINES = {
+    "blocks keep theirs": (
+        "f",
+        "-Pass yes|+Pass no|-Pass x| Match User a|   Pass no| match group b| Pass y",
+        "Pass",
+        None,
+    ),
+    "before the first block": ("f", " Port 22|+AllowUsers a| | # backups| Match User b|   X no", None, None),
+    "a block's copy is not the top's": ("f", "+X no| Match User b| X no", None, None),
+    "the first match picks the block": ("f", " Match User a|-  X 1|+  X 2| Match User b|   X 1", "X", None),
+    "a header goes last": ("f", " Match User a|   X 1|+Match User b", None, None),
+    "so does an indented line": ("f", " Match User a|   X 1|+  Y 1", None, None),
+    "Match all is the top": ("f", "-X 1|+X 2| Match User a|   X 1| Match all|-X 3", "X", None),
+    "a named block": ("f", " X 1| MATCH  user a # x|-  X 1|+  X 2| Match User b|   X 1", "X", "Match User a"),
+    "a new block": ("f", " X 1|+|+Match User a|+X 2", "X", "Match User a"),
+    "the top by name": ("f", "+X 2| Match User a|   X 1", "X", ""),
+    "Host": ("f", "+User me| Host a|   User x", None, None),
+    "host in ssh's config": ("/h/.ssh/config", " host a|-  User x|+  User y| host b|   User x", "User", None),
+    "host in pg_hba.conf": ("f", " host all all a md5|+local all all peer", None, None),
+    "Match in Fluent Bit": ("f", " [OUTPUT]|   Match all|   Host a|+x", None, None),
+    "INI by first match": ("f", " [a]|-on=0|+on=1|-on=2| [b]| on=0", "^on", None),
+    "INI by name": ("f", " [a]| on=1| [ b ] ; note| x=1|+on=1| | ; about c| [c]", "^on", "b"),
+    "INI with no match": ("f", " [a]| [b]|+on=1", "^on", None),
+    "a new section": ("f", " [a]| on=1|+|+[b]|+on=1", None, "[b]"),
+    "a section in an empty file": ("f", "+[b]|+on=1", None, "b"),
+    "a header is not replaced": ("f", " [worker]|+workers=2", "worker", "worker"),
+    "a name that comes again": ("f", " [Service]|-U=a|+U=c| [Install]| [Service]|-U=b", "^U", "Service"),
+    "each peer is its own": ("f", " [Peer]|-K=1|+K=2| [Peer]| K=1", "^K", None),
+    "TOML's arrays of tables": ("f", " [[s]]|-k=1|+k=2| [[s]]| k=1", "^k", None),
+    "TOML's quoted names": ("f", ' [p."a.b"]|+k=2| [p]| k=1', "^k", 'p."a.b"'),
+    "a shell's test is no header": ("f", "-A=1|+A=3| [ -f x ]|-A=2", "^A", None),
+    "a continued line": ("f", " [Service]|-Exec=a \\|---b \\|-  c|+Exec=d| User=x", "^Exec", None),
+    "a backslash in a value": ("f", "-A=\\|+A=1| B=2", "^A", None),
+    "nginx": (
+        "f",
+        " server {|-  listen 1;|+  listen 2;|   if (x) {|   }|-  listen 3;| }| server {|   listen 1;| }",
+        "listen",
+        None,
+    ),
+    "Apache": ("f", "-Root a|+Root b| <VirtualHost *>|   Root c| </VirtualHost>|-Root d", "Root", None),
+    "HAProxy": ("f.cfg", " defaults|-  mode a|+  mode b| backend x|   mode a", "mode", None),
+    "YAML": ("f.yml", " a:|-  on: 0|+  on: 1| b:|   on: 0", "on:", None),
+}
+
+
+@pytest.mark.parametrize("case", LINES)
+def test_an_edit_stays_within_one_section_and_settles(case):
+    name, diff, match, section = LINES[case]
+    rows = diff.split("|")
+    line = [row[1:] for row in rows if row[0] == "+"][-1]
+    for start, ending in [("", "\n"), ("\ufeff", "\r\n")]:
+        before, after = ("".join(row[1:] + ending for row in rows if row[0] != other) for other in "+-")
+        if before or not start:
+            for text in (before, after):
+                edited = with_line(start + text, line, match and re.compile(match), section, PurePath(name))
+                assert edited == start + after
+
+
+@pytest.mark.parametrize(
+    ("text", "section", "said"),
+    [
+        ("[Service]\n", "service", 'did you mean "Service"?'),
+        ("[Peer]\n[Peer]\n", "Peer", "has 2 sections [Peer]"),
+        ("Match User a\n", "a", "the block's whole first line"),
+        ("[a]\n", "b[0]c", "cannot have a section"),
+        ("http {\n}\n", "http", "has no [sections]"),
+        ("a=1\n".encode("utf-16-le").decode(), None, "NUL"),
+        ("a=1\rb=2\r", None, "CR"),
+    ],
+)
+def test_an_edit_that_would_have_to_guess_fails(text, section, said):
+    with pytest.raises(AgentError) as raised:
+        with_line(text, "a=2", re.compile("^a"), section, PurePath("f"))
+    assert said in raised.value.message + raised.value.hint
+
+
+@given(
+    lines=st.lists(st.text("ab #\x0c\u2028", max_size=3)),
+    ending=st.sampled_from(["\n", "\r\n"]),
+    closed=st.booleans(),
+    line=st.text("ab", min_size=1, max_size=3),
+    pattern=st.sampled_from([None, "^a", "b$", "#"]),
+)
+def test_a_line_edit_leaves_one_copy_keeps_the_rest_and_settles(lines, ending, closed, line, pattern):
+    match, text = pattern and re.compile(pattern), ending.join(lines) + ending * closed
+
+    def others(whole):
+        return [one for one in re.split("\r?\n", whole) if one and one != line and not (match and match.search(one))]
+
+    edited = with_line(text, line, match, None, PurePath("f"))
+    assert re.split("\r?\n", edited).count(line) == 1
+    assert others(edited) == others(text)
+    assert with_line(edited, line, match, None, PurePath("f")) == edited
+
+
+def test_a_merge_leaves_what_it_does_not_name_as_it_was_spelled():
+    values = ["1e999", "0.1234567890123456789012", "1.10", "-0", "9" * 5000, r'"\u00e9\ud800\/\"{,"', "[]", "{}"]
+    pairs = [f'"//": {value}' for value in values]
+
+    edited = with_merged("{" + ",".join(pairs) + "}", {"new": 1})
+
+    assert edited == "{\n  " + ",\n  ".join([*pairs, '"new": 1']) + "\n}\n"
+
+
+def test_a_merge_sets_each_copy_of_a_key_and_rewrites_nothing_that_holds_it_already():
+    assert with_merged(r'{"a": 1, "\u0061": 2}', {"a": 3}).count(": 3") == 2
+    assert with_merged('\ufeff{"a":1.50,\t"b":[ 1 ]}', {"a": 1.5, "b": [1]}) == '\ufeff{"a":1.50,\t"b":[ 1 ]}'
+    assert with_merged(" \n", {}) == "{}\n"
+
+
+KEYS = st.sampled_from("abc")
+OBJECTS = st.dictionaries(
+    KEYS,
+    st.recursive(st.integers() | st.lists(st.booleans()), lambda inner: st.dictionaries(KEYS, inner), max_leaves=6),
+)
+
+
+@given(old=OBJECTS, new=OBJECTS)
+def test_a_merge_holds_all_that_is_new_and_all_the_old_that_it_does_not_name(old, new):
+    def compare(old, new, both):
+        assert set(both) == {*old, *new}
+        for key, value in both.items():
+            if isinstance(old.get(key), dict) and isinstance(new.get(key), dict):
+                compare(old[key], new[key], value)
+            else:
+                assert value == new.get(key, old.get(key))
+
+    compare(old, new, json.loads(with_merged(json.dumps(old), new)))
