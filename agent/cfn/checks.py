@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from agent.cfn.values import Unknown
+from agent.cfn.values import Unknown, is_empty
 from agent.config.problems import Position, Problem
 from agent.config.reader import Map, position_in
 from agent.errors import suggestion
@@ -50,6 +50,8 @@ class Checker:
                 if given[key] == "" or not is_null(given[key]):
                     converted[key] = declared[key].type.convert(given[key])
             except Invalid as error:
+                if is_empty(given[key]):  # templates pass one for "none", and AWS's helper does not mind of which sort
+                    continue
                 is_whole = False
                 self.complain(position_in(given, (key, *error.path), given.position), f"{key}: {error}")
         for key, message in getattr(block, "conflicts", lambda _: ())(converted) if is_whole else ():

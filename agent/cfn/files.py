@@ -51,9 +51,7 @@ class File(InitAction):
                 yield "content", "must be the link's target, as the mode starts with 120"
         elif not content and source and not isinstance(source, Unknown) and url_problem(source):
             yield "source", url_problem(source)
-        if encoding not in (None, "", "plain", "base64") and not isinstance(encoding, Unknown):
-            yield "encoding", f'must be plain or base64, not "{encoding}"'
-        elif encoding == "base64" and isinstance(content, str) and not isinstance(content, Unknown):
+        if encoding == "base64" and isinstance(content, str) and not isinstance(content, Unknown):
             try:
                 base64.b64decode(content)
             except (binascii.Error, ValueError):

@@ -10,7 +10,7 @@ from typing import Any
 
 from agent.cfn.metadata import value_at
 from agent.cfn.stack import Access, Resource, read_credential_file
-from agent.cfn.values import is_true
+from agent.cfn.values import is_true, whole_number
 from agent.errors import AgentError
 from agent.logs import log
 
@@ -56,18 +56,16 @@ def read_settings(directory: Path) -> Settings:
     if not path.is_file():
         raise AgentError("config_missing", f"there is no {path}", "write it, or name its directory with --config")
     main = _sections([path]).get("main", {})
-    interval, umask = main.get("interval", "15"), main.get("umask", "022")
-    for is_valid, rule in (
-        (main.get("stack"), "[main] must have stack="),
-        (re.fullmatch("0*[1-9][0-9]{0,5}", interval), f'interval must be a whole number of minutes, not "{interval}"'),
-        (re.fullmatch("0*[0-7]{1,3}", umask), f'umask must be octal, such as 022, not "{umask}"'),
-    ):
-        if not is_valid:
-            raise AgentError("config_invalid", f"{path}: {rule}")
+    if not main.get("stack"):
+        raise AgentError("config_invalid", f"{path}: [main] must have stack=")
+    if (minutes := whole_number(text := main.get("interval") or "15", 10, 1, 999_999)) is None:
+        raise AgentError("config_invalid", f'{path}: interval must be a whole number of minutes, not "{text}"')
+    if (umask := whole_number(text := main.get("umask") or "022", 8, 0, 0o777)) is None:
+        raise AgentError("config_invalid", f'{path}: umask must be octal, such as 022, not "{text}"')
     signer = main.get("role") or (main.get("credential-file") and read_credential_file(main["credential-file"]))
     access = Access(signer or "", main.get("region", ""), main.get("url", ""))
-    verbose = is_true(main.get("verbose")) or main.get("verbose") == "on"
-    return Settings(main["stack"], access, int(interval), int(umask, 8), verbose, _hooks(directory))
+    verbose = is_true(main.get("verbose")) or main.get("verbose", "").lower() == "on"
+    return Settings(main["stack"], access, minutes, umask, verbose, _hooks(directory))
 
 
 def _hooks(directory: Path) -> tuple[Hook, ...]:

@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
+import fnmatch
+import os
 import re
 import shutil
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Callable
 
 from agent.cfn.action import InitAction
 from agent.cfn.downloads import fetch
 from agent.cfn.values import given
+from agent.errors import Transient
 from agent.host import process
 from agent.host.durable import make_directories
 from agent.provision import packages
 from agent.provision.packages import Package
-from agent.steps.action import Context
+from agent.provision.tools import Tools, complaint
+from agent.steps.action import Context, failure
 
+_ARCHITECTURES = "x86_64|aarch64|noarch|i686"
 Wanted = Mapping[str, Sequence[str]]  # the versions of each name; none means any
 
 
@@ -25,10 +30,10 @@ Wanted = Mapping[str, Sequence[str]]  # the versions of each name; none means an
 class Packages(InitAction):
     package: str = given()  # the manager
     wanted: Wanted = given()
-    var: str = given()  # where the names that changed are kept for services, across a reboot too
+    var: str = given()  # where the keys that changed are kept for services, across a reboot too
 
     def change(self, context: Context) -> bool:
-        changed = [name for name in MANAGERS[self.package](context, self.wanted) if name in self.wanted]
+        changed = sorted(MANAGERS[self.package](context, self.wanted))
         context.captured[self.var] = "\n".join(changed)
         return bool(changed)
 
@@ -44,18 +49,51 @@ def _rpm(context: Context, wanted: Wanted) -> set[str]:
                 with open(path := f"{folder}/{len(labels)}.rpm", "w+b") as file:
                     fetch(location, None, file.fileno(), context)
             labels[path] = label
-        changed = packages.install(context.tools, [Package("", file=path) for path in labels], "rpm")
-        name_in = ("rpm", "--query", "--nosignature", "--queryformat=%{NAME}", "--package")
-        return {label for path, label in labels.items() if changed and context.tools.read(*name_in, path) in changed}
+        return {labels[path] for path in context.tools.patiently(lambda: _upgrade_rpms(context.tools, list(labels)))}
+
+
+def _upgrade_rpms(tools: Tools, paths: list[str]) -> list[str]:
+    """Returns those that were not installed. rpm itself refuses one that is older than what is."""
+    if not (missing := [path for path in paths if not _has_rpm(tools, path)]):
+        return []
+    status, said = tools.attempt("rpm", "--upgrade", "--nosignature", "--", *missing)
+    if status == 0:
+        return missing
+    if "transaction lock" in said and "Permission denied" not in said:
+        raise Transient("step_failed", complaint("rpm", status, said), "another program is installing packages")
+    if "is newer than" in said:
+        hint = "name a newer file; to go back, use a command: rpm --upgrade --oldpackage FILE"
+        raise failure(complaint("rpm", status, said, "is newer than"), hint)
+    raise failure(complaint("rpm", status, said, "is needed by|conflicts with"), "the step's log has all that it said")
+
+
+def _has_rpm(tools: Tools, path: str) -> bool:
+    if not os.path.isfile(path):
+        raise failure(f"there is no file {path}", "give a URL, or the path of a file that is there by then")
+    shape = "--queryformat=%{NAME}-%{VERSION}-%{RELEASE}.%{ARCH}"
+    release = tools.read("rpm", "--query", "--nosignature", shape, "--package", path).strip()
+    return tools.ask("rpm", "--query", release).status == 0
 
 
 def _apt(context: Context, wanted: Wanted) -> set[str]:
-    return packages.install(context.tools, _newest(wanted), "apt", refresh=False)
+    return keys_of(packages.install(context.tools, _newest(wanted), "apt", refresh=False), wanted)
 
 
 def _yum(context: Context, wanted: Wanted) -> set[str]:
     has_dnf = shutil.which("dnf", path=process.environment(None, {})["PATH"])
-    return packages.install(context.tools, _newest(wanted), "dnf" if has_dnf else "yum")
+    return keys_of(packages.install(context.tools, _newest(wanted), "dnf" if has_dnf else "yum"), wanted)
+
+
+def keys_of(changed: Collection[str], keys: Collection[str]) -> set[str]:
+    """The keys that stand for these packages. A key may be a pattern, or go on with a version or an architecture."""
+    suffix = rf"(-[0-9*].*|\.({_ARCHITECTURES})|[:=/].+)?"
+    return {
+        key
+        for key in keys
+        for name in changed
+        # What is in a group is not known here, and a needless restart is the lesser harm.
+        if key.startswith("@") or re.fullmatch(re.escape(name) + suffix, key) or fnmatch.fnmatchcase(name, key)
+    }
 
 
 def _zypper(context: Context, wanted: Wanted) -> set[str]:
@@ -98,12 +136,12 @@ def _newest(wanted: Wanted) -> list[Package]:
         ]
 
     return [
-        Package(name, re.sub(r"\.(x86_64|aarch64|noarch|i686)$", "", max(versions, key=rank, default="")))
+        Package(name, re.sub(rf"\.({_ARCHITECTURES})$", "", max(versions, key=rank, default="")))
         for name, versions in wanted.items()
     ]
 
 
-# In the order in which they run.
+# In the order in which they run. Each returns the keys whose packages it changed.
 MANAGERS: dict[str, Callable[[Context, Wanted], set[str]]] = {
     "rpm": _rpm,
     "apt": _apt,

@@ -18,7 +18,7 @@ from agent.provision.tree import staged_tree
 from agent.redaction import public_url
 from agent.steps.action import Context
 
-_GITHUB_ARCHIVE = re.compile(r"https?://([^/]*[.@])?github\.com/.+/(tarball|zipball)(/|$)")
+_GITHUB_ARCHIVE = re.compile(r"(?i)https?://([^/]*[.@])?github\.com/.+/(tarball|zipball)(/|$)")
 
 
 @dataclass(frozen=True)

@@ -139,6 +139,10 @@ class Translation(Checker):
         if source and not isinstance(source, Unknown) and not url_problem(source):
             SECRETS.add_url(source)
             credential = choose(self._credentials, source, wanted)
+        encoding = values.get("encoding", "")
+        if encoding not in ("", "plain", "base64") and not isinstance(encoding, Unknown):
+            message = f'the encoding "{encoding}" is ignored: only "base64" is decoded'
+            self.complain(section[path].positions["encoding"], message, warning=True)
         if wanted and not isinstance(wanted, Unknown):
             self._check_authentication(wanted, credential, source, section[path].positions["authentication"])
         return File, {**options, "file": path, "credential": credential}

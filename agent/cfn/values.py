@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import json
-import re
 from typing import Any, Callable
 
-from agent.steps.options import ARGUMENT, LINE, Invalid, Plain, ValueType, is_null, list_of, mapping_of, option
+from agent.steps.options import ARGUMENT, Invalid, Plain, ValueType, is_null, list_of, mapping_of, option
 
 
 class Unknown(str):
@@ -32,6 +31,10 @@ def is_true(value: Any) -> bool:
     return isinstance(value, str) and value.strip().lower() in ("true", "yes", "y", "1")
 
 
+def is_empty(value: Any) -> bool:
+    return value in ("", [], {})
+
+
 def json_value(value: Any) -> Any:
     """A value as it was in the JSON that it was read from."""
     if isinstance(value, dict):
@@ -44,21 +47,30 @@ def json_value(value: Any) -> Any:
         return str(value)
 
 
+def whole_number(text: str, base: int, least: int, most: int) -> int | None:
+    """By int(), as AWS's helpers read it, so "0o644", "+7" and " 7 " pass. None if it is no such number."""
+    try:
+        number = int(text, base)
+    except ValueError:
+        return None
+    return number if least <= number <= most else None
+
+
 def _id(value: Any) -> int | None:
     if value == "":
         return None
-    if not re.fullmatch(r"\s*[0-9]{1,10}\s*", text := LINE.convert(value)):
+    if (number := whole_number(text := ARGUMENT.convert(value), 10, 0, (1 << 32) - 1)) is None:
         raise Invalid(f'must be a whole number, not "{text}"')
-    return int(text)
+    return number
 
 
 def _mode(value: Any) -> int | None:
     """The digits as written, whether or not they had quotes."""
     if value == "":
         return None
-    if not re.fullmatch("0*[0-7]{1,6}", text := LINE.convert(value).strip()):
+    if (mode := whole_number(text := ARGUMENT.convert(value), 8, 0, (1 << 32) - 1)) is None:
         raise Invalid(f'"{text}" is not an octal mode, such as "000644"')
-    return int(text, 8)
+    return mode
 
 
 def _command(value: Any) -> str | tuple[str, ...]:
@@ -70,13 +82,15 @@ def _command(value: Any) -> str | tuple[str, ...]:
 
 
 def _context(value: Any) -> Any:
+    if is_empty(value):  # it still makes the text a template
+        return {}
     if not isinstance(value, dict):
         raise Invalid("must be a mapping, such as {name: value}")
     return json_value(value)
 
 
 def _names(value: Any) -> tuple[str, ...]:
-    names = () if is_null(value) else list_of(TEXT).convert(value)
+    names = () if is_null(value) or is_empty(value) else list_of(TEXT).convert(value)
     return tuple(name if isinstance(name, Unknown) else str(name) for name in names if name)
 
 

@@ -52,7 +52,7 @@ def cfn_init(arguments: list[str]) -> int:
     except AgentError as error:
         raise parser.misuse(error.message) from None
     source = f"stack {options.stack}, resource {options.resource}"
-    init, refusal = Init(tuple(options.configsets.split(",")), umask=umask), None
+    init, refusal = Init(tuple((options.configsets or "default").split(",")), umask=umask), None
     with logged(layout, verbose=options.verbose):
         try:
             if files:

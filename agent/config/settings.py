@@ -50,12 +50,13 @@ def block(kind: type, *, switch: bool = False) -> ValueType:
 
 
 def _wait_handle(value: Any) -> str:
-    text = LINE.convert(value)
+    # A line end comes along from a file or a YAML block, and `base64` breaks its lines.
+    text = value.strip() if isinstance(value, str) else LINE.convert(value)
     if "://" not in text:  # templates often pass it through Fn::Base64
         try:
-            text = base64.b64decode(text, validate=True).decode()
+            text = base64.b64decode("".join(text.split()), validate=True).decode().strip()
         except (binascii.Error, ValueError):
-            text = LINE.convert(value)
+            text = value
     return str(_WEB_URL.convert(text))
 
 

@@ -2,18 +2,51 @@
 
 import base64
 import json
+import logging
 import os
 import signal
 import socket
+from unittest import mock
 
 import pytest
 from harness import until
 
+from agent import logs
+from agent.cfn.hooks import read_settings
 from agent.cfn.stack import Access, Stack
+from agent.cli import cfn, cfn_hup
+from agent.config.settings import WAIT_HANDLE
 from agent.deadline import Deadline
+from agent.errors import AgentError
 from agent.tools.simulator import Fault
 
 RESOURCE = ["--stack", "web", "--resource", "Group"]
+
+
+@pytest.fixture
+def call(host, monkeypatch, capfd):
+    """Calls a helper in this process, which saves a second. Returns its exit code or its error, and its stdout."""
+    wire, umask, on_term = (
+        logging.getLogger("urllib3.connectionpool"),
+        os.umask(0o022),
+        signal.getsignal(signal.SIGTERM),
+    )
+    for owner, name in [(logs.console, "silent"), (logs._outputs, "copy"), (wire, "handlers")]:
+        monkeypatch.setattr(owner, name, getattr(owner, name))  # so that it is put back
+
+    def call(name, *arguments, env=None):
+        function = getattr(cfn_hup if name == "cfn-hup" else cfn, name.replace("-", "_"))
+        with mock.patch.dict(os.environ, {**host.env, "TEST_HOST": "", **(env or {})}, clear=True):
+            try:
+                outcome = function([*map(str, arguments)])
+            except AgentError as error:
+                outcome = error
+        return outcome, capfd.readouterr().out
+
+    yield call
+    wire.setLevel(logging.NOTSET)
+    signal.signal(signal.SIGTERM, on_term)
+    os.umask(umask)
 
 
 def test_install_makes_links_that_work_and_leaves_a_real_file(host, fleet):
@@ -36,47 +69,46 @@ def test_install_makes_links_that_work_and_leaves_a_real_file(host, fleet):
     assert fleet.stack.signals == ["SUCCESS"]
 
 
-@pytest.mark.parametrize(
-    ("arguments", "code"),
-    [
-        (["cfn-signal", "-v", *RESOURCE], 2),
-        (["cfn-signal", "-s", "True", *RESOURCE], 2),
-        (["cfn-signal", "--resource", "Group"], 1),
-        (["cfn-signal", "https://handle.test/", *RESOURCE], 1),
-        (["cfn-signal", "not a URL", "--id", "x"], 1),
-        (["cfn-init", "--stack", "web", "-resource", "Group"], 1),
-        (["cfn-get-metadata", "-s", "web"], 1),
-        (["cfn-hup"], 1),
-    ],
-)
-def test_exit_codes_of_bad_calls(host, fleet, arguments, code):
+@pytest.mark.parametrize(("arguments", "code"), [(["cfn-signal", "-v", *RESOURCE], 2), (["cfn-hup"], 1)])
+def test_bad_usage_exits_2_and_any_other_error_1(host, fleet, arguments, code):
     result = host.agent(*arguments)
 
     assert (result.code, result.stdout, fleet.calls) == (code, "", [])
     assert result.stderr.startswith("error: ")
 
 
-def test_a_failure_that_is_delivered_exits_0_and_a_refusal_exits_1(host, fleet):
+def test_which_bad_calls_are_bad_usage(call, fleet):
+    for *arguments, code in [
+        ["cfn-signal", "-s", "True", *RESOURCE, "bad_usage"],
+        ["cfn-signal", "--resource", "Group", "bad_flags"],
+        ["cfn-signal", "https://handle.test/", *RESOURCE, "bad_flags"],
+        ["cfn-signal", "not a URL", "--id", "x", "bad_flags"],
+        ["cfn-init", "--stack", "web", "-resource", "Group", "bad_flags"],
+        ["cfn-get-metadata", "-s", "web", "bad_flags"],
+    ]:
+        error, stdout = call(*arguments)
+        assert (error.code, stdout, fleet.calls) == (code, "", []), arguments
+
+
+def test_a_failure_that_is_delivered_is_no_error_and_a_refusal_is(call, fleet):
     fleet.inject(Fault("lose_reply", "cloudformation", times=1))
-    assert host.agent("cfn-signal", "--exit=-1", "-r", "dropped", *RESOURCE) == (0, "", "")
+    assert call("cfn-signal", "--exit=-1", "-r", "dropped", *RESOURCE) == (0, "")
     assert fleet.stack.signals == ["FAILURE"]
 
     fleet.stack.status = "CREATE_COMPLETE"
-    late = host.agent("cfn-signal", *RESOURCE)
-    assert late.code == 1
-    assert "cannot be signaled" in late.stderr
+    assert "cannot be signaled" in call("cfn-signal", *RESOURCE)[0].message
 
 
-def test_wait_handles(host, aws):
+def test_wait_handles(host, aws, call):
     encoded = base64.b64encode(aws.wait_handle().encode()).decode()
 
     failed = host.agent("cfn-signal", encoded, "-e", "0", "-s", "false", "--id", "one", "-d", "-data")
-    assert [call.service for call in aws.calls] == ["wait_handle"]
-    off_ec2 = host.agent("cfn-signal", "-r", "done", aws.wait_handle(), env={"AWS_EC2_METADATA_DISABLED": "true"})
-    expired = host.agent("cfn-signal", aws.wait_handle(expired=True))
+    assert [made.service for made in aws.calls] == ["wait_handle"]
+    off_ec2, _ = call("cfn-signal", "-r", "done", aws.wait_handle() + "\n", env={"AWS_EC2_METADATA_DISABLED": "true"})
+    expired, _ = call("cfn-signal", aws.wait_handle(expired=True))
 
     assert failed == (0, "CloudFormation signaled successfully with FAILURE.\n", "")
-    assert (off_ec2.code, expired.code) == (0, 1)
+    assert (off_ec2, expired.code) == (0, "aws_error")
     assert aws.wait_handle_signals == [
         {"Status": "FAILURE", "Reason": "Configuration failed.", "Data": "-data", "UniqueId": "one"},
         {"Status": "SUCCESS", "Reason": "done", "Data": "", "UniqueId": socket.getfqdn()},
@@ -84,7 +116,15 @@ def test_wait_handles(host, aws):
     assert not [log for log in (host.root / "var/log").iterdir() if "X-Amz" in log.read_text()]
 
 
-def test_get_metadata_and_each_kind_of_credentials(host, aws):
+def test_line_ends_around_a_wait_handle_or_in_its_base64_are_dropped():
+    url = "https://handle.test/" + "x" * 100
+    for text in (f" {url}\r\n", base64.encodebytes(f"{url}\n".encode()).decode()):
+        assert WAIT_HANDLE.convert(text) == url
+    with pytest.raises(ValueError, match="one line"):
+        WAIT_HANDLE.convert(f"{url}\n{url}")
+
+
+def test_get_metadata_and_each_kind_of_credentials(host, aws, call):
     data = {"a": {"b.c": "text", "empty": "", "list": [{"x": "1"}]}}
     aws.add_stack(metadata={"Group": data})
     keys, file = aws.user_credentials, host.work / "keys"
@@ -92,17 +132,22 @@ def test_get_metadata_and_each_kind_of_credentials(host, aws):
     static = ["--access-key", keys["AWS_ACCESS_KEY_ID"], "--secret-key", keys["AWS_SECRET_ACCESS_KEY"]]
     region = ["--region", aws.instance.region]
 
-    def get(*flags, **options):
+    def signers():
+        found = [made.auth for made in aws.calls if made.service == "cloudformation"]
         aws.calls.clear()
-        result = host.agent("cfn-get-metadata", *RESOURCE, *flags, **options)
-        return result.code, result.stdout, [call.auth for call in aws.calls if call.service == "cloudformation"]
+        return found
+
+    def get(*flags):
+        outcome, stdout = call("cfn-get-metadata", *RESOURCE, *flags)
+        return "error" if isinstance(outcome, AgentError) else outcome, stdout, signers()
 
     elsewhere = {"AWS_ENDPOINT_URL": "http://127.0.0.1:9"}
-    assert get("ignored", "-u", aws.url, env=elsewhere) == (0, json.dumps(data, indent=4) + "\n", ["identity"])
+    whole = host.agent("cfn-get-metadata", *RESOURCE, "ignored", "-u", aws.url, env=elsewhere)
+    assert (whole.code, whole.stdout, signers()) == (0, json.dumps(data, indent=4) + "\n", ["identity"])
     assert get("-k", "a.empty", "--role", aws.instance.role, *static, *region) == (0, "\n", ["role"])
-    assert get("-k", "a.list.0", *static, *region) == (1, "", ["user"])
+    assert get("-k", "a.list.0", *static, *region) == ("error", "", ["user"])
     file.chmod(0o640)
-    assert get("-f", file) == (1, "", [])
+    assert get("-f", file) == ("error", "", [])
     file.chmod(0o600)
     assert get("-k", r"a.b\.c", "-f", file, "--role", "unused", *region) == (0, "text\n", ["user"])
 
@@ -154,13 +199,13 @@ def hooks(host):
     return directory
 
 
-def test_hup_runs_each_hook_once_for_each_change(host, aws, hooks):
+def test_hup_runs_each_hook_once_for_each_change(host, aws, hooks, call):
     stack = aws.add_stack()
 
     def poll(status, **metadata):
         stack.status, stack.metadata["Group"] = status, metadata
         (host.work / "order").write_text("")
-        assert host.agent("cfn-hup", "--no-daemon") == (0, "", "")
+        assert call("cfn-hup", "--no-daemon") == (0, "")
         return host.lines("order")
 
     first = poll("CREATE_COMPLETE", app={"version": "1"}, extra={"a": "b"})
@@ -172,6 +217,12 @@ def test_hup_runs_each_hook_once_for_each_change(host, aws, hooks):
     assert poll("UPDATE_COMPLETE", app={"version": "2"}) == ["update 1 2 100%"]
     assert poll("UPDATE_COMPLETE", app={"version": "2"}) == []
     assert "will run again at the next poll" in (host.root / "var/log/cfn-hup.log").read_text()
+
+
+def test_hup_takes_loose_numbers(hooks):
+    (hooks / "cfn-hup.conf").write_text("[main]\nstack=web\ninterval=+5\numask=0o27\nverbose=ON\n")
+    settings = read_settings(hooks)
+    assert (settings.minutes, settings.umask, settings.verbose) == (5, 0o027, True)
 
 
 def test_hup_detaches_runs_once_at_a_time_and_stops_on_term(host, aws, hooks):

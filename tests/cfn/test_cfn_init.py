@@ -11,14 +11,57 @@ import threading
 import zipfile
 from collections import defaultdict
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import pytest
 from harness import until
-from harness.cfn import INIT, init_steps, metadata, metadata_file, note
+from harness.cfn import INIT, metadata, metadata_file, note
 from harness.host import COMMAND
 
 from agent.cfn.downloads import s3_object
+from agent.cfn.metadata import parse
+from agent.cfn.packages import keys_of
+from agent.cfn.translate import Translation
+from agent.config.loader import Document
+from agent.deadline import Deadline
+from agent.errors import AgentError
+from agent.host import process
+from agent.host.layout import Layout
+from agent.provision.tools import Tools
+from agent.steps.options import options_of
 from agent.tools.simulator import Fault
+
+
+def init_steps(host):
+    return {step["name"]: step for step in host.published()["phases"]["cfn_init"]["steps"]}
+
+
+def plan_of(init, chosen=("default",)):
+    return Translation(parse(Document("metadata.json", json.dumps({INIT: init})))).plan(chosen)
+
+
+def action_of(config):
+    """The one step that a config has, ready to be applied in this process."""
+    [step] = plan_of({"config": config}).sections["steps"]
+    types = options_of(step.action)
+    return step.action(**{name: types[name].type.convert(value) for name, value in step.options.items()})
+
+
+@pytest.fixture
+def context(offline, monkeypatch):
+    """As much of a step's context as these actions use."""
+    for name in ("BOOTSTRAP_AGENT_ROOT", "WORK"):
+        monkeypatch.setenv(name, offline.env[name])
+    monkeypatch.setenv("PATH", f"{offline.work}:{offline.env['PATH']}")
+    deadline, layout, output = Deadline(), Layout(), bytearray().extend
+
+    def run(argv, env, output):
+        return process.run(argv, deadline, output, env=process.environment(None, env))
+
+    tools = Tools(layout, deadline, output, run, lambda _: None)
+    return SimpleNamespace(
+        name="step", layout=layout, deadline=deadline, output=output, register=None, tools=tools, captured={}
+    )
 
 
 def mode_of(path):
@@ -81,6 +124,9 @@ FILES = {
     "content-wins": ({"content": "here", "source": "http://127.0.0.1:9/"}, "here", 0o640),
     "number-mode": ({"content": 7, "mode": 550}, "7", 0o550),
     "long-mode": ({"content": "x", "mode": "104755"}, "x", 0o4755),
+    "python-mode": ({"content": "x", "mode": "0o644", "encoding": "utf-8", "owner": "", "source": []}, "x", 0o644),
+    "apostrophe": ({"content": "{{x}}", "context": {"x": "'"}}, "'", 0o640),
+    "blank-context": ({"content": "[{{x}}]", "context": ""}, "[]", 0o640),
     "was-file": ({"content": "new"}, "new", 0o604),
     "was-same": ({"content": "old", "mode": "600"}, "old", 0o600),
     "was-same-with-backup": ({"content": "old"}, "old", 0o604),
@@ -103,9 +149,10 @@ def test_files(offline):
     path = metadata_file(offline, {"config": {"files": {f"WORK/{name}": case[0] for name, case in FILES.items()}}})
     path.chmod(0o444)
 
-    result = offline.agent("cfn-init", path, umask=0o027)
+    result = offline.agent("cfn-init", path, "-c", "", umask=0o027)
 
-    assert result == (0, "", "")
+    assert (result.code, result.stdout) == (0, "")
+    assert re.fullmatch('warning: .*: the encoding "utf-8" is ignored: only "base64" is decoded\n', result.stderr)
     found = {name: ((work / name).read_bytes().decode(), mode_of(work / name)) for name in FILES}
     assert found == {name: case[1:] for name, case in FILES.items()}
     backups = {name: (work / f"was-{name}.bak").read_text() for name in ("file", "same", "same-with-backup")}
@@ -125,6 +172,7 @@ COMMANDS = {
     "not jinja": ({"command": ["echo", "{{ instance.id }}"], "env": {"X": "{{ nope }}"}}, "{{ instance.id }}\n"),
     "env replaces": ({"command": "env | grep -v '^PWD=\\|^_=\\|^SHLVL='", "env": {"ONLY": 1}}, "ONLY=1\n"),
     "empty env inherits": ({"command": "echo $INHERITED", "env": {}}, "yes\n"),
+    "so does a blank one": ({"command": "echo $INHERITED", "env": "", "test": [], "cwd": ""}, "yes\n"),
     "own cwd": ({"command": "ls metadata.json"}, "metadata.json\n"),
     "tilde": ({"command": "basename $PWD", "cwd": "~"}, "work\n"),
     "test has env and cwd": (
@@ -299,7 +347,9 @@ def test_every_form_of_s3_url(host_name, region):
 FAKE_MANAGER = """#!/bin/sh
 case "${0##*/} $*" in
   "rpm --query --all"*) echo "there noarch 0:1-1"; cat "$WORK/installed" ;;
-  "rpm --query "*--package*) case "$*" in *VERSION*) echo "agent 0:2-1" ;; *) printf agent ;; esac ;;
+  "rpm --query "*--package*) cat "$(echo "$*" | sed 's/.* //')" ;;
+  "rpm --upgrade --nosignature -- "*old.rpm)
+     echo "package a-2 (which is newer than a-1) is already installed"; exit 2 ;;
   "rpm --query there" | "gem list --installed ^there$") ;;
   "rpm --query"* | "gem list"*) exit 1 ;;
   *) echo "${0##*/} $*" >> "$WORK/order"
@@ -308,11 +358,15 @@ esac
 """
 
 
-def test_what_each_package_manager_is_asked(offline, web):
+@pytest.fixture
+def managers(offline):
     for name in ("rpm", "dnf", "zypper", "pip3", "gem"):
         (offline.work / name).write_text(FAKE_MANAGER)
         (offline.work / name).chmod(0o755)
     (offline.work / "installed").touch()
+
+
+def test_what_each_package_manager_is_asked(offline, web, managers):
     web.pages["http://vendor.test/latest"] = [(200, b"rpm", {})]
     packages = {
         "rubygems": {"there": [], "rake": ["1", "2"]},
@@ -327,7 +381,7 @@ def test_what_each_package_manager_is_asked(offline, web):
 
     assert result.code == 0, result.output
     assert [re.sub(r" --setopt\S+|\S+/(?=0.rpm)", "", line) for line in offline.lines("order")] == [
-        "rpm --upgrade --oldpackage --nosignature -- 0.rpm",
+        "rpm --upgrade --nosignature -- 0.rpm",
         "dnf -y install web-1.10 db",
         "zypper --non-interactive install --oldpackage z=3",
         "pip3 install b a==1.0 https://vendor.test/c.tgz",
@@ -335,6 +389,41 @@ def test_what_each_package_manager_is_asked(offline, web):
         "gem install --no-document rake --version 2",
     ]
     assert all(step["changed"] for step in init_steps(offline).values())
+
+
+@pytest.mark.parametrize("key", ["web", "web-1.10", "web-1.10-1.noarch", "web.noarch", "web:amd64", "we*", "@tools"])
+def test_a_key_stands_for_its_package_however_it_names_it(key):
+    assert keys_of({"web", "libweb"}, [key, "web-devel", "webb", "web.py", "db-1.10"]) == {key}
+    assert keys_of(set(), [key]) == set()
+
+
+def test_services_are_told_the_keys_that_changed(context, managers):
+    assert action_of({"packages": {"yum": {"web.noarch": [], "there": []}}}).change(context)
+    assert list(context.captured.values()) == ["web.noarch"]
+
+
+def test_an_rpm_that_is_there_is_passed_over_and_an_older_one_fails(offline, context, managers):
+    (offline.work / "there.rpm").write_text("there")
+    (offline.work / "old.rpm").write_text("a-1")
+
+    assert not action_of({"packages": {"rpm": {"a": f"{offline.work}/there.rpm"}}}).change(context)
+    with pytest.raises(AgentError, match="which is newer than a-1"):
+        action_of({"packages": {"rpm": {"a": f"{offline.work}/old.rpm"}}}).change(context)
+
+
+@pytest.mark.parametrize(
+    ("config", "attribute", "expected"),
+    [
+        ({"packages": {"yum": {"a": {}, "b": None, "c": [""]}}}, "wanted", {"a": (), "b": (), "c": ()}),
+        ({"users": {"a": {"uid": " +7\n", "homeDir": []}}}, "uid", 7),
+        ({"users": {"a": {"groups": {}}}}, "groups", ()),
+        ({"groups": {"a": ""}, "files": [], "commands": ""}, "gid", None),
+        ({"files": {"/a": {"content": "x", "mode": "1000644"}}}, "mode", 0o1000644),
+        ({"services": {"systemd": {"a": {"packages": [], "files": ""}}}}, "packages", None),
+    ],
+)
+def test_empty_and_loose_values_pass(config, attribute, expected):
+    assert getattr(action_of(config), attribute) == expected
 
 
 FAILURES = {
@@ -345,41 +434,57 @@ FAILURES = {
     "no target": ({"files": {"WORK/kept": {"content": "no-such", "mode": "120644"}}}, "target no-such does not exist"),
     "open section": ({"files": {"WORK/kept": {"content": "a {{#b}} c", "context": {}}}}, "a section is not closed"),
     "no rpm": ({"packages": {"rpm": {"a": "/no/such.rpm"}}}, "there is no file /no/such.rpm"),
-    "no role is used": ({"files": {"WORK/kept": {"source": "http://b.s3.amazonaws.com/k"}}}, "buckets: [b]"),
 }
 
 
 @pytest.mark.parametrize("case", FAILURES)
-def test_the_first_failure_ends_it_and_nothing_is_signalled(host, fleet, web, case):
+def test_a_step_that_fails_says_why_and_leaves_what_was_there(offline, context, case):
     config, message = FAILURES[case]
+    (offline.work / "kept").write_text("old")
+
+    with pytest.raises(AgentError, match=message):
+        action_of(metadata(offline, config)[INIT]).change(context)
+
+    assert [(entry.name, entry.read_text()) for entry in offline.work.iterdir()] == [("kept", "old")]
+
+
+def test_the_first_failure_ends_it_and_nothing_is_signalled(host, fleet, web):
     (host.work / "kept").write_text("old")
     web.pages["http://b.s3.amazonaws.com/k"] = [(403, b"", {}), (200, b"a 403 is not retried", {})]
+    config = {"files": {"WORK/kept": {"source": "http://b.s3.amazonaws.com/k"}}}
     path = metadata_file(host, {"configSets": {"default": ["bad", "later"]}, "bad": config, "later": note("later")})
 
     result = host.agent("cfn-init", path, env=web.env)
 
     assert (result.code, result.stdout) == (1, "")
-    assert message in result.stderr
+    assert "buckets: [b]" in result.stderr  # the role is not used unasked
     assert f"{path}:" in result.stderr
     assert [(entry.name, entry.read_text()) for entry in host.work.iterdir()] == [("kept", "old")]
     assert fleet.calls == []
 
 
-@pytest.mark.parametrize(
-    ("text", "flags", "message"),
-    [
-        ({INIT: {"configSets": {"a": "c"}, "c": note("c")}}, ["-c", "a, a"], 'no config set " a"'),
-        ({INIT: {"configSets": {"default": "c", "x": {"ConfigSet": "x"}}, "c": note("c")}}, [], "cycle: x -> x"),
-        ({INIT: {}}, [], "or it is empty"),
-    ],
-)
-def test_bad_metadata_fails_before_any_work(offline, text, flags, message):
-    result = offline.agent("cfn-init", offline.config(text), *flags)
+def test_bad_metadata_fails_before_any_work(offline):
+    path = metadata_file(offline, {"configSets": {"a": "c"}, "c": note("c")})
+
+    result = offline.agent("cfn-init", path, "-c", "a, a")
 
     assert result.code == 1
-    assert message in result.stderr
+    assert 'no config set " a"' in result.stderr
     assert offline.lines("order") == []
     assert offline.published()["phases"]["cfn_init"]["state"] == "failed"
+
+
+@pytest.mark.parametrize(
+    ("init", "message"),
+    [
+        ({"configSets": {"default": "c", "x": {"ConfigSet": "x"}}, "c": note("c")}, "cycle: x -> x"),
+        ({}, "or it is empty"),
+        ({"config": {"files": {"/a": {"content": "x", "mode": "-644"}}}}, "not an octal mode"),
+    ],
+)
+def test_bad_metadata_gives_no_plan(init, message):
+    with pytest.raises(AgentError, match=message):
+        plan_of(init)
 
 
 def test_it_can_be_called_from_a_launch_and_from_itself_and_again(offline):

@@ -59,7 +59,7 @@ Resources:
             relative: {content: x}  # must be the absolute path
             /nothing: {mode: "644"}  # content: is missing
             /mode: {content: x, mode: rw-r--r--}  # is not an octal mode
-            /encoding: {content: x, encoding: gzip}  # must be plain or base64
+            /encoding: {content: x, encoding: gzip}  # warning: the encoding "gzip" is ignored
             /base64: {content: x, encoding: base64}  # is not base64
             /ftp: {source: ftp://host/file}  # must be an http:// or https:// URL
             /auth: {source: https://host/file, authentication: rol}  # warning: AWS::CloudFormation::Auth
