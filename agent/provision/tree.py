@@ -40,6 +40,11 @@ def staged_tree(target: Path, owner: tuple[int, int] | None) -> Iterator[Tree]:
         with opened_private(str(stage), None) as fd:
             try:
                 yield Tree(real, target, fd, owner)
+            except OSError as error:  # name the file as the user knows it
+                for attribute in ("filename", "filename2"):
+                    if isinstance(path := getattr(error, attribute), str) and path.startswith(f"{_TOP}/"):
+                        setattr(error, attribute, str(real / path.removeprefix(f"{_TOP}/")))
+                raise
             finally:
                 shutil.rmtree(stage, ignore_errors=True)
 

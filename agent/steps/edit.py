@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -72,6 +73,10 @@ class Edit(Action):
         return files.write(path, new.encode("utf-8", "surrogateescape"), find_owner(self.owner), self.mode, new_mode)
 
     def _merged(self, text: str) -> str:
+        try:
+            json.dumps(self.merge, allow_nan=False)
+        except ValueError:
+            raise failure("merge holds an infinity or a NaN, which JSON cannot", "check its expressions") from None
         try:
             return with_merged(text, self.merge or {})
         except NotAnObject:

@@ -154,6 +154,12 @@ def test_a_refusal_names_the_cause_and_changes_nothing(to, case):
     assert (os.listdir(to.parent), os.listdir(to), (to / "a").read_bytes()) == (["to"], ["a"], b"1")
 
 
+def test_an_error_of_the_disk_names_the_file_at_the_target(to):
+    with pytest.raises(OSError, match="too long") as raised:
+        unpack(tar(("x" * 300, b"")), to)
+    assert (raised.value.filename, to.exists()) == (str(to / ("x" * 300)), False)
+
+
 def test_roots_link_to_a_directory_inside_the_target_is_written_through(to):
     (to / "usr/lib").mkdir(parents=True, mode=0o750)
     (to.parent / "outside").mkdir()

@@ -31,6 +31,7 @@ def test_edits(offline):
       - edit: WORK/daemon.json
         merge: {keep: {b: "{{ '3' | int }}"}, list: [9], flag: true, version: 1.10, word: no, text: "5"}"""
     failing = "".join(f"\n      - {{edit: WORK/{name}, merge: {{a: 1}}, ignore_errors: true}}" for name in bad)
+    failing += """\n      - {edit: WORK/daemon.json, merge: {a: "{{ 'inf' | float }}"}, ignore_errors: true}"""
 
     assert offline.run("steps:" + steps * 2 + "\n      - {file: WORK/text, content: 1.10}" + failing).code == 0
 
@@ -41,7 +42,7 @@ def test_edits(offline):
     assert offline.lines("app.ini") == ["debug = no", "[web]", "enabled = false", "[worker]", "enabled = true"]
     expected = {"keep": {"a": 1, "b": 3}, "list": [9], "flag": True, "version": "1.10", "word": "no", "text": "5"}
     assert (work / "daemon.json").read_text() == json.dumps(expected, indent=2) + "\n"
-    for step, message in zip(done[-3:], ["is not JSON", "does not hold a JSON object", "is not JSON"]):
+    for step, message in zip(done[-4:], ["is not JSON", "does not hold a JSON object", "is not JSON", "an infinity"]):
         assert message in step["reason"]["message"]
     assert {name: (work / name).read_text() for name in bad} == bad
 
