@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import errno
+
 
 class AgentError(Exception):
     """What happened, what to do about it, and a stable code for scripts."""
@@ -34,6 +36,16 @@ class Stopped(AgentError):
     """Time ran out, or the work was called off."""
 
 
+def is_our_trouble(error: BaseException | None) -> bool:
+    """Whether this process lacked memory, a file descriptor or a process. That says nothing of what it looked at."""
+    shortages = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN, errno.ENOBUFS)
+    while error:
+        if isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno in shortages):
+            return True
+        error = error.__cause__ or error.__context__
+    return False
+
+
 def explain(error: BaseException, code: str) -> AgentError:
     """Any exception as an AgentError. `code` is for those that the operating system raised."""
     if isinstance(error, AgentError):
@@ -42,6 +54,8 @@ def explain(error: BaseException, code: str) -> AgentError:
         path = error.filename2 or error.filename
         subject = f"{path}: " if isinstance(path, str) else ""
         return AgentError(code, f"{subject}{error.strerror or error}", _os_hint(error))
+    if isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and "start new thread" in str(error)):
+        return AgentError(code, "the machine is out of memory or of processes", "find what uses them up")
     return AgentError(
         "internal_error",
         f"{type(error).__name__}: {error}",
@@ -50,8 +64,6 @@ def explain(error: BaseException, code: str) -> AgentError:
 
 
 def _os_hint(error: OSError) -> str:
-    import errno
-
     return {
         errno.ENOSPC: "free some space, or give the instance a larger volume",
         errno.EROFS: "the filesystem is read-only: look in dmesg for the cause",

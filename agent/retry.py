@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import random
 from typing import Callable, TypeVar
 
 import tenacity
@@ -9,15 +10,13 @@ import tenacity
 from agent.deadline import Deadline
 from agent.errors import Transient
 from agent.logs import log
+from agent.promise import bounds
 
 T = TypeVar("T")
 
 
-def backoff(first: float, longest: float) -> tenacity.wait.wait_base:
-    """Doubling pauses. Half of each is random, so that a fleet that failed together retries apart."""
-    return tenacity.wait_exponential(multiplier=first / 2, max=longest / 2) + (
-        tenacity.wait_random_exponential(multiplier=first / 2, max=longest / 2)
-    )
+def backoff(first: float, longest: float) -> Callable[[tenacity.RetryCallState], float]:
+    return lambda state: bounds.backoff(state.attempt_number, first, longest, random.random())
 
 
 def retry(call: Callable[[], T], deadline: Deadline, *, longest: float = 10, quiet: bool = False) -> T:

@@ -13,13 +13,15 @@ def memory_mb(pid, kind):
 
 
 def main(count, result):
-    from agent.host.layout import Layout
+    from agent.host.machine import this_machine
     from agent.logs import start_logging
+    from agent.run.parts import Parts
     from agent.watch.watcher import Watcher
 
-    layout = Layout()
+    machine = this_machine()
+    layout = machine.layout
     start_logging(layout.agent_log, process="watcher")
-    watcher = Watcher(layout, stays=True)
+    watcher = Watcher(Parts(machine), stays=True)
 
     def after(polls):
         for _ in range(polls):

@@ -1,21 +1,71 @@
-"""CloudFormation calls that carry the instance's identity instead of a role's signature, as cfn-signal's do."""
+"""CloudFormation calls. They can carry the instance's identity instead of a role's signature, as cfn-signal's do."""
 
 from __future__ import annotations
 
 import base64
 import json
-from typing import Any
+import re
+from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
 from agent.aws import http
 from agent.aws.connection import Aws
+from agent.aws.instance import NoCredentials
 from agent.deadline import Deadline
-from agent.errors import Transient
+from agent.errors import AgentError, Denied, Transient
+
+
+class Route(NamedTuple):
+    region: str
+    signed: bool = False  # by keys or a role, in place of the instance's identity
+    or_role: bool = False  # whether the instance's role is tried when its identity does not work
+
+
+def signal_resource(
+    aws: Aws, route: Route, stack: str, resource: str, unique_id: str, status: str, deadline: Deadline
+) -> None:
+    call(
+        aws,
+        route,
+        "SignalResource",
+        deadline,
+        StackName=stack,
+        LogicalResourceId=resource,
+        UniqueId=unique_id,
+        Status=status,
+    )
+
+
+def call(aws: Aws, route: Route, action: str, deadline: Deadline, **request: str) -> Any:
+    """One attempt."""
+
+    def signed() -> Any:
+        operation = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", action).lower()
+        return aws.call("cloudformation", operation, deadline, region=route.region, **request)
+
+    if route.signed:
+        aws.await_role(deadline)
+        return signed()
+    endpoint = aws.client("cloudformation", deadline, route.region).meta.endpoint_url
+    try:
+        return call_as_instance(aws, action, deadline, endpoint, **request)
+    except AgentError as error:
+        if isinstance(error, Denied):
+            error.hint = f"an instance reaches only its own stack, unless it has cloudformation:{action}"
+            error.hint += "" if route.or_role else " and --role names its role"
+        if not route.or_role or not (isinstance(error, Denied) or error.code == "imds_unreachable"):
+            raise
+        try:
+            return signed()
+        except NoCredentials:
+            raise error from None
 
 
 def call_as_instance(aws: Aws, action: str, deadline: Deadline, endpoint: str = "", **request: str) -> Any:
     """One attempt. Needs no IAM, and reaches only the stack that the instance belongs to."""
-    identity = aws.instance.signed_identity(deadline.at_most(5))
+    identity = aws.instance.signed_identity(
+        deadline.at_most(min(5, deadline.remaining() / 2))
+    )  # the role needs time too
     endpoint = endpoint or aws.client("cloudformation", deadline, aws.own_region(deadline)).meta.endpoint_url
     from agent.aws.clients import refusal_error
 

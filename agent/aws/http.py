@@ -7,7 +7,6 @@ import http.client
 import ipaddress
 import math
 import os
-import re
 import ssl
 from collections.abc import Iterator, Mapping
 from typing import Any, cast
@@ -21,7 +20,6 @@ from agent.aws import sockets
 from agent.aws.adapter import CONNECT_SECONDS, Adapter
 from agent.deadline import Deadline
 from agent.errors import AgentError, Denied, Missing, Transient
-from agent.host.layout import Layout
 from agent.redaction import SECRETS, public_url
 
 USER_AGENT = f"bootstrap-agent/{__version__}"
@@ -45,12 +43,6 @@ def is_loopback(url: str) -> bool:
         return host == "localhost" or ipaddress.ip_address(host).is_loopback
     except ValueError:
         return False
-
-
-def is_real_aws(url: str) -> bool:
-    """One of AWS's own domains, or an address of the metadata service."""
-    names = r"(.*\.)?(amazonaws\.(com|com\.cn|eu)|(api|on)\.aws|amazonwebservices\.com\.cn)\.?"
-    return bool(re.fullmatch(rf"{names}|169\.254\.\d+\.\d+|fd00:ec2:.*", urlsplit(url).hostname or ""))
 
 
 def send(
@@ -133,9 +125,6 @@ def _exchange(
 ) -> Iterator[requests.Response]:
     url, adapter = str(prepared.url), Adapter()
     try:
-        if is_real_aws(url) and Layout().rehearsal:
-            hint = "name an s3:// source instead, and supply it with --object"
-            raise AgentError("unreachable", f"{public_url(url)}: a rehearsal does not reach real AWS", hint)
         proxies = {} if direct else requests.utils.get_environ_proxies(url)
         with send(adapter, prepared, deadline, proxies, read_seconds) as response:
             yield response

@@ -16,6 +16,7 @@ from agent.deadline import Deadline
 from agent.errors import AgentError, Denied, Transient
 from agent.host.durable import write_file
 from agent.redaction import SECRETS
+from agent.retry import retry
 from agent.state.request import KEY_VARIABLES
 
 # IMDS has the next credentials at least five minutes before the old ones expire.
@@ -141,20 +142,24 @@ class Instance:
         return keys
 
     def _fetch_identity(self, deadline: Deadline) -> Identity:
-        body = self._imds.get("dynamic/instance-identity/document", deadline) or b""
-        identity = Identity(body.decode("utf-8", "replace"), "")
-        try:
-            instance_id, _ = identity.id, identity.facts()["region"]
-        except (ValueError, KeyError, AttributeError):
-            raise Transient("imds_unreachable", "IMDS gave no identity document") from None
+        identity = retry(lambda: self._fetch_document(deadline), deadline, longest=4, quiet=True)
         earlier = self._load("identity", Identity)
-        if earlier and earlier.id != instance_id and self._saved_in:
+        if earlier and earlier.id != identity.id and self._saved_in:
             (self._saved_in / "credentials.json").unlink(missing_ok=True)
         with contextlib.suppress(AgentError):  # the role can still signal without it
             signature = self._imds.get("dynamic/instance-identity/signature", deadline.at_most(3))
             identity = identity._replace(signature=(signature or b"").decode("ascii", "ignore"))
         self._save("identity", identity)
         return identity
+
+    def _fetch_document(self, deadline: Deadline) -> Identity:
+        """Every instance has one, so a 404 means only that it is late."""
+        body = self._imds.get("dynamic/instance-identity/document", deadline) or b""
+        identity = Identity(body.decode("utf-8", "replace"), "")
+        with contextlib.suppress(ValueError, AttributeError):
+            if identity.facts().keys() >= {"id", "region"}:
+                return identity
+        raise Transient("imds_unreachable", "IMDS gave no identity document")
 
     def _fetch_keys(self, deadline: Deadline) -> Keys:
         if is_disabled():
@@ -181,6 +186,16 @@ class Instance:
             ):
                 return kind(*fields)
         return None
+
+
+def read_notice(imds: Imds, deadline: Deadline, *, with_spot: bool) -> tuple[str, str]:
+    """The group's target state, and the time of a Spot interruption. Each is empty if IMDS has none."""
+    target = imds.text("autoscaling/target-lifecycle-state", deadline, quiet=True) or ""
+    spot = imds.text("spot/instance-action", deadline, quiet=True) if with_spot else None
+    try:
+        return target.strip(), str(json.loads(spot)["time"]) if spot else ""
+    except (ValueError, KeyError, TypeError):
+        raise Transient("imds_unreachable", "IMDS gave a Spot notice with no time") from None
 
 
 def parse_time(text: object) -> float | None:

@@ -20,8 +20,8 @@ from agent.logs import log
 from agent.retry import retry
 from agent.signals.cloudformation import FIXES
 from agent.signals.discovery import Discovery
-from agent.state.ledger import Ledger
 from agent.state.request import Init
+from agent.state.run import Run
 
 LATE_TAG_SECONDS = 60
 
@@ -48,13 +48,13 @@ def find_metadata(init: Init, aws: Aws, layout: Layout, deadline: Deadline) -> D
     return as_document(metadata, layout)
 
 
-def plan_of(document: Document, init: Init, ledger: Ledger) -> Plan:
+def plan_of(document: Document, init: Init, run: Run) -> Plan:
     with contextlib.suppress(OSError):  # it is for people; the run has a copy of its own
-        write_file(ledger.layout.cfn_metadata, document.text.encode(), 0o600, sync=False)
+        write_file(run.machine.layout.cfn_metadata, document.text.encode(), 0o600, sync=False)
     translation = Translation(parse(document))
     plan = translation.plan(init.configsets or ("default",))
     for warning in (f"{problem.position}: {problem.message}" for problem in translation.problems):
-        if ledger.warn(warning):
+        if run.warn(warning):
             log.warning("metadata_warning", detail=warning)
     # Not before now: the run's own directories must stay readable to `status`.
     os.umask(init.umask)

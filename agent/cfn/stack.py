@@ -10,12 +10,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from agent.aws.cloudformation import call_as_instance
+from agent.aws.cloudformation import Route, call, signal_resource
 from agent.aws.connection import Aws
-from agent.aws.instance import Keys, NoCredentials
+from agent.aws.instance import Keys
 from agent.config.settings import WAIT_HANDLE
 from agent.deadline import Deadline
-from agent.errors import AgentError, Denied, Missing, Transient
+from agent.errors import AgentError, Missing, Throttled, Transient
 from agent.redaction import SECRETS
 from agent.retry import retry
 from agent.signals.wait_handle import put_signal
@@ -90,7 +90,7 @@ class Stack:
 
     def describe(self, resource: str, deadline: Deadline) -> Resource:
         bound = deadline.at_most(OUTAGE_SECONDS)
-        reply = retry(lambda: self._call("DescribeStackResource", bound, LogicalResourceId=resource), bound)
+        reply = retry(lambda: self._describe(resource, bound), bound)
         try:
             reply = reply.get("DescribeStackResourceResponse", {}).get("DescribeStackResourceResult", reply)
             detail = reply["StackResourceDetail"]
@@ -117,9 +117,11 @@ class Stack:
         def attempt() -> None:
             nonlocal may_have_arrived
             try:
-                self._call("SignalResource", bound, LogicalResourceId=resource, UniqueId=unique_id, Status=status)
-            except Transient:
-                may_have_arrived = True
+                route = self._route(bound)
+                with self._access.routed():
+                    signal_resource(self.aws, route, self.name, resource, unique_id, status, bound)
+            except Transient as error:
+                may_have_arrived |= not isinstance(error, Throttled)
                 raise
             except AgentError as error:
                 if not (may_have_arrived and "already exists" in error.message):
@@ -127,25 +129,13 @@ class Stack:
 
         retry(attempt, bound)
 
-    def _call(self, action: str, deadline: Deadline, **request: str) -> Any:
-        access, region = self._access, self.region(deadline)
-        request["StackName"] = self.name
-        operation = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", action).lower()
-        with access.routed():
-            if access.signer:
-                self.aws.await_role(deadline)
-                return self.aws.call("cloudformation", operation, deadline, region=region, **request)
-            endpoint = self.aws.client("cloudformation", deadline, region).meta.endpoint_url
-            try:
-                return call_as_instance(self.aws, action, deadline, endpoint, **request)
-            except Denied as refusal:
-                refusal.hint = f"an instance reaches only its own stack, unless it has cloudformation:{action}"
-                if not access.or_role:
-                    refusal.hint += " and --role names its role"
-                    raise
-                with contextlib.suppress(NoCredentials):
-                    return self.aws.call("cloudformation", operation, deadline, region=region, **request)
-                raise
+    def _describe(self, resource: str, deadline: Deadline) -> Any:
+        route, request = self._route(deadline), {"StackName": self.name, "LogicalResourceId": resource}
+        with self._access.routed():
+            return call(self.aws, route, "DescribeStackResource", deadline, **request)
+
+    def _route(self, deadline: Deadline) -> Route:
+        return Route(self.region(deadline), bool(self._access.signer), self._access.or_role)
 
     def region(self, deadline: Deadline) -> str:
         """AWS's helpers default to us-east-1. That is kept wherever it can be right."""

@@ -61,7 +61,11 @@ def assignment(text: str) -> tuple[str, str]:
     return key, value
 
 
+def may_write(layout: Layout) -> bool:
+    return os.geteuid() == 0 or layout.moved
+
+
 def require_root(layout: Layout, command: str) -> None:
-    if os.geteuid() != 0 and not layout.moved:
+    if not may_write(layout):
         hint = f"use sudo; or set {ROOT_VARIABLE} to a directory; or try the config with `bootstrap-agent rehearse`"
         raise AgentError("bad_usage", f"{command} needs root", hint)

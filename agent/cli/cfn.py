@@ -19,10 +19,13 @@ from agent.durations import LONGEST
 from agent.errors import AgentError, Missing
 from agent.host import process
 from agent.host.layout import Layout
+from agent.host.machine import this_machine
 from agent.logs import console, log
+from agent.promise.record import RUNNING, SUCCEEDED
 from agent.run import start
-from agent.state.record import RUNNING, SUCCEEDED, Reason
-from agent.state.request import Init, Request
+from agent.run.parts import Parts
+from agent.state.reasons import reason_of
+from agent.state.request import Init, Request, agent_environment
 from agent.terminal import printable
 
 IMDS_SECONDS = 10  # before cfn-signal takes the host for one that is not on EC2
@@ -65,8 +68,9 @@ def cfn_init(arguments: list[str]) -> int:
         except AgentError as error:  # it is a run all the same, or `status` would go on showing the last one
             if files and isinstance(error, Missing):
                 error.message, error.hint = f"there is no file {source}", "give the path of the Metadata as JSON"
-            refusal = Reason.of(error)
-        record = start.run_beside(layout, Request(source, deadline=LONGEST, refusal=refusal, init=init))
+            refusal = reason_of(error)
+        request = Request(source, {}, LONGEST, environment=agent_environment(os.environ), refusal=refusal, init=init)
+        record = start.run_beside(Parts(this_machine()), request)
     for warning in record.warnings:
         console.write(printable(f"warning: {warning}"))
     if record.state == RUNNING:

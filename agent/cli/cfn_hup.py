@@ -18,8 +18,8 @@ from agent.host import process, systemd
 from agent.host.durable import make_directories, write_file
 from agent.host.layout import Layout
 from agent.host.locks import Lock
+from agent.host.machine import this_machine
 from agent.logs import log
-from agent.run.background import agent_argv
 
 LOG = "cfn-hup.log"
 START_SECONDS = 60
@@ -68,7 +68,7 @@ def _detach(lock: Lock, *arguments: str) -> None:
     if running := lock.holder():
         say(f"cfn-hup is running already, as process {running.pid}", fd=2)
         return
-    daemon = process.start_detached(agent_argv("cfn-hup", "--foreground", *arguments))
+    daemon = process.start_detached(this_machine().argv("cfn-hup", "--foreground", *arguments))
     patience = Deadline(START_SECONDS)
     while not lock.holder():
         if daemon.poll() is not None or patience.stopped():

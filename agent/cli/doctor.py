@@ -10,9 +10,8 @@ from agent.config.sources import is_stream
 from agent.deadline import Deadline
 from agent.host.layout import Layout
 from agent.logs import console
+from agent.promise.phases import LAUNCH
 from agent.redaction import SECRETS
-from agent.state.ledger import stored_request
-from agent.state.record import LAUNCH
 from agent.state.request import Request, restore_environment
 from agent.state.store import Store
 from agent.terminal import paint, printable, wants_colour
@@ -37,7 +36,7 @@ def doctor(arguments: list[str]) -> int:
     add("--timeout", metavar="D", type=positive_duration, default=30.0, help="for all the checks (default: 30s)")
     options = parser.parse_args(arguments)
     layout, console.silent = Layout(), True
-    request = stored_request(Store(layout, LAUNCH)) or Request()
+    request = Store(layout, LAUNCH).request() or Request()
     restore_environment(request)
     source = options.config or ("" if is_stream(request.source) else request.source)
     request = request._replace(source=source, vars={**request.vars, **dict(options.var)})

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+from agent.cli import CFN_HELPERS
 from agent.cli.arguments import Parser, positive_duration, require_root
 from agent.cli.output import say
 from agent.errors import AgentError
 from agent.host import files, systemd
 from agent.host.durable import make_directories
-from agent.host.layout import Layout
-from agent.host.locks import Lock
-from agent.run.background import guard_of
+from agent.host.machine import Machine, this_machine
+from agent.promise.phases import PHASES
+from agent.promise.standing import Standing
 from agent.run.ownership import remove_state
-from agent.state.record import PHASES, RUNNING
+from agent.state.look import look
 from agent.state.store import Store
 from agent.watch.required import require_run
 
@@ -35,7 +36,8 @@ def install(arguments: list[str]) -> int:
         help="link cfn-init, cfn-signal, cfn-get-metadata and cfn-hup to this program, and give cfn-hup a unit",
     )
     options = parser.parse_args(arguments)
-    layout = Layout()
+    machine = this_machine()
+    layout = machine.layout
     require_root(layout, "install")
     for directory in (layout.settings, layout.state, layout.logs):
         make_directories(directory)
@@ -46,11 +48,10 @@ def install(arguments: list[str]) -> int:
             say(f"wrote {path}")
     if options.cfn_helpers:
         from agent.cfn.install import install_helpers
-        from agent.cli.main import CFN_HELPERS
 
         for line in install_helpers(layout, CFN_HELPERS):
             say(line, fd=2 if line.startswith("warning") else 1)
-    require_run(layout, options.require_run)
+    require_run(machine, options.require_run)
     say("installed")
     return 0
 
@@ -61,21 +62,23 @@ def clean(arguments: list[str]) -> int:
         "Remove all state, markers and logs, before an image's snapshot. The config and the units stay.",
         "",
     ).parse_args(arguments)
-    layout = Layout()
+    machine = this_machine()
+    layout = machine.layout
     require_root(layout, "clean")
-    for store in (Store(layout, phase) for phase in PHASES):
-        record, holder = store.peek(), Lock(store.lock_path).holder()
-        if holder and (not record or record.state == RUNNING or _is_runner(store)):
-            raise AgentError("busy", "a run is in progress", "wait for it: bootstrap-agent status --wait")
-    remove_state(layout)
+    if any(_is_in_progress(machine, phase) for phase in PHASES):
+        raise AgentError("busy", "a run is in progress", "wait for it: bootstrap-agent status --wait")
+    remove_state(machine)
     files.remove(layout.cfn_metadata)
-    for name in ("identity.json", "credentials.json", "health.json"):
+    for name in ("identity.json", "credentials.json"):
         files.remove(layout.runtime / name)
-    require_run(layout)
+    require_run(machine)
     say("removed all state")
     return 0
 
 
-def _is_runner(store: Store) -> bool:
+def _is_in_progress(machine: Machine, phase: str) -> bool:
     """A guard that is only retrying may be stopped. A runner that is delivering is still a run."""
-    return Lock(store.lock_path).holder() != guard_of(store.layout, store.phase).lock.holder()
+    found, holder = look(machine, Store(machine.layout, phase))[0], machine.lock(phase).holder()
+    if found in (Standing.QUEUED, Standing.RUNNING):
+        return True
+    return holder is not None and (found is Standing.ORPHANED or holder != machine.guard(phase).lock.holder())

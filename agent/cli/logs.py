@@ -8,8 +8,8 @@ import time
 from agent.cli.arguments import Parser
 from agent.cli.output import say
 from agent.errors import AgentError, suggestion
-from agent.host.layout import Layout
-from agent.state.record import NEVER_RAN, PENDING, RUNNING
+from agent.host.machine import this_machine
+from agent.promise.record import NEVER_RAN, PENDING, RUNNING
 from agent.state.summary import runs_of
 from agent.state.view import status_view
 from agent.terminal import printable
@@ -22,10 +22,10 @@ def logs(arguments: list[str]) -> int:
         "--follow", "-f", action="store_true", help="keep printing until the step, or the run, has ended"
     )
     options = parser.parse_args(arguments)
-    layout = Layout()
+    machine = this_machine()
     printer = _Printer()
     while True:
-        status = status_view(layout)
+        status = status_view(machine)
         runs = runs_of(status)
         steps = [(phase, i, step) for phase, view in runs.items() for i, step in enumerate(view["steps"])]
         chosen = [entry for entry in steps if options.step in (None, entry[2]["name"])]
@@ -39,7 +39,7 @@ def logs(arguments: list[str]) -> int:
         for phase, index, step in chosen:
             titled = not options.step or len(chosen) > 1
             title = f"==> {phase + ': ' if len(runs) > 1 else ''}{step['name']} <==" if titled else ""
-            if not printer.show(str(layout.step_log(phase, index)), title):
+            if not printer.show(str(machine.layout.step_log(phase, index)), title):
                 return 0
         if options.step and chosen:
             running = any(step["state"] in (PENDING, RUNNING) for _, _, step in chosen)

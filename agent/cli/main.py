@@ -9,9 +9,10 @@ import sys
 from typing import NoReturn
 
 from agent import __version__
+from agent.cli import CFN_HELPERS
 from agent.errors import AgentError, explain, suggestion
 
-# Each command is a function of that name, which takes the arguments and returns the exit code.
+# Each command is a function of that name in that module, which takes the arguments and returns the exit code.
 COMMANDS = {
     "run": ("run", "run a config's steps, and tell AWS how they went"),
     "status": ("status", "show how the run went"),
@@ -32,9 +33,10 @@ COMMANDS = {
     "cfn-hup": ("cfn_hup", "run hooks when a stack changes, as AWS's helper does"),
     "_run": ("run", ""),
     "_guard": ("run", ""),
+    "_hooks": ("run", ""),
+    "_rehearsed": ("rehearsed", ""),
     "_storage": ("storage", ""),
 }
-CFN_HELPERS = tuple(name for name in COMMANDS if name.startswith("cfn-"))  # a link of such a name runs that command
 CRASHED = 70  # the units restart on this; 1 is a verdict
 
 
@@ -84,8 +86,9 @@ def _dispatch(arguments: list[str]) -> int:
             )
         arguments.insert(0, name := "run")  # userdata that is the config itself, under our #! line
     module = importlib.import_module(f"agent.cli.{COMMANDS[name][0]}")
-    function = {"_run": "run_queued"}.get(name) or name.lstrip("_").replace("-", "_")
-    return int(getattr(module, function)(arguments[1:]))
+    if COMMANDS[name][0] == "run":
+        return int(module.dispatch(arguments))
+    return int(getattr(module, name.lstrip("_").replace("-", "_"))(arguments[1:]))
 
 
 def _overview() -> str:

@@ -21,9 +21,9 @@ from agent.errors import AgentError, Stopped, suggestion
 from agent.state.store import all_records
 from agent.terminal import printable, wants_colour
 from agent.tools.rehearsal.lives import LIVES, POOLS, Director, check_order
-from agent.tools.rehearsal.machine import Machine
 from agent.tools.rehearsal.narrator import Narrator
 from agent.tools.rehearsal.report import report
+from agent.tools.rehearsal.sandbox import Sandbox
 from agent.tools.rehearsal.world import Supplies, World
 from agent.tools.simulator import FAULTS, SimulatedAws
 
@@ -81,26 +81,31 @@ def rehearse(arguments: list[str]) -> int:
     run_arguments += [f"--deadline={options.deadline:f}"] if options.deadline else []
     stdin = sys.stdin.buffer.read(LARGEST_CONFIG + 1) if options.config == "-" else b""
     interruption, colour = _interruption(), wants_colour(1)
-    with SimulatedAws(s3_folder=options.s3) as aws, Machine(aws.environment(), execute=options.execute) as machine:
+    with SimulatedAws(s3_folder=options.s3) as aws, Sandbox(aws.environment(), execute=options.execute) as sandbox:
         pool = POOLS.get(options.life[0]) if options.life else None
-        world = World(aws, machine.layout, pool, has_later_life=bool(options.life))
-        world.prepare(_supplies(options), options.fault, stands_in=not (options.execute or options.strict))
+        world = World(aws, sandbox.layout, pool, has_later_life=bool(options.life))
+        world.prepare(
+            _supplies(options),
+            options.fault,
+            executes=options.execute,
+            stands_in=not (options.execute or options.strict),
+        )
         _supply_versions(aws, options)
-        narrator = Narrator(aws, machine.layout, say, colour=colour)
+        narrator = Narrator(aws, sandbox.layout, say, colour=colour)
         say(f"Rehearsing against a simulated AWS. Steps are {'RUN on this machine' if options.execute else 'shown'}.")
         for name in options.fault:
             say(f"Fault {name}: {_FAULTS[name]}.")
         try:
-            code = Director(world, machine, narrator, interruption).play(run_arguments, stdin, options.life)
+            code = Director(world, sandbox, narrator, interruption).play(run_arguments, stdin, options.life)
         except Stopped as why:
             say(f"The rehearsal was stopped by {why.message}.", fd=2)
             return 128 + signal.Signals[why.message]
-        if all_records(machine.layout):
-            say(report(world, machine.layout, narrator.not_supplied, colour=colour))
+        if all_records(sandbox.layout):
+            say(report(world, sandbox.layout, narrator.not_supplied, colour=colour))
         else:  # no run began, so only the agent's own words can say why
-            say(printable(machine.console.read_text(errors="replace")), fd=2, end="")
-    if machine.survivors:
-        say(f"warning: these processes could not be ended: {' '.join(map(str, machine.survivors))}", fd=2)
+            say(printable(sandbox.console.read_text(errors="replace")), fd=2, end="")
+    if sandbox.survivors:
+        say(f"warning: these processes could not be ended: {' '.join(map(str, sandbox.survivors))}", fd=2)
     return code
 
 

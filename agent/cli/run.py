@@ -1,4 +1,4 @@
-"""`run` and `resume`, and the two commands that the agent starts for itself."""
+"""`run` and `resume`, and the commands that the agent starts for itself."""
 
 from __future__ import annotations
 
@@ -6,14 +6,28 @@ import argparse
 import contextlib
 import os
 import re
+import signal
+from collections.abc import Collection
 
-from agent.cli.arguments import Parser, positive_duration, require_root
+from agent.cli.arguments import Parser, may_write, positive_duration, require_root
 from agent.errors import AgentError
-from agent.host.layout import Layout
-from agent.state.record import FAILED, LAUNCH, PHASES, RERUN, RUNNING, Reason, Record
-from agent.state.request import Init, Listening, Request
+from agent.host import process
+from agent.host.companion import DISMISSAL
+from agent.host.machine import Machine, this_machine
+from agent.promise.phases import LAUNCH, LAUNCH_HOOK, PHASES, RERUN, TERMINATION_HOOK
+from agent.promise.record import FAILED, RUNNING, Record
+from agent.run import start
+from agent.run.parts import Parts
+from agent.state.reasons import reason_of
+from agent.state.request import Init, Listening, Request, agent_environment
 from agent.state.view import exit_code, status_view
 from agent.terminal import wants_colour
+
+
+def dispatch(arguments: list[str], parts: Parts | None = None) -> int:
+    """The machine is chosen here, once. `rehearse` brings its own."""
+    command = {"run": run, "resume": resume, "_run": run_queued, "_guard": guard, "_hooks": hooks}[arguments[0]]
+    return command(arguments[1:], parts or Parts(this_machine()))
 
 
 def _parser() -> Parser:
@@ -91,17 +105,15 @@ def _parsed(arguments: list[str]) -> argparse.Namespace:
     return options
 
 
-def run(arguments: list[str]) -> int:
-    layout, misuse = Layout(), None
+def run(arguments: list[str], parts: Parts) -> int:
+    layout, misuse = parts.machine.layout, None
     try:
         options = _parsed(arguments)
     except AgentError as error:  # a boot with a bad flag has failed too, and must say so
         options, misuse = _salvage(arguments), error
-        if options.again or (os.geteuid() != 0 and not layout.moved):
+        if options.again or not may_write(layout):
             raise
     require_root(layout, "run")
-    from agent.run import start
-
     source = options.config
     if source not in ("", "-") and "://" not in source:
         source = os.path.abspath(source)
@@ -111,62 +123,67 @@ def run(arguments: list[str]) -> int:
         wait_handle=options.wait_handle,
         hooks=tuple(options.lifecycle_hook),
     )
-    request = Request(source, dict(options.var), options.deadline, flags, refusal=Reason.of(misuse) if misuse else None)
+    request = Request(source, dict(options.var), options.deadline, flags, refusal=reason_of(misuse) if misuse else None)
     if options.init and not source:
         configsets = options.configsets.split(",") if options.configsets else ()
         request = request._replace(init=Init(configsets, options.stack, options.init_resource or options.resource))
-    record, repeated = start.run(layout, request, RERUN if options.again else LAUNCH, detach=options.detach)
+    request = request._replace(environment=agent_environment(os.environ))
+    process.hide_queries_in_argv()
+    record, repeated, detached = start.run(parts, request, RERUN if options.again else LAUNCH, detach=options.detach)
     if misuse and (repeated or record.reason != request.refusal):
         raise misuse
-    if options.detach and not repeated and record.queued and record.handed_over:
-        _closing_words(layout, record, "started; follow it with: bootstrap-agent status --wait")
+    if detached:
+        _closing_words(parts.machine, record, "started; follow it with: bootstrap-agent status --wait")
         return 0
     note = "this instance has run already, so no step was repeated; --again would repeat them" if repeated else ""
-    _closing_words(layout, record, note)
+    _closing_words(parts.machine, record, note)
     return 2 if misuse else exit_code(record)
 
 
-def resume(arguments: list[str]) -> int:
+def resume(arguments: list[str], parts: Parts) -> int:
     Parser(
         "resume",
         "Continue or settle an unfinished run, send what is owed, then stay while there is anything to watch.\n"
         "The boot unit runs this. Exits as `run` does, or 0 if the instance never ran.",
         "",
     ).parse_args(arguments)
-    layout = Layout()
-    require_root(layout, "resume")
-    from agent.watch import watcher
+    require_root(parts.machine.layout, "resume")
+    from agent.watch.resume import resume
 
-    record = watcher.resume(layout)
+    signal.signal(DISMISSAL, signal.SIG_DFL)
+    record = resume(parts)
     return exit_code(record) if record and record.state != RUNNING else 0
 
 
-def run_queued(arguments: list[str]) -> int:
-    from agent.run import start
-
-    record = start.run_queued(Layout(), _phase(arguments))
+def run_queued(arguments: list[str], parts: Parts) -> int:
+    record = start.run_queued(parts, _one_of(arguments, PHASES))
     return exit_code(record) if record else 0
 
 
-def guard(arguments: list[str]) -> int:
-    from agent.run import guard
-
-    guard.guard(Layout(), _phase(arguments))
+def guard(arguments: list[str], parts: Parts) -> int:
+    signal.signal(DISMISSAL, signal.SIG_DFL)
+    start.guard(parts, _one_of(arguments, PHASES))
     return 0
 
 
-def _phase(arguments: list[str]) -> str:
-    if len(arguments) != 1 or arguments[0] not in PHASES:
+def hooks(arguments: list[str], parts: Parts) -> int:
+    from agent.watch.hooks import find_open_hook
+
+    return find_open_hook(parts, _one_of(arguments, (LAUNCH_HOOK, TERMINATION_HOOK)))
+
+
+def _one_of(arguments: list[str], words: Collection[str]) -> str:
+    if len(arguments) != 1 or arguments[0] not in words:
         raise AgentError("bad_usage", "this command is the agent's own", "see bootstrap-agent --help")
     return arguments[0]
 
 
-def _closing_words(layout: Layout, record: Record, note: str) -> None:
+def _closing_words(machine: Machine, record: Record, note: str) -> None:
     from agent.logs import console
     from agent.state.summary import Summary, runs_of
 
-    summary = Summary(layout, colour=wants_colour(1))
-    view = runs_of(status_view(layout, record))[record.phase]
+    summary = Summary(machine.layout, colour=wants_colour(1))
+    view = runs_of(status_view(machine, record))[record.phase]
     lines = [note] if note else []
     if record.state != RUNNING:
         lines += [summary.headline(record.phase, view)]

@@ -7,15 +7,16 @@ import time
 
 from agent.cli.arguments import Parser, duration
 from agent.cli.output import say
-from agent.host.identity import boot_id
-from agent.host.layout import Layout
-from agent.promise.life import latest
-from agent.state.record import FAILED, LAUNCH, NEVER_RAN, ON_SERVICE, PENDING, RUNNING, SUCCEEDED
-from agent.state.store import all_records
+from agent.host.machine import Machine, this_machine
+from agent.promise.life import Notice, gate
+from agent.promise.phases import LAUNCH, ON_SERVICE
+from agent.promise.record import FAILED, NEVER_RAN, PENDING, RUNNING, SUCCEEDED
+from agent.state.store import Store, all_records
 from agent.state.view import View, status_view
 from agent.terminal import wants_colour
 
 WAIT_SECONDS = 35 * 60
+MARKER_SECONDS = 2
 EXIT_CODES = {SUCCEEDED: 0, FAILED: 1, RUNNING: 3, NEVER_RAN: 4}
 
 
@@ -36,11 +37,11 @@ def status(arguments: list[str]) -> int:
     options = parser.parse_args(arguments)
     if options.timeout is not None and not options.wait:
         parser.error("--timeout goes with --wait")
-    layout = Layout()
+    machine = this_machine()
     if options.wait:
-        view, code = _wait(layout, WAIT_SECONDS if options.timeout is None else options.timeout)
+        view, code = _wait(machine, WAIT_SECONDS if options.timeout is None else options.timeout)
     else:
-        view = status_view(layout)
+        view = status_view(machine)
         code = EXIT_CODES[view["state"]]
     if options.json:
         say(json.dumps(view, indent=2))
@@ -51,32 +52,36 @@ def status(arguments: list[str]) -> int:
     else:
         from agent.state.summary import Summary
 
-        say(Summary(layout, colour=wants_colour(1)).status(view))
+        say(Summary(machine.layout, colour=wants_colour(1)).status(view))
     return code
 
 
-def _wait(layout: Layout, seconds: float) -> tuple[View, int]:
-    until = time.monotonic() + seconds
+def _wait(machine: Machine, seconds: float) -> tuple[View, int]:
+    began = time.monotonic()
+    until = began + seconds
     while True:
-        leaving_pool = _is_leaving_pool(layout)  # asked first: once it is not, the view shows `on_service`
-        view = status_view(layout)
+        entered = _has_entered_service(machine, began)  # asked first, so that the view is no older
+        view = status_view(machine)
         state = view["state"]
-        if state == SUCCEEDED:  # an instance that has left a warm pool is ready only after `on_service`
-            state = RUNNING if leaving_pool else view["phases"].get(ON_SERVICE, view)["state"]
-        # Whoever waited may go straight on to read the marker.
-        marked = not any(
-            s["target"] == "codedeploy" and s["state"] == PENDING and not s["detail"] for s in view["signals"]
-        )
-        if state in (SUCCEEDED, FAILED) and not marked:
-            until = min(until, time.monotonic() + 2)
-        elif state in (SUCCEEDED, FAILED):
-            until = 0
+        if state == SUCCEEDED:
+            state = FAILED if view["phases"].get(ON_SERVICE, view)["state"] == FAILED else entered
+        if state in (SUCCEEDED, FAILED):  # whoever waited may go straight on to read the marker
+            until = min(until, time.monotonic() + MARKER_SECONDS) if _is_marker_due(view) else 0
         if time.monotonic() >= until:
+            if state == FAILED and all(run["state"] != FAILED for run in (view, view["phases"].get(ON_SERVICE, view))):
+                say("the launch succeeded, but the instance is on its way out", fd=2)
             return view, EXIT_CODES[state if state in (SUCCEEDED, FAILED) else RUNNING]
         time.sleep(min(0.2, max(0, until - time.monotonic())))
 
 
-def _is_leaving_pool(layout: Layout) -> bool:
-    """It has booted since it went into a warm pool, and `on_service` is still to begin."""
-    records = all_records(layout)
-    return LAUNCH in records and (last := latest(records)).warmed and last.boot != boot_id(layout)
+def _has_entered_service(machine: Machine, since: float) -> str:
+    """In a warm pool, only a look at IMDS that the watcher has had `since` then shows that it is not leaving."""
+    seen = Store(machine.layout, LAUNCH).recall("target")
+    target = seen[1] if isinstance(seen, list) and seen[0] >= since else None
+    records = all_records(machine.layout)
+    return gate(records, Notice(machine.boot_id(), machine.wall_time(), target)) if LAUNCH in records else RUNNING
+
+
+def _is_marker_due(view: View) -> bool:
+    signals = [*view["signals"], *view["phases"].get(ON_SERVICE, view)["signals"]]
+    return any(one["target"] == "codedeploy" and one["state"] == PENDING and not one["detail"] for one in signals)

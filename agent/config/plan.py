@@ -10,7 +10,7 @@ from typing import Any
 
 from agent.config.problems import Position, Problem
 from agent.errors import suggestion
-from agent.redaction import SECRETS
+from agent.redaction import Secrets
 from agent.steps.action import Action
 from agent.steps.options import options_of
 from agent.terminal import shorten
@@ -72,7 +72,8 @@ def _default_name(step: Step) -> str:
     lines = (line.strip() for line in text.splitlines())
     first = next((line for line in lines if line and not line.startswith(("#", "set -"))), "")
     first = re.sub(r"(https?://)(?:[^/\s]*@)?([^\s?]*)(?:\?[^\s\"']*)?", r"\1\2", first[:2000])
-    words = SECRETS.mask(first).split() if step.kind != "reboot" else []
+    # Only what looks secret is masked here. A name identifies its step, whichever secrets this process knows.
+    words = Secrets().mask(first).split() if step.kind != "reboot" else []
     return shorten(" ".join([step.kind, *words]), LONGEST_DEFAULT_NAME)
 
 

@@ -16,6 +16,7 @@ from agent.config.batching import Batch
 from agent.deadline import Deadline
 from agent.errors import AgentError, Missing, Transient, suggestion
 from agent.host.facts import host_facts
+from agent.promise import bounds
 from agent.redaction import SECRETS
 from agent.retry import retry
 from agent.steps.options import Expression, Invalid, options_of
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
     from jinja2.nodes import Template
 
 LATE_TAG_SECONDS = 20
-IMDS_SECONDS = 120
 _NO_DEFAULT: Any = object()
 T = TypeVar("T")
 
@@ -166,13 +166,14 @@ class Evaluation:
         return value if self._early else scope.known.setdefault(name, (value, secret))[0]
 
     def _instance_fact(self, name: str) -> str:
-        facts = self._scope.aws.instance.identity(self._deadline.at_most(IMDS_SECONDS)).facts()
+        facts = self._scope.aws.instance.identity(self._deadline.at_most(bounds.IMDS)).facts()
         if name in facts or name not in INSTANCE_FACTS or not INSTANCE_FACTS[name].startswith("/"):
             return facts[name]
-        found = self._scope.aws.imds.text(INSTANCE_FACTS[name][1:], self._deadline.at_most(IMDS_SECONDS))
+        found = self._scope.aws.imds.text(INSTANCE_FACTS[name][1:], self._deadline.at_most(bounds.IMDS))
         if found is None:
             raise KeyError(name)
-        return found
+        # With several domains in the DHCP options, IMDS gives them all after the name.
+        return found.partition(" ")[0] if name == "hostname" else found
 
     def _host_fact(self, name: str) -> Any:
         return host_facts()[name]
@@ -201,7 +202,7 @@ class Evaluation:
     def _imds(self, path: str) -> str:
         path = path.lstrip("/").removeprefix("latest/").removeprefix("meta-data/")
         whole = path if path.startswith(("dynamic/", "user-data")) else f"meta-data/{path}"
-        body = self._scope.aws.imds.get(whole, self._deadline.at_most(IMDS_SECONDS))
+        body = self._scope.aws.imds.get(whole, self._deadline.at_most(bounds.IMDS))
         if body is None:
             raise Missing("not_found", f"IMDS has no {path}", "check the path, or add default=")
         text = body.decode("utf-8", "surrogateescape")
@@ -231,7 +232,7 @@ class Evaluation:
             self._scope.texts[f"tag:{key}"] = tags[key]
             return tags[key]
 
-        return retry(look, self._deadline.at_most(IMDS_SECONDS), longest=2)
+        return retry(look, self._deadline.at_most(bounds.IMDS), longest=2)
 
     def _ssm(self, name: str) -> str:
         return self._parameter("ssm", name, self._batch.read)

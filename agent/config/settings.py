@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from agent.promise.bounds import DEFAULT_DEADLINE
 from agent.steps.options import (
     ACCOUNT,
     BOOLEAN,
@@ -30,7 +31,6 @@ from agent.steps.options import (
 )
 from agent.steps.probe import PROBE
 
-DEFAULT_DEADLINE = 1800.0
 SECTIONS = ("steps", "on_service", "on_boot", "on_terminate")
 _WEB_URL = url("https", "http")
 

@@ -1,53 +1,58 @@
-"""What each phase runs."""
+"""What each phase runs, and for how long."""
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+import os
+from typing import Any
 
 from agent.config.plan import Plan, Step, named
 from agent.config.problems import Position
 from agent.config.scope import Evaluation
 from agent.config.settings import HealthCheck, Settings
-from agent.state import record as phases
-from agent.state.request import Request
-from agent.steps.kinds import action_of
+from agent.promise.phases import LAUNCH_HOOK, ON_BOOT, ON_SERVICE, ON_TERMINATE
+from agent.state.run import Run
 
 
-class Agenda(NamedTuple):
-    steps: list[Step]
-    serving_from: int  # the steps from here on wait while the instance is bound for a warm pool
-    seconds: float
-
-
-def agenda(phase: str, plan: Plan, request: Request, evaluation: Evaluation) -> Agenda:
-    limit = "drain_deadline" if phase == phases.ON_TERMINATE else "deadline"
-    settings = evaluation.build(Settings, {key: plan.settings[key] for key in [limit] if key in plan.settings})[0]
-    seconds = (request.deadline if limit == "deadline" else None) or getattr(settings, limit)
-    first = list(plan.sections["steps"]) if phase in (phases.LAUNCH, phases.RERUN, *phases.CFN_INIT) else []
-    if phase in (phases.ON_BOOT, phases.ON_TERMINATE):
-        first = list(plan.sections[phase])
-    serving = list(plan.sections["on_service"]) if phase in (phases.LAUNCH, phases.RERUN, phases.ON_SERVICE) else []
+def steps(run: Run, plan: Plan) -> tuple[list[Step], int]:
+    """The run's steps, and how many come before those that wait while the instance is bound for a warm pool."""
+    first = [step for section in run.phase.sections if section != ON_SERVICE for step in plan.sections[section]]
+    serving = list(plan.sections[ON_SERVICE]) if ON_SERVICE in run.phase.sections else []
     # With CodeDeploy the application comes after the launch, so its check cannot pass yet.
-    if "health" in plan.settings and phase in (phases.LAUNCH, phases.ON_SERVICE) and not request.listening.codedeploy:
+    if "health" in plan.settings and run.phase.hook == LAUNCH_HOOK and not run.request.listening.codedeploy:
         serving += named([_health_gate(plan.settings["health"])], [step.name for step in first + serving])
     # On leaving a warm pool too: an instance whose disks could not be rebuilt must not enter service.
-    if phase in (phases.ON_BOOT, phases.ON_SERVICE):
+    if run.record.phase in (ON_BOOT, ON_SERVICE):
         first = [*named(_rebuilding(plan), [step.name for step in first + serving]), *first]
-    return Agenda(first + serving, len(first), seconds)
+    return first + serving, len(first)
+
+
+def default_seconds(run: Run) -> float:
+    given = run.request.deadline if run.phase.deadline == "deadline" else None
+    return given or float(getattr(Settings(), run.phase.deadline))
+
+
+def seconds(run: Run, plan: Plan, evaluation: Evaluation) -> float:
+    key = run.phase.deadline
+    if key not in plan.settings or (key == "deadline" and run.request.deadline):
+        return default_seconds(run)
+    return float(evaluation.values(Settings, {key: plan.settings[key]})[0][key])
 
 
 def watch_of(plan: Plan) -> dict[str, bool]:
     """Which later phases have anything to run."""
-    present = {phase: bool(plan.sections[phase]) for phase in (phases.ON_BOOT, phases.ON_SERVICE, phases.ON_TERMINATE)}
-    return {**present, phases.ON_BOOT: present[phases.ON_BOOT] or bool(_rebuilding(plan))}
+    present = {phase: bool(plan.sections[phase]) for phase in (ON_BOOT, ON_SERVICE, ON_TERMINATE)}
+    return {**present, ON_BOOT: present[ON_BOOT] or bool(_rebuilding(plan))}
 
 
 def health_of(plan: Plan, env: dict[str, str], evaluation: Evaluation) -> dict[str, Any] | None:
-    """The check with its values worked out, so that the watcher needs neither the config nor AWS."""
+    """The check with its values and its environment settled, so that it is the same wherever it is made."""
     if "health" not in plan.settings:
         return None
+    from agent.steps.health import inherited
+
     check = evaluation.build(HealthCheck, plan.settings["health"])[0]
-    return {**vars(check), "env": {**env, **(check.env or {})}}
+    variables = {**inherited(os.environ, check.as_), **env, **(check.env or {})}
+    return {**vars(check), "env": variables if isinstance(check.check, dict) else {}}
 
 
 def _rebuilding(plan: Plan) -> list[Step]:
@@ -62,6 +67,7 @@ def _rebuilding(plan: Plan) -> list[Step]:
 
 
 def _health_gate(health: dict[str, Any]) -> Step:
-    """It must pass once before the instance serves, so that a mistyped check fails one launch, not the fleet."""
+    from agent.steps.health import HealthGate
+
     options = {"wait": health["check"], **{key: health[key] for key in ("env", "as") if key in health}}
-    return Step(action_of("wait"), options, Position("health"), name="health check")
+    return Step(HealthGate, options, Position("health"), name="health check")

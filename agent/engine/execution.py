@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 import threading
-import time
 from collections import defaultdict
 from typing import Callable
 
@@ -16,74 +16,72 @@ from agent.config.scope import Evaluation, Scope
 from agent.config.settings import Controls
 from agent.deadline import POLL_SECONDS, Deadline
 from agent.durations import show_duration
+from agent.engine.limits import Limits, Suspended
 from agent.engine.prefetch import Prefetcher
 from agent.engine.values import Values
 from agent.errors import AgentError, Stopped, explain
-from agent.host import systemd
 from agent.host.durable import sync_disks
 from agent.logs import log
 from agent.logs.step_output import StepOutput
+from agent.promise.record import FAILED, RUNNING, SKIPPED, SUCCEEDED, StepState
+from agent.promise.verdict import may_repeat
 from agent.redaction import SECRETS
 from agent.retry import backoff
-from agent.run.rehearsed import forgive_stand_in, missing_object_forgiven, show
-from agent.state.ledger import Ledger
-from agent.state.record import FAILED, RUNNING, SKIPPED, SUCCEEDED, Reason, StepState
-from agent.steps.action import Context, Reboot, Skip
+from agent.state.reasons import reason_of
+from agent.state.run import Run
+from agent.steps.action import Action, Context, Reboot, Skip
 
 REBOOT_SECONDS = 180
 
 
-class Suspended(Exception):
-    """The system is going down. Nobody settles: the next boot goes on with the run."""
-
-
 @dataclasses.dataclass
-class Workshop:
+class Shared:
     """What all the steps of a run share."""
 
-    ledger: Ledger
+    run: Run
+    limits: Limits
     scope: Scope
     values: Values
     env: dict[str, str]
+    missing_env: dict[str, AgentError]  # variables that a drain goes on without
     prefetcher: Prefetcher
     before_command: Callable[[], None]  # waits until a signal needs nothing more that a command could break
+    after_step: Callable[[], None]
     has_changed: Callable[[str], bool]
     batches: dict[str, Batch] = dataclasses.field(default_factory=dict)
     turns: dict[str, threading.Lock] = dataclasses.field(default_factory=lambda: defaultdict(threading.Lock))
 
 
-def suspend_if_stopping(ledger: Ledger) -> None:
-    if not ledger.layout.rehearsal and systemd.is_stopping():
-        raise Suspended
-
-
 class Execution:
-    def __init__(self, shop: Workshop, index: int, step: Step, state: StepState, deadline: Deadline) -> None:
-        self._shop, self._ledger, self._index, self.step = shop, shop.ledger, index, step
-        self.state, self.deadline = state, deadline
+    def __init__(self, shared: Shared, index: int, step: Step, deadline: Deadline) -> None:
+        self._shared, self._run, self._limits, self._index = shared, shared.run, shared.limits, index
+        self.step, self.state, self.deadline = step, shared.run.steps[index], deadline
         self.attempt_deadline = deadline
         self.context: Context | None = None
+        self._controls = Controls()
+        self._has_begun = self.state.attempts > 0
         self._given_up = False
-        self._output = StepOutput(
-            self._ledger.layout.step_log(self._ledger.record.phase, index), step.name, withheld=step.sensitive
-        )
+        log_path = self._run.machine.layout.step_log(self._run.record.phase, index)
+        self._output = StepOutput(log_path, self.state.name, withheld=step.sensitive)
 
     def run(self) -> StepState:
         """Raises only Suspended. Any other trouble becomes the step's result."""
-        cut_off, controls = self.state.state == RUNNING, Controls()
+        cut_off = self.state.state == RUNNING
         if not self.step.action.local:
-            self._shop.before_command()  # not within the step's own timeout
-        started = self._ledger.elapsed() if self.state.started is None else self.state.started
+            self._shared.before_command()  # not within the step's own timeout
+        started = self._run.elapsed() if self.state.started is None else self.state.started
         self.state = self.state._replace(started=started)
         try:
-            evaluation = Evaluation(self._shop.scope, self.deadline)
+            evaluation = Evaluation(self._shared.scope, self.deadline)
             # `when` comes first, as the step's other values may not exist if it is false.
             if self.step.when and not cut_off and not evaluation.condition(self.step.when):
                 raise Skip("its condition is false")
-            controls = evaluation.build(Controls, self.step.controls)[0]
+            self._controls = evaluation.build(Controls, self.step.controls)[0]
+            if error := self._missing_variable():
+                return self.fail(error, ignored=True)  # the run fails for it, but the other steps go on
             if cut_off:
-                self._account_for_cut(controls)
-            self._attempts(controls)
+                self._account_for_cut()
+            self._attempts()
             return self._finish(SUCCEEDED)
         except Skip as skip:
             return self._finish(SKIPPED, detail=SECRETS.mask(str(skip)))
@@ -92,16 +90,17 @@ class Execution:
         except Suspended:
             raise
         except Exception as error:
-            suspend_if_stopping(self._ledger)
-            return self.fail(error, ignored=controls.ignore_errors and not self.deadline.stopped())
+            self._limits.suspend_if_stopping()
+            return self.fail(error)
         finally:
-            self._shop.prefetcher.release(self.step.name)
+            self._shared.prefetcher.release(self.step.name)
 
     def fail(self, error: BaseException, *, ignored: bool = False) -> StepState:
         cause = explain(error, "step_failed")
         if cause.code == "internal_error":
             log.debug("step_error", step=self.step.name, exc_info=error)
-        return self._finish(FAILED, reason=Reason.of(cause, self.step.name, str(self.step.position)), ignored=ignored)
+        ignored = ignored or (self._controls.ignore_errors and not self.deadline.stopped())
+        return self._finish(FAILED, reason=reason_of(cause, self.state.name, str(self.step.position)), ignored=ignored)
 
     def give_up(self, why: Stopped) -> StepState:
         """For a step that is stuck in the kernel. Its thread is left behind, and records nothing more."""
@@ -109,26 +108,30 @@ class Execution:
         self._given_up = True
         return state
 
-    def _account_for_cut(self, controls: Controls) -> None:
-        if self.step.action.repeatable:
-            # It may have made its change before the cut, and would now find nothing to do.
-            self.state = self.state._replace(attempts=max(0, self.state.attempts - 1), changed=self.state.attempts > 0)
-        elif self.state.attempts > controls.retries:
+    def _missing_variable(self) -> AgentError | None:
+        """Without it, a script might take `rm -r "$DIR/"` at its word."""
+        missing = self._shared.missing_env
+        text = str(dict(self.step.options)) if missing else ""
+        return next((error for name, error in missing.items() if re.search(rf"(?<![A-Z_]){name}\b", text)), None)
+
+    def _account_for_cut(self) -> None:
+        if not may_repeat(self.state, self.step.action.repeatable, self._controls.retries):
             raise AgentError(
                 "interrupted",
                 "a reboot or a power cut ended it, and it is not known how far it got",
                 "if it is safe to repeat, give it retries: 1; to reboot on purpose, use a reboot step",
             )
+        if self.step.action.repeatable:
+            # It may have made its change before the cut, and would now find nothing to do.
+            self.state = self.state._replace(attempts=max(0, self.state.attempts - 1), changed=self.state.attempts > 0)
 
-    def _attempts(self, controls: Controls) -> None:
-        def worth_another(error: BaseException) -> bool:
-            passing = isinstance(error, (AgentError, OSError)) and not self._ledger.write_error
-            if self._ledger.layout.rehearsal == "show":  # nothing runs, so nothing would be different next time
-                return False
-            return passing and self.state.attempts <= controls.retries and not self.deadline.stopped()
+    def _may_retry(self, error: BaseException) -> bool:
+        may_pass = isinstance(error, (AgentError, OSError)) and not self._run.unstored and not self._given_up
+        return may_pass and self.state.attempts <= self._controls.retries and not self.deadline.stopped()
 
+    def _attempts(self) -> None:
         def announce(state: tenacity.RetryCallState) -> None:
-            suspend_if_stopping(self._ledger)
+            self._limits.suspend_if_stopping()
             self.attempt_deadline = self.deadline
             error = explain((state.outcome and state.outcome.exception()) or OSError(), "step_failed")
             log.warning("step_retrying", step=self.step.name, attempt=self.state.attempts, error=error.message)
@@ -137,23 +140,26 @@ class Execution:
             self.deadline.sleep(seconds)
             self.deadline.check()
 
-        wait = backoff(1, 30) if controls.retry_delay is None else tenacity.wait_fixed(controls.retry_delay)
+        delay = self._controls.retry_delay
         retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception(worth_another), wait=wait, before_sleep=announce, sleep=pause
+            retry=tenacity.retry_if_exception(self._may_retry),
+            wait=backoff(1, 30) if delay is None else tenacity.wait_fixed(delay),
+            before_sleep=announce,
+            sleep=pause,
         )
-        retrying(self._attempt_in_turn, controls)
+        retrying(self._attempt_in_turn)
 
-    def _attempt_in_turn(self, controls: Controls) -> None:
-        turn = self._shop.turns[self.step.action.takes_turns] if self.step.action.takes_turns else threading.Lock()
+    def _attempt_in_turn(self) -> None:
+        turn = self._shared.turns[self.step.action.takes_turns] if self.step.action.takes_turns else threading.Lock()
         while not turn.acquire(timeout=POLL_SECONDS):
             self.deadline.check()
         try:
-            self._attempt(controls)
+            self._attempt()
         finally:
             turn.release()
 
-    def _attempt(self, controls: Controls) -> None:
-        deadline = self.deadline
+    def _attempt(self) -> None:
+        deadline, controls = self.deadline, self._controls
         if controls.timeout:
             why = Stopped(
                 "step_timeout",
@@ -172,83 +178,90 @@ class Execution:
 
     def _apply(self, deadline: Deadline) -> None:
         attempts = self.state.attempts
-        batch = None if attempts else self._shop.batches.get(self.step.name)  # a retry reads afresh
-        evaluation = Evaluation(self._shop.scope, deadline, batch=batch)
+        batch = None if attempts else self._shared.batches.get(self.step.name)  # a retry reads afresh
+        evaluation = Evaluation(self._shared.scope, deadline, batch=batch)
         if self.state.state != RUNNING:
             log.info("step_started", step=self.step.name)
         # A step that may not be repeated has used its attempt only once it is on disk that it began.
         self._note(state=RUNNING, attempts=attempts + self.step.action.repeatable, sync=False)
         try:
-            action, secret_options = evaluation.build(self.step.action, self.step.options)
-        except AgentError as error:
+            action, secret_options = self._build(evaluation)
+        except AgentError:
             self.state = self.state._replace(attempts=attempts + 1)
-            forgive_stand_in(error, self.step, evaluation, self._output.write)
             raise
         if self.step.sensitive:
             SECRETS.add_pieces([getattr(action, key, None) for key in ("env", "content", "line", "merge")])
             secret_options |= {"content", "line", "merge"}
         self.context = context = self._context(deadline, evaluation, secret_options)
-        if not action.repeatable:
-            suspend_if_stopping(self._ledger)
-            deadline.check()
-            self._note(attempts=attempts + 1, sync=True)
-        if self._ledger.write_error:
-            raise self._ledger.write_error
-        if self._ledger.layout.rehearsal == "show":
-            shown = show(self.step, action, context, evaluation, self._shop.scope.known)
-            self._shop.values.capture(context.captured, False)
-            raise shown
+        interruptions = self._limits.interruptions
         try:
-            with missing_object_forgiven(getattr(action, "fetch", ""), context.layout):
-                changed = action.apply(context)
+            changed = self._perform(action, context, evaluation)
         finally:
             if not action.local:
-                self._shop.prefetcher.sources_may_have_changed()
+                self._shared.prefetcher.sources_may_have_changed()
         if context.ran_command:
             sync_disks()  # or a power cut could keep the record of this step and lose its work
-            if (why := self.deadline.stopped()) and why.code == "terminated":
-                raise why  # it may have had the same TERM, and exited 0 with its work undone
-        self._shop.values.capture(context.captured, self.step.sensitive)
+            if self._limits.interrupted and self._limits.interruptions > interruptions:
+                raise self._limits.interrupted  # it may have had the same TERM, and exited 0 with its work undone
+        self._shared.values.capture(context.captured, self.step.sensitive)
         self.state = self.state._replace(changed=changed or self.state.changed)
 
+    def _build(self, evaluation: Evaluation) -> tuple[Action, frozenset[str]]:
+        return evaluation.build(self.step.action, self.step.options)
+
+    def _perform(self, action: Action, context: Context, evaluation: Evaluation) -> bool:
+        if not self._has_begun and (why := action.why_skip()):
+            raise Skip(why)
+        if not action.repeatable:
+            self._limits.suspend_if_stopping()
+            context.deadline.check()
+            self._note(attempts=self.state.attempts + 1, sync=True)
+        if self._run.unstored:
+            raise self._run.unstored
+        self._has_begun = True
+        return action.apply(context)
+
     def _context(self, deadline: Deadline, evaluation: Evaluation, secret_options: frozenset[str]) -> Context:
-        shop = self._shop
+        shared = self._shared
         return Context(
             name=self.step.name,
-            layout=self._ledger.layout,
+            layout=self._run.machine.layout,
             deadline=deadline,
-            aws=shop.scope.aws,
-            env=shop.env,
+            aws=shared.scope.aws,
+            env=shared.env,
             output=self._output.write,
-            register=self._ledger.store.runtime / "commands",
-            prefetcher=shop.prefetcher,
-            has_changed=shop.has_changed,
+            register=self._run.store.commands,
+            prefetcher=shared.prefetcher,
+            has_changed=shared.has_changed,
             render=evaluation.render,
-            note_input=shop.scope.inputs.__setitem__,
+            note_input=shared.scope.inputs.__setitem__,
             secret_options=secret_options,
+            health=self._run.request.watch.health or {},
         )
 
     def _reboot(self) -> StepState:
         """Stored as done first. Only a new boot id lets the run go on, so that confirms it."""
-        self._shop.values.save()
-        self._finish(SUCCEEDED, changed=True)
         try:
-            if self._ledger.write_error:
-                raise self._ledger.write_error
+            if not self._run.machine.can_reboot():
+                log.warning("would_reboot", step=self.step.name)
+                return self._finish(SUCCEEDED)
+            self._shared.values.save()
+            self._finish(SUCCEEDED, changed=True)
+            if self._run.unstored:
+                raise self._run.unstored
             log.info("rebooting")
-            systemd.change_power("reboot")
-            for _ in range(5 * REBOOT_SECONDS):
-                suspend_if_stopping(self._ledger)
-                time.sleep(0.2)
-            raise AgentError(
-                "power_failed", "the machine did not reboot", "look for an inhibitor: systemd-inhibit --list"
-            )
+            self._run.machine.change_power("reboot")
+            if self._run.clock.wait(self._run.machine.is_stopping, REBOOT_SECONDS):
+                raise Suspended
+            hint = "look for an inhibitor: systemd-inhibit --list"
+            raise AgentError("power_failed", "the machine did not reboot", hint)
         except AgentError as error:
             return self.fail(error)
 
     def _finish(self, state: str, **changes: object) -> StepState:
         self._output.close()
-        seconds = round(self._ledger.elapsed() - (self.state.started or 0), 3)
+        self._shared.after_step()
+        seconds = round(self._run.elapsed() - (self.state.started or 0), 3)
         self._note(state=state, seconds=seconds, sync=True, **changes)
         fields = {"step": self.step.name, "seconds": round(seconds, 2)}
         if state == SUCCEEDED:
@@ -264,4 +277,4 @@ class Execution:
     def _note(self, *, sync: bool, **changes: object) -> None:
         if not self._given_up:
             self.state = self.state._replace(**changes)  # type: ignore[arg-type]
-            self._ledger.note_step(self._index, self.state, sync=sync)
+            self._run.note_step(self._index, self.state, sync=sync)

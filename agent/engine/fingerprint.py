@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import threading
 from collections.abc import Mapping
@@ -11,13 +12,15 @@ from agent.config.plan import Plan
 from agent.config.scope import Scope
 from agent.deadline import Deadline
 from agent.logs import log
-from agent.state.ledger import Ledger
-from agent.state.record import LAUNCH, RERUN, SUCCEEDED
+from agent.promise.phases import LAUNCH, RERUN
+from agent.promise.record import SUCCEEDED
+from agent.state.run import Run
+from agent.state.view import publish
 
 LOOK_SECONDS = 10  # for the inputs of skipped steps and of later phases, which the run has not read
 
 
-def note_fingerprint(ledger: Ledger, plan: Plan, documents: Mapping[str, Document], scope: Scope) -> None:
+def note_fingerprint(run: Run, plan: Plan, documents: Mapping[str, Document], scope: Scope) -> None:
     def note() -> None:
         try:
             from agent.inputs.configs import Config
@@ -30,18 +33,18 @@ def note_fingerprint(ledger: Ledger, plan: Plan, documents: Mapping[str, Documen
             snapshot = take_snapshot(config, Survey(config, Names(looking)), looking)
             for gap in snapshot.gaps:
                 log.debug("fingerprint_gap", detail=gap)
-            ledger.save_private("inputs", snapshot._asdict())
-            ledger.update(fingerprint=snapshot.fingerprint)
-            ledger.publish()
+            run.save_private("inputs", snapshot._asdict())
+            run.note_fingerprint(snapshot.fingerprint)
+            publish(run.machine, run.record)
         except Exception:
             log.debug("fingerprint_failed", exc_info=True)
 
-    # A rehearsal's versions are made up, and it leaves the web alone.
-    if ledger.record.state != SUCCEEDED or ledger.record.phase not in (LAUNCH, RERUN) or ledger.layout.rehearsal:
+    if run.record.state != SUCCEEDED or run.record.phase not in (LAUNCH, RERUN):
         return
-    if ledger.request.init:  # cfn-hup is what follows a stack's metadata
+    if run.request.init:  # cfn-hup is what follows a stack's metadata
         return
-    # In a thread, as a socket that hangs outlasts a deadline.
+    # In a thread, as a name server or a template can outlast a deadline.
     looker = threading.Thread(target=note, daemon=True)
-    looker.start()
-    looker.join(LOOK_SECONDS + 5)
+    with contextlib.suppress(RuntimeError):
+        looker.start()
+        looker.join(LOOK_SECONDS + 5)

@@ -10,7 +10,8 @@ from agent.config.scope import Evaluation, Scope
 from agent.deadline import Deadline
 from agent.engine.prefetch import Prefetcher
 from agent.errors import AgentError
-from agent.state.record import PENDING, RUNNING, StepState
+from agent.promise.record import StepState
+from agent.promise.verdict import is_due
 
 
 def start_downloads(
@@ -24,7 +25,7 @@ def start_downloads(
     early = Evaluation(scope, deadline, early=True)
     stretch, only_downloads_so_far = 0, True
     for step, state in zip(steps, states):
-        if state.state not in (PENDING, RUNNING):
+        if not is_due(state):
             continue
         if step.kind == "fetch":
             with contextlib.suppress(AgentError):  # not known yet, or wrong: the step will say so

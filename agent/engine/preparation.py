@@ -5,59 +5,60 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Mapping
-from typing import Any, Callable
+from typing import Any
 
-from agent.aws.connection import Aws
 from agent.config import settings as keys
 from agent.config.loader import Document, Loader
 from agent.config.plan import Plan
 from agent.config.scope import Evaluation, Scope
 from agent.config.sources import beside, is_remote, read_document
 from agent.deadline import Deadline
+from agent.engine.limits import Limits
 from agent.errors import AgentError
 from agent.logs import log
+from agent.promise.phases import CFN_INIT, LAUNCH, RERUN
 from agent.redaction import SECRETS
-from agent.run.rehearsed import missing_object_forgiven
-from agent.state.ledger import Ledger
-from agent.state.record import CFN_INIT, DAMAGE, LAUNCH, RERUN
+from agent.state.formats import DAMAGE
 from agent.state.request import Init, Listening, agent_environment
+from agent.state.run import Run
 from agent.state.store import Store, Unreadable
 from agent.steps.options import DURATION, LINE, Expression, options_of
 
 _ROOT = ""
+DRAIN_LOOKUP_SECONDS = 10
 
 
-def source_of(ledger: Ledger) -> str:
-    default = "AWS::CloudFormation::Init" if ledger.request.init else str(ledger.layout.default_config)
-    return ledger.request.source or default
-
-
-def save_local_config(ledger: Ledger) -> None:
+def save_local_config(run: Run) -> None:
     """A detached runner has neither our stdin nor our open files."""
-    if not (ledger.request.init or is_remote(source_of(ledger))):
-        ledger.save_private("config", {_ROOT: read_document(source_of(ledger), None, Deadline(30))})
+    source = run.request.config_source(run.machine.layout)
+    if not (run.request.init or is_remote(source)):
+        run.save_private("config", {_ROOT: read_document(source, None, Deadline(30))})
 
 
 class Preparation:
-    def __init__(
-        self, ledger: Ledger, aws: Aws, scope: Scope, deadline: Deadline, limit: Callable[[float], object]
-    ) -> None:
-        """`limit` sets the run's deadline."""
-        self._limit = limit
-        self._ledger, self._aws, self._scope, self._deadline = ledger, aws, scope, deadline
+    def __init__(self, run: Run, scope: Scope, limits: Limits) -> None:
+        self._run, self._aws, self._scope, self._limits = run, scope.aws, scope, limits
+        self._layout, self._deadline = run.machine.layout, limits.deadline
+        self._inherited = run.request.declared
         self.documents: dict[str, Document] = {}
-        self._inherited = ledger.request.declared
         self.env: dict[str, str] = {}
+        self.missing_env: dict[str, AgentError] = {}  # what a drain goes on without
+
+    def lookups(self) -> Deadline:
+        """The time for a setting's lookups. A drain cannot wait out an outage."""
+        return self._deadline.at_most(DRAIN_LOOKUP_SECONDS) if self._run.phase.best_effort else self._deadline
 
     def plan(self) -> Plan:
         """Read the config, or its saved copy. Its listeners are stored even if it proves invalid."""
-        if self._ledger.request.init:
-            return self._plan_from_metadata(self._ledger.request.init)
+        if self._run.request.init:
+            return self._plan_from_metadata(self._run.request.init)
         self.documents = self._saved_documents()
         saved = len(self.documents)
         if _ROOT not in self.documents:
-            self.documents[_ROOT] = read_document(source_of(self._ledger), self._aws, self._deadline)
-        loader = Loader(self._include, self._ledger.request.vars)
+            self.documents[_ROOT] = read_document(
+                self._run.request.config_source(self._layout), self._aws, self._deadline
+            )
+        loader = Loader(self._include, self._run.request.vars)
         try:
             plan = loader.load(self.documents[_ROOT])
         except AgentError:
@@ -65,7 +66,7 @@ class Preparation:
             self._deadline.check()
             raise
         if len(self.documents) > saved:
-            self._ledger.save_private("config", self.documents)
+            self._run.save_private("config", self.documents)
         for warning in loader.problems:
             log.debug("config_warning", detail=str(warning))
         self._adopt(plan.settings, shows_on_failure=True, strict=True)
@@ -76,26 +77,26 @@ class Preparation:
         from agent.cfn import launch
         from agent.cfn.logs import keep_logs
 
-        ledger = self._ledger
-        if ledger.record.phase not in CFN_INIT:  # that command has begun them itself
-            keep_logs(ledger.layout)
-        if ledger.request.refusal:
+        run = self._run
+        if run.record.phase not in CFN_INIT:  # that command has begun them itself
+            keep_logs(self._layout)
+        if run.request.refusal:
             return Plan({}, {})
         self._adopt({}, shows_on_failure=True, strict=True)
         self.documents = {_ROOT: Document(*init.document)} if init.document else self._saved_documents()
         if _ROOT not in self.documents:
-            self.documents[_ROOT] = launch.find_metadata(init, self._aws, ledger.layout, self._deadline)
-            ledger.save_private("config", self.documents)
-        return launch.plan_of(self.documents[_ROOT], init, ledger)
+            self.documents[_ROOT] = launch.find_metadata(init, self._aws, self._layout, self._deadline)
+            run.save_private("config", self.documents)
+        return launch.plan_of(self.documents[_ROOT], init, run)
 
     def _saved_documents(self) -> dict[str, Document]:
         """A later phase runs the config that the instance launched with, whatever its source holds by now."""
-        store = self._ledger.store
+        store = self._run.store
         first = Store(store.layout, LAUNCH)
-        own_config = store.phase == LAUNCH or (store.phase == RERUN and self._ledger.request.source != "-")
+        own_config = self._run.phase.own_config and not (store.phase == RERUN and self._run.request.source == "-")
         saved = store.private("config") or (None if own_config else first.private("config"))
         try:
-            if not saved and (self._ledger.record.planned or not (own_config or store.phase == RERUN)):
+            if not saved and (self._run.record.planned or not (own_config or store.phase == RERUN)):
                 raise ValueError("it is gone")
             return {key: Document(*fields) for key, fields in (saved or {}).items()}
         except DAMAGE as error:
@@ -107,42 +108,57 @@ class Preparation:
             self._adopt(settings, shows_on_failure=False, strict=False)  # the fetch may need its proxy, or may hang
             source = LINE.convert(Evaluation(self._scope, self._deadline).expand(item)[0])
             source = beside(parent.source, source)
-            with missing_object_forgiven(source, self._ledger.layout):
-                self.documents[key] = read_document(source, self._aws, self._deadline)
-            self.documents.setdefault(key, Document(source, "steps: []"))  # a rehearsal went on without it
+            self.documents[key] = self._read_include(source)
         return self.documents[key]
+
+    def _read_include(self, source: str) -> Document:
+        return read_document(source, self._aws, self._deadline)
+
+    def _steering(self, env: Mapping[str, str]) -> dict[str, str]:
+        """Those of the config's variables that apply to the agent itself."""
+        return agent_environment(env)
 
     def _adopt(self, settings: Mapping[str, Any], shows_on_failure: bool, strict: bool) -> None:
         """First what is written out, which cannot fail or wait; then what has to be looked up."""
         self._scope.declared = options_of(keys.Settings)["vars"].type.convert(settings.get("vars"))
-        if self._ledger.record.phase == LAUNCH and not self._ledger.request.deadline:
+        if self._run.record.phase == LAUNCH and not self._run.request.deadline:
             with contextlib.suppress(KeyError):  # it bounds the includes and the lookups too
-                self._limit(DURATION.convert(_without_expressions(settings)["deadline"]))
+                self._limits.allow(DURATION.convert(_without_expressions(settings)["deadline"]))
         env = options_of(keys.Settings)["env"].type.convert(settings.get("env"))
         wanted = {key: settings[key] for key in ("signals", "on_failure", "evidence") if key in settings}
         written = _without_expressions(wanted)
         is_written = _deciding_removal(written) == _deciding_removal(wanted)
         self._apply(_without_expressions(env), written, shows_on_failure and is_written)
-        if strict or shows_on_failure:
+        if self._run.phase.best_effort and strict:  # its listeners are the launch's, which are stored
+            self._look_up_each(env)
+        elif strict or shows_on_failure:
             with contextlib.suppress(*() if strict else (AgentError,)):
                 evaluation = Evaluation(self._scope, self._deadline)
                 self._apply(evaluation.values(keys.Settings, {"env": env})[0]["env"], written, None)
                 self._apply({}, wanted, shows_on_failure)
 
+    def _look_up_each(self, env: Mapping[str, Any]) -> None:
+        evaluation = Evaluation(self._scope, self.lookups())
+        for name in [name for name, value in env.items() if isinstance(value, Expression)]:
+            try:
+                self._apply(evaluation.values(keys.Settings, {"env": {name: env[name]}})[0]["env"], {}, None)
+            except AgentError as error:
+                self.missing_env[name] = AgentError(error.code, f"env {name}: {error.message}", error.hint)
+
     def _apply(self, env: Mapping[str, str], settings: Mapping[str, Any], shows_on_failure: bool | None) -> None:
         self.env.update(env)
-        ours = {} if self._ledger.layout.rehearsal else agent_environment(env)
+        ours = self._steering(env)
         for value in env.values():
             SECRETS.add_url(value)
         os.environ.update(ours)
-        request = self._ledger.request
+        request = self._run.request
         changed = request._replace(environment={**request.environment, **ours})
         if shows_on_failure is not None:
             declared = listening_of(settings, shows_on_failure, Evaluation(self._scope, self._deadline))
             # After a reboot, what was looked up before stands until it has been looked up again.
             changed = changed._replace(declared=self._inherited.under(declared))
         if changed != request:
-            self._ledger.update_request(declared=changed.declared, environment=changed.environment)
+            self._run.amend(declared=changed.declared, environment=changed.environment)
 
 
 def listening_of(settings: Mapping[str, Any], shows_on_failure: bool, evaluation: Evaluation) -> Listening:

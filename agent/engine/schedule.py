@@ -7,20 +7,21 @@ import graphlib
 import heapq
 import json
 import queue
-import threading
 import time
 from collections.abc import Sequence
+from typing import Callable
 
 from agent.config.plan import Step, prerequisites
 from agent.deadline import POLL_SECONDS, Deadline
 from agent.durations import show_duration
-from agent.engine.execution import Execution, Workshop
+from agent.engine.execution import Execution, Shared
 from agent.errors import Stopped
 from agent.host import systemd
 from agent.host.durable import write_file
 from agent.logs import console
+from agent.promise.record import PENDING, SKIPPED, StepState
+from agent.promise.verdict import ended_well, is_due
 from agent.redaction import SECRETS
-from agent.state.record import FAILED, PENDING, RUNNING, SKIPPED, Reason, StepState
 
 MOST_AT_ONCE = 16
 # TERM, then KILL, take six seconds. A step that is still there after this is stuck in the kernel.
@@ -29,23 +30,16 @@ STUCK_SECONDS = 8
 
 class Schedule:
     def __init__(
-        self,
-        shop: Workshop,
-        steps: Sequence[Step],
-        states: list[StepState],
-        deadline: Deadline,
-        overtime: Deadline,
+        self, shared: Shared, steps: Sequence[Step], execution_type: type[Execution], publish: Callable[[], None]
     ) -> None:
-        """`overtime` is the deadline of `always` steps."""
-        self._shop, self._ledger, self._steps, self.states = shop, shop.ledger, steps, states
-        self._deadline, self._overtime = deadline, overtime
+        self._shared, self._run, self._steps = shared, shared.run, steps
+        self._execution_type, self._publish = execution_type, publish
         self._running: dict[int, Execution] = {}
         self._overdue_since: dict[int, float] = {}
         self._results: queue.SimpleQueue[tuple[int, StepState | BaseException]] = queue.SimpleQueue()
         self._next_report = self._next_publish = 0.0
         self._unpublished = True
-        failed = [state for state in states if state.state == FAILED and not state.ignored]
-        self.failure: Reason | None = min(failed, key=_end).reason if failed else None
+        self.has_failed = any(not (is_due(step) or ended_well(step)) for step in self._run.steps)
 
     def run(self, indexes: range) -> None:
         waits = prerequisites(self._steps[indexes.start : indexes.stop])
@@ -62,24 +56,22 @@ class Schedule:
                 graph.done(self._next_finished())
         console.show_live("")
 
-    def skip(self, index: int, why: str) -> None:
-        if self.states[index].state == PENDING:
-            self.states[index] = self.states[index]._replace(state=SKIPPED, detail=why)
-            self._ledger.note_step(index, self.states[index], sync=False)
-            self._shop.prefetcher.release(self._steps[index].name)
+    def skip(self, indexes: range, why: str) -> None:
+        for index in indexes:
+            if is_due(state := self._run.steps[index]):
+                self._run.note_step(index, state._replace(state=SKIPPED, detail=why), sync=False)
 
     def _start(self, index: int) -> bool:
-        step = self._steps[index]
-        if self.states[index].state not in (PENDING, RUNNING):
+        step, limits = self._steps[index], self._shared.limits
+        if not is_due(self._run.steps[index]):
             return False
-        deadline = self._overtime if step.always else self._deadline
-        if why := deadline.stopped() or self._ledger.write_error:
-            self.failure = self.failure or Reason.of(why)
-        if deadline.stopped() or (self.failure and not step.always):
+        deadline = limits.overtime if step.always else limits.deadline
+        self.has_failed |= bool(deadline.stopped() or self._run.unstored)
+        if deadline.stopped() or (self.has_failed and not step.always):
             # It stays pending in the journal: if the system is going down, the next boot must still run it.
-            self._shop.prefetcher.release(step.name)
+            self._shared.prefetcher.release(step.name)
             return False
-        execution = Execution(self._shop, index, step, self.states[index], Deadline(parent=deadline))
+        execution = self._execution_type(self._shared, index, step, Deadline(parent=deadline))
         self._running[index], self._unpublished = execution, True
 
         def work() -> None:
@@ -88,7 +80,10 @@ class Schedule:
             except BaseException as error:
                 self._results.put((index, error))
 
-        threading.Thread(target=work, daemon=True).start()
+        try:
+            self._run.machine.in_background(work)
+        except RuntimeError as error:
+            self._results.put((index, execution.fail(error)))
         return True
 
     def _next_finished(self) -> int:
@@ -101,9 +96,9 @@ class Schedule:
                     break
         if isinstance(result, BaseException):
             raise result
-        self.states[index], self._unpublished = result, True
-        if result.state == FAILED and not result.ignored and not self.failure:
-            self.failure = result.reason
+        self._unpublished = True
+        if not ended_well(result) and not self.has_failed:
+            self.has_failed = True
             for sibling in self._running.values():
                 if not sibling.step.always:
                     sibling.deadline.cancel(Stopped("stopped", f'stopped, as step "{result.name}" failed'))
@@ -124,21 +119,17 @@ class Schedule:
             return
         self._next_report = now + 0.25
         running = list(self._running.values())
-        progress = {e.step.name: SECRETS.mask(e.context.progress) for e in running if e.context and e.context.progress}
-        elapsed = self._ledger.elapsed()
-        spans = {e.step.name: show_duration(int(elapsed - (e.state.started or elapsed))) for e in running}
+        progress = {e.state.name: SECRETS.mask(e.context.progress) for e in running if e.context and e.context.progress}
+        elapsed = self._run.elapsed()
+        spans = {e.state.name: show_duration(int(elapsed - (e.state.started or elapsed))) for e in running}
         line = ", ".join(f"{name} {span} {progress.get(name, '')}".rstrip() for name, span in spans.items())
         position = f"step {min(self._running) + 1} of {len(self._steps)}"
         console.show_live(f"{position}: {line}")
         systemd.show_status(f"{position}: {line}")
         with contextlib.suppress(OSError):
-            write_file(self._ledger.store.progress_path, json.dumps(progress).encode(), sync=False)
+            write_file(self._run.store.progress_path, json.dumps(progress).encode(), sync=False)
         if self._unpublished and now >= self._next_publish:
             self._unpublished = any(e.state.state == PENDING for e in running)
-            self._ledger.publish()
+            self._publish()
             # Rewriting a long status must stay a small share of the time.
             self._next_publish = now + 20 * (time.monotonic() - now)
-
-
-def _end(step: StepState) -> float:
-    return (step.started or 0) + step.seconds

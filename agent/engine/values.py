@@ -10,22 +10,23 @@ from agent.aws import parameters
 from agent.config.scope import Scope
 from agent.deadline import Deadline
 from agent.errors import AgentError
+from agent.promise.phases import LAUNCH, RERUN
 from agent.redaction import SECRETS
-from agent.state.ledger import Ledger
-from agent.state.record import DAMAGE, LAUNCH, RERUN
+from agent.state.formats import DAMAGE
+from agent.state.run import Run
 from agent.state.store import Store, Unreadable
 
 
 class Values:
-    def __init__(self, ledger: Ledger, scope: Scope) -> None:
-        self._ledger, self._scope = ledger, scope
+    def __init__(self, run: Run, scope: Scope) -> None:
+        self._run, self._scope = run, scope
         self._captures: dict[str, tuple[str, bool]] = {}
         self._saved_secrets = 0
         self._lock = threading.Lock()
 
     def restore(self, deadline: Deadline) -> None:
         """A later phase sees the launch's captures too."""
-        own = self._ledger.store
+        own = self._run.store
         for store in (Store(own.layout, LAUNCH), own) if own.phase != LAUNCH else (own,):
             try:
                 saved = store.private("values") or {"captures": {}, "inputs": {}, "secrets": []}
@@ -58,7 +59,7 @@ class Values:
             secrets = list(self._scope.secret_inputs)
             saved = {"captures": dict(self._captures), "inputs": dict(self._scope.inputs), "secrets": secrets}
             if any(saved.values()):
-                self._ledger.save_private("values", saved)
+                self._run.save_private("values", saved)
             self._saved_secrets = len(secrets)
 
     def _relearn_secrets(self, deadline: Deadline) -> None:

@@ -9,25 +9,19 @@ from typing import NamedTuple
 from agent.host.layout import Layout
 
 
-def _read(path: Path | str) -> str:
+def read_word(path: Path | str) -> str:
     try:
         with open(path, encoding="utf-8", errors="replace") as file:
             return file.read().strip()
-    except OSError:
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
         return ""
 
 
 def firmware_id(layout: Layout) -> str:
     """The instance id on Nitro. Xen's UUID is not used, as a stop may change it."""
     tag = "sys/devices/virtual/dmi/id/board_asset_tag"
-    found = _read(layout.root / tag) or _read(f"/{tag}")
+    found = read_word(layout.root / tag) or read_word(f"/{tag}")
     return found if found.startswith("i-") else ""
-
-
-def boot_id(layout: Layout) -> str:
-    """Changes at each boot. A moved root has also booted anew when its run directory was emptied."""
-    kernel = _read("/proc/sys/kernel/random/boot_id")
-    return f"{kernel}/{_read(layout.runtime / 'boot')}" if layout.moved else kernel
 
 
 class Stat(NamedTuple):

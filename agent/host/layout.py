@@ -6,7 +6,6 @@ import os
 from pathlib import Path
 
 ROOT_VARIABLE = "BOOTSTRAP_AGENT_ROOT"
-REHEARSAL_VARIABLE = "BOOTSTRAP_AGENT_REHEARSAL"
 
 
 class Layout:
@@ -14,8 +13,6 @@ class Layout:
         root = os.environ.get(ROOT_VARIABLE, "") if root is None else root
         self.moved = bool(root)
         self.root = Path(os.path.abspath(root or "/"))
-        # `rehearse` sets it to "show" or "execute". On the real root it would fake a success, so it is ignored.
-        self.rehearsal = os.environ.get(REHEARSAL_VARIABLE, "") if self.moved else ""
         self.settings = self.root / "etc/bootstrap-agent"
         self.state = self.root / "var/lib/bootstrap-agent"
         self.logs = self.root / "var/log/bootstrap-agent"

@@ -5,10 +5,11 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import os
-import time
 from pathlib import Path
 
+from agent.deadline import Clock
 from agent.host.identity import ProcessId
+from agent.promise.record import Owner
 
 
 class Lock:
@@ -16,24 +17,26 @@ class Lock:
         self.path = path
         self._file: int | None = None
 
-    def acquire(self, seconds: float | None = 0) -> bool:
-        """Wait that long, or for ever with None."""
+    def acquire(self, seconds: float = 0) -> bool:
+        return Clock().wait(self.keep, seconds)
+
+    def keep(self) -> bool:
+        """Take it; or take it again, if its file was deleted. Tells whether it is ours."""
+        with contextlib.suppress(FileNotFoundError):
+            if self._file is not None and os.path.samestat(os.fstat(self._file), os.stat(self.path)):
+                return True
         self.path.parent.mkdir(parents=True, exist_ok=True)
         # Private, because anyone who can open a file can lock it.
         file = os.open(self.path, os.O_RDWR | os.O_CREAT, 0o600)
-        until = time.monotonic() + (seconds or 0)
-        while True:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | (0 if seconds is None else fcntl.LOCK_NB))
-                break
-            except BlockingIOError:
-                if time.monotonic() >= until:
-                    os.close(file)
-                    return False
-                time.sleep(0.01)
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(file)
+            return False
+        self.release()
         self._file = file
-        holder = ProcessId.of(os.getpid())
         with contextlib.suppress(OSError):
+            holder = ProcessId.of(os.getpid())
             os.pwrite(file, f"{holder.pid} {holder.started}".ljust(40).encode(), 0)
         return True
 
@@ -44,10 +47,10 @@ class Lock:
             os.close(self._file)
             self._file = None
 
-    def holder(self) -> ProcessId | None:
+    def holder(self) -> Owner | None:
         try:
             pid, _, started = self.path.read_text().strip().partition(" ")
             process = ProcessId(int(pid), started)
+            return Owner(*process) if process.pid > 0 and process.alive() else None
         except (OSError, ValueError):
             return None
-        return process if process.pid > 0 and process.alive() else None

@@ -13,7 +13,6 @@ from agent.deadline import Deadline
 from agent.errors import AgentError
 from agent.host import process
 from agent.host.durable import make_directories, sync_path, write_file
-from agent.host.layout import Layout
 
 BOOT_UNIT = "bootstrap-agent.service"
 UNIT_DIRECTORY = Path("/etc/systemd/system")
@@ -23,11 +22,6 @@ _SHIPPED_PYTHON = "/opt/bootstrap-agent/bin/python"
 
 def is_running() -> bool:
     return os.path.isdir("/run/systemd/system")
-
-
-def manages(layout: Layout) -> bool:
-    """Whether the agent's processes run as units."""
-    return not layout.moved and os.geteuid() == 0 and is_running()
 
 
 def systemctl(*arguments: str, seconds: float = 30) -> process.Finished:

@@ -62,13 +62,23 @@ def copy_events(receiver: Callable[[str, str], None]) -> None:
     _outputs.copy = receiver
 
 
-def start_logging(path: Path, **context: str) -> None:
-    _outputs.context = context
+def open_log(path: Path) -> None:
+    """Open the file, or open it anew: a step may have mounted a disk over it."""
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         if path.exists() and path.stat().st_size > LARGEST_FILE:
             path.replace(f"{path}.1")
-        _outputs.file = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+        file = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+        if _outputs.file is None:
+            _outputs.file = file
+        else:  # under the same number, as other threads may be writing
+            os.dup2(file, _outputs.file, inheritable=False)
+            os.close(file)
+
+
+def start_logging(path: Path, **context: str) -> None:
+    _outputs.context = context
+    open_log(path)
     with contextlib.suppress(ImportError):
         from systemd import journal
 

@@ -57,7 +57,7 @@ class Console:
 
     def flush(self, seconds: float = 3) -> None:
         until = time.monotonic() + seconds
-        while self._waiting.unfinished_tasks and time.monotonic() < until:
+        while self._waiting.unfinished_tasks and self._started.locked() and time.monotonic() < until:
             time.sleep(0.001)
 
     def _stamp(self) -> str:
@@ -66,7 +66,10 @@ class Console:
 
     def _put(self, fd: int, text: str) -> None:
         if self._started.acquire(blocking=False):
-            threading.Thread(target=self._pump, daemon=True).start()
+            try:
+                threading.Thread(target=self._pump, daemon=True).start()
+            except RuntimeError:  # there is no thread to spare; the text waits for the next try
+                self._started.release()
         with contextlib.suppress(queue.Full):
             self._waiting.put_nowait((fd, text))
 

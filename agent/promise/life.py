@@ -1,28 +1,51 @@
-"""Which phase comes next: a pure function of the records and of what IMDS says now, so a restart loses nothing."""
+"""What comes after the launch: the next phase, whether a failing check counts, and who may remove the instance."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from agent.state.record import (
+from agent.promise import bounds
+from agent.promise.group import GroupState, Target, target_of
+from agent.promise.phases import (
     HEALTH,
     LAUNCH,
-    LIFE,
+    LAUNCH_HOOK,
     ON_BOOT,
     ON_SERVICE,
     ON_TERMINATE,
+    PHASES,
     RELEASE,
-    RUNNING,
-    SUCCEEDED,
-    Record,
+    TERMINATION_HOOK,
 )
-from agent.state.request import Watch
+from agent.promise.record import DELIVERED, FAILED, RUNNING, SUCCEEDED, Record
+
+Records = Mapping[str, Record]  # the latest run of each phase
+WITHDRAWN = "withdrawn: "  # begins the detail of a health report that was no longer true when its turn came
+
+
+class Watch(NamedTuple):
+    """What the watcher needs of the config, so that it never has to load it."""
+
+    on_boot: bool = False
+    on_service: bool = False
+    on_terminate: bool = False
+    health: dict[str, Any] | None = None
+    group: bool = False  # a hook or a warm pool may call on this instance again
+
+    @property
+    def needed(self) -> bool:
+        return bool(self.on_terminate or self.health or self.group)
 
 
 class Notice(NamedTuple):
-    target: str = ""  # where the group is taking the instance
-    spot: str = ""  # the time of a Spot interruption
+    """What the watcher knows now."""
+
+    boot: str
+    wall: float  # the time of day
+    target: str | None = None  # IMDS's word; None while it does not answer
+    spot: str = ""  # the time of a Spot interruption, as it was first announced
+    open_hook: str = ""  # the kind of a hook of ours that was found open with no run to answer it
 
 
 class Move(NamedTuple):
@@ -30,72 +53,155 @@ class Move(NamedTuple):
     cause: str = ""  # of a drain
 
 
-def latest(records: Mapping[str, Record]) -> Record:
-    return max((record for record in records.values() if record.phase in LIFE), key=lambda record: record.number)
+def latest(records: Records) -> Record:
+    """The last run that moved the instance in or out of service."""
+    return max((record for record in records.values() if PHASES[record.phase].hook), key=lambda record: record.number)
 
 
-def next_move(records: Mapping[str, Record], watch: Watch, notice: Notice | None, boot: str) -> Move | None:
-    """`notice` is None when IMDS does not answer. Then nothing that depends on it happens."""
-    launch, last = records[LAUNCH], latest(records)
-    if notice and (move := _leaving(last, watch, notice)):
+def next_move(records: Records, watch: Watch, notice: Notice) -> Move | None:
+    """It rests on the records and on what is seen now, so a restart of the watcher loses nothing."""
+    launch, last, target = records[LAUNCH], latest(records), target_of(notice.target)
+    if target is not Target.UNKNOWN and (move := _way_out(last, watch, notice)):
         return move
-    if launch.state != SUCCEEDED or any(
-        record.state == RUNNING for record in records.values() if record.phase in (*LIFE, ON_BOOT)
-    ):
+    is_busy = any(records[phase].state == RUNNING for phase in (last.phase, ON_BOOT) if phase in records)
+    if launch.state != SUCCEEDED or is_busy or Target.TERMINATED in (target, target_of(last.target)):
         return None
     booted = records.get(ON_BOOT)
-    if _is_ending(last, notice):
-        return None
-    wanted = watch.on_boot or (watch.group and may_have_missed_pool(last, boot))
-    if wanted and launch.boot != boot and not (booted and booted.boot == boot):
+    if watch.on_boot and launch.boot != notice.boot and not (booted and booted.boot == notice.boot):
         return Move(ON_BOOT)
-    was_pooled = last.warmed or (booted and booted.warmed and booted.number > last.number)
-    return Move(ON_SERVICE) if notice and notice.target == "InService" and was_pooled else None
+    # Format 1 may also note a stay in the pool on the `on_boot` run that followed it.
+    was_pooled = is_pooled(last) or bool(booted and is_pooled(booted) and booted.number > last.number)
+    if target is Target.SERVICE and (was_pooled or notice.open_hook == LAUNCH_HOOK):
+        return Move(ON_SERVICE)
+    return None
 
 
-def may_have_missed_pool(last: Record, boot: str) -> bool:
-    """With no termination hook, a scale-in can stop the instance between two polls. IMDS then shows nothing of it."""
-    return not last.warmed and not last.owes and boot not in (last.boot, last.delivery_boot)
-
-
-def is_serving(records: Mapping[str, Record], notice: Notice | None, boot: str) -> bool:
-    """Whether a failing health check counts now."""
-    last, reported = latest(records), records.get(HEALTH)
-    if not notice or notice.spot or notice.target not in ("", "InService") or records[LAUNCH].state != SUCCEEDED:
-        return False
-    if any(record.state == RUNNING for record in records.values()):
-        return False
-    # A report that a reboot overtook is dropped: the shutdown itself may have failed the check.
-    if reported and reported.number > last.number and (reported.has_told("health") or not reported.began_before(boot)):
-        return False
-    if last.phase in (LAUNCH, ON_SERVICE):
-        return last.state == SUCCEEDED and not last.warmed
-    return _outlived_spot_notice(last, notice) and last.boot != boot
-
-
-def _leaving(last: Record, watch: Watch, notice: Notice) -> Move | None:
-    terminating = notice.target.endswith("Terminated")
-    if not last.warmed and (last.phase in (LAUNCH, ON_SERVICE) or _outlived_spot_notice(last, notice)):
-        if terminating:
-            return Move(ON_TERMINATE, "scale_in")
-        if notice.spot and watch.on_terminate:
+def _way_out(last: Record, watch: Watch, notice: Notice) -> Move | None:
+    target = target_of(notice.target)
+    if _has_entered_service(last, notice):
+        if notice.spot and (watch.on_terminate or target is Target.TERMINATED):
             return Move(ON_TERMINATE, "spot")
-        # A launch that is still running may be bound for the pool, and not know it yet.
-        if notice.target.startswith("Warmed:") and last.state == SUCCEEDED:
-            return Move(ON_TERMINATE, "warm_pool")
+        if target is Target.TERMINATED:
+            return Move(ON_TERMINATE, "scale_in")
+        if target is Target.POOL and last.state != RUNNING and (last.state == SUCCEEDED or notice.open_hook):
+            return Move(ON_TERMINATE, "warm_pool")  # a launch that is running may be bound for the pool itself
         return None
-    # Drained or warmed already: only the hook is left to answer.
-    answered = last.phase in (ON_TERMINATE, RELEASE) and (
-        last.target.endswith("Terminated") or (not last.warmed and last.has_told("lifecycle"))
+    # It has drained already, or never served: only the hook is left to answer.
+    if last.state == RUNNING:
+        return None
+    is_answered = PHASES[last.phase].hook == TERMINATION_HOOK and target_of(last.target) is Target.TERMINATED
+    if notice.open_hook == TERMINATION_HOOK or (target is Target.TERMINATED and not is_answered):
+        return Move(RELEASE)
+    return Move(RELEASE) if target is Target.POOL and not is_pooled(last) else None
+
+
+def spot_notice(records: Records, earlier: str | None, announced: str, notice: Notice) -> str:
+    """A notice's time may move at each read. It is the same notice until it has gone. `earlier` is None at first."""
+    if earlier is None:
+        drain = records.get(ON_TERMINATE)
+        spot = (drain and drain.termination) or {}
+        is_current = drain and (drain.boot == notice.boot or notice.wall <= (spot.get("until") or 0))
+        earlier = spot.get("notice", "") if is_current else ""
+    return announced and (earlier or announced)
+
+
+def is_pooled(record: Record) -> bool:
+    return target_of(record.target) is Target.POOL
+
+
+def _has_entered_service(last: Record, notice: Notice) -> bool:
+    """And has not been drained since."""
+    if PHASES[last.phase].hook == LAUNCH_HOOK:
+        return not is_pooled(last)
+    # A Spot instance that was stopped or hibernated, not terminated, comes back to serve.
+    spot = last.termination or {}
+    if not spot.get("notice") or last.state == RUNNING or target_of(last.target) in (Target.POOL, Target.TERMINATED):
+        return False
+    return bool(spot["notice"] != notice.spot and notice.wall > (spot["until"] or 0))
+
+
+def hook_in_doubt(records: Records, target: Target) -> str:
+    """The kind of hook that a move which IMDS never showed would have opened. Not one that a run is answering."""
+    last = latest(records)
+    kind, answer = (
+        {Target.SERVICE: LAUNCH_HOOK, Target.POOL: TERMINATION_HOOK}.get(target, ""),
+        last.signal("lifecycle"),
     )
-    return Move(RELEASE) if terminating and not answered and last.state != RUNNING else None
+    if last.state == RUNNING or (kind == PHASES[last.phase].hook and answer and answer.open):
+        return ""
+    return kind
 
 
-def _outlived_spot_notice(last: Record, notice: Notice) -> bool:
-    """A Spot instance that was stopped or hibernated, not terminated, comes back to serve."""
-    noticed = (last.termination or {}).get("notice")
-    return bool(noticed) and noticed != notice.spot and last.state != RUNNING and not last.target.endswith("Terminated")
+def may_have_been_returned(last: Record) -> bool:
+    """It headed for the pool and found no launch hook open, so the wait may be that of a scale-in."""
+    answer = last.signal("lifecycle")
+    is_unanswered = bool(answer and answer.detail and answer.state != DELIVERED)
+    return PHASES[last.phase].hook == LAUNCH_HOOK and is_pooled(last) and is_unanswered
 
 
-def _is_ending(last: Record, notice: Notice | None) -> bool:
-    return last.target.endswith("Terminated") or bool(notice and notice.target.endswith("Terminated"))
+def is_serving(records: Records, notice: Notice) -> bool:
+    """Whether a failing health check counts now."""
+    last, report = latest(records), records.get(HEALTH)
+    if notice.spot or target_of(notice.target) not in (Target.NONE, Target.SERVICE):
+        return False
+    if records[LAUNCH].state != SUCCEEDED or any(record.state == RUNNING for record in records.values()):
+        return False
+    if report and report.number > last.number and not _was_dropped(report, notice.boot):
+        return False
+    if PHASES[last.phase].hook == LAUNCH_HOOK:
+        return last.state == SUCCEEDED and not is_pooled(last)
+    return _has_entered_service(last, notice) and last.boot != notice.boot
+
+
+def _was_dropped(report: Record, boot: str) -> bool:
+    signal = report.signal("health")
+    if not signal or signal.open or report.has_told("health"):
+        return False
+    return report.began_before(boot) or signal.detail.startswith(WITHDRAWN)
+
+
+def checks_count_from(records: Records, boot: str, has_codedeploy: bool) -> tuple[int, bool]:
+    """The number of the run after which failures count, and whether the check is known to have passed by then."""
+    last, report = latest(records), records.get(HEALTH)
+    if report and report.number > last.number:
+        return report.number, not report.began_before(boot)
+    return last.number, last.boot == boot and not has_codedeploy
+
+
+def count_failure(failures: int | None, has_failed: bool) -> int | None:
+    """Failures in a row. None until the check has passed, as the application may still be starting."""
+    if not has_failed:
+        return 0
+    return None if failures is None else failures + 1
+
+
+def why_withdraw(records: Records, notice: Notice, state: GroupState) -> str:
+    """Why a health report may no longer remove the instance. Its check must also fail again, at that moment."""
+    report = records[HEALTH]
+    if report.began_before(notice.boot):  # the shutdown itself may have failed the check
+        return "the check failed before a reboot, so it starts afresh"
+    in_service = target_of(notice.target) in (Target.NONE, Target.SERVICE) and not notice.spot
+    if not in_service or state not in (GroupState.IN_SERVICE, GroupState.UNKNOWN):
+        return "the instance is not in service"
+    return "the instance has left service since" if latest(records).number > report.number else ""
+
+
+def why_not_a_launch(record: Record, pending_time: float | None) -> str:
+    """Only a launch that failed may cost the instance; not `run` by hand on a live host."""
+    if record.not_a_launch or record.phase != LAUNCH:
+        return record.not_a_launch
+    age = record.uptime
+    # A pendingTime after the run began comes from a later start, or from a clock that was wrong.
+    if pending_time and pending_time <= record.started_at + 60:
+        age = record.started_at - pending_time
+    return "it began over an hour after the instance started" if age > bounds.LAUNCH_AGE else ""
+
+
+def gate(records: Records, notice: Notice) -> str:
+    """What `status --wait` makes of an instance whose launch has succeeded: SUCCEEDED, FAILED or RUNNING."""
+    last, served = latest(records), records.get(ON_SERVICE)
+    if served and served.state != SUCCEEDED:
+        return served.state
+    if is_pooled(last):  # it may be on its way into service already, with `on_service` still to begin
+        return SUCCEEDED if target_of(notice.target) is Target.POOL else RUNNING
+    return SUCCEEDED if _has_entered_service(last, notice) else FAILED

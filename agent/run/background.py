@@ -1,111 +1,115 @@
-"""The agent's other processes: units under systemd, detached processes anywhere else."""
+"""The runner's threads, beside the steps. They only prepare: whoever needs a result tries again, and reports."""
 
 from __future__ import annotations
 
 import contextlib
-import os
-import signal
-import subprocess
-import sys
-import threading
-import time
+from typing import Callable
 
+from agent.aws import imds
 from agent.deadline import Deadline
-from agent.host import process, systemd
-from agent.host.layout import Layout
-from agent.host.locks import Lock
-from agent.state.record import PHASES
+from agent.errors import AgentError, Stopped
+from agent.logs import log
+from agent.promise import bounds
+from agent.promise.phases import LAUNCH_HOOK, ON_BOOT
+from agent.promise.record import RUNNING
+from agent.run.follow_up import ask_group, keep_watcher
+from agent.signals.delivery import load_clients
+from agent.signals.discovery import Discovery
+from agent.signals.heartbeats import send_heartbeats
+from agent.state.run import Run
 
-# A unit that has not come up by then is passed over for a plain process: its job may be stuck in a queue.
-UNIT_START_SECONDS = 5
-LOAD_SECONDS = 20
+SUPERVISE_SECONDS = 1
+CONFIG_SECONDS = 5  # a config that is slow to come must not let the hook time out
 
 
-def agent_argv(*arguments: str) -> list[str]:
-    isolated = sys.prefix != sys.base_prefix and "PYTHONPATH" not in os.environ
-    return [sys.executable, *["-I"] * isolated, "-m", "agent", *arguments]
+class Background:
+    def __init__(self, run: Run, discovery: Discovery) -> None:
+        self._run, self._discovery = run, discovery
+        self._guard = run.machine.guard(run.record.phase)
+        self._running = run.machine.deadline()
+        self._late_imds = run.machine.deadline(bounds.IMDS)
+        self._is_loaded = self._is_guarded = False
+        self.configured = False  # the config has said who listens, or never will
 
-
-class Companion:
-    """A process of which there is at most one. It shows that it lives by holding its lock."""
-
-    def __init__(self, layout: Layout, name: str, unit: str, *arguments: str) -> None:
-        self.lock = Lock(layout.runtime / f"{name}.lock")
-        self._ready = layout.runtime / f"{name}.ready"
-        self._unit = unit if systemd.manages(layout) else ""
-        self._arguments = arguments
-        self._child: subprocess.Popen[bytes] | None = None
-        self._unit_asked: float | None = None
-        self._starts = 0
-        self._starting = threading.Lock()
-
-    def ensure(self) -> bool:
-        """Start it unless it is there or on its way. Tells whether it is there."""
-        with self._starting:
-            on_its_way = self._child is not None and self._child.poll() is None
-            if self.lock.holder():
-                self._unit_asked, self._starts = None, 0
-                return True
-            if self._unit and self._unit_asked is None:
-                asked = systemd.systemctl("start", "--no-block", self._unit, seconds=UNIT_START_SECONDS).status == 0
-                self._unit_asked = time.monotonic() if asked else -UNIT_START_SECONDS
-            unit_may_come = self._unit_asked is not None and time.monotonic() - self._unit_asked < UNIT_START_SECONDS
-            if not (on_its_way or unit_may_come or self.is_hopeless()):
-                self._starts += 1
-                with contextlib.suppress(OSError):
-                    self._child = process.start_detached(agent_argv(*self._arguments), env=_environment())
-            return False
-
-    def is_hopeless(self) -> bool:
-        """It dies at once each time, as when a step has removed our site-packages."""
-        return self._starts >= 3 and (self._child is None or self._child.poll() is not None)
-
-    def wait_until_there(self, *, loaded: bool = False) -> bool:
-        patience = Deadline(LOAD_SECONDS)
-        while not (self.ensure() and (not loaded or self._is_loaded())):
-            if patience.stopped() or self.is_hopeless():
-                return False
-            time.sleep(0.005)
-        return True
-
-    def mark_loaded(self) -> None:
-        with contextlib.suppress(OSError):
-            self._ready.write_text(str(os.getpid()))
+    def start(self) -> None:
+        for work in (self._supervise, self._hold_hooks, self._load):
+            self._in_background(work)
 
     def stop(self) -> None:
-        if holder := self.lock.holder():
-            # TERM first, because systemd restarts a unit that was killed outright.
-            for number in (signal.SIGTERM, signal.SIGKILL):
-                holder.signal(number)
-                patience = Deadline(3)
-                while holder.alive() and not patience.stopped():
-                    time.sleep(0.01)
+        self._running.cancel(Stopped("stopped", "the run is over"))
 
-    def _is_loaded(self) -> bool:
-        holder = self.lock.holder()
+    def identify(self, deadline: Deadline) -> AgentError | None:
+        """Save who we are. Returns what went wrong, if IMDS does not say."""
+        if self._run.phase.needs_imds and not imds.is_disabled():
+            seconds = max(1, min(deadline.remaining(), self._late_imds.remaining()))
+            try:
+                identity = self._discovery.aws.instance.identity(self._run.machine.deadline(seconds), fresh=True)
+            except AgentError as error:
+                return error
+            self._run.identify(identity.id)
+        return None
+
+    def wait_until_guarded(self) -> None:
+        """Until neither we nor the guard need anything more that a command could break."""
+        if not self._is_guarded:
+            self._run.clock.wait(lambda: self._is_loaded, bounds.LOAD)
+            if not self._guard.wait_until_there(loaded=True):
+                warning = "the guard did not start, so a kill of the runner would not be signalled"
+                self._run.warn(warning)
+                log.warning("unguarded", detail=warning)
+            self._is_guarded = True
+
+    def _in_background(self, work: Callable[[], None]) -> None:
+        def guarded() -> None:
+            try:
+                work()
+            except Exception:
+                log.debug("background_error", exc_info=True)
+
+        self._run.machine.in_background(guarded)
+
+    def _supervise(self) -> None:
+        run = self._run
+        while run.record.owes and not self._running.stopped():
+            self._running.sleep(SUPERVISE_SECONDS)
+            if run.record.owes:
+                with contextlib.suppress(OSError):
+                    run.machine.repair()
+                    run.lock.keep()
+                self._guard.ensure()
+                # A quick delivery ends by asking whether a watcher is needed after all.
+                if run.record.state == RUNNING or run.elapsed() > run.record.seconds + bounds.CALL:
+                    keep_watcher(run.machine, run.record, run.request)
+
+    def _hold_hooks(self) -> None:
+        run, discovery = self._run, self._discovery
+        # On the way out of a warm pool, the launch hook's timer is already running during `on_boot`.
+        kind = run.phase.hook or (LAUNCH_HOOK if run.record.phase == ON_BOOT and run.request.watch.group else "")
+        if kind and not imds.is_disabled():
+            discovery.target(self._running)  # first, so that it is known whenever the identity is
+        self.identify(self._running)
+        if not kind or imds.is_disabled():
+            return
+        with contextlib.suppress(AgentError):
+            discovery.aws.instance.keys(self._running.at_most(3))
+        if run.phase.hook == LAUNCH_HOOK:
+            self._in_background(self._find_stack)
+        run.clock.wait(lambda: self.configured, CONFIG_SECONDS)
+        send_heartbeats(run, discovery, kind, self._running, lambda: self.configured, lambda: ask_group(run, discovery))
+
+    def _find_stack(self) -> None:
+        self._run.clock.wait(lambda: self.configured, 1)
+        listening = self._run.request.listening
+        if listening.cloudformation and not (listening.stack and listening.resource):
+            with contextlib.suppress(AgentError):
+                self._discovery.stack(self._running.at_most(bounds.CALL))
+
+    def _load(self) -> None:
+        run = self._run
         try:
-            return holder is not None and self._ready.read_text() == str(holder.pid)
-        except OSError:
-            return False
-
-
-def guard_of(layout: Layout, phase: str) -> Companion:
-    return Companion(layout, f"guard-{phase}", f"bootstrap-agent-guard@{phase}.service", "_guard", phase)
-
-
-def watcher_of(layout: Layout) -> Companion:
-    return Companion(layout, "watcher", systemd.BOOT_UNIT, "resume")
-
-
-def stop_all(layout: Layout) -> None:
-    for companion in (watcher_of(layout), *(guard_of(layout, phase) for phase in PHASES)):
-        companion.stop()
-
-
-def start_runner(phase: str, *, share_output: bool) -> subprocess.Popen[bytes]:
-    streams = {"stdout": None, "stderr": None} if share_output else {}
-    return process.start_detached(agent_argv("_run", phase), env=_environment(), **streams)
-
-
-def _environment() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if name != "NOTIFY_SOCKET"}
+            run.clock.wait(lambda: run.record.instance_id, 0.2)  # clients for the right region need not be made again
+            load_clients(self._discovery, run.record.phase, run.request)
+            run.clock.wait(lambda: self.configured, self._running.remaining())
+            load_clients(self._discovery, run.record.phase, run.request)
+        finally:
+            self._is_loaded = True

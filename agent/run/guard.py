@@ -1,143 +1,89 @@
-"""The guard: waits for a run's lock or its deadline, then settles. It never runs a step."""
+"""The guard: waits for a run to lose its owner, then settles it. It never runs a step, and needs no thread."""
 
 from __future__ import annotations
 
 import contextlib
-import os
-import signal
-import threading
-import time
-from typing import Callable
 
-from agent.deadline import Deadline
 from agent.errors import AgentError
-from agent.host import process, systemd
-from agent.host.identity import ProcessId, boot_id
-from agent.host.layout import Layout
-from agent.host.locks import Lock
-from agent.run.background import guard_of
-from agent.run.beginning import begin_after_damage, take_over
-from agent.state.ledger import Ledger, stored_request
-from agent.state.record import HEALTH, LIFE, RUNNING, Reason, Record
-from agent.state.request import Request, restore_environment
-from agent.state.store import Store, Unreadable
-from agent.state.view import RUNNER_DIED
+from agent.logs import log
+from agent.promise import bounds
+from agent.promise.record import RUNNING, Owner, Record
+from agent.promise.standing import LEAVE, Role
+from agent.run.entry import Entry, enter
+from agent.run.follow_up import await_watcher, leave_watcher
+from agent.run.parts import Parts
+from agent.run.settle import settle
+from agent.signals.delivery import load_clients
+from agent.state.request import Request
 
-FROZEN = Reason(
-    "deadline_exceeded",
-    "the agent's runner was frozen past the run's deadline, and was killed",
-    "look for a stopped process, a full memory or a hung disk",
-)
-
-
-def guard(layout: Layout, phase: str) -> None:
-    presence = guard_of(layout, phase)
-    systemd.notify("READY=1")
-    # A unit that was slow to start may find a plain process in its place. That one can die with the runner's cgroup.
-    if presence.lock.acquire(None if "NOTIFY_SOCKET" in os.environ else 1):
-        process.protect_from_oom()
-        Guard(Store(layout, phase)).keep_watch(presence.mark_loaded)
+LOOK_SECONDS = 2  # the owner's death ends the wait at once
 
 
 class Guard:
-    def __init__(self, store: Store) -> None:
-        self._store, self._lock = store, Lock(store.lock_path)
+    def __init__(self, parts: Parts, phase: str) -> None:
+        self._parts, self._machine, self._store = parts, parts.machine, parts.store(phase)
+        self._presence = parts.machine.guard(phase)
+        self._discovery = parts.discovery(self._store)
         # Kept in memory, in case the disk is what fails.
-        self._record, self._request = store.peek(), stored_request(store) or Request()
-        self._reason = RUNNER_DIED
+        self._record: Record | None = None
+        self._request = Request()
+        self._is_loaded = False
+        self._dead: Owner | None = None
 
-    def keep_watch(self, loaded: Callable[[], None]) -> None:
-        from agent.aws.connection import Aws
-        from agent.logs import log, start_logging
-        from agent.run.aftercare import Aftercare
-        from agent.run.settle import reason_for_orphan, settle
-        from agent.signals.discovery import Discovery
-
-        layout = self._store.layout
-        aws = Aws(layout.runtime)
-
-        def load() -> None:
-            self._request = stored_request(self._store) or self._request
-            restore_environment(self._request)
-            if self._store.phase in (*LIFE, HEALTH):
-                with contextlib.suppress(AgentError):
-                    aws.load_signal_clients(s3=bool(self._request.listening.evidence))
-
-        load()
-        load()  # the config has probably been read by now
-        loaded()
-        systemd.show_status("waiting for the runner")
-        ledger = self._wait_for_turn(load)
-        if not ledger:
+    def keep_watch(self) -> None:
+        entry = self._wait_for_turn()
+        if not (run := entry.run):
+            if entry.record and not entry.record.owes:
+                self._see_runner_out(entry.record)
             return
-        discovery = Discovery(aws, self._store.runtime / "found.json")
-        aftercare = Aftercare(ledger, discovery)
-        if not ledger.record.owes:  # the usual end; but the runner may have died in its very last moments
-            ledger.publish()
-            aftercare.keep_watcher()
-            return
-        start_logging(layout.agent_log, phase=self._store.phase, process="guard")
-        restore_environment(ledger.request)
-        reason = None
-        if ledger.record.state == RUNNING:
-            log.error("runner_lost", why=self._reason.message)
-            reason = reason_for_orphan(ledger, self._reason)
-            if not ledger.record.instance_id:
-                with contextlib.suppress(AgentError):
-                    ledger.update(instance_id=aws.instance.identity(Deadline(3)).id)
-        ledger.update(owner=ProcessId.of(os.getpid()))
-        delivery = settle(ledger, aws, discovery, reason, Deadline(60))
-        aftercare.leave_watcher()
-        while ledger.record.owes and self._store.lock_path.exists():  # else its state was deleted on purpose
-            delivery.finish(Deadline(1))
-        if self._store.lock_path.exists():
-            ledger.publish()
-            aftercare.leave_watcher()  # the group may have been found only now
+        self._parts.set_up(run.request, phase=run.record.phase, process="guard")
+        if entry.proof and entry.proof.stopped:
+            log.error("runner_lost", why=entry.proof.stopped.message)
+        delivery = settle(self._parts, run, self._discovery, entry.proof, self._machine.deadline())
+        if run.phase.needs_imds and not run.record.instance_id:
+            with contextlib.suppress(AgentError):
+                run.identify(self._discovery.instance_id(self._machine.deadline(bounds.CALL)))
+                self._parts.publish(run.record)
+        leave_watcher(run, self._discovery, self._machine.deadline(0))
+        if delivery.finish(self._machine.deadline()):  # the group may have been found only now
+            leave_watcher(run, self._discovery, self._machine.deadline(bounds.DELIVERY))
 
-    def _wait_for_turn(self, load: Callable[[], None]) -> Ledger | None:
-        """The run's ledger once its lock is ours, unless the run is not ours to settle."""
+    def _see_runner_out(self, record: Record) -> None:
+        """It dismisses us if it ends well. But it may die in its very last moments."""
+        with contextlib.suppress(OSError):
+            self._machine.clock.wait(lambda: not self._machine.is_alive(record.owner), 2 * bounds.LOAD)
+        self._parts.publish()
+        request = self._store.request() or self._request
+        await_watcher(self._machine, record, request, self._machine.deadline(bounds.DELIVERY))
+
+    def _wait_for_turn(self) -> Entry:
         while True:
-            self._wait_for_lock(load)
-            try:
-                record = self._store.load()
-                if not record and self._record and self._record.state == RUNNING and self._store.lock_path.exists():
-                    raise Unreadable(self._store.record_path)
-            except Unreadable as damage:
-                known = self._record.not_a_launch if self._record else "its earlier state could not be read"
-                kept = {key: getattr(self._record, key) for key in ("started_at", "uptime", "target") if self._record}
-                process.kill_registered(self._store.runtime / "commands")
-                ledger = begin_after_damage(self._store, damage, self._request, known)
-                ledger.update(**kept)
-                return ledger
-            if not record:
-                return None
-            if record.state != RUNNING:
-                return take_over(self._store, record)
-            if systemd.is_stopping() and not self._store.layout.rehearsal:
-                return None  # the next boot goes on with it
-            if record.boot != boot_id(self._store.layout):  # its runner died while taking it up again
-                return take_over(self._store, record._replace(origin=time.monotonic() - record.seconds))
-            if not (record.queued and record.handed_over) or time.monotonic() > record.kill_at:
-                return take_over(self._store, record)
-            self._lock.release()  # it is on its way to its runner
-            time.sleep(0.3)
+            with contextlib.suppress(OSError, MemoryError):  # that says nothing of the run
+                if not self._presence.lock.keep():  # its file was deleted, and another guard has come
+                    return Entry(LEAVE, None)
+                entry = enter(self._parts, self._store, Role.GUARD, self._request, self._record)
+                if entry.run or entry.action is LEAVE:
+                    return entry
+                self._record = entry.record or self._record
+                self._load()
+            self._machine.clock.wait(self._has_news, LOOK_SECONDS)
 
-    def _wait_for_lock(self, load: Callable[[], None]) -> None:
-        waiter = threading.Thread(target=self._lock.acquire, args=[None], daemon=True)
-        waiter.start()
-        was_planned = False
-        while True:
-            waiter.join(1)
-            if not waiter.is_alive():
-                return
-            self._record = record = self._store.peek() or self._record
-            if not (record and record.planned and was_planned):
-                load()
-            was_planned = bool(record and record.planned)
-            if record and time.monotonic() > record.kill_at:
-                self._end_frozen_runner(record)
+    def _load(self) -> None:
+        """No command starts before this is done for the config as it was read: one may delete our site-packages."""
+        self._store.hold()
+        self._request = self._store.request() or self._request
+        if not self._is_loaded:
+            self._parts.set_up(self._request, phase=self._store.phase, process="guard")
+            load_clients(self._discovery, self._store.phase, self._request)
+            self._is_loaded = bool(self._record and (self._record.planned or self._record.state != RUNNING))
+        if self._is_loaded:
+            self._presence.mark_loaded()
 
-    def _end_frozen_runner(self, record: Record) -> None:
-        if self._lock.holder() == record.owner:
-            self._reason = FROZEN
-            record.owner.signal(signal.SIGKILL)
+    def _has_news(self) -> bool:
+        record = self._record
+        with contextlib.suppress(OSError):
+            if record and record.owner != self._dead and not self._machine.is_alive(record.owner):
+                self._dead = record.owner  # news only once, as another process may hold the lock for a while
+                return True
+            return bool(record and (record.queued or not self._is_loaded) and self._store.peek() not in (record, None))
+        return False

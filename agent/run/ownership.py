@@ -6,63 +6,62 @@ import contextlib
 import shutil
 from pathlib import Path
 
-from agent.deadline import Deadline
 from agent.errors import AgentError
 from agent.host import files
-from agent.host.identity import boot_id, firmware_id
-from agent.host.layout import Layout
-from agent.host.locks import Lock
-from agent.run.background import stop_all
-from agent.state.ledger import stored_request
-from agent.state.record import CFN_INIT, LAUNCH, PHASES
-from agent.state.store import Store, all_records, is_foreign
+from agent.host.machine import Machine
+from agent.promise import bounds
+from agent.promise.phases import CFN_INIT, LAUNCH, PHASES
+from agent.promise.standing import is_foreign
+from agent.state.store import Store, all_records
 
-IMDS_SECONDS = 120
+RECENT_SECONDS = 10  # for IMDS, about state from this very boot
 
 
-def ask_instance_id(layout: Layout, seconds: float = IMDS_SECONDS) -> str:
+def ask_instance_id(machine: Machine, seconds: float = bounds.IMDS) -> str:
     """Empty where IMDS is turned off."""
     from agent.aws import imds
     from agent.aws.instance import Instance
 
     if imds.is_disabled():
         return ""
-    return Instance(imds.Imds(), layout.runtime).identity(Deadline(seconds), fresh=True).id
+    return Instance(imds.Imds(), machine.layout.runtime).identity(machine.deadline(seconds), fresh=True).id
 
 
-def drop_foreign_state(layout: Layout) -> None:
-    """Remove what was baked into the image. Raises if there is state and no way to tell whose it is."""
+def drop_foreign_state(machine: Machine) -> None:
+    """Remove what was baked into the image, or raise OSError. Raises AgentError if there is no telling whose it is."""
+    layout = machine.layout
     if not (layout.state / "runs").exists() and not layout.exit_code.exists():
         return
-    lock = Lock(layout.runtime / "ownership.lock")
+    lock = machine.lock("ownership")
     with contextlib.suppress(OSError):
-        lock.acquire(2 * IMDS_SECONDS)
+        lock.acquire(2 * bounds.IMDS)
     try:
-        if _state_is_foreign(layout):
-            remove_state(layout)
+        if _state_is_foreign(machine):
+            remove_state(machine)
     finally:
         lock.release()
 
 
-def _state_is_foreign(layout: Layout) -> bool:
-    # cfn-init works without IMDS, so its records do not say whose they are.
-    launch, records = Store(layout, LAUNCH), [r for r in all_records(layout).values() if r.phase not in CFN_INIT]
+def _state_is_foreign(machine: Machine) -> bool:
+    layout = machine.layout
+    try:
+        # cfn-init works without IMDS, so its records do not say whose they are.
+        records = [record for record in all_records(layout).values() if record.phase not in CFN_INIT]
+    except OSError as error:
+        raise AgentError("state_unreadable", f"cannot read the stored run: {error.strerror}") from error
     if not records:
+        launch = Store(layout, LAUNCH)
         if not launch.directory.exists():
             return layout.exit_code.exists()  # a marker with no run behind it
         witness = launch.succeeded_on()  # the record is damaged
-        return witness is not None and witness != ask_instance_id(layout)
-    record = records[0]
-    if firmware_id(layout) and not layout.moved:
-        return is_foreign(record, layout)
-    if is_foreign(record, layout):
+        return witness is not None and witness != ask_instance_id(machine)
+    record, this_boot = records[0], records[0].boot == machine.boot_id()
+    if is_foreign(record, machine.firmware_id):
         return True
-    # This boot cannot have been baked in. A moved root is often shared by several simulated instances.
-    this_boot = record.boot == boot_id(layout)
-    if this_boot and not layout.moved:
+    if (machine.firmware_id or this_boot) and not machine.is_shared:  # this boot cannot have been baked in
         return False
     try:
-        return is_foreign(record, layout, ask_instance_id(layout, 10 if this_boot else IMDS_SECONDS))
+        return is_foreign(record, "", ask_instance_id(machine, RECENT_SECONDS if this_boot else bounds.IMDS))
     except AgentError as error:
         if this_boot:
             return False
@@ -70,9 +69,11 @@ def _state_is_foreign(layout: Layout) -> bool:
         raise
 
 
-def remove_state(layout: Layout) -> None:
-    stop_all(layout)
-    request = stored_request(Store(layout, LAUNCH))
+def remove_state(machine: Machine) -> None:
+    layout = machine.layout
+    for companion in (machine.watcher(), *map(machine.guard, PHASES)):
+        companion.stop()
+    request = Store(layout, LAUNCH).request()
     # The markers go first: they are what a deployment would believe.
     if request and request.listening.marker:
         files.remove(Path(request.listening.marker))

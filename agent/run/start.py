@@ -1,194 +1,158 @@
-"""`run`: get the lock, store the run and arm its guard, before anything slow is even imported."""
+"""The commands that start a runner or a guard. The run is stored, and its guard armed, before any slow import."""
 
 from __future__ import annotations
 
 import contextlib
 import os
-import time
 from typing import NamedTuple
 
-from agent.deadline import Deadline
 from agent.errors import AgentError, explain
-from agent.host import facts, process, systemd
-from agent.host.layout import Layout
-from agent.host.locks import Lock
-from agent.run import background
-from agent.run.beginning import begin, begin_after_damage, erase, prepare_runtime, take_over
-from agent.run.ownership import drop_foreign_state
-from agent.state.ledger import Ledger, stored_request
-from agent.state.record import CFN_INIT, LAUNCH, PENDING, RERUN, RUNNING, UNDELIVERED, UNKNOWN, Reason, Record, Signal
-from agent.state.request import Init, Listening, Request, agent_environment
-from agent.state.store import Store, Unreadable
+from agent.host import systemd
+from agent.promise import bounds
+from agent.promise.phases import CFN_INIT, LAUNCH, RERUN
+from agent.promise.record import PENDING, RUNNING, Record
+from agent.promise.standing import BEGIN, DELIVER, LEAVE, WAIT, Role
+from agent.run.entry import Entry, enter, would_retell
+from agent.run.parts import Parts
+from agent.state.reasons import reason_of
+from agent.state.request import Init, Request
+from agent.state.run import Run
+from agent.state.store import Store
 
-# How long `run` waits for a listener that does not answer. The guard goes on from there.
-PATIENCE_SECONDS = 60
+RETRY_SECONDS = 0.1
+DETACH_SECONDS = 30
 
 
 class Outcome(NamedTuple):
     record: Record
     repeated: bool = False  # the verdict is from an earlier run
+    detached: bool = False
 
 
-def run(layout: Layout, request: Request, phase: str = LAUNCH, *, detach: bool = False) -> Outcome:
-    """The launch happens once; any other phase is run anew."""
-    store, lock = Store(layout, phase), Lock(Store(layout, phase).lock_path)
-    process.hide_queries_in_argv()
-    request = request._replace(environment=agent_environment(os.environ))
-    not_a_launch = facts.why_not_a_launch(layout)
-    with contextlib.suppress(OSError):
-        prepare_runtime(layout)
-    drop_foreign_state(layout)
+def run(parts: Parts, request: Request, phase: str = LAUNCH, *, detach: bool = False) -> Outcome:
+    """`run`. The launch happens once; `--again` is run anew."""
+    machine, store = parts.machine, parts.store(phase)
+    if phase == RERUN and not request.source and (first := parts.store(LAUNCH).request()):
+        init = (request.init or Init()).over(first.init) if first.init else request.init
+        request = request._replace(source="" if init else first.source, vars={**first.vars, **request.vars}, init=init)
+    not_a_launch = machine.why_not_a_launch()
+    with contextlib.suppress(OSError):  # the lock will fail too, and that is signalled
+        machine.repair()
     try:
-        if settled := _acquire_or_follow(store, lock, request, detach):
-            return Outcome(settled, repeated=True)
-    except OSError as error:  # with nowhere to put even a lock, the failure is still sent
-        request = request._replace(refusal=Reason.of(explain(error, "state_unwritable")))
-    ledger, is_new = _open(store, request, not_a_launch)
-    repeated = ledger.record.state != RUNNING and not is_new
-    guard = _arm_guard(ledger)
-    if detach and is_new and not ledger.request.refusal:
-        if _hand_over(ledger, lock):
-            return Outcome(ledger.record)
-        if (record := store.peek()) and not record.queued:  # it was slow, but it came
-            return Outcome(record)
-    from agent.run.runner import carry_on
-
-    return Outcome(carry_on(ledger, guard), repeated)
-
-
-def run_beside(layout: Layout, request: Request) -> Record:
-    """A call of cfn-init. It waits for no other run, as any of them may be waiting for it."""
-    prepare_runtime(layout)
-    for phase in CFN_INIT:
-        store, lock = Store(layout, phase), Lock(Store(layout, phase).lock_path)
-        record = store.peek()
-        # The guard of a call that has ended holds the lock for a moment.
-        if lock.acquire(0 if record and record.state == RUNNING and record.owner.alive() else 3):
-            break
+        parts.drop_foreign_state()
+    except OSError as error:  # it is another instance's, and we are stuck with it
+        request = request._replace(refusal=reason_of(explain(error, "state_unwritable")))
+        entry = _enter_or_follow(parts, store, Role.STARTER, request, detach, not_a_launch)
     else:
-        hint = "look for a command that calls cfn-init with its own config set"
-        raise AgentError("busy", f"{len(CFN_INIT)} calls of cfn-init are running already", hint)
-    for later in CFN_INIT[CFN_INIT.index(phase) + 1 :]:
-        _forget(Store(layout, later))
-    ledger = begin(store, request._replace(environment=agent_environment(os.environ)), not_a_launch="it is cfn-init")
-    guard = _arm_guard(ledger)
-    from agent.run.runner import carry_on
+        role = Role.USERDATA if phase == LAUNCH else Role.STARTER
+        entry = _enter_or_follow(parts, store, role, request, detach, not_a_launch)
+    if not entry.run:
+        assert entry.record
+        return Outcome(entry.record, repeated=entry.record.state != RUNNING or entry.action is WAIT)
+    _arm_guard(entry.run)
+    if detach and entry.action is BEGIN and not request.refusal:
+        return _detach(parts, entry.run)
+    return Outcome(_carry_out(parts, entry), repeated=entry.action is DELIVER)
 
-    return carry_on(ledger, guard)
+
+def run_beside(parts: Parts, request: Request) -> Record:
+    """A call of cfn-init. It waits for no other run, as any of them may be waiting for it."""
+    parts.machine.repair()
+    for phase in CFN_INIT:
+        entry = enter(parts, parts.store(phase), Role.STARTER, request, not_a_launch="it is cfn-init")
+        if entry.run:
+            for later in CFN_INIT[CFN_INIT.index(phase) + 1 :]:
+                _forget(parts, later)
+            _arm_guard(entry.run)
+            return _carry_out(parts, entry)
+    hint = "look for a command that calls cfn-init with its own config set"
+    raise AgentError("busy", f"{len(CFN_INIT)} calls of cfn-init are running already", hint)
 
 
-def _forget(store: Store) -> None:
-    """Unless it is running, or has a guard that would take the loss for damage."""
-    lock, guard = Lock(store.lock_path), background.guard_of(store.layout, store.phase)
-    if store.directory.exists() and not guard.lock.holder() and lock.acquire():
-        erase(store)
+def run_queued(parts: Parts, phase: str) -> Record | None:
+    """`_run`: take up a run that another process stored, or that a reboot interrupted."""
+    parts.machine.repair()
+    store, patience = parts.store(phase), parts.machine.deadline(bounds.CALL)
+    while (entry := enter(parts, store, Role.RUNNER, Request())).action is WAIT and not patience.stopped():
+        patience.sleep(RETRY_SECONDS)
+    if not entry.run:
+        return entry.record
+    _arm_guard(entry.run)
+    return _carry_out(parts, entry)
+
+
+def guard(parts: Parts, phase: str) -> None:
+    """`_guard`."""
+    presence = parts.machine.guard(phase)
+    systemd.notify("READY=1")
+    # A unit that was slow to start may find a plain process in its place. That one can die with the runner's cgroup.
+    if presence.lock.acquire(float("inf") if "NOTIFY_SOCKET" in os.environ else 1):
+        from agent.run.guard import Guard
+
+        systemd.show_status("waiting for the runner")
+        Guard(parts, phase).keep_watch()
+
+
+def _enter_or_follow(
+    parts: Parts, store: Store, role: Role, request: Request, detach: bool, not_a_launch: str
+) -> Entry:
+    """While another process has the launch in hand, wait for it as long as it would have made us wait."""
+    machine, guard, patience = parts.machine, parts.machine.guard(store.phase), None
+    while True:
+        entry = enter(parts, store, role, request, not_a_launch=not_a_launch)
+        if entry.run or entry.action is LEAVE:
+            return entry
+        if role is Role.USERDATA and (record := entry.record):
+            if record.state != RUNNING:
+                patience = patience or machine.deadline(bounds.PATIENCE)
+            is_pending = record.state == RUNNING or any(signal.state == PENDING for signal in record.signals)
+            if would_retell(record, request):
+                if record.owner == guard.lock.holder():
+                    guard.stop()  # it has only retries left, and those become ours
+            elif not is_pending or detach or request.refusal or (patience and patience.stopped()):
+                return entry
+        machine.deadline().sleep(RETRY_SECONDS)
+
+
+def _arm_guard(run: Run) -> None:
+    run.store.hold()
+    with contextlib.suppress(OSError):
+        run.machine.install_units()
+    run.machine.guard(run.record.phase).ensure()
+
+
+def _carry_out(parts: Parts, entry: Entry) -> Record:
+    from agent.run.runner import carry_out
+
+    assert entry.run
+    return carry_out(parts, entry.run, entry.proof)
+
+
+def _forget(parts: Parts, phase: str) -> None:
+    """Unless it is running, or has a guard that would settle it from memory."""
+    store, lock = parts.store(phase), parts.machine.lock(phase)
+    if store.directory.exists() and not parts.machine.guard(phase).lock.holder() and lock.acquire():
+        store.erase()
         lock.release()
 
 
-def _arm_guard(ledger: Ledger) -> background.Companion:
-    if systemd.manages(ledger.layout):
-        with contextlib.suppress(OSError):
-            systemd.install_units(replace=False)
-    guard = background.guard_of(ledger.layout, ledger.record.phase)
-    if ledger.record.owes:
-        guard.ensure()
-    return guard
-
-
-def run_queued(layout: Layout, phase: str) -> Record | None:
-    """Take up a run that another process stored, or that a reboot interrupted."""
-    store, lock = Store(layout, phase), Lock(Store(layout, phase).lock_path)
-    prepare_runtime(layout)
-    if not lock.acquire(5):
-        return store.peek()
+def _detach(parts: Parts, run: Run) -> Outcome:
+    """Give a new run to a process of its own. If none takes it up, it fails here."""
+    machine, store = run.machine, run.store
     try:
-        record = store.load()
-        if not record or not record.owes:
-            return record
-        ledger = take_over(store, record)
-    except Unreadable as damage:
-        ledger = begin_after_damage(store, damage, Request(), "its earlier state could not be read")
-    guard = background.guard_of(layout, phase)
-    guard.ensure()
-    from agent.run.runner import carry_on
-
-    return carry_on(ledger, guard)
-
-
-def _acquire_or_follow(store: Store, lock: Lock, request: Request, detach: bool) -> Record | None:
-    """Take the lock; or, if another process has the launch in hand, wait for it and return its record."""
-    patience: Deadline | None = None
-    while not lock.acquire():
-        record = store.peek()
-        guard = background.guard_of(store.layout, store.phase)
-        superseded = record and record.state != RUNNING and (store.phase != LAUNCH or _would_retell(record, request))
-        if superseded and lock.holder() == guard.lock.holder():
-            guard.stop()  # it has only retries left, and those become ours
-        if record and store.phase == LAUNCH and not _would_retell(record, request):
-            if record.state != RUNNING:
-                patience = patience or Deadline(PATIENCE_SECONDS)
-            waiting = record.state == RUNNING or any(signal.state == PENDING for signal in record.signals)
-            if not waiting or detach or request.refusal or (patience and patience.stopped()):
-                return record
-        time.sleep(0.1)
-    return None
-
-
-def _open(store: Store, request: Request, not_a_launch: str) -> tuple[Ledger, bool]:
-    """The run's ledger, and whether the run is a new one."""
-    try:
-        record = store.load() if store.phase == LAUNCH else None
-    except Unreadable as damage:
-        return begin_after_damage(store, damage, request, not_a_launch), True
-    if not record:
-        if store.phase == RERUN and (first := stored_request(Store(store.layout, LAUNCH))) and not request.source:
-            init = (request.init or Init()).over(first.init) if first.init else request.init
-            request = request._replace(
-                source="" if init else first.source, vars={**first.vars, **request.vars}, init=init
-            )
-        return begin(store, request, not_a_launch=not_a_launch), True
-    ledger = take_over(store, record)
-    if _would_retell(record, request):
-        flags = ledger.request.flags.under(request.flags)
-        ledger.update_request(flags=flags, environment={**ledger.request.environment, **request.environment})
-        signals = tuple(Signal(s.target) if _is_owed(s) else s for s in record.signals)
-        ledger.update(signals=signals, delivery_boot="")
-    return ledger, False
-
-
-def _would_retell(record: Record, request: Request) -> bool:
-    """A second `run` tries afresh those who were never told: the permission or the flags may now be there."""
-    new_flags = request.flags != Listening()
-    return not request.refusal and any(_is_owed(s) and (new_flags or not s.open) for s in record.signals)
-
-
-def _is_owed(signal: Signal) -> bool:
-    # Never the removal: by now someone may be using the instance.
-    return signal.state in (UNDELIVERED, UNKNOWN) and signal.target != "health"
-
-
-def _hand_over(ledger: Ledger, lock: Lock) -> bool:
-    """Give a queued run to a process of its own. On failure the lock is ours again."""
-    from agent.engine.preparation import save_local_config
-
-    phase = ledger.record.phase
-    try:
-        save_local_config(ledger)
+        parts.save_local_config(run)
     except AgentError as error:
-        ledger.update_request(refusal=Reason.of(error))
-        return False
-    ledger.update(handed_over=True)
-    lock.release()
-    unit = f"bootstrap-agent-run@{phase}.service"
-    if not (systemd.manages(ledger.layout) and systemd.systemctl("start", "--no-block", unit).status == 0):
-        background.start_runner(phase, share_output=False)
-    patience = Deadline(30)
-    while not patience.stopped():
-        if (record := ledger.store.peek()) and not record.queued:
-            return True
-        time.sleep(0.02)
-    if not lock.acquire():
-        return True
-    problem = AgentError("detach_failed", "the detached run did not start", f"look in: journalctl -u {unit}")
-    ledger.update_request(refusal=Reason.of(problem))
-    return False
+        run.amend(refusal=reason_of(error))
+        return Outcome(_carry_out(parts, Entry(BEGIN, None, run)))
+    run.hand_over()
+    unit = f"bootstrap-agent-run@{store.phase}.service"
+    if not machine.has_units() or machine.start_unit(unit, DETACH_SECONDS):
+        with contextlib.suppress(OSError):
+            machine.start("_run", store.phase)
+    if not machine.clock.wait(lambda: not (store.peek() or run.record).queued, DETACH_SECONDS):
+        entry = enter(parts, store, Role.RUNNER, run.request, run.record)
+        if entry.run:
+            problem = AgentError("detach_failed", "the detached run did not start", f"look in: journalctl -u {unit}")
+            entry.run.amend(refusal=reason_of(problem))
+            return Outcome(_carry_out(parts, entry))
+    return Outcome(run.record, detached=True)

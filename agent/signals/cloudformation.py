@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import re
 
-from agent.aws.cloudformation import call_as_instance
-from agent.aws.instance import NoCredentials
 from agent.deadline import Deadline
-from agent.errors import AgentError, Denied
-from agent.signals.listener import Answer, Listener, nobody
-from agent.state.record import DELIVERED, NOT_NEEDED, PENDING, UNKNOWN
+from agent.errors import AgentError
+from agent.promise import bounds
+from agent.promise.delivery import Answer
+from agent.promise.record import DELIVERED, NOT_NEEDED, PENDING, UNKNOWN
+from agent.signals.listener import Listener, nobody
 
 FIXES = (
     "give the role ec2:DescribeTags, or set InstanceMetadataTags: enabled in the launch template, "
     "or pass --stack and --resource"
 )
-# A resource that has not begun to wait, or a stack between two states, is refused for a while.
-TOO_EARLY_SECONDS = 30
 
 
 class CloudFormation(Listener):
@@ -25,8 +23,8 @@ class CloudFormation(Listener):
     def send(self, deadline: Deadline) -> Answer:
         if not self.listening.cloudformation:
             return Answer(NOT_NEEDED, "turned off in the config")
-        if self.succeeded and self.ledger.record.warmed:
-            return Answer(NOT_NEEDED, "it is told when the instance leaves the warm pool")
+        if why := self.why_withhold_success(deadline):
+            return Answer(NOT_NEEDED, why)
         stack, resource = self.listening.stack, self.listening.resource
         if not (stack and resource):
             try:
@@ -40,7 +38,7 @@ class CloudFormation(Listener):
             stack, resource = stack or found[0], resource or found[1]
         status = "SUCCESS" if self.succeeded else "FAILURE"
         try:
-            self._signal(stack, resource, status, deadline)
+            self.discovery.signal_stack(stack, resource, status, deadline)
         except AgentError as error:
             if error.answer != "ValidationError":
                 raise
@@ -48,24 +46,12 @@ class CloudFormation(Listener):
                 return self._refused(error)
         return Answer(DELIVERED, f"{status} to {resource} in stack {stack}")
 
-    def _signal(self, stack: str, resource: str, status: str, deadline: Deadline) -> None:
-        unique_id = self.discovery.instance_id(deadline)
-        request = {"StackName": stack, "LogicalResourceId": resource, "UniqueId": unique_id, "Status": status}
-        try:
-            call_as_instance(self.aws, "SignalResource", deadline, **request)
-        except AgentError as refusal:
-            if not isinstance(refusal, Denied) and refusal.code != "imds_unreachable":
-                raise
-            try:
-                region = self.aws.own_region(deadline)
-                self.aws.call("cloudformation", "signal_resource", deadline, region=region, **request)
-            except NoCredentials:
-                raise refusal from None
-
     def _refused(self, error: AgentError) -> Answer:
         match = re.search(r"is in ([A-Z_]+) state and cannot be signaled", error.message)
         if not match:
-            return Answer(PENDING, f"{error.message}; check the names and the region", TOO_EARLY_SECONDS, True)
-        if match[1].endswith("_IN_PROGRESS") and self.seconds_since("busy") < TOO_EARLY_SECONDS:
-            return Answer(PENDING, error.message, 2 * TOO_EARLY_SECONDS + self.seconds_since("start"), True)
+            # The resource may not have begun to wait.
+            retry_for = bounds.DELIVERY if self.seconds_since("unknown") < bounds.TOO_EARLY else 0
+            return Answer(PENDING, f"{error.message}; check the names and the region", retry_for, refused=True)
+        if match[1].endswith("_IN_PROGRESS") and self.seconds_since("busy") < bounds.TOO_EARLY:
+            return Answer(PENDING, error.message, bounds.DELIVERY, refused=True)
         return Answer(NOT_NEEDED, "the stack is not waiting")

@@ -2,42 +2,51 @@
 
 from __future__ import annotations
 
+import contextlib
 from pathlib import Path
 
 from agent.deadline import Deadline
 from agent.errors import AgentError, explain
-from agent.host import files, systemd
-from agent.signals.listener import DELIVERY_SECONDS, Answer, Listener
-from agent.state.record import DELIVERED, PENDING
+from agent.promise import bounds
+from agent.promise.delivery import Answer
+from agent.promise.record import DELIVERED, PENDING
+from agent.signals.listener import Listener
+from agent.state.run import Run
 
 UNIT = "codedeploy-agent.service"
 GATE = "only the appspec's `bootstrap-agent status --wait` gate keeps a deployment off this host"
+
+
+def remove_markers(run: Run) -> None:
+    """One that an earlier run or another instance left must not be believed while this run works."""
+    for marker in _markers(run) if CodeDeploy.target in run.phase.on_failure else ():
+        with contextlib.suppress(OSError):
+            run.machine.write_marker(marker, None)
+
+
+def _markers(run: Run) -> list[Path]:
+    declared = run.request.listening.marker
+    return [run.machine.layout.exit_code, *([Path(declared)] if declared else [])]
 
 
 class CodeDeploy(Listener):
     target = "codedeploy"
 
     def send(self, deadline: Deadline) -> Answer:
-        code = 0 if self.succeeded else 1
-        declared = [Path(self.listening.marker)] if self.listening.marker and self.layout.rehearsal != "show" else []
-        problems = []
-        for marker in [self.layout.exit_code, *declared]:
+        code, problems = 0 if self.succeeded else 1, []
+        for marker in _markers(self.run):
             try:
-                files.write(marker, b"%d\n" % code, None, 0o644)
+                self.machine.write_marker(marker, code)
             except (OSError, AgentError) as error:
                 problems.append(explain(error, "marker").message)
         if problems:
-            return Answer(PENDING, f"cannot write the marker {problems[0]}", DELIVERY_SECONDS, refused=True)
+            return Answer(PENDING, f"cannot write the marker {problems[0]}", bounds.DELIVERY, refused=True)
         notes = [f"the marker holds {code}"]
         if self.listening.codedeploy:
-            notes += [self._start_agent(), "" if self.succeeded else GATE]
+            notes += [self.start_agent(), "" if self.succeeded else GATE]
         return Answer(DELIVERED, "; ".join(filter(None, notes)))
 
-    def _start_agent(self) -> str:
-        if self.layout.rehearsal:
-            return "its agent would be started"
+    def start_agent(self) -> str:
         # Queued, not awaited: the unit may be ordered after cloud-final. A running agent is left alone.
-        started = systemd.systemctl("start", "--no-block", UNIT, seconds=8)
-        if started.status != 0:
-            return f"its agent could not be started ({' '.join(started.stderr.split())})"
-        return "its agent was started"
+        problem = self.machine.start_unit(UNIT, seconds=8)
+        return f"its agent could not be started ({problem})" if problem else "its agent was started"

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import select
+from pathlib import Path
 
 from agent.deadline import Deadline
-from agent.signals.listener import Answer, Listener
-from agent.state.record import DELIVERED, NOT_NEEDED
+from agent.host.identity import read_word
+from agent.promise.delivery import Answer
+from agent.promise.record import DELIVERED, NOT_NEEDED
+from agent.signals.listener import Listener
 from agent.state.summary import Summary, runs_of
 from agent.state.view import status_view
 
@@ -17,18 +21,28 @@ class SerialConsole(Listener):
     target = "console"
 
     def send(self, deadline: Deadline) -> Answer:
-        record = self.ledger.record
-        view = runs_of(status_view(self.layout, record))[record.phase]
-        lines = Summary(self.layout).failure(record.phase, view).splitlines()
+        record, layout = self.run.record, self.machine.layout
+        view = runs_of(status_view(self.machine, record))[record.phase]
+        lines = Summary(layout).failure(record.phase, view).splitlines()
         text = "".join(f"bootstrap-agent: {line}\n" for line in lines).encode()
-        brief = deadline.at_most(3)
-        try:
-            flags = os.O_WRONLY | os.O_APPEND | os.O_NOCTTY | os.O_NONBLOCK
-            with open(os.open(self.layout.root / "dev/console", flags), "wb", buffering=0) as console:
-                while text and not brief.stopped():
-                    select.select([], [console], [], brief.remaining())
-                    with contextlib.suppress(BlockingIOError):
-                        text = text[os.write(console.fileno(), text) :]
-        except OSError:
-            return Answer(NOT_NEEDED, "there is no console")
-        return Answer(DELIVERED)
+        written = [_write(device, text, deadline.at_most(2)) for device in _consoles(layout.root)]
+        return Answer(DELIVERED) if any(written) else Answer(NOT_NEEDED, "there is no console")
+
+
+def _consoles(root: Path) -> list[Path]:
+    """/dev/console is only the last that the kernel was given. Some images name the serial port, then tty0."""
+    *others, last = read_word(root / "sys/class/tty/console/active").split() or [""]
+    serial = [name for name in others if not re.fullmatch(r"tty\d+", name)] if re.fullmatch(r"tty\d+", last) else []
+    return [root / "dev" / name for name in (*serial, "console")]
+
+
+def _write(device: Path, text: bytes, deadline: Deadline) -> bool:
+    try:
+        with open(os.open(device, os.O_WRONLY | os.O_APPEND | os.O_NOCTTY | os.O_NONBLOCK), "wb", buffering=0) as file:
+            while text and not deadline.stopped():
+                select.select([], [file], [], deadline.remaining())
+                with contextlib.suppress(BlockingIOError):
+                    text = text[os.write(file.fileno(), text) :]
+    except OSError:
+        return False
+    return True

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import fnmatch
-import json
 import threading
-from collections import defaultdict
-from pathlib import Path
 from typing import Any, Callable, NamedTuple
 
+from agent.aws.cloudformation import Route, signal_resource
 from agent.aws.connection import Aws
+from agent.aws.instance import read_notice
 from agent.aws.tags import read_imds_tags, read_tags
 from agent.deadline import Deadline
 from agent.errors import AgentError, Denied
-from agent.host.durable import write_file
+from agent.state.store import Store
 
 _STACK_TAGS = [
     "aws:cloudformation:stack-name",
@@ -24,6 +23,7 @@ _STACK_TAGS = [
 _GROUP_TAG = "aws:autoscaling:groupName"
 # For a hook whose timeout cannot be read: the shortest that AWS allows.
 SHORTEST_HOOK_SECONDS = 30
+NOT_OPEN = "No active Lifecycle Action"
 
 
 class Hook(NamedTuple):
@@ -46,41 +46,49 @@ def claims(hook: Hook, patterns: tuple[str, ...]) -> bool:
 
 
 class Discovery:
-    """Each method makes one attempt. None means that we looked and found nothing; an error, that we could not look."""
+    """Each method makes one try. An empty answer means that we found nothing; an error, that we could not look."""
 
-    def __init__(self, aws: Aws, saved_at: Path | None) -> None:
-        self._aws, self._saved_at = aws, saved_at
+    def __init__(self, aws: Aws, store: Store | None) -> None:
+        self.aws, self._store = aws, store
         self._found: dict[str, Any] = {}
-        self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
-        with contextlib.suppress(OSError, ValueError, TypeError):
-            self._found = dict(json.loads(saved_at.read_bytes())) if saved_at else {}
+        self._asking: set[str] = set()
+        self._keeping = threading.Lock()
+
+    @property
+    def calls_again(self) -> bool | None:
+        """Whether a hook or a warm pool can call on this instance after its launch; None until that is known."""
+        answer: bool | None = self._known("calls_again")
+        return answer
+
+    def note_calls_again(self, answer: bool) -> None:
+        self._keep("calls_again", answer)
 
     def stack(self, deadline: Deadline) -> tuple[str, str] | None:
         """The stack's name and the logical id."""
 
         def look() -> list[str] | None:
-            name, arn, resource = map(read_tags(self._aws, _STACK_TAGS, deadline).get, _STACK_TAGS)
+            name, arn, resource = map(read_tags(self.aws, _STACK_TAGS, deadline).get, _STACK_TAGS)
             return [name or arn or "", resource] if (name or arn) and resource else None
 
-        found = self._once("stack", look)
+        found = self._once("stack", look, deadline)
         return (found[0], found[1]) if found else None
 
     def group(self, deadline: Deadline) -> str | None:
         def look() -> str | None:
-            tags = read_imds_tags(self._aws, [_GROUP_TAG], deadline)
+            tags = read_imds_tags(self.aws, [_GROUP_TAG], deadline)
             if tags:
                 return tags[_GROUP_TAG]
             try:
-                return self._membership(deadline).get("AutoScalingGroupName")
+                return self.membership(deadline)[0]
             except AgentError as error:
-                if tags is not None and not self.target(deadline):
+                if tags is not None and self.target(deadline) == "" and not self.last_target():
                     return None  # IMDS has said twice that there is none
                 with contextlib.suppress(AgentError):
-                    if isinstance(error, Denied) and (tags := read_tags(self._aws, [_GROUP_TAG], deadline)):
+                    if isinstance(error, Denied) and (tags := read_tags(self.aws, [_GROUP_TAG], deadline)):
                         return tags[_GROUP_TAG]
                 raise
 
-        name: str | None = self._once("group", look)
+        name: str | None = self._once("group", look, deadline)
         return name
 
     def hooks(self, launch: bool, patterns: tuple[str, ...], deadline: Deadline) -> tuple[list[Hook], list[Hook]]:
@@ -99,7 +107,7 @@ class Discovery:
             ]
 
         try:
-            hooks = [Hook(*fields) for fields in self._once("hooks", look) or []]
+            hooks = [Hook(*fields) for fields in self._once("hooks", look, deadline) or []]
         except Denied:
             if not patterns or any(set(pattern) & set("*?[") for pattern in patterns):
                 raise
@@ -107,29 +115,55 @@ class Discovery:
         hooks = [hook for hook in hooks if hook.launch == launch]
         return [h for h in hooks if claims(h, patterns)], [h for h in hooks if not claims(h, patterns)]
 
-    def state(self, deadline: Deadline) -> str:
-        """The current lifecycle state. Empty if the role may not ask, or the group does not list us."""
+    def membership(self, deadline: Deadline) -> tuple[str, str]:
+        """The group's name and the lifecycle state. Both are empty if no group lists us."""
+        reply = self.call("describe_auto_scaling_instances", deadline, InstanceIds=[self.instance_id(deadline)])
+        entry: dict[str, str] = next(iter(reply.get("AutoScalingInstances", [])), {})
+        if name := entry.get("AutoScalingGroupName", ""):
+            self._keep("group", name)
+        return name, entry.get("LifecycleState", "")
+
+    def state(self, deadline: Deadline) -> str | None:
+        """None if the role may not ask."""
         try:
-            return self._membership(deadline).get("LifecycleState", "")
+            return self.membership(deadline)[1]
         except Denied:
-            return ""
+            return None
 
-    def target(self, deadline: Deadline) -> str:
-        """Where the group is taking the instance; the last answer, if IMDS has gone."""
-        with contextlib.suppress(AgentError):
-            path = "autoscaling/target-lifecycle-state"
-            if target := self._aws.imds.text(path, deadline.at_most(2), quiet=True):
-                self._keep("target", target.strip())
-        return str(self._found.get("target", ""))
-
-    def destination(self, deadline: Deadline) -> str:
-        """The target. IMDS may be late with it, and then the current state shows a warm pool."""
-        target = self.target(deadline)
-        with contextlib.suppress(AgentError):
-            in_group = not target and (self.seems_in_group() or read_imds_tags(self._aws, [_GROUP_TAG], deadline))
-            if in_group and self.state(deadline).startswith("Warmed:"):
-                return "Warmed:"
+    def target(self, deadline: Deadline) -> str | None:
+        """Where the group is taking the instance, as IMDS says now. None if it does not answer."""
+        try:
+            target = read_notice(self.aws.imds, deadline.at_most(2), with_spot=False)[0]
+        except AgentError:
+            return None
+        if target or self.last_target() is None:
+            self._keep("target", target)
         return target
+
+    def last_target(self) -> str | None:
+        target: str | None = self._known("target")
+        return target
+
+    def is_tagged(self, deadline: Deadline) -> bool:
+        """Whether anything names a group, without a call to an API."""
+        if not self._known("group") and (tags := read_imds_tags(self.aws, [_GROUP_TAG], deadline)):
+            self._keep("group", tags[_GROUP_TAG])
+        return bool(self._known("group"))
+
+    def heartbeat(self, hook: str, deadline: Deadline) -> bool:
+        """Tells whether the hook is open."""
+        request = {"AutoScalingGroupName": self.group(deadline), "InstanceId": self.instance_id(deadline)}
+        try:
+            self.call("record_lifecycle_action_heartbeat", deadline, LifecycleHookName=hook, **request)
+        except AgentError as error:
+            if NOT_OPEN in error.message:
+                return False
+            raise
+        return True
+
+    def signal_stack(self, stack: str, resource: str, status: str, deadline: Deadline) -> None:
+        route = Route(self.aws.own_region(deadline), or_role=True)
+        signal_resource(self.aws, route, stack, resource, self.instance_id(deadline), status, deadline)
 
     def returns_to_pool(self, deadline: Deadline) -> bool:
         """Whether a scale-in may put the instance in a warm pool, from which its launch hook fires again."""
@@ -137,28 +171,39 @@ class Discovery:
         return bool(reply.get("WarmPoolConfiguration", {}).get("InstanceReusePolicy", {}).get("ReuseOnScaleIn"))
 
     def seems_in_group(self) -> bool:
-        return bool(self._found.get("group") or self._found.get("target"))
+        return bool(self._known("group") or self.last_target())
 
     def instance_id(self, deadline: Deadline) -> str:
-        return self._aws.instance.identity(deadline.at_most(3)).id
+        return self.aws.instance.identity(deadline.at_most(3)).id
 
     def call(self, operation: str, deadline: Deadline, **request: Any) -> Any:
-        region = self._aws.own_region(deadline.at_most(3))
-        return self._aws.call("autoscaling", operation, deadline, region=region, **request)
+        region = self.aws.own_region(deadline.at_most(3))
+        return self.aws.call("autoscaling", operation, deadline, region=region, **request)
 
-    def _membership(self, deadline: Deadline) -> dict[str, str]:
-        reply = self.call("describe_auto_scaling_instances", deadline, InstanceIds=[self.instance_id(deadline)])
-        return next(iter(reply.get("AutoScalingInstances", [])), {})
+    def _once(self, name: str, look: Callable[[], Any], deadline: Deadline) -> Any:
+        # Another thread may be asking already. Half the time is kept for a try of our own.
+        if name in self._asking:
+            deadline.clock.wait(lambda: name not in self._asking, deadline.remaining() / 2)
+        if not self._known(name):
+            self._asking.add(name)
+            try:
+                if found := look():
+                    self._keep(name, found)
+            finally:
+                self._asking.discard(name)
+        return self._found.get(name)
 
-    def _once(self, name: str, look: Callable[[], Any]) -> Any:
-        with self._locks[name]:
-            if not self._found.get(name) and (found := look()):
-                self._keep(name, found)
-            return self._found.get(name)
+    def _known(self, name: str) -> Any:
+        if name not in self._found and self._store:  # the runner may have found it since the guard began
+            saved = self._store.recall("found")
+            if isinstance(saved, dict) and name in saved:
+                self._found[name] = saved[name]
+        return self._found.get(name)
 
     def _keep(self, name: str, value: Any) -> None:
-        with self._locks[""], contextlib.suppress(OSError):
+        with self._keeping:
             if self._found.get(name) != value:
                 self._found[name] = value
-                if self._saved_at:
-                    write_file(self._saved_at, json.dumps(self._found).encode(), 0o600, sync=False)
+                if self._store:
+                    saved = self._store.recall("found")
+                    self._store.remember("found", {**(saved if isinstance(saved, dict) else {}), **self._found})

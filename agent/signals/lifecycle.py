@@ -1,173 +1,116 @@
-"""Auto Scaling's lifecycle hooks: heartbeats while the steps run, then the result."""
+"""The result for Auto Scaling's lifecycle hooks."""
 
 from __future__ import annotations
 
-import random
-import threading
-from typing import Callable
-
-from agent.aws.connection import Aws
 from agent.deadline import Deadline
-from agent.errors import AgentError, Denied, Transient
+from agent.errors import AgentError, Denied, Throttled, Transient
 from agent.logs import log
-from agent.retry import retry
-from agent.signals.discovery import Discovery, Hook, is_codedeploys
-from agent.signals.listener import DELIVERY_SECONDS, LOOK_AGAIN_SECONDS, Answer, Listener, nobody
-from agent.state.ledger import Ledger
-from agent.state.record import (
-    DELIVERED,
-    LAUNCH,
-    LIFE,
-    NOT_NEEDED,
-    ON_TERMINATE,
-    PENDING,
-    RELEASE,
-    UNKNOWN,
-    Record,
-)
-from agent.state.request import Listening
-from agent.state.store import all_records
+from agent.promise import bounds
+from agent.promise.delivery import Answer
+from agent.promise.group import LEAVING, may_be_open, state_of, wait_of
+from agent.promise.life import latest
+from agent.promise.phases import LAUNCH, LAUNCH_HOOK
+from agent.promise.record import DELIVERED, NOT_NEEDED, PENDING, UNKNOWN
+from agent.signals.discovery import NOT_OPEN, Discovery, Hook, is_codedeploys
+from agent.signals.listener import Listener, Surroundings, nobody
+from agent.state.run import Run
 
 FIXES = "attach a role with autoscaling:DescribeAutoScalingInstances and autoscaling:DescribeLifecycleHooks"
-# Another hook can hold the instance in its wait state long after ours is closed.
-HELD_BY_ANOTHER_SECONDS = 45
-LONGEST_HEARTBEAT_SECONDS = 60
-_NOT_OPEN = "No active Lifecycle Action"
-
-
-def is_draining(record: Record) -> bool:
-    return record.phase in (ON_TERMINATE, RELEASE)
-
-
-def hooks_of(
-    record: Record, listening: Listening, discovery: Discovery, deadline: Deadline
-) -> tuple[list[Hook], list[Hook]]:
-    """The hooks that this run answers, and the others of their kind."""
-    draining = is_draining(record)
-    return discovery.hooks(not draining, listening.terminate_hooks if draining else listening.hooks, deadline)
 
 
 class Lifecycle(Listener):
     target = "lifecycle"
 
-    def __init__(self, ledger: Ledger, aws: Aws, discovery: Discovery) -> None:
-        super().__init__(ledger, aws, discovery)
-        self._draining = is_draining(ledger.record)
-        self._result = "CONTINUE" if self.succeeded or self._draining else "ABANDON"
+    def __init__(self, run: Run, discovery: Discovery, surroundings: Surroundings) -> None:
+        super().__init__(run, discovery, surroundings)
+        self._is_launch = run.phase.hook == LAUNCH_HOOK
+        self._patterns = self.listening.hooks if self._is_launch else self.listening.terminate_hooks
+        self._result = "ABANDON" if self._is_launch and not self.succeeded else "CONTINUE"
+        self._wait = wait_of(run.record)
         self._answers: dict[str, Answer] = {}
         self._maybe_sent: set[str] = set()
 
     def send(self, deadline: Deadline) -> Answer:
         if not self.listening.lifecycle:
             return Answer(NOT_NEEDED, "turned off in the config")
-        if self._result == "ABANDON" and self.listening.on_failure == "keep":
-            return Answer(NOT_NEEDED, "on_failure is keep, so a launch hook is left to time out")
-        if any(r.phase in LIFE and r.number > self.ledger.record.number for r in all_records(self.layout).values()):
+        if latest({**self.surroundings.records(), "ours": self.run.record}).number > self.run.record.number:
             return Answer(NOT_NEEDED, "the instance has moved on, and a later phase answers its hooks")
         try:
             group = self.discovery.group(deadline)
-            if not group and self.discovery.target(deadline):
-                return Answer(UNKNOWN, "the group does not list this instance yet", DELIVERY_SECONDS)
+            if not group and (self.discovery.target(deadline) or self.discovery.seems_in_group()):
+                return Answer(UNKNOWN, "the group does not list this instance yet", bounds.DELIVERY)
             if not group:
                 return nobody("the instance is not in a group")
-            ours, others = hooks_of(self.ledger.record, self.listening, self.discovery, deadline)
+            ours, others = self.discovery.hooks(self._is_launch, self._patterns, deadline)
         except AgentError as error:
-            if isinstance(error, Transient) and self.discovery.seems_in_group():
-                raise
-            return self.cannot_look(error, FIXES)
-        warn_about_hooks(self.ledger, ours, others)
+            return self.cannot_find_group(error, FIXES, deadline)
+        if self.run.record.phase == LAUNCH and self.discovery.calls_again is not False:
+            self.run.watch(group=True)  # before the answer, after which a power cut would leave nothing to ask
+        if self._is_launch:
+            warn_about_hooks(self.run, ours, others)
+        if self._result == "ABANDON" and self.listening.on_failure == "keep":
+            return Answer(NOT_NEEDED, "on_failure is keep, so a launch hook is left to time out")
         if not ours:
             return self._no_hook(others)
         answers = [self._answer(group, hook.name, deadline) for hook in ours]
         ranked = sorted(answers, key=lambda answer: (answer.state != PENDING, answer.state != DELIVERED))
-        return ranked[0]._replace(detail="; ".join(dict.fromkeys(answer.detail for answer in ranked)))
+        detail = "; ".join(dict.fromkeys(answer.detail for answer in ranked))
+        return ranked[0]._replace(detail=detail, retry_for=max(answer.retry_for for answer in answers))
 
     def _no_hook(self, others: list[Hook]) -> Answer:
-        declared = self.listening.terminate_hooks if self._draining else self.listening.hooks
-        if declared and not all(map(is_codedeploys, declared)):
+        if self._patterns and not all(map(is_codedeploys, self._patterns)):
             names = ", ".join(hook.name for hook in others) or "none"
-            return Answer(UNKNOWN, f"no hook matches {', '.join(declared)}; the group has: {names}", LOOK_AGAIN_SECONDS)
+            detail = f"no hook matches {', '.join(self._patterns)}; the group has: {names}"
+            return Answer(UNKNOWN, detail, bounds.LOOK_AGAIN)
         return Answer(NOT_NEEDED, "the group has no hook of ours")
 
     def _answer(self, group: str, hook: str, deadline: Deadline) -> Answer:
         """Each hook on its own, so that one that fails does not hold back the next."""
-        if hook not in self._answers or self._answers[hook].state == PENDING:
+        if hook not in self._answers or self._answers[hook].retry_for:
             try:
                 self._answers[hook] = self._complete(group, hook, deadline)
             except (Transient, Denied) as error:
-                self._answers[hook] = Answer(PENDING, error.message, DELIVERY_SECONDS, isinstance(error, Denied))
+                self._answers[hook] = Answer(PENDING, error.message, bounds.DELIVERY, isinstance(error, Denied))
         return self._answers[hook]
 
     def _complete(self, group: str, hook: str, deadline: Deadline) -> Answer:
-        record = self.ledger.record
-        # With a warm pool a hook fires more than once, and a late answer must not close the wrong wait.
-        if record.warmed or record.phase != LAUNCH:
-            state = self.discovery.state(deadline)
-            if state and not self._is_waiting(state):
-                return self._not_open(hook, state)
+        if self._wait.recurs and not may_be_open(self._wait, state_of(word := self.discovery.state(deadline))):
+            return self._not_open(hook, word)
+        if self._is_launch and (why := self.why_withhold_success(deadline, to_hook=True)):
+            return Answer(NOT_NEEDED, why)
+        request = {"AutoScalingGroupName": group, "LifecycleHookName": hook, "LifecycleActionResult": self._result}
+        instance_id = self.discovery.instance_id(deadline)
         try:
-            self.discovery.call(
-                "complete_lifecycle_action",
-                deadline,
-                AutoScalingGroupName=group,
-                LifecycleHookName=hook,
-                InstanceId=self.discovery.instance_id(deadline),
-                LifecycleActionResult=self._result,
-            )
-        except Transient:
-            self._maybe_sent.add(hook)
+            self.discovery.call("complete_lifecycle_action", deadline, InstanceId=instance_id, **request)
+        except Transient as error:
+            if not isinstance(error, Throttled):
+                self._maybe_sent.add(hook)
             raise
         except AgentError as error:
-            if _NOT_OPEN not in error.message:
+            if NOT_OPEN not in error.message:
                 raise
             return self._not_open(hook, self.discovery.state(deadline))
         return Answer(DELIVERED, f"{self._result} to {hook}")
 
-    def _is_waiting(self, state: str) -> bool:
-        return state == self._wait_state() or (self._draining and "Terminating:Wait" in state)
-
-    def _wait_state(self) -> str:
-        record = self.ledger.record
-        if record.warmed and not record.target.endswith("Terminated"):
-            return "Warmed:Pending:Wait"
-        return "Terminating:Wait" if self._draining else "Pending:Wait"
-
-    def _not_open(self, hook: str, state: str) -> Answer:
-        """That reply means too early, already answered, or timed out. The state tells which."""
-        if self.ledger.record.phase == LAUNCH and not self.ledger.record.target:  # a guard settled it
-            state = state.removeprefix("Warmed:")
-        waiting = Answer(
-            PENDING,
-            f"{hook} is not open yet; the instance is {state or 'in an unknown state'}",
-            DELIVERY_SECONDS,
-        )
-        if self._is_early(state):
-            return waiting
-        held = not state or self._is_waiting(state)
-        if held and self.seconds_since(hook) < (5 if hook in self._maybe_sent else HELD_BY_ANOTHER_SECONDS):
-            return waiting
-        removed = "Terminat" in state
-        fits = removed if self._result == "ABANDON" else self._draining or not removed
-        if hook in self._maybe_sent and fits:
+    def _not_open(self, hook: str, word: str | None) -> Answer:
+        """That means too early, already answered, or timed out. Only the state can tell which."""
+        state, where = state_of(word), f"the instance is {word or 'in an unknown state'}"
+        if state in self._wait.early:
+            return Answer(PENDING, f"{hook} is not open yet; {where}", bounds.DELIVERY)
+        if may_be_open(self._wait, state):
+            # Ours may open yet, or another hook may hold the instance. So `run` stops waiting, but not the guard.
+            if hook in self._maybe_sent:
+                return Answer(UNKNOWN, f"the reply about {hook} was lost; {where}", bounds.DELIVERY)
+            if self.seconds_since(hook) < bounds.HELD_BY_ANOTHER:
+                return Answer(PENDING, f"{hook} is not open yet; {where}", bounds.DELIVERY)
+            return Answer(NOT_NEEDED, f"{hook} is not waiting; {where}", bounds.DELIVERY)
+        was_removed = state in LEAVING
+        if hook in self._maybe_sent and (was_removed == (self._result == "ABANDON") or not self._is_launch):
             return Answer(DELIVERED, f"{self._result} to {hook}; the reply was lost, but the hook has closed")
-        return Answer(NOT_NEEDED, f"{hook} is not waiting; the instance is {state or 'in an unknown state'}")
-
-    def _is_early(self, state: str) -> bool:
-        record = self.ledger.record
-        if self._draining and not record.target.startswith(("Terminated", "Warmed:")):
-            return False  # a Spot notice: the watcher answers the hook if the group ever opens it
-        if state == self._wait_state().removesuffix(":Wait") or state == "Warmed:Terminating":
-            return self._draining or "Terminating" not in state
-        if self._draining and not state:  # a load balancer can take an hour to let go, and the hook opens only then
-            return record.target.endswith("Terminated")
-        if self._draining:  # the target changes first, and the state follows
-            return not (state.endswith((":Wait", ":Proceed", "Terminated", "Retained")) or state == record.target)
-        return record.phase != LAUNCH and state.startswith("Warmed:") and "Terminat" not in state
+        return Answer(NOT_NEEDED, f"{hook} is not waiting; {where}")
 
 
-def warn_about_hooks(ledger: Ledger, ours: list[Hook], others: list[Hook]) -> None:
-    if is_draining(ledger.record):
-        return
+def warn_about_hooks(run: Run, ours: list[Hook], others: list[Hook]) -> None:
     warnings = [
         f"hook {hook.name} has DefaultResult CONTINUE, so an instance that never answers goes into service; "
         "set it to ABANDON"
@@ -179,49 +122,5 @@ def warn_about_hooks(ledger: Ledger, ours: list[Hook], others: list[Hook]) -> No
         for hook in others
         if not is_codedeploys(hook.name)
     ]
-    for warning in filter(ledger.warn, warnings):
+    for warning in filter(run.warn, warnings):
         log.warning("hook_warning", detail=warning)
-
-
-def send_heartbeats(
-    ledger: Ledger, discovery: Discovery, running: Deadline, configured: threading.Event, looked: Callable[[], None]
-) -> None:
-    """Until `running` is cancelled. Nothing that goes wrong here disturbs the steps."""
-    pause = 1.0
-    while not running.stopped() and ledger.request.listening.lifecycle:
-        is_final = configured.is_set()  # until then, the config may yet claim another hook
-        try:
-            group = discovery.group(running)
-            ours, others = hooks_of(ledger.record, ledger.request.listening, discovery, running) if group else ([], [])
-            if is_final:
-                looked()
-                warn_about_hooks(ledger, ours, others)
-                if group and not ours:
-                    return
-            if ours:
-                pause = min(LONGEST_HEARTBEAT_SECONDS, min(hook.timeout for hook in ours) / 3)
-                for hook in ours:
-                    _beat(discovery, str(group), hook, running.at_most(pause))
-            else:
-                pause = min(2 * pause, LONGEST_HEARTBEAT_SECONDS if is_final else 5)
-        except AgentError as error:
-            log.debug("heartbeat_skipped", error=error.message)
-            pause = min(2 * pause, 10)
-        running.sleep(pause * random.uniform(0.5, 1))
-
-
-def _beat(discovery: Discovery, group: str, hook: Hook, deadline: Deadline) -> None:
-    request = {
-        "AutoScalingGroupName": group,
-        "LifecycleHookName": hook.name,
-        "InstanceId": discovery.instance_id(deadline),
-    }
-    try:
-        retry(
-            lambda: discovery.call("record_lifecycle_action_heartbeat", deadline, **request),
-            deadline,
-            quiet=True,
-        )
-    except AgentError as error:
-        report = log.debug if _NOT_OPEN in error.message or deadline.stopped() else log.warning
-        report("heartbeat_failed", hook=hook.name, error=error.message)

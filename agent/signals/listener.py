@@ -1,45 +1,45 @@
-"""What every listener is given, and what it gives back."""
+"""What every listener is given."""
 
 from __future__ import annotations
 
-import time
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, Protocol
 
-from agent.aws.connection import Aws
 from agent.aws.imds import is_disabled
 from agent.deadline import Deadline
 from agent.errors import AgentError, Transient
+from agent.promise import bounds
+from agent.promise.delivery import Answer
+from agent.promise.group import target_of, why_withhold_success
+from agent.promise.record import NOT_NEEDED, PENDING, SUCCEEDED, UNKNOWN, Record
 from agent.signals.discovery import Discovery
-from agent.state.ledger import Ledger
-from agent.state.record import NOT_NEEDED, PENDING, SUCCEEDED, UNKNOWN
+from agent.state.run import Run
 
-DELIVERY_SECONDS = 3600
-# Tags, group membership and a role's credentials can all be this late.
-LOOK_AGAIN_SECONDS = 60
-# How long a run waits to learn whether anyone listens, when the API that would say does not answer.
-SEARCH_SECONDS = 15
+IMDS_GLANCE_SECONDS = 1
 
 
-class Answer(NamedTuple):
-    state: str
-    detail: str = ""
-    retry_for: float = 0  # keep trying until this long after the first attempt
-    refused: bool = False  # the listener is there and said no, so waiting for it helps no one
+class Surroundings(Protocol):
+    def records(self) -> dict[str, Record]: ...
+
+    def check_health(self, settings: dict[str, Any]) -> str | None: ...
+
+    def listener(self, target: str) -> type[Listener] | None: ...
+
+    def publish(self, own: Record | None = None) -> None: ...
 
 
 def nobody(detail: str) -> Answer:
-    return Answer(NOT_NEEDED, detail, LOOK_AGAIN_SECONDS)
+    return Answer(NOT_NEEDED, detail, bounds.LOOK_AGAIN)
 
 
 class Listener:
-    """`send` makes one attempt. A Transient or a Denied that escapes it is retried for the whole hour."""
+    """`send` makes one try. A Transient or a Denied that escapes it is retried for the whole hour."""
 
     target: ClassVar[str]
 
-    def __init__(self, ledger: Ledger, aws: Aws, discovery: Discovery) -> None:
-        self.ledger, self.aws, self.discovery = ledger, aws, discovery
-        self.layout, self.listening = ledger.layout, ledger.request.listening
-        self.succeeded = ledger.record.state == SUCCEEDED
+    def __init__(self, run: Run, discovery: Discovery, surroundings: Surroundings) -> None:
+        self.run, self.discovery, self.surroundings = run, discovery, surroundings
+        self.aws, self.machine, self.listening = discovery.aws, run.machine, run.request.listening
+        self.succeeded = run.record.state == SUCCEEDED
         self._first_asked: dict[str, float] = {}
 
     def send(self, deadline: Deadline) -> Answer:
@@ -47,15 +47,29 @@ class Listener:
 
     def seconds_since(self, event: str) -> float:
         """The time since this was first asked about that event."""
-        return time.monotonic() - self._first_asked.setdefault(event, time.monotonic())
+        now = self.run.clock.now()
+        return now - self._first_asked.setdefault(event, now)
 
-    def cannot_look(self, error: AgentError, fixes: str) -> Answer:
+    def why_withhold_success(self, deadline: Deadline, *, to_hook: bool = False) -> str:
+        if not self.succeeded:
+            return ""
+        self.discovery.target(deadline.at_most(IMDS_GLANCE_SECONDS))
+        return why_withhold_success(self.run.record, target_of(self.discovery.last_target()), to_hook=to_hook)
+
+    def cannot_look(self, error: AgentError, fixes: str, retry_for: float = bounds.DELIVERY) -> Answer:
+        """Not knowing whether anyone listens is no answer: a new role's permissions can be minutes late."""
         if error.code == "imds_unreachable":  # no permission or flag would help
             fixes = error.hint or fixes
+        elif isinstance(error, Transient) and self.seconds_since("search") < bounds.SEARCH:
+            return Answer(PENDING, error.message, bounds.DELIVERY)
         detail = f"cannot tell whether one is waiting ({error.message}). To fix: {fixes}"
-        if not isinstance(error, Transient):
-            return Answer(UNKNOWN, detail, 0 if is_disabled() else LOOK_AGAIN_SECONDS)
-        searching = self.seconds_since("search") < SEARCH_SECONDS and error.code != "imds_unreachable"
-        return (
-            Answer(PENDING, error.message, DELIVERY_SECONDS) if searching else Answer(UNKNOWN, detail, DELIVERY_SECONDS)
-        )
+        return Answer(UNKNOWN, detail, 0 if is_disabled() else retry_for)
+
+    def cannot_find_group(self, error: AgentError, fixes: str, deadline: Deadline) -> Answer:
+        if self.discovery.seems_in_group():
+            if isinstance(error, Transient):
+                raise error
+            return self.cannot_look(error, fixes)
+        has_no_target = self.discovery.target(deadline.at_most(IMDS_GLANCE_SECONDS)) == ""
+        is_alone = has_no_target and not isinstance(error, Transient)
+        return self.cannot_look(error, fixes, bounds.LOOK_AGAIN if is_alone else bounds.DELIVERY)

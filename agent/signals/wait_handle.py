@@ -9,9 +9,9 @@ from agent.aws import http
 from agent.aws.imds import is_disabled
 from agent.deadline import Deadline
 from agent.errors import AgentError
-from agent.signals.listener import Answer, Listener
-from agent.state.record import DELIVERED, NOT_NEEDED
-from agent.state.rehearsal import Rehearsal
+from agent.promise.delivery import Answer
+from agent.promise.record import DELIVERED, NOT_NEEDED
+from agent.signals.listener import IMDS_GLANCE_SECONDS, Listener
 from agent.terminal import printable, shorten
 
 
@@ -19,9 +19,9 @@ class WaitHandle(Listener):
     target = "wait_handle"
 
     def send(self, deadline: Deadline) -> Answer:
-        record = self.ledger.record
-        if self.succeeded and record.warmed:
-            return Answer(NOT_NEEDED, "it is told when the instance leaves the warm pool")
+        record = self.run.record
+        if why := self.why_withhold_success(deadline):
+            return Answer(NOT_NEEDED, why)
         status, reason = "SUCCESS", "bootstrap-agent succeeded"
         if record.reason:
             step = f'step "{record.reason.step}": ' if record.reason.step else ""
@@ -31,17 +31,19 @@ class WaitHandle(Listener):
             )
         unique_id = self._unique_id(deadline)
         message = {"Status": status, "Reason": reason, "UniqueId": unique_id, "Data": unique_id}
-        url = Rehearsal.of(self.layout).wait_handle if self.layout.rehearsal else self.listening.wait_handle
-        if not put_signal(url, message, deadline):
+        if not self.put(message, deadline):
             return Answer(NOT_NEEDED, "the handle has expired, so its stack is no longer waiting")
         return Answer(DELIVERED, status)
 
+    def put(self, message: dict[str, str], deadline: Deadline) -> bool:
+        return put_signal(self.listening.wait_handle, message, deadline)
+
     def _unique_id(self, deadline: Deadline) -> str:
         """The handle needs no IMDS, so it is told even when IMDS never answered."""
-        record = self.ledger.record
+        record = self.run.record
         if not (record.instance_id or record.firmware_id or is_disabled()):
             try:
-                return self.discovery.instance_id(deadline)
+                return self.discovery.instance_id(deadline.at_most(IMDS_GLANCE_SECONDS))
             except AgentError:
                 pass
         return record.instance_id or record.firmware_id or os.uname().nodename

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from agent.host.layout import ROOT_VARIABLE
-from agent.state.record import Reason
+from agent.host.layout import ROOT_VARIABLE, Layout
+from agent.promise.life import Watch
+from agent.promise.record import Reason
 
 KEY_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 _NETWORK_VARIABLES = (
@@ -37,6 +38,8 @@ class Listening(NamedTuple):
 
     def under(self, flags: Listening) -> Listening:
         """These settings, with those that flags gave on top."""
+        if flags == _NO_FLAGS:
+            return self
         given = {key: value for key, value in flags._asdict().items() if value != self._field_defaults[key]}
         both = self._replace(**given)
         return both._replace(
@@ -45,18 +48,7 @@ class Listening(NamedTuple):
         )
 
 
-class Watch(NamedTuple):
-    """What the watcher needs of the config, so that it never has to load it."""
-
-    on_boot: bool = False
-    on_service: bool = False
-    on_terminate: bool = False
-    health: dict[str, Any] | None = None
-    group: bool = False  # a hook or a warm pool may call on this instance again
-
-    @property
-    def needed(self) -> bool:
-        return bool(self.on_terminate or self.health or self.group)
+_NO_FLAGS = Listening()
 
 
 class Init(NamedTuple):
@@ -87,19 +79,8 @@ class Request(NamedTuple):
     def listening(self) -> Listening:
         return self.declared.under(self.flags)
 
-
-def request_from_json(data: dict[str, Any]) -> Request:
-    def listening(fields: dict[str, Any]) -> Listening:
-        tuples: dict[str, Any] = {key: tuple(v) for key, v in fields.items() if isinstance(v, list)}
-        return Listening(**{**fields, **tuples})
-
-    return Request(**data)._replace(
-        flags=listening(data["flags"]),
-        declared=listening(data["declared"]),
-        watch=Watch(**data["watch"]),
-        refusal=data["refusal"] and Reason(**data["refusal"]),
-        init=Init(**data["init"]) if data.get("init") else None,
-    )
+    def config_source(self, layout: Layout) -> str:
+        return self.source or ("AWS::CloudFormation::Init" if self.init else str(layout.default_config))
 
 
 def agent_environment(variables: Mapping[str, str]) -> dict[str, str]:

@@ -1,30 +1,32 @@
-"""Reads a run's stored state. Needs no root, no lock and no network."""
+"""The files of one phase's latest run. Reading needs no root, no lock and no network. Only a `Run` writes."""
 
 from __future__ import annotations
 
+import contextlib
+import errno
 import json
+import os
+import time
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Callable, TypeVar
 
-from agent.errors import AgentError
-from agent.host.identity import firmware_id
+from agent.errors import AgentError, is_our_trouble
+from agent.host.anchor import Anchor
 from agent.host.layout import Layout
-from agent.state.record import (
-    DAMAGE,
-    FORMAT,
-    PHASES,
-    SUCCEEDED,
-    Record,
-    StepState,
-    record_from_json,
-    step_from_json,
-)
+from agent.promise.phases import PHASES
+from agent.promise.record import Record, StepState
+from agent.state.formats import DAMAGE, FORMAT, encoded, record_from_json, request_from_json, step_from_json, to_json
+from agent.state.request import Request
 
-WITNESS = "succeeded-on-"
+RESERVED_BYTES = 1 << 20
+_WITNESS = "succeeded-on-"
+_JOURNAL = "steps.jsonl"
+T = TypeVar("T")
 
 
 class Unreadable(AgentError):
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: object) -> None:
         super().__init__(
             "state_unreadable",
             f"{path} is damaged, so it is not known which steps ran",
@@ -33,32 +35,24 @@ class Unreadable(AgentError):
 
 
 class Store:
-    """One phase's latest run."""
+    """A file that the disk refuses is kept under /run instead, and a copy there is read first."""
 
     def __init__(self, layout: Layout, phase: str) -> None:
         self.layout, self.phase = layout, phase
         self.directory = layout.state / "runs" / phase
         self.runtime = layout.runtime / phase
-        self.record_path = self.directory / "record.json"
-        self.spill_path = self.runtime / "record.json"  # exists only while the disk refuses writes
-        self.journal_path = self.directory / "steps.jsonl"
+        self.journal_path = self.directory / _JOURNAL
         self.progress_path = self.runtime / "progress.json"
-        self.lock_path = layout.runtime / f"{phase}.lock"
+        self.commands = self.runtime / "commands"  # the register of those that are running
+        self._anchor = Anchor(layout.state)
+        self._private: dict[str, object] = {}  # what this process has saved, should a step delete it
 
     def load(self) -> Record | None:
-        for path in (self.spill_path, self.record_path):
-            try:
-                return record_from_json(json.loads(path.read_bytes()))
-            except (FileNotFoundError, NotADirectoryError):
-                continue
-            except (OSError, *DAMAGE) as error:
-                raise Unreadable(path) from error
-        if self.journal_path.exists() and not self.record_path.exists():
-            raise Unreadable(self.record_path)
-        return None
-
-    def has_begun(self) -> bool:
-        return any(path.exists() for path in (self.record_path, self.spill_path, self.journal_path))
+        """Raises Unreadable for damage; and OSError if the trouble is our own, such as no file descriptor."""
+        record = self._read("record", record_from_json)
+        if not record and self.journal_path.exists() and not (self.directory / "record.json").exists():
+            raise Unreadable(self.directory / "record.json")
+        return record
 
     def peek(self) -> Record | None:
         """The record, for a caller that has nothing to do about damage."""
@@ -67,6 +61,16 @@ class Store:
         except Unreadable:
             return None
 
+    def request(self) -> Request | None:
+        try:
+            return self._read("request", request_from_json)
+        except Unreadable:
+            return None
+
+    def private(self, name: str) -> Any:
+        """One of the run's root-only files, or None."""
+        return self._read(name, lambda data: data)
+
     def steps(self) -> list[StepState]:
         """The journal is a list of the steps, then a line for each change. A power cut may tear the last."""
         try:
@@ -74,47 +78,174 @@ class Store:
             header = json.loads(first)
             if header["format"] != FORMAT:
                 raise ValueError("unknown format")
-            steps = [StepState(name, kind) for name, kind in header["steps"]]
+            steps = [StepState(name, kind) for name, kind, *_ in header["steps"]]
             for line in changes:
                 index, change = json.loads(line)
                 steps[index] = step_from_json(change)
         except (OSError, *DAMAGE) as error:
+            if is_our_trouble(error):
+                raise
             raise Unreadable(self.journal_path) from error
         return steps
 
-    def known_steps(self) -> list[StepState]:
+    def known_steps(self, record: Record) -> list[StepState]:
         """The steps, for a caller that has nothing to do about damage."""
         try:
-            return self.steps()
-        except Unreadable:
+            return self.steps() if record.planned else []
+        except (Unreadable, OSError):
             return []
 
     def succeeded_on(self) -> str | None:
         """The instance that the run succeeded on. Kept in a file's name, which outlasts damage to any content."""
-        return next((path.name.removeprefix(WITNESS) for path in self.directory.glob(f"{WITNESS}*")), None)
+        return next((path.name.removeprefix(_WITNESS) for path in self.directory.glob(f"{_WITNESS}*")), None)
 
-    def private(self, name: str) -> Any:
-        """One of the run's root-only files, or None. The copy in memory is read first: it needs no disk."""
+    def has_reserve(self) -> bool:
+        return (self.directory / "reserve").exists()
+
+    def is_erased(self) -> bool:
+        return not (self.directory.exists() or self.layout.runtime.exists())
+
+    def hold(self) -> None:
+        """From now on, writes also reach this directory if a mount covers it: the next boot may see either."""
+        self._anchor.hold()
+
+    def save(self, record: Record) -> None:
+        data = encoded({"format": FORMAT, **to_json(record, self._stored("record"))})
+        try:
+            self._write("record.json", data, 0o644)
+        except OSError:
+            self._write_runtime("record.json", data, 0o644)
+            raise
+        (self.runtime / "record.json").unlink(missing_ok=True)
+
+    def save_verdict(self, record: Record) -> None:
+        """Unlike `save`, it leaves no copy under /run: a success counts only once it is on the disk."""
+        data = encoded({"format": FORMAT, **to_json(record, self._stored("record"))})
+        try:
+            self._write("record.json", data, 0o644)
+        except OSError:
+            (self.directory / "reserve").unlink()
+            self._write("record.json", data, 0o644)
+        with contextlib.suppress(OSError):  # the markers and the signals' states need room too
+            (self.runtime / "record.json").unlink(missing_ok=True)
+            (self.directory / "reserve").unlink()
+
+    def save_witness(self, instance_id: str) -> None:
+        with contextlib.suppress(OSError):
+            for directory in self._directories():
+                (directory / f"{_WITNESS}{instance_id}").touch()
+
+    def save_request(self, request: Request) -> None:
+        self.save_private("request", to_json(request, self._stored("request")))
+
+    def save_private(self, name: str, value: object) -> None:
+        self._private[name], data = value, encoded(value)
+        if name == "request" or (self.runtime / f"{name}.json").exists():  # a signal needs the request, disk or no
+            self._write_runtime(f"{name}.json", data, 0o600)
+        self._write(f"{name}.json", data, 0o600)
+
+    def reserve(self) -> None:
+        """Set disk space aside for the verdict."""
+        from agent.host.durable import make_directories
+
+        make_directories(self.directory)
+        (self.directory / "reserve").write_bytes(os.urandom(RESERVED_BYTES))  # zeros take no room if it compresses
+
+    def start_journal(self, steps: Sequence[StepState]) -> None:
+        lines = [{"format": FORMAT, "steps": [(step.name, step.kind) for step in steps]}]
+        changes = [[index, to_json(step)] for index, step in enumerate(steps) if step != StepState(*step[:2])]
+        self._write(_JOURNAL, b"".join(map(encoded, [*lines, *changes])), 0o644)
+
+    def mend_journal(self) -> None:
+        """Drop a torn last line, as a line after it would damage the whole journal."""
+        os.truncate(self.journal_path, self.journal_path.read_bytes().rindex(b"\n") + 1)
+
+    def append_step(self, index: int, step: StepState, *, sync: bool) -> None:
+        """One line, so that the cost of a step does not grow with their number."""
+        line = encoded([index, to_json(step)])
+        for directory in self._directories():
+            with open(os.open(directory / _JOURNAL, os.O_WRONLY | os.O_APPEND), "wb", buffering=0) as journal:
+                if journal.write(line) != len(line):
+                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+                if sync:
+                    os.fsync(journal.fileno())
+
+    def restore(self) -> bool:
+        """Bring back what a step has deleted or covered. Tells whether the record and the journal must follow."""
+        from agent.host.durable import sync_disks
+
+        if was_covered := self._anchor.carry_over():
+            sync_disks()
+        for name, value in self._private.items():
+            if not (self.directory / f"{name}.json").exists():
+                self.save_private(name, value)
+        return was_covered or not ((self.directory / "record.json").exists() and self.journal_path.exists())
+
+    def erase(self) -> None:
+        import shutil
+
+        with contextlib.suppress(OSError):  # a journal with no record reads as damage, so it goes first
+            self.journal_path.unlink()
+        for folder in (self.directory, self.runtime, self.layout.step_logs(self.phase)):
+            shutil.rmtree(folder, ignore_errors=True)
+        self._private.clear()
+        for name in ("config", "values", "inputs"):
+            if os.path.exists(self.directory / f"{name}.json"):  # the disk is read-only, and it must not be believed
+                self._write_runtime(f"{name}.json", encoded(None), 0o600)
+
+    def set_aside(self) -> None:
+        with contextlib.suppress(OSError):
+            self.directory.rename(self.directory.with_name(f"{self.phase}.damaged-{time.time_ns()}"))
+
+    def recall(self, name: str) -> Any:
+        """Something learnt in this boot, or None. Losing it costs only a second look."""
+        try:
+            return json.loads((self.runtime / f"{name}.json").read_bytes())
+        except (OSError, ValueError):
+            return None
+
+    def remember(self, name: str, value: object, mode: int = 0o600) -> None:
+        self._write_runtime(f"{name}.json", encoded(value), mode)
+
+    def _read(self, name: str, parse: Callable[[Any], T]) -> T | None:
         # Not as Paths: those intern their parts, and the watcher's polls would make Python enlarge that table.
-        for path in (f"{self.runtime}/{name}.json", f"{self.directory}/{name}.json"):
+        paths = [f"{self.runtime}/{name}.json", f"{self.directory}/{name}.json"]
+        if covered := self._anchor.covered():  # it is kept up to date, and what covers it may be blank or stale
+            paths.insert(1, f"{covered}/runs/{self.phase}/{name}.json")
+        for path in paths:
             try:
                 with open(path, "rb") as file:
-                    return json.load(file)
+                    return parse(json.load(file))
             except (FileNotFoundError, NotADirectoryError):
                 continue
             except (OSError, *DAMAGE) as error:
-                raise Unreadable(Path(path)) from error
+                if is_our_trouble(error):
+                    raise
+                raise Unreadable(path) from error
         return None
+
+    def _stored(self, name: str) -> Any:
+        try:
+            return self.private(name)
+        except Unreadable:
+            return None
+
+    def _directories(self) -> list[Path]:
+        covered = self._anchor.covered()
+        return [covered / "runs" / self.phase, self.directory] if covered else [self.directory]
+
+    def _write(self, name: str, data: bytes, mode: int) -> None:
+        from agent.host.durable import write_file
+
+        for directory in self._directories():
+            write_file(directory / name, data, mode)
+
+    def _write_runtime(self, name: str, data: bytes, mode: int) -> None:
+        from agent.host.durable import write_file
+
+        with contextlib.suppress(OSError):
+            write_file(self.runtime / name, data, mode, sync=False)
 
 
 def all_records(layout: Layout) -> dict[str, Record]:
     return {phase: record for phase in PHASES if (record := Store(layout, phase).peek())}
-
-
-def is_foreign(record: Record, layout: Layout, instance_id: str = "") -> bool:
-    """Whether another instance stored this. Not knowing is not a yes."""
-    # A success with no instance id was had with IMDS turned off, as an image builder might.
-    if instance_id and (record.instance_id or record.state == SUCCEEDED):
-        return instance_id != record.instance_id
-    firmware = firmware_id(layout)
-    return bool(firmware) and firmware not in (record.firmware_id, record.instance_id)

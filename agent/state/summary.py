@@ -6,14 +6,12 @@ import os
 
 from agent.durations import show_duration
 from agent.host.layout import Layout
-from agent.state.record import (
-    CFN_INIT,
+from agent.promise.phases import CFN_INIT, LAUNCH, RERUN
+from agent.promise.record import (
     DELIVERED,
     FAILED,
-    LAUNCH,
     NEVER_RAN,
     PENDING,
-    RERUN,
     RUNNING,
     SKIPPED,
     SUCCEEDED,

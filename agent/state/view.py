@@ -6,16 +6,12 @@ import json
 import time
 from typing import Any
 
-from agent.host.identity import boot_id
-from agent.host.layout import Layout
-from agent.state.record import (
-    CFN_INIT,
+from agent.host.machine import Machine
+from agent.promise.phases import CFN_INIT, LAUNCH, PHASES, RERUN
+from agent.promise.record import (
     FAILED,
-    LAUNCH,
     NEVER_RAN,
     PENDING,
-    PHASES,
-    RERUN,
     RUNNING,
     SKIPPED,
     SUCCEEDED,
@@ -24,28 +20,48 @@ from agent.state.record import (
     Record,
     StepState,
 )
-from agent.state.store import Store, Unreadable, is_foreign
+from agent.promise.standing import Standing
+from agent.promise.verdict import RUNNER_DIED, Proof, blame, verdict
+from agent.state.formats import encoded
+from agent.state.look import look
+from agent.state.store import Store, Unreadable
 
 SCHEMA = 1
 View = dict[str, Any]
 
-RUNNER_DIED = Reason(
-    "runner_died",
-    "the agent's runner was killed before it reached a verdict",
-    "look for the out-of-memory killer in dmesg, and for what else stops processes on this host",
-)
+_DETAILS = {
+    Standing.SUSPENDED: "a reboot interrupted it; `bootstrap-agent resume` goes on with it",
+    Standing.STOPPING: "the system is shutting down; the next boot goes on with it",
+}
 
 
-def status_view(layout: Layout, own: Record | None = None) -> View:
+def status_view(machine: Machine, own: Record | None = None) -> View:
     """`own` is the caller's record, which may be newer than what the disk would take."""
     views = {}
     for phase in PHASES:
-        if view := _run_view(Store(layout, phase), own if own and own.phase == phase else None):
+        if view := _run_view(machine, Store(machine.layout, phase), own if own and own.phase == phase else None):
             views[phase] = view
     status = {"schema": SCHEMA, **views.pop(LAUNCH, _empty(NEVER_RAN))}
     if RERUN in views:
         status["rerun"] = views.pop(RERUN)
     return {**status, "phases": views}
+
+
+def publish(machine: Machine, own: Record | None = None) -> None:
+    """Bring status.json up to date. It is a copy for other tools: `status` reads the records themselves."""
+    import contextlib
+
+    from agent.host.durable import write_file
+
+    lock, path = machine.lock("status"), machine.layout.status
+    with contextlib.suppress(OSError):
+        if lock.acquire(1):
+            try:
+                text = encoded(status_view(machine, own), indent=1)
+                if not (path.exists() and path.read_bytes() == text):
+                    write_file(path, text)
+            finally:
+                lock.release()
 
 
 def exit_code(record: Record) -> int:
@@ -55,38 +71,28 @@ def exit_code(record: Record) -> int:
     return 3 if record.state == RUNNING else 1
 
 
-def blame(reason: Reason, steps: list[StepState]) -> Reason:
-    """The reason of a run that was cut short, naming the step that was running."""
-    return reason._replace(step=next((step.name for step in steps if step.state == RUNNING), None))
-
-
 def _empty(state: str, reason: Reason | None = None) -> View:
     return {"state": state, "instance_id": None, "reason": _reason(reason), "steps": [], "signals": []}
 
 
-def _run_view(store: Store, own: Record | None) -> View | None:
-    try:
-        record = own or store.load()
-        orphaned = bool(record and record.state == RUNNING and not record.owner.alive())
-        if orphaned:  # it may have stored its verdict and left between those two looks
-            record = store.load()
-    except Unreadable as error:
+def _run_view(machine: Machine, store: Store, own: Record | None) -> View | None:
+    found, record = (Standing.RUNNING, own) if own else look(machine, store)
+    if found is Standing.DAMAGED:
+        error = Unreadable(store.directory / "record.json")
         return _empty(FAILED, Reason(error.code, error.message, error.hint))
-    if record is None or (not own and is_foreign(record, store.layout)):
+    if record is None or found is Standing.FOREIGN:
         return None
-    state, reason, detail = record.state, record.reason, ""
-    steps = store.known_steps()
-    this_boot = record.boot == boot_id(store.layout)
-    if state == RUNNING and not this_boot and record.phase in CFN_INIT:
-        state, reason = FAILED, blame(Reason("interrupted", "a reboot ended it", "call cfn-init again"), steps)
-    elif state == RUNNING and not this_boot:
-        detail = "a reboot interrupted it; `bootstrap-agent resume` goes on with it"
-    elif state == RUNNING and orphaned and not record.owner.alive():
-        if _system_is_stopping():
-            detail = "the system is shutting down; the next boot goes on with it"
-        elif not (record.queued and record.handed_over and time.monotonic() < record.kill_at):
-            state, reason = FAILED, blame(RUNNER_DIED, steps)
-    elapsed = time.monotonic() - record.origin if state == RUNNING and this_boot else record.seconds
+    state, reason, detail, steps = record.state, record.reason, _DETAILS.get(found, ""), store.known_steps(record)
+    if found is Standing.ORPHANED:
+        state, reason = FAILED, verdict(record.phase, Proof(steps, stopped=RUNNER_DIED))
+    elif found is Standing.SUSPENDED and record.phase in CFN_INIT:
+        state, reason, detail = (
+            FAILED,
+            blame(Reason("interrupted", "a reboot ended it", "call cfn-init again"), steps),
+            "",
+        )
+    is_live = state == RUNNING and found is not Standing.SUSPENDED
+    elapsed = machine.clock.now() - record.origin if is_live else record.seconds
     progress = _progress(store) if state == RUNNING else {}
     return {
         **_empty(state, reason),
@@ -108,12 +114,12 @@ def _run_view(store: Store, own: Record | None) -> View | None:
     }
 
 
-def _step_view(step: StepState, verdict: str, elapsed: float, progress: str) -> View:
+def _step_view(step: StepState, run_state: str, elapsed: float, progress: str) -> View:
     if step.state == RUNNING:
         step = step._replace(seconds=round(max(0, elapsed - (step.started or 0)), 3), detail=progress)
-    if verdict != RUNNING and step.state == RUNNING:
+    if run_state != RUNNING and step.state == RUNNING:
         step = step._replace(state=FAILED, detail="cut short")
-    elif verdict != RUNNING and step.state == PENDING:
+    elif run_state != RUNNING and step.state == PENDING:
         step = step._replace(state=SKIPPED, detail="not reached")
     return {**step._asdict(), "reason": _reason(step.reason)}
 
@@ -127,9 +133,3 @@ def _progress(store: Store) -> dict[str, str]:
         return dict(json.loads(store.progress_path.read_bytes()))
     except (OSError, ValueError, TypeError):
         return {}
-
-
-def _system_is_stopping() -> bool:
-    from agent.host import systemd
-
-    return systemd.is_stopping()

@@ -43,6 +43,7 @@ class Context:
     render: Callable[[str, str], tuple[str, bool]]  # (template, its name) to (text, whether it holds a secret)
     note_input: Callable[[str, str], None]  # the name and version of something that was read from AWS
     secret_options: frozenset[str] = frozenset()  # the options whose values came from a secret
+    health: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # the check, as the watcher will make it
     progress: str = ""  # shown while the step runs
     captured: dict[str, str] = dataclasses.field(default_factory=dict)  # become vars if the step succeeds
     ran_command: bool = False  # then the disks are synced before the step counts as finished
@@ -88,6 +89,10 @@ class Action:
     takes_turns: ClassVar[str] = ""
     # Whether every other step must be wholly before it or wholly after it.
     alone: ClassVar[bool] = False
+
+    def why_skip(self) -> str:
+        """Judged before the first attempt only, as one that failed may have left just what this looks for."""
+        return ""
 
     def apply(self, context: Context) -> bool:
         """Look, change only the difference, and tell whether anything changed."""

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from agent.aws import http
 from agent.deadline import Deadline
-from agent.errors import AgentError
+from agent.errors import AgentError, is_our_trouble
 from agent.host.process import describe_exit
 from agent.steps.options import COMMAND, LINE, Invalid, ValueType, url
 
@@ -49,8 +49,8 @@ PROBE = ValueType(
 )
 
 
-def complaint(probe: Any, deadline: Deadline, run: Callable[[Any], int]) -> str:
-    """What is wrong, or nothing if the probe passes."""
+def complaint(probe: Any, deadline: Deadline, run: Callable[[Any], int]) -> str | None:
+    """What is wrong; empty if the probe passes, and None if the trouble is the agent's own."""
     try:
         if isinstance(probe, dict):
             status = run(probe["run"])
@@ -64,6 +64,8 @@ def complaint(probe: Any, deadline: Deadline, run: Callable[[Any], int]) -> str:
         with http.request("GET", probe, deadline, direct=http.is_loopback(probe), read_seconds=3600) as response:
             return "" if response.status_code // 100 == 2 else f"HTTP {response.status_code}"
     except AgentError as error:
-        return error.message
-    except (OSError, UnicodeError) as error:
-        return f"{probe}: {getattr(error, 'strerror', '') or error}"
+        return None if is_our_trouble(error) else error.message
+    except (OSError, UnicodeError, MemoryError) as error:
+        # A command's own failures come as its exit status, so an error here means that it was never started.
+        is_ours = is_our_trouble(error) or isinstance(probe, dict)
+        return None if is_ours else f"{probe}: {getattr(error, 'strerror', '') or error}"

@@ -3,9 +3,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from agent.host import systemd
-from agent.logs import log
-from agent.steps.action import Action, Context, Reboot, failure
+from agent.steps.action import Action, Context, Reboot
 from agent.steps.options import BOOLEAN, Invalid, ValueType, option
 
 
@@ -24,12 +22,4 @@ class RebootHost(Action):
     reboot: bool = option(ValueType("`true`", _true, {"const": True}), "Always `true`.")
 
     def apply(self, context: Context) -> bool:
-        if context.layout.moved:
-            log.warning("would_reboot", step=context.name)
-            return False
-        if not systemd.resumes_at_boot():
-            raise failure(
-                "nothing would go on with the run after a reboot",
-                "run `bootstrap-agent install`, under systemd",
-            )
         raise Reboot

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from agent.host import process
 from agent.host.accounts import find_user
 from agent.host.scripts import as_argv
-from agent.steps.action import Action, Context, Skip, failure
+from agent.steps.action import Action, Context, failure
 from agent.steps.options import ACCOUNT, COMMAND, ENVIRONMENT, IDENTIFIER, PATH, option
 
 LARGEST_CAPTURE = 1 << 20
@@ -35,9 +35,10 @@ class Run(Action):
         literal=True,
     )
 
+    def why_skip(self) -> str:
+        return f"{self.creates} exists" if self.creates and os.path.exists(self.creates) else ""
+
     def apply(self, context: Context) -> bool:
-        if self.creates and os.path.exists(self.creates):
-            raise Skip(f"{self.creates} exists")
         refuse_secret_arguments(self.run, "run", context)
         user = find_user(self.as_) if self.as_ else None
         printed = bytearray()

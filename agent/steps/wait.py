@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from agent.deadline import Deadline
 from agent.errors import Stopped, Transient
 from agent.host.accounts import find_user
 from agent.host.scripts import as_argv
@@ -36,25 +35,27 @@ class Wait(Action):
                 yield key, "goes only with a command: wait: {run: ...}"
 
     def apply(self, context: Context) -> bool:
-        is_command = isinstance(self.wait, dict)
-        refuse_secret_arguments(is_command and self.wait["run"], "wait", context)
-        user = find_user(self.as_) if self.as_ else None
-        seconds = max(self.every or 0, COMMAND_PROBE_SECONDS if is_command else URL_PROBE_SECONDS)
-
-        def look(bound: Deadline) -> str:
-            def run(command: Any) -> int:
-                with as_argv(command, user, context.layout) as argv:
-                    return context.run(argv, env=self.env, user=user, deadline=bound)
-
-            return complaint(self.wait, bound, run)
-
+        refuse_secret_arguments(isinstance(self.wait, dict) and self.wait["run"], "wait", context)
+        if self.as_:
+            find_user(self.as_)  # no wait would mend that
         pause = 0.05
-        while answer := look(context.deadline.at_most(seconds, Stopped("timeout", "no answer in time"))):
+        while (answer := self.look(context)) != "":
             # A look that the step's own timeout cut short says less than the one before it.
             if not (context.progress and context.deadline.stopped()):
-                context.progress = answer
+                context.progress = answer or "the agent had no memory, process or file to look with"
             context.deadline.sleep(self.every or pause)
             pause = min(2, pause * 1.3)
             if context.deadline.stopped():
                 raise Transient("timeout", f"the last answer was: {context.progress}", "find out why it is not up")
         return False
+
+    def look(self, context: Context) -> str | None:
+        seconds = max(self.every or 0, COMMAND_PROBE_SECONDS if isinstance(self.wait, dict) else URL_PROBE_SECONDS)
+        bound = context.deadline.at_most(seconds, Stopped("timeout", "no answer in time"))
+
+        def run(command: Any) -> int:
+            user = find_user(self.as_) if self.as_ else None
+            with as_argv(command, user, context.layout) as argv:
+                return context.run(argv, env=self.env, user=user, deadline=bound)
+
+        return complaint(self.wait, bound, run)

@@ -9,13 +9,16 @@ from agent.config.loader import Document
 from agent.config.scope import Scope
 from agent.deadline import Deadline
 from agent.errors import AgentError
+from agent.host.identity import firmware_id
 from agent.host.layout import Layout
 from agent.inputs.names import Names
 from agent.inputs.snapshot import Snapshot
-from agent.state.ledger import stored_request
-from agent.state.record import DAMAGE, LAUNCH, ON_BOOT, ON_SERVICE, RERUN, RUNNING, SUCCEEDED
+from agent.promise.phases import LAUNCH, ON_BOOT, ON_SERVICE, RERUN
+from agent.promise.record import RUNNING, SUCCEEDED
+from agent.promise.standing import is_foreign
+from agent.state.formats import DAMAGE
 from agent.state.request import Request
-from agent.state.store import Store, Unreadable, all_records, is_foreign
+from agent.state.store import Store, Unreadable, all_records
 
 
 class Applied(NamedTuple):
@@ -33,7 +36,9 @@ class Applied(NamedTuple):
 
 def last_applied(layout: Layout) -> Applied:
     """The launch; or `run --again`, where that has succeeded since."""
-    records = {phase: record for phase, record in all_records(layout).items() if not is_foreign(record, layout)}
+    records = {
+        phase: record for phase, record in all_records(layout).items() if not is_foreign(record, firmware_id(layout))
+    }
     launch = Store(layout, LAUNCH)
     record = records.get(RERUN) if RERUN in records and records[RERUN].state == SUCCEEDED else records.get(LAUNCH)
     if not record:
@@ -43,7 +48,7 @@ def last_applied(layout: Layout) -> Applied:
         state = "is still running" if record.state == RUNNING else "failed"
         raise AgentError("not_applied", f"the launch {state}, so no config is applied", "see bootstrap-agent status")
     store = Store(layout, record.phase)
-    request, saved = stored_request(store), store.private("inputs")
+    request, saved = store.request(), store.private("inputs")
     if request and request.init:
         raise AgentError("not_applied", "this instance ran a stack's metadata, not a config", "cfn-hup follows that")
     if not (request and saved):

@@ -4,68 +4,71 @@ from __future__ import annotations
 
 import contextlib
 import json
-import time
 from typing import Any
 
-from agent.deadline import Deadline
 from agent.durations import show_duration
 from agent.errors import AgentError
 from agent.host import systemd
 from agent.host.durable import write_file
-from agent.host.identity import firmware_id
 from agent.host.layout import Layout
-from agent.host.locks import Lock
-from agent.run.beginning import begin
+from agent.host.machine import Machine
+from agent.promise.phases import CFN_INIT, LAUNCH
+from agent.promise.standing import Role, Standing
+from agent.run.entry import enter
 from agent.run.ownership import ask_instance_id
-from agent.state.record import CFN_INIT, LAUNCH, Reason
+from agent.run.parts import Parts
+from agent.state.look import look
+from agent.state.reasons import reason_of
 from agent.state.request import Request
-from agent.state.store import Store, is_foreign
 
 _NAME = "require-run.json"
 
 
-def require_run(layout: Layout, seconds: float | None = None) -> None:
+def require_run(machine: Machine, seconds: float | None = None) -> None:
     """Turn it on; or, with no time, only note that this machine builds an image, if it is on."""
+    layout = machine.layout
     saved = _saved(layout)
     if seconds or saved:
-        builder = firmware_id(layout)
+        builder = machine.firmware_id
         if not builder:
             with contextlib.suppress(AgentError):  # a builder that is not on EC2 has no IMDS after a reboot either
-                builder = ask_instance_id(layout, 3)
+                builder = ask_instance_id(machine, 3)
         settings = {"seconds": seconds or saved["seconds"], "builder": builder}
         write_file(layout.settings / _NAME, json.dumps(settings).encode() + b"\n")
         # For the rest of this boot, even where the builder has no id.
         write_file(layout.runtime / "builder", b"", sync=False)
 
 
-def fail_if_never_run(layout: Layout, not_a_launch: str) -> None:
+def fail_if_never_run(parts: Parts, not_a_launch: str) -> None:
     """Wait for the userdata. If it does not come, queue a run that can only fail."""
-    saved, store = _saved(layout), Store(layout, LAUNCH)
-    if not saved or (layout.runtime / "builder").exists() or saved["builder"] == firmware_id(layout) != "":
+    machine, store = parts.machine, parts.store(LAUNCH)
+    saved = _saved(machine.layout)
+    if not saved or (machine.layout.runtime / "builder").exists() or saved["builder"] == machine.firmware_id != "":
         return
+
+    def has_begun() -> bool:  # userdata that calls cfn-init signals for itself
+        stores = (store, parts.store(CFN_INIT[0]))
+        return any(look(machine, one)[0] not in (Standing.ABSENT, Standing.FOREIGN) for one in stores)
+
     systemd.show_status("waiting for the userdata to start a run")
-    patience, lock = Deadline(saved["seconds"]), Lock(store.lock_path)
-    began = {"started_at": time.time(), "not_a_launch": not_a_launch}
-    while not (store.has_begun() or _called_cfn_init(layout) or patience.stopped()):
-        time.sleep(min(1, patience.remaining()))
-    if _called_cfn_init(layout):  # such userdata signals for itself
+    known: dict[str, Any] = {
+        "started_at": machine.wall_time(),
+        "not_a_launch": not_a_launch,
+        "queued": True,
+        "handed_over": True,
+    }
+    if machine.clock.wait(has_begun, saved["seconds"]):
         return
     with contextlib.suppress(AgentError):
-        if store.has_begun() or ask_instance_id(layout) in ("", saved["builder"]) or not lock.acquire():
+        if ask_instance_id(machine) in ("", saved["builder"]) or has_begun():
             return
-        if not store.has_begun():
-            problem = AgentError(
-                "never_started",
-                f"nothing started bootstrap-agent within {show_duration(saved['seconds'])} of the boot",
-                "check that the userdata calls `bootstrap-agent run`, and /var/log/cloud-init-output.log",
-            )
-            begin(store, Request(refusal=Reason.of(problem)), handed_over=True, **began)
-        lock.release()
-
-
-def _called_cfn_init(layout: Layout) -> bool:
-    record = Store(layout, CFN_INIT[0]).peek()
-    return record is not None and not is_foreign(record, layout)
+        problem = AgentError(
+            "never_started",
+            f"nothing started bootstrap-agent within {show_duration(saved['seconds'])} of the boot",
+            "check that the userdata calls `bootstrap-agent run`, and /var/log/cloud-init-output.log",
+        )
+        if run := enter(parts, store, Role.USERDATA, Request(refusal=reason_of(problem)), **known).run:
+            run.lock.release()
 
 
 def _saved(layout: Layout) -> dict[str, Any]:

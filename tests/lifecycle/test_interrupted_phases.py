@@ -80,8 +80,9 @@ def test_a_return_to_the_pool_that_the_watcher_missed_is_told_from_a_plain_reboo
     aws.group.pool_state, aws.group.reuse = "Stopped", True
     host.succeed("on_service: [{run: echo x >> $WORK/served}]")
     host.cut_power()
+    aws.calls.clear()
     host.spawn("resume")
-    until(lambda: host.published()["phases"].get("on_boot", {}).get("state") == "succeeded")
+    until(lambda: any("Heartbeat" in call.action for call in aws.calls) and not host.processes("_hooks"))
     host.cut_power()
     assert "on_service" not in host.status()["phases"]
     aws.group.scale_in(to_warm_pool=True)

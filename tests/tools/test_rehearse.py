@@ -7,8 +7,10 @@ from pathlib import Path
 import pytest
 
 from agent.aws import http
+from agent.aws.adapter import Adapter
 from agent.deadline import Deadline
 from agent.errors import AgentError
+from agent.tools.rehearsal import parts
 from agent.tools.rehearsal.lives import LIVES
 from agent.tools.simulator import FAULTS
 
@@ -218,14 +220,14 @@ def test_the_addresses_that_a_rehearsal_refuses():
     theirs = ["b.s3.amazonaws.com", "B.S3.AMAZONAWS.COM.", "s3.cn-north-1.amazonaws.com.cn", "ssm.eu-west-1.api.aws"]
     theirs += ["169.254.169.254", "[fd00:ec2::254]"]
     others = ["127.0.0.1:8080", "example.com", "notamazonaws.com", "example.com/amazonaws.com"]
-    assert [host for host in theirs + others if http.is_real_aws(f"https://{host}/x")] == theirs
+    assert [host for host in theirs + others if parts.is_real_aws(f"https://{host}/x")] == theirs
 
 
-def test_a_refused_address_gets_no_request(aws, monkeypatch, tmp_path):
+def test_a_refused_address_gets_no_request(aws, monkeypatch):
     """The loopback simulator is made to count as real."""
-    monkeypatch.setattr(http, "is_real_aws", lambda url: url == aws.url)
-    monkeypatch.setenv("BOOTSTRAP_AGENT_ROOT", str(tmp_path))
-    monkeypatch.setenv("BOOTSTRAP_AGENT_REHEARSAL", "execute")
+    monkeypatch.setattr(parts, "is_real_aws", lambda url: url.startswith(aws.url))
+    monkeypatch.setattr(Adapter, "send", Adapter.send)  # so that it is put back
+    parts.keep_off_real_aws()
     with pytest.raises(AgentError, match="does not reach real AWS"), http.get(aws.url, Deadline(30)):
         pass
     assert aws.calls == []

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from agent.host import files, systemd
 from agent.host.layout import Layout
-from agent.state.ledger import RESERVED_BYTES
+from agent.state.store import RESERVED_BYTES
 from agent.tools.doctor.findings import FAILED, OK, SKIPPED, WARNING, Finding
 
 LOW_BYTES = 100 << 20

@@ -10,18 +10,16 @@ from typing import Callable
 
 from agent.deadline import Deadline
 from agent.errors import AgentError
-from agent.host.identity import boot_id
-from agent.promise import life
-from agent.run.background import watcher_of
-from agent.run.start import PATIENCE_SECONDS
-from agent.state.ledger import stored_request
-from agent.state.record import HEALTH, LAUNCH, PENDING, RUNNING
-from agent.state.rehearsal import Rehearsal
-from agent.state.request import Request, Watch
+from agent.promise import bounds, life
+from agent.promise.life import Watch
+from agent.promise.phases import HEALTH, LAUNCH
+from agent.promise.record import PENDING, RUNNING
+from agent.state.request import Request
 from agent.state.store import Store, all_records
 from agent.state.view import exit_code
-from agent.tools.rehearsal.machine import Machine
 from agent.tools.rehearsal.narrator import Narrator
+from agent.tools.rehearsal.sandbox import Sandbox
+from agent.tools.rehearsal.settings import Rehearsal
 from agent.tools.rehearsal.world import World
 
 LIVES = {
@@ -48,10 +46,10 @@ def check_order(lives: Sequence[str]) -> None:
 
 
 class Director:
-    def __init__(self, world: World, machine: Machine, narrator: Narrator, deadline: Deadline) -> None:
+    def __init__(self, world: World, sandbox: Sandbox, narrator: Narrator, deadline: Deadline) -> None:
         """Cancelling the deadline ends the play."""
-        self._world, self._machine, self._narrator, self._deadline = world, machine, narrator, deadline
-        self._group, self._layout = world.group, machine.layout
+        self._world, self._sandbox, self._narrator, self._deadline = world, sandbox, narrator, deadline
+        self._group, self._layout = world.group, sandbox.layout
         self._resume: subprocess.Popen[bytes] | None = None
         self._spot = ""
 
@@ -74,7 +72,7 @@ class Director:
         return code
 
     def _launch(self, arguments: Sequence[str], stdin: bytes) -> int:
-        run = self._machine.start("run", *arguments, stdin=stdin)
+        run = self._sandbox.start("run", *arguments, stdin=stdin)
         self._wait(lambda: run.poll() is not None)
         record = Store(self._layout, LAUNCH).peek()
         code = run.returncode
@@ -97,14 +95,14 @@ class Director:
         if state == "Stopped":
             self._power_off("stopped")
         elif state == "Hibernated":
-            self._machine.freeze()
+            self._sandbox.freeze()
             self._note("hibernated")
         self._group.leave_warm_pool()
         if state == "Stopped":
             self._boot()
         elif state == "Hibernated":
             self._note("woken")
-            self._machine.thaw()
+            self._sandbox.thaw()
         self._wait_for_rest()
 
     def _return_to_pool_life(self) -> None:
@@ -134,7 +132,7 @@ class Director:
             return
         # After a reboot, and with CodeDeploy, failures count only once the check has passed.
         if self._resume or self._world.listening().codedeploy:
-            self._wait((self._layout.runtime / "health.json").exists, 20)
+            self._wait(lambda: Store(self._layout, LAUNCH).recall("health") is not None, 20)
         self._note("the health check is made to fail")
         Rehearsal.of(self._layout)._replace(failing_health=True).save(self._layout)
         self._nudge()
@@ -147,13 +145,13 @@ class Director:
             self._note("the instance was not marked unhealthy")
 
     def _power_off(self, words: str) -> None:
-        self._machine.power_off()
+        self._sandbox.power_off()
         self._note(words)
         self._narrator.watcher_listens = False
 
     def _boot(self) -> None:
         self._note("booted")
-        self._resume = self._machine.start("resume")
+        self._resume = self._sandbox.start("resume")
 
     def _wait_for_rest(self, *, moves: bool = True) -> None:
         """Until every phase that is due has a verdict, and its listeners have had as long as `run` gives them."""
@@ -161,37 +159,40 @@ class Director:
             self._nudge()
         while True:
             self._wait(lambda: not self._is_working(moves))
-            self._wait(lambda: self._is_working(moves) or not self._is_telling(), PATIENCE_SECONDS)
+            self._wait(lambda: self._is_working(moves) or not self._is_telling(), bounds.PATIENCE)
             if not self._is_working(moves):
                 return
 
     def _nudge(self) -> None:
         """The watcher would look within five seconds anyway."""
         self._wait(lambda: self._narrator.watcher_listens or not self._has_watcher(), 5)
-        if self._narrator.watcher_listens and (watcher := watcher_of(self._layout).lock.holder()):
-            watcher.signal(signal.SIGHUP)
+        if self._narrator.watcher_listens and (watcher := self._sandbox.machine.watcher().lock.holder()):
+            self._sandbox.machine.signal(watcher, signal.SIGHUP)
 
     def _is_working(self, moves: bool) -> bool:
         has_watcher, records = self._has_watcher(), all_records(self._layout)
         if owners := [record.owner for record in records.values() if record.state == RUNNING]:
-            return any(owner.alive() for owner in owners) or self._machine.is_running()
+            return any(map(self._sandbox.machine.is_alive, owners)) or self._sandbox.is_running()
         # A watcher that has lost IMDS makes no move, however long we wait.
         if not (moves and has_watcher and LAUNCH in records) or self._narrator.watcher_is_blind:
             return False
-        notice = life.Notice(self._group.target, self._spot) if self._watch().needed else None
-        return bool(life.next_move(records, self._watch(), notice, boot_id(self._layout)))
+        notice = life.Notice(self._sandbox.machine.boot_id(), time.time())
+        if self._watch().needed:
+            notice = notice._replace(target=self._group.target, spot=self._spot if self._watch().on_terminate else "")
+        return bool(life.next_move(records, self._watch(), notice))
 
     def _is_telling(self) -> bool:
         return any(
-            any(signal.state == PENDING for signal in record.signals) or (not record.owes and record.owner.alive())
+            any(signal.state == PENDING for signal in record.signals)
+            or (not record.owes and self._sandbox.machine.is_alive(record.owner))
             for record in all_records(self._layout).values()
         )
 
     def _has_watcher(self) -> bool:
-        return bool((self._resume and self._resume.poll() is None) or watcher_of(self._layout).lock.holder())
+        return bool((self._resume and self._resume.poll() is None) or self._sandbox.machine.watcher().lock.holder())
 
     def _watch(self) -> Watch:
-        return (stored_request(Store(self._layout, LAUNCH)) or Request()).watch
+        return (Store(self._layout, LAUNCH).request() or Request()).watch
 
     def _note(self, text: str) -> None:
         self._world.aws.timeline.note("instance", text)
@@ -200,7 +201,7 @@ class Director:
     def _wait(self, done: Callable[[], bool], seconds: float | None = None) -> None:
         patience = Deadline(seconds) if seconds else Deadline()
         while True:
-            self._machine.reap()
+            self._sandbox.reap()
             finished = done() or patience.stopped()
             self._narrator.catch_up()
             self._deadline.check()

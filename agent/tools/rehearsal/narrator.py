@@ -11,9 +11,9 @@ from typing import Any, Callable
 
 from agent.durations import show_duration
 from agent.host.layout import Layout
-from agent.run.rehearsed import SHOWN
 from agent.state.store import Store, Unreadable
 from agent.terminal import paint, printable, shorten
+from agent.tools.rehearsal.settings import SHOWN, Rehearsal
 from agent.tools.simulator import SimulatedAws
 
 MOST_LINES_A_STEP = 200
@@ -42,7 +42,7 @@ class Narrator:
     def __init__(self, aws: SimulatedAws, layout: Layout, say: Callable[[str], object], *, colour: bool) -> None:
         self._aws, self._layout, self._say, self._colour = aws, layout, say, colour
         self._began, self._log = time.time(), _Tail(layout.agent_log)
-        self._shows = layout.rehearsal == "show"
+        self._shows = not Rehearsal.of(layout).executes
         self._events_told, self._group_state = 0, ""
         self._outputs: dict[tuple[str, str], _Tail] = {}  # of the running steps, by phase and name
         self._step_numbers: dict[str, dict[str, int]] = {}

@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from agent.host.layout import Layout
-from agent.state.record import DELIVERED, NOT_NEEDED
+from agent.host.machine import MovedMachine
+from agent.promise.record import DELIVERED, NOT_NEEDED
 from agent.state.summary import Summary, runs_of
 from agent.state.view import View, status_view
 from agent.terminal import printable
+from agent.tools.rehearsal.settings import Rehearsal
 from agent.tools.rehearsal.world import World
 
 
 def report(world: World, layout: Layout, not_supplied: Mapping[str, bool], *, colour: bool) -> str:
-    runs, summary = runs_of(status_view(layout)), Summary(layout, colour=colour)
+    runs, summary = runs_of(status_view(MovedMachine(layout))), Summary(layout, colour=colour)
     lines = ["", "What each listener heard:"]
     for listener, heard in _heard(world, layout).items():
         lines.append(f"  {listener:16}{printable(', '.join(heard) or _why_nothing(listener, runs))}")
@@ -34,7 +36,7 @@ def report(world: World, layout: Layout, not_supplied: Mapping[str, bool], *, co
             for signal in view["signals"]
             if signal["state"] not in (DELIVERED, NOT_NEEDED)
         ]
-    if layout.rehearsal == "show":
+    if not Rehearsal.of(layout).executes:
         lines.append("No step was run, so this does not show that they work. --execute runs them on this machine.")
     return "\n".join(lines)
 

@@ -11,12 +11,12 @@ from pathlib import Path
 
 from agent.aws.s3 import Location
 from agent.host.layout import Layout
+from agent.promise.phases import LAUNCH, RERUN
+from agent.promise.record import RUNNING
 from agent.signals.discovery import is_codedeploys
-from agent.state.ledger import stored_request
-from agent.state.record import LAUNCH, RERUN, RUNNING
-from agent.state.rehearsal import Rehearsal
 from agent.state.request import Listening
 from agent.state.store import Store
+from agent.tools.rehearsal.settings import Rehearsal
 from agent.tools.simulator import FAULTS, Call, Hook, SimulatedAws
 
 _CONFIG_SECONDS = 10  # shorter than the agent waits for a reply
@@ -46,7 +46,7 @@ class World:
         self._fitting = threading.Lock()
         aws.on_call = self._before_answering
 
-    def prepare(self, supplies: Supplies, faults: Sequence[str], *, stands_in: bool) -> None:
+    def prepare(self, supplies: Supplies, faults: Sequence[str], *, executes: bool, stands_in: bool) -> None:
         aws, self._metadata = self.aws, supplies.metadata
         aws.instance.tags.update(supplies.tags)
         aws.instance.metadata.update(supplies.imds)
@@ -62,12 +62,12 @@ class World:
             aws.secrets.put(name, value)
         buckets = [location.bucket for location in supplies.objects]
         buckets += [path.name for path in supplies.folder.iterdir()] if supplies.folder else []
-        Rehearsal(aws.wait_handle(), list(aws.instance.tags), stands_in, buckets).save(self._layout)
+        Rehearsal(executes, aws.wait_handle(), list(aws.instance.tags), stands_in, buckets).save(self._layout)
         for name in faults:
             FAULTS[name].apply(aws)
 
     def listening(self) -> Listening:
-        request = stored_request(Store(self._layout, LAUNCH))
+        request = Store(self._layout, LAUNCH).request()
         return request.listening if request else Listening()
 
     def fit(self) -> None:

@@ -10,21 +10,24 @@ from agent.host.durable import write_file
 from agent.host.layout import Layout
 
 _NAME = "rehearsal.json"
+SHOWN = "shown, not run"
 
 
 class Rehearsal(NamedTuple):
+    executes: bool = False  # else steps are only shown
     wait_handle: str = ""  # the simulated one, which takes the place of any that is declared
     tags: Sequence[str] = ()  # no other will ever come, so none is waited for
     stands_in: bool = False  # for a lookup or an object that no flag supplied
     buckets: Sequence[str] = ()  # these were supplied, so what they lack is really missing
     failing_health: bool = False
 
+    @staticmethod
+    def is_in(layout: Layout) -> bool:
+        return (layout.root / _NAME).exists()
+
     @classmethod
     def of(cls, layout: Layout) -> Rehearsal:
-        try:
-            return cls(**json.loads((layout.root / _NAME).read_bytes())) if layout.rehearsal else cls()
-        except FileNotFoundError:
-            return cls()
+        return cls(**json.loads((layout.root / _NAME).read_bytes()))
 
     def save(self, layout: Layout) -> None:
         write_file(layout.root / _NAME, json.dumps(self._asdict()).encode(), 0o600, sync=False)

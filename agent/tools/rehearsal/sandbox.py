@@ -15,14 +15,14 @@ from collections.abc import Mapping
 
 from agent.errors import AgentError
 from agent.host.identity import ProcessId, all_processes
-from agent.host.layout import REHEARSAL_VARIABLE, ROOT_VARIABLE, Layout
-from agent.run.background import agent_argv
+from agent.host.layout import ROOT_VARIABLE, Layout
+from agent.tools.rehearsal.parts import RehearsedMachine
 
 _PR_SET_CHILD_SUBREAPER = 36
 _LOOPBACK = "127.0.0.1,localhost,::1"
 
 
-class Machine:
+class Sandbox:
     """Inside a `with` block. On the way out its processes are ended and its root is removed."""
 
     def __init__(self, endpoints: Mapping[str, str], *, execute: bool) -> None:
@@ -30,7 +30,7 @@ class Machine:
         self._inherited = _descendants(set())  # from a shell that became us by exec: not ours to end
         self._directory = tempfile.TemporaryDirectory(prefix="bootstrap-agent-rehearsal-")
         self.layout = Layout(self._directory.name)
-        self.layout.rehearsal = "execute" if execute else "show"
+        self.machine, self.executes = RehearsedMachine(self.layout), execute
         self.layout.root.chmod(0o711)  # a step that runs as another user reads its script from here
         self.console = self.layout.root / "console"
         self.survivors: list[int] = []
@@ -39,10 +39,9 @@ class Machine:
             **_without_aws(os.environ),
             **endpoints,
             ROOT_VARIABLE: str(self.layout.root),
-            REHEARSAL_VARIABLE: self.layout.rehearsal,
         }
 
-    def __enter__(self) -> Machine:
+    def __enter__(self) -> Sandbox:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -55,7 +54,7 @@ class Machine:
             given.write(stdin)
             given.seek(0)
             child = subprocess.Popen(
-                agent_argv(*arguments),
+                self.machine.argv(*arguments),
                 env=self._environment,
                 stdin=given,
                 stdout=console,
@@ -97,6 +96,7 @@ class Machine:
         self.survivors = sorted(process.pid for process in left)
         self.reap()
         shutil.rmtree(self.layout.root / "run", ignore_errors=True)
+        self.machine = RehearsedMachine(self.layout)  # the next boot has another id
 
     def _processes(self) -> set[ProcessId]:
         return _descendants(self._inherited)

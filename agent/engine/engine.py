@@ -1,0 +1,175 @@
+"""One run's work: its config, then its steps. It records what happens, and leaves the verdict to others."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any, Callable
+
+from agent.aws.connection import Aws
+from agent.config.batching import batches
+from agent.config.plan import Plan, Step
+from agent.config.scope import Evaluation, Scope
+from agent.engine import agenda
+from agent.engine.execution import Execution, Shared
+from agent.engine.fingerprint import note_fingerprint
+from agent.engine.limits import Limits
+from agent.engine.lookahead import start_downloads
+from agent.engine.prefetch import Prefetcher
+from agent.engine.preparation import Preparation
+from agent.engine.schedule import Schedule
+from agent.engine.values import Values
+from agent.errors import AgentError, explain
+from agent.host.anchor import Anchor
+from agent.logs import console, log, open_log
+from agent.promise.life import is_pooled
+from agent.promise.phases import LAUNCH, ON_SERVICE, ON_TERMINATE
+from agent.promise.record import StepState
+from agent.redaction import SECRETS
+from agent.signals.codedeploy import remove_markers
+from agent.state.run import Run
+from agent.state.store import Store, all_records
+from agent.state.view import publish
+
+
+class Engine:
+    scope_type: type[Scope] = Scope
+    preparation_type: type[Preparation] = Preparation
+    execution_type: type[Execution] = Execution
+
+    def __init__(self, run: Run, aws: Aws, limits: Limits, before_command: Callable[[], None]) -> None:
+        self._run, self._limits, self._layout = run, limits, run.machine.layout
+        self._scope = self.scope_type(aws, run.request.vars, limits.deadline, run.record.termination)
+        self._preparation = self.preparation_type(run, self._scope, limits)
+        self._shared = Shared(
+            run,
+            limits,
+            self._scope,
+            Values(run, self._scope),
+            self._preparation.env,
+            self._preparation.missing_env,
+            Prefetcher(aws, self._layout.state / "staging" / run.record.phase),
+            before_command,
+            self._after_step,
+            self._has_changed,
+        )
+        self._plan, self._logs = Plan({}, {}), Anchor(self._layout.logs)
+        self._steps: list[Step] = []
+        self._on_service = range(0)
+        self._schedule: Schedule | None = None
+        self.is_planned = False
+        self.error: AgentError | None = None  # one that a drain went on despite
+
+    @property
+    def has_failed(self) -> bool:
+        return not self._schedule or self._schedule.has_failed
+
+    def read_config(self) -> None:
+        """Its listeners are stored even if it proves invalid, or the run is refused."""
+        if self._run.phase.sections:
+            self._plan = self._preparation.plan()
+            self.error = next(iter(self._preparation.missing_env.values()), None)
+            remove_markers(self._run)
+
+    def run_steps(self) -> None:
+        """All but those of `on_service`."""
+        run = self._run
+        if run.request.refusal or not run.phase.sections:
+            self.is_planned = not run.request.refusal
+            return
+        if not (run.unstored or run.phase.best_effort or run.store.has_reserve()):  # it is spent only on a verdict
+            raise AgentError("state_unwritable", "the disk filled up before the last boot ended")
+        if run.record.phase == LAUNCH:
+            run.watch(**agenda.watch_of(self._plan))
+        self._shared.values.restore(self._limits.deadline)
+        with self._despite_errors():
+            self._limits.allow(agenda.default_seconds(run))
+            self._limits.allow(agenda.seconds(run, self._plan, Evaluation(self._scope, self._preparation.lookups())))
+        self._steps, first = agenda.steps(run, self._plan)
+        self._on_service = range(first, len(self._steps))
+        run.plan([_pending(step) for step in self._steps], self._limits.kill_at(overtime=_has_always(self._steps)))
+        if run.unstored:
+            raise run.unstored
+        self.is_planned = True
+        self._logs.hold()
+        self._start_downloads(self._steps[:first])
+        unread = {name: value for name, value in self._scope.declared.items() if name not in self._scope.known}
+        self._shared.batches = {step.name: batch for step, batch in zip(self._steps, batches(self._steps, unread))}
+        self._schedule = Schedule(
+            self._shared, self._steps, self.execution_type, lambda: publish(run.machine, run.record)
+        )
+        self._schedule.run(range(first))
+        if run.record.phase == LAUNCH and not self.has_failed and (health := self._health()):
+            run.watch(health=health)
+
+    def run_on_service(self) -> bool:
+        """Tells whether there was anything to run."""
+        if self._schedule:
+            self._schedule.run(self._on_service)
+        return bool(self._on_service)
+
+    def skip_on_service(self, why: str) -> None:
+        if self._schedule:
+            self._schedule.skip(self._on_service, why)
+
+    def close(self) -> None:
+        console.show_live("")
+        self._shared.prefetcher.close()
+        self._shared.values.save()
+        if self._layout.instance_store.exists() and not self.has_failed:
+            with self._despite_errors(always=True):
+                from agent.provision.instance_store import note_directories
+
+                note_directories(self._layout)  # a script may have changed their owners
+
+    def note_fingerprint(self) -> None:
+        if self._schedule:
+            note_fingerprint(self._run, self._plan, self._preparation.documents, self._scope)
+
+    def _health(self) -> dict[str, Any] | None:
+        return agenda.health_of(self._plan, self._shared.env, Evaluation(self._scope, self._limits.deadline))
+
+    def _start_downloads(self, steps: list[Step]) -> None:
+        states = list(self._run.steps)
+
+        def work() -> None:
+            try:
+                start_downloads(steps, states, self._scope, self._shared.prefetcher, self._limits.deadline)
+            except Exception:  # each step can fetch for itself
+                log.debug("prefetch_error", exc_info=True)
+
+        with contextlib.suppress(RuntimeError):
+            self._run.machine.in_background(work)
+
+    def _after_step(self) -> None:
+        """It may have deleted our logs, or mounted a disk over them."""
+        with contextlib.suppress(OSError):
+            if self._logs.carry_over() or not self._layout.agent_log.exists():
+                open_log(self._layout.agent_log)
+
+    def _has_changed(self, name: str) -> bool:
+        steps, states = self._steps, self._run.steps
+        if all(step.name != name for step in steps):  # `on_service` may name one of the launch's steps
+            records = all_records(self._layout)
+            if self._run.record.phase != ON_SERVICE or not is_pooled(records[LAUNCH]) or ON_TERMINATE in records:
+                return False  # it has served already, with those changes
+            steps, states = list(self._plan.sections["steps"]), Store(self._layout, LAUNCH).steps()
+        return any(state.changed for step, state in zip(steps, states) if step.name == name)
+
+    @contextlib.contextmanager
+    def _despite_errors(self, *, always: bool = False) -> Iterator[None]:
+        try:
+            yield
+        except (AgentError, OSError) as error:
+            if not (always or self._run.phase.best_effort):
+                raise
+            self.error = self.error or explain(error, "step_failed")
+
+
+def _pending(step: Step) -> StepState:
+    """A name that was made from the step's text may hold a secret."""
+    return StepState(SECRETS.mask(step.name) if step.has_default_name else step.name, step.kind)
+
+
+def _has_always(steps: list[Step]) -> bool:
+    return any(step.always for step in steps)

@@ -1,0 +1,75 @@
+"""The guard and the watcher: units under systemd, detached processes anywhere else."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import signal
+import threading
+from typing import TYPE_CHECKING
+
+from agent.promise import bounds
+
+if TYPE_CHECKING:
+    import subprocess
+
+    from agent.host.machine import Machine
+
+# A unit that has not come up by then is passed over for a plain process: its job may be stuck in a queue.
+UNIT_START_SECONDS = 5
+DISMISSAL = signal.SIGINT  # systemd restarts these units after TERM or KILL, but not after this
+
+
+class Companion:
+    """A process of which there is at most one. It shows that it lives by holding its lock."""
+
+    def __init__(self, machine: Machine, name: str, unit: str, *arguments: str) -> None:
+        self.lock, self._loaded = machine.lock(name), machine.lock(f"{name}-loaded")
+        self._machine, self._clock, self._unit, self._arguments = machine, machine.clock, unit, arguments
+        self._child: subprocess.Popen[bytes] | None = None
+        self._unit_due: float | None = None
+        self._starts = 0
+        self._starting = threading.Lock()
+
+    def ensure(self) -> bool:
+        """Start it unless it is there or on its way. Tells whether it is there."""
+        with self._starting, contextlib.suppress(OSError):  # with no process to spare, a later call may do
+            is_on_its_way = self._child is not None and self._child.poll() is None
+            if self.lock.holder():
+                self._unit_due, self._starts = None, 0
+                return True
+            if self._unit_due is None:
+                asked = self._machine.has_units() and not self._machine.start_unit(self._unit, UNIT_START_SECONDS)
+                self._unit_due = self._clock.now() + UNIT_START_SECONDS if asked else -math.inf
+            if not is_on_its_way and self._clock.now() >= self._unit_due:
+                self._starts += 1
+                self._child = self._machine.start(*self._arguments)
+        return False
+
+    def wait_until_there(self, *, loaded: bool = False) -> bool:
+        def is_there() -> bool:
+            return bool(self.lock.holder() and (not loaded or self._loaded.holder()))
+
+        def has_died() -> bool:
+            return self._child is not None and self._child.poll() is not None and not self.lock.holder()
+
+        patience, self._starts = self._machine.deadline(bounds.LOAD), 0
+        # One that dies three times will do so each time, as when a step has removed our site-packages.
+        while not is_there() and self._starts < 3 and not patience.stopped():
+            self.ensure()
+            self._clock.wait(lambda: is_there() or has_died(), 1)
+        return is_there()
+
+    def mark_loaded(self) -> None:
+        with contextlib.suppress(OSError):
+            self._loaded.keep()
+
+    def dismiss(self) -> None:
+        if holder := self.lock.holder():
+            self._machine.signal(holder, DISMISSAL)
+
+    def stop(self) -> None:
+        if holder := self.lock.holder():
+            for number in (DISMISSAL, signal.SIGKILL):
+                self._machine.signal(holder, number)
+                self._clock.wait(lambda: not self._machine.is_alive(holder), 3)

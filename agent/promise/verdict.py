@@ -1,0 +1,78 @@
+"""A run succeeds on proof, and fails for want of it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from agent.promise.group import Target
+from agent.promise.phases import LAUNCH_HOOK, PHASES
+from agent.promise.record import FAILED, PENDING, RUNNING, SKIPPED, SUCCEEDED, Reason, StepState
+
+RUNNER_DIED = Reason(
+    "runner_died",
+    "the agent's runner was killed before it reached a verdict",
+    "look for the out-of-memory killer in dmesg, and for what else stops processes on this host",
+)
+RUNNER_FROZE = Reason(
+    "deadline_exceeded",
+    "the agent's runner was frozen past the run's deadline, and was killed",
+    "look for a stopped process, a full memory or a hung disk",
+)
+LEAVING = Reason("terminated", "the instance is being terminated")
+_NO_DESTINATION = Reason(
+    "destination_unknown",
+    "neither IMDS nor Auto Scaling would say whether the instance is bound for a warm pool",
+    "check IMDS, and that the role has autoscaling:DescribeAutoScalingInstances",
+)
+_UNFINISHED = Reason("internal_error", "the run ended before its steps did", "this is a bug: please report it")
+
+
+class Proof(NamedTuple):
+    """What is known when a run ends. As it stands, with nothing filled in, it proves nothing."""
+
+    steps: Sequence[StepState] | None = None  # every step of the plan
+    error: Reason | None = None  # from outside the steps, such as the config or the disk
+    stopped: Reason | None = None  # by a signal, or by the runner's death
+    out_of_time: Reason | None = None  # no failure in itself, as an `always` step may end well after the deadline
+    destination: Target = Target.UNKNOWN
+
+
+def verdict(phase: str, proof: Proof, refusal: Reason | None = None) -> Reason | None:
+    """Why the run failed; None only if it succeeded. `refusal` was known before it began."""
+    steps = proof.steps or ()
+    if reason := refusal or first_failure(steps) or proof.error or blame(proof.stopped, steps):
+        return reason
+    if PHASES[phase].hook == LAUNCH_HOOK:
+        if proof.destination is Target.TERMINATED:
+            return LEAVING
+        if proof.destination is Target.UNKNOWN:
+            return _NO_DESTINATION
+    if proof.steps is not None and all(map(ended_well, proof.steps)):
+        return None
+    return proof.out_of_time or _UNFINISHED
+
+
+def ended_well(step: StepState) -> bool:
+    return step.state in (SUCCEEDED, SKIPPED) or (step.state == FAILED and step.ignored)
+
+
+def first_failure(steps: Sequence[StepState]) -> Reason | None:
+    """A step that was only stopped because another failed is never the reason."""
+    failed = [step for step in steps if step.reason and not ended_well(step) and step.reason.code != "stopped"]
+    return min(failed, key=lambda step: step.ended).reason if failed else None
+
+
+def blame(reason: Reason | None, steps: Sequence[StepState]) -> Reason | None:
+    """The reason of a run that was cut short, naming the step that was running."""
+    return reason and reason._replace(step=next((step.name for step in steps if step.state == RUNNING), None))
+
+
+def is_due(step: StepState) -> bool:
+    """A step that has finished never runs again, however it ended."""
+    return step.state in (PENDING, RUNNING)
+
+
+def may_repeat(cut_off: StepState, repeatable: bool, retries: int) -> bool:
+    """A command that a reboot cut off may have done any part of its work, so that attempt counts."""
+    return repeatable or cut_off.attempts <= retries

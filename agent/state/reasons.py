@@ -1,0 +1,14 @@
+"""An error, as the reason that is stored and shown."""
+
+from __future__ import annotations
+
+from agent.errors import AgentError
+from agent.promise.record import Reason
+from agent.redaction import SECRETS
+from agent.terminal import shorten
+
+
+def reason_of(error: AgentError, step: str | None = None, where: str = "") -> Reason:
+    # Masked before it is cut, or half of a secret could remain.
+    message = shorten(SECRETS.mask(error.message), 500 if step else 4000)
+    return Reason(error.code, message, SECRETS.mask(error.hint), step, where)

@@ -1,0 +1,48 @@
+"""The health check. The launch, the watcher and the last look before a removal all make this same one."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from agent.deadline import Deadline
+from agent.errors import Stopped
+from agent.host import process
+from agent.host.accounts import find_user
+from agent.host.layout import Layout
+from agent.host.scripts import as_argv
+from agent.state.request import KEY_VARIABLES
+from agent.steps.action import Context
+from agent.steps.probe import complaint
+from agent.steps.wait import Wait
+
+
+@dataclass(frozen=True)
+class HealthGate(Wait):
+    """No config names this kind. The check must pass once, so that a mistyped one fails a launch, not the fleet."""
+
+    def look(self, context: Context) -> str | None:
+        return check_health(context.health, context.layout, context.deadline, context.output, context.register)
+
+
+def inherited(variables: Mapping[str, str], user: str | None) -> dict[str, str]:
+    """What a check keeps of the launch's environment, which a unit would not have. AWS's keys are never stored."""
+    left_out = (*KEY_VARIABLES, *(("HOME", "USER", "LOGNAME") if user else ()))
+    return {name: value for name, value in process.environment(None, variables).items() if name not in left_out}
+
+
+def check_health(
+    settings: Mapping[str, Any], layout: Layout, deadline: Deadline, output: process.Sink, register: Path | None = None
+) -> str | None:
+    """What is wrong; empty if it passes, and None if the check could not be made."""
+    deadline = deadline.at_most(settings["timeout"], Stopped("timeout", "no answer in time"))
+
+    def run(command: Any) -> int:
+        user = find_user(settings["as_"]) if settings["as_"] else None
+        own = {name: value for name, value in process.environment(user, {}).items() if name not in KEY_VARIABLES}
+        with as_argv(command, user, layout) as argv:
+            return process.run(argv, deadline, output, env={**own, **settings["env"]}, user=user, register=register)
+
+    return complaint(settings["check"], deadline, run)
