@@ -186,6 +186,10 @@ def test_s3_checks_uploads_and_unwraps_chunks(aws):
     s3 = client(aws, "s3")
     assert refusal(s3.put_object, Bucket="disk", Key="k", Body=b"x", ChecksumCRC32="AAAAAA==")[:9] == "BadDigest"
 
+    aws.s3.locked.add("disk")
+    unchecked = client(aws, "s3", {"request_checksum_calculation": "when_required"})
+    assert "Object Lock" in refusal(unchecked.put_object, Bucket="disk", Key="k", Body=b"x")
+
     def use_trailer(params, **_):  # as botocore does by itself over HTTPS
         params["context"]["checksum"]["request_algorithm"]["in"] = "trailer"
 

@@ -25,8 +25,8 @@ def get_object(aws: SimulatedAws, request: Request) -> Reply:
     bucket, key, version = params["Bucket"], params["Key"], params.get("versionId")
     arn = _open_bucket(aws, request)
     authorize(aws, request, f"{arn}/{key}", action="s3:GetObjectVersion" if version else "s3:GetObject")
-    if version == "":  # reported
-        raise AwsError(400, "InvalidArgument", "Version id cannot be the empty string")
+    if version is not None and not re.fullmatch(r"[\w.+/=-]+", version):  # reported; S3 knows its ids' exact form
+        raise AwsError(400, "InvalidArgument", "Invalid version id specified")
     found = aws.s3.find_version(bucket, key, version) if version else aws.s3.find(bucket, key)
     if found is None:
         # A guess, the stricter one: a read has no s3:prefix, so a ListBucket limited by one does not count.
@@ -136,6 +136,8 @@ def _open_bucket(aws: SimulatedAws, request: Request) -> str:
     bucket, region = request.params["Bucket"], _region(aws, request)
     if not aws.s3.exists(bucket):
         raise AwsError(404, "NoSuchBucket", "The specified bucket does not exist")
+    if len(request.params["Key"].encode()) > 1024:
+        raise AwsError(400, "KeyTooLongError", "Your key is too long")
     if request.region is None:
         if bucket not in aws.s3.public or request.call.action not in ("GetObject", "HeadObject"):
             raise denied(request, "Access Denied")
