@@ -1,12 +1,14 @@
 """A deadline reaches the socket. No test measures time: a call that ignored its deadline would succeed, or hang."""
 
 import contextlib
+import os
 import socket
 import sys
 import textwrap
 import threading
 
 import pytest
+import trustme
 from relay import Relay
 
 from agent.aws import adapter, http, imds
@@ -121,7 +123,7 @@ def test_a_lookup_a_connection_a_tunnel_and_a_handshake_end_too(connection, only
         assert_given_up("http://localhost:9")
 
 
-def test_a_certificate_must_name_the_server_and_the_proxy(aws, connection, tls, monkeypatch):
+def test_a_certificate_must_be_trusted_and_name_the_server_and_the_proxy(aws, connection, tls, monkeypatch):
     with Relay(aws.port, tls) as secure, Relay(aws.port, tls, proxy=True) as proxy:
         misnamed = secure.url.replace("127.0.0.1", "localhost")
         monkeypatch.setenv("AWS_ENDPOINT_URL", misnamed)
@@ -130,6 +132,11 @@ def test_a_certificate_must_name_the_server_and_the_proxy(aws, connection, tls, 
         monkeypatch.setenv("https_proxy", proxy.url.replace("127.0.0.1", "localhost"))
         with pytest.raises(AgentError, match=r"match"):
             get(secure.url, Deadline())
+        monkeypatch.delenv("https_proxy")
+        trustme.CA().cert_pem.write_to_path(os.environ["AWS_CA_BUNDLE"])
+        with pytest.raises(AgentError) as caught:
+            get(secure.url, Deadline())
+        assert (type(caught.value), "AWS_CA_BUNDLE" in caught.value.hint) == (AgentError, True)
 
 
 @pytest.mark.parametrize("kind", [*STALLS, "short_body"])

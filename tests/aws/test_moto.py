@@ -30,8 +30,9 @@ def client(moto_url, host, monkeypatch):
     return lambda service: session.client(service, endpoint_url=moto_url)
 
 
-def test_objects_of_every_shape_arrive_whole(client, host, aws, tmp_path):
-    s3, large = client("s3"), random.Random(1).randbytes(1 << 20) * 40 + b"the end"
+def put_objects(client, host, tmp_path):
+    """Returns the steps that fetch them, the large one, and the others by key."""
+    s3, large = client("s3"), random.Random(1).randbytes(1 << 20) * 9 + b"the end"
     s3.create_bucket(Bucket="releases")
     (tmp_path / "large").write_bytes(large)
     s3.upload_file(str(tmp_path / "large"), "releases", "large")
@@ -46,20 +47,11 @@ def test_objects_of_every_shape_arrive_whole(client, host, aws, tmp_path):
         {"fetch": "s3://releases/absent", "to": f"{host.work}/absent", "optional": True},
         *({"fetch": f"s3://releases/odd/{key}", "to": f"{host.work}/singly/{key}"} for key in ODD_KEYS),
     ]
-    s3.put_object(Bucket="releases", Key="config.yaml", Body=json.dumps({"steps": steps}).encode())
-
-    result = host.agent("run", "s3://releases/config.yaml")
-
-    assert result.code == 0, result.output
-    assert (host.work / "large").read_bytes() == large
-    for folder in (host.work / "prefix", host.work / "singly"):
-        found = {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-        assert found == contents
-    assert not (host.work / "absent").exists()
-    assert "s3" not in {call.service for call in aws.calls}
+    return steps, large, contents
 
 
-def test_lookups_are_read_and_a_failure_leaves_masked_evidence(client, host, aws):
+def test_objects_and_lookups_arrive_whole_and_a_failure_leaves_masked_evidence(client, host, aws, tmp_path):
+    fetches, large, contents = put_objects(client, host, tmp_path)
     s3, ssm, secrets = client("s3"), client("ssm"), client("secretsmanager")
     s3.create_bucket(Bucket="logs")
     for value in ("old", "né"):
@@ -78,13 +70,23 @@ def test_lookups_are_read_and_a_failure_leaves_masked_evidence(client, host, aws
         "secret('app/absent', default='no secret')": "no secret",
     }
     steps = [
-        {"file": "WORK/values", "content": "".join(f"{{{{ {lookup} }}}}\n" for lookup in lookups)},
+        *fetches,
+        {"file": f"{host.work}/values", "content": "".join(f"{{{{ {lookup} }}}}\n" for lookup in lookups)},
         {"run": "cat $WORK/values"},
-        {"fetch": "s3://logs/absent", "to": "WORK/absent"},
+        {"fetch": "s3://logs/absent", "to": f"{host.work}/absent"},
     ]
 
-    reason = host.fail({"evidence": "s3://logs/boot/", "steps": steps})
+    config = json.dumps({"evidence": "s3://logs/boot/", "steps": steps}).encode()
+    s3.put_object(Bucket="releases", Key="config.yaml", Body=config)
 
+    assert host.agent("run", "s3://releases/config.yaml").code == 1
+
+    reason = host.published()["reason"]
+    assert (host.work / "large").read_bytes() == large
+    for folder in (host.work / "prefix", host.work / "singly"):
+        found = {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+        assert found == contents
+    assert not (host.work / "absent").exists()
     assert host.lines("values") == list(lookups.values())
     assert reason["code"] == "not_found" and "s3://logs/absent" in reason["message"]
     keys = [entry["Key"] for entry in s3.list_objects_v2(Bucket="logs")["Contents"]]

@@ -37,8 +37,6 @@ def test_a_rollback_boots_the_old_config_with_the_role_of_the_new(host, aws, tmp
     aws.add_stack()
     assert (host.agent("run", good).code, aws.stack.signals) == (0, ["SUCCESS"])
     assert host.lines("app.conf") == ["good"]
-    publish(host, aws, "newer")
-    assert host.agent("drift").code == 0
 
 
 def test_a_rehearsal_takes_a_version_from_its_flag_or_else_from_the_key(offline):

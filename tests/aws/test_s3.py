@@ -1,8 +1,13 @@
 """What an s3:// URL names, and what S3's answers are taken to mean."""
 
+import hashlib
+import random
+import tempfile
+
 import pytest
 from relay import Relay
 
+from agent.aws import download
 from agent.aws.connection import Aws
 from agent.aws.download import PART_BYTES, download_small
 from agent.aws.s3_names import Object, is_prefix
@@ -11,6 +16,7 @@ from agent.deadline import Deadline
 from agent.errors import AgentError
 from agent.inputs.survey import OBJECT, Input
 from agent.inputs.versions import version_of
+from agent.tools.simulator import Fault
 
 POINT = "arn:aws:s3:eu-west-1:111122223333:accesspoint/boot"
 OUTPOST = "arn:aws:s3-outposts:eu-west-1:111122223333:outpost/op-1/accesspoint/boot"
@@ -62,6 +68,30 @@ def test_a_version_is_read_whole_whatever_came_after_it(aws, connection):
         with pytest.raises(AgentError) as caught:
             download_small(connection, url, 10, Deadline(60))
         assert said in f"{caught.value.message} {caught.value.hint}"
+
+
+def test_a_download_rides_out_faults_and_a_broken_part_is_retried_alone(aws, connection, monkeypatch):
+    monkeypatch.setattr(download, "PART_BYTES", 1000)
+    contents = {"large": random.Random(1).randbytes(2500), "small": b"x" * 900}
+    for kind in ("reset", "throttle", "error", "short_body"):
+        aws.inject(Fault(kind, "s3", times=1, when=lambda call: call.params["Key"] == "small"))
+    aws.inject(Fault("short_body", "s3", times=1, when=lambda call: call.params["Range"].startswith("bytes=1000-")))
+    for key, content in contents.items():
+        aws.s3.put("b", key, content)
+        with tempfile.TemporaryFile() as file:
+            got = download.download(connection, f"s3://b/{key}", file.fileno(), Deadline(60), hashed=True)
+            assert (file.read(), got.sha256) == (content, hashlib.sha256(content).hexdigest())
+    assert [call.params.get("Key") for call in aws.calls].count("large") == 4
+
+
+@pytest.mark.parametrize("url", ["s3://b/k", "s3://b/k?versionId=null"])
+def test_an_object_that_is_replaced_in_mid_download_is_never_mixed(aws, connection, monkeypatch, url):
+    monkeypatch.setattr(download, "PART_BYTES", 1000)
+    aws.s3.put("b", "k", b"o" * 2500)
+    aws.on_call = lambda call, moment: (
+        (call.action, moment) == ("GetObject", "after") and aws.s3.put("b", "k", b"n" * 2500)
+    )
+    assert download_small(connection, url, 3000, Deadline(60))[0] == b"n" * 2500
 
 
 def test_a_look_at_an_object_gets_its_reason_as_a_download_would(aws, connection, monkeypatch):

@@ -37,10 +37,20 @@ def gets(aws, key):
     return [call for call in aws.calls if call.action == "GetObject" and call.params["Key"] == key]
 
 
-def each_fails(host, cases, **options):
-    steps = host.succeed({"steps": [{**step, "ignore_errors": True} for step, _ in cases]}, **options)
-    for step, (_, expected) in zip(steps.values(), cases):
+def boot(host, config, **options):
+    """The steps of a run that must succeed."""
+    result = host.run(config, **options)
+    assert result.code == 0, result.output
+    return host.published()["steps"]
+
+
+def each_fails(host, cases, config, **options):
+    """The cases run after the config's own steps, which are returned."""
+    failing = [{**step, "ignore_errors": True} for step, _ in cases]
+    steps = boot(host, {**config, "steps": [*config["steps"], *failing]}, **options)
+    for step, (_, expected) in zip(steps[-len(cases) :], cases):
         assert expected in f"{step['reason']['message']} {step['reason']['hint']}", step
+    return steps[: -len(cases)]
 
 
 def test_objects_prefixes_and_archives_arrive_and_a_second_run_changes_nothing(host, aws):
@@ -55,7 +65,7 @@ def test_objects_prefixes_and_archives_arrive_and_a_second_run_changes_nothing(h
         "app.txz": tar(*app, ("app/hard", "=> app/né"), compression="xz"),
         "conf/": b"",
         "conf/a": b"{{ instance.region }}\r\n{# note #}",
-        "conf/deep/b": b"b",
+        "conf/deep/b?versionId=1": b"b",
         "confetti": b"no",
     }
     for key, data in objects.items():
@@ -69,11 +79,12 @@ def test_objects_prefixes_and_archives_arrive_and_a_second_run_changes_nothing(h
             {"fetch": "s3://far/zipped.gz", "to": "WORK/zipped.gz"},
             {"fetch": "s3://b/app.zip", "to": "WORK/zip", "extract": True, "strip": 1},
             {"fetch": "s3://b/app.txz", "to": "WORK/tar", "extract": True, "strip": 1},
+            {"name": "edited", "fetch": "s3://b/app.txz", "to": "WORK/edited", "extract": True, "strip": 1},
             {"fetch": "s3://b/conf/", "to": "WORK/conf", "template": True},
         ]
     }
 
-    assert all(step["changed"] for step in host.succeed(config).values())
+    assert all(step["changed"] for step in boot(host, config))
 
     work = host.work
     assert {p.name: p.read_bytes() for p in (work / "files").iterdir()} == dict(list(objects.items())[:4])
@@ -89,45 +100,14 @@ def test_objects_prefixes_and_archives_arrive_and_a_second_run_changes_nothing(h
     assert (work / "tar/hard").samefile(work / "tar/né")
     assert {p.name: p.read_bytes() for p in (work / "conf").rglob("*") if p.is_file()} == {
         "a": b"us-east-1\r\n",
-        "b": b"b",
+        "b?versionId=1": b"b",
     }
-    assert not any(step["changed"] for step in host.succeed(config, "--again").values())
+
+    (work / "edited/bin/run").write_text("edited")
+    (work / "edited/bin/mine").touch()
+    assert [name for name, step in host.succeed(config, "--again").items() if step["changed"]] == ["edited"]
+    assert ((work / "edited/bin/run").read_text(), (work / "edited/bin/mine").exists()) == ("#!/bin/sh\n", True)
     assert [*work.rglob(".*"), *host.state.glob("staging/*/*")] == []
-
-    (work / "tar/bin/run").write_text("edited")
-    (work / "tar/bin/mine").touch()
-    assert [step["changed"] for step in host.succeed(config, "--again").values()].count(True) == 1
-    assert ((work / "tar/bin/run").read_text(), (work / "tar/bin/mine").exists()) == ("#!/bin/sh\n", True)
-
-
-def test_a_download_rides_out_faults_and_a_broken_part_is_retried_alone(host, aws):
-    aws.s3.put("b", "large", LARGE)
-    aws.s3.put("b", "small", b"x" * 1000)
-    for kind in ("reset", "throttle", "error", "short_body"):
-        aws.inject(Fault(kind, "s3", times=1, when=lambda call: call.params["Key"] == "small"))
-    aws.inject(
-        Fault("short_body", "s3", times=1, when=lambda call: call.params["Range"].startswith(f"bytes={8 << 20}-"))
-    )
-    host.succeed(
-        {
-            "steps": [
-                {"fetch": "s3://b/large", "to": "WORK/", "sha256": sha256(LARGE)},
-                {"fetch": "s3://b/small", "to": "WORK/"},
-            ]
-        }
-    )
-    assert ((host.work / "large").read_bytes() == LARGE, host.lines("small")) == (True, ["x" * 1000])
-    assert len(gets(aws, "large")) == 4
-
-
-def test_an_object_that_is_replaced_in_mid_download_is_never_mixed(host, aws):
-    new = LARGE[::-1]
-    aws.s3.put("b", "large", LARGE)
-    aws.on_call = lambda call, moment: (
-        call.action == "GetObject" and moment == "after" and aws.s3.put("b", "large", new)
-    )
-    host.succeed("steps: [{fetch: s3://b/large, to: WORK/}]")
-    assert (host.work / "large").read_bytes() == new
 
 
 def test_a_failed_fetch_says_why_and_leaves_what_was_there(host, aws):
@@ -149,7 +129,10 @@ def test_a_failed_fetch_says_why_and_leaves_what_was_there(host, aws):
     for key, (data, _) in archives.items():
         aws.s3.put("b", key, data)
     aws.s3.put("b", "prefix/../../outside/x", b"x")
-    each_fails(
+    aws.s3.create("unlisted")
+    listing = {"Effect": "Deny", "Action": "s3:ListBucket", "Resource": "arn:aws:s3:::unlisted"}
+    aws.policy = {"Statement": [{"Effect": "Allow", "Action": "*", "Resource": "*"}, listing]}
+    [optional] = each_fails(
         host,
         [
             *(({"fetch": f"s3://b/{k}", "to": "WORK/to", "extract": True}, said) for k, (_, said) in archives.items()),
@@ -158,8 +141,12 @@ def test_a_failed_fetch_says_why_and_leaves_what_was_there(host, aws):
             ({"fetch": "s3://b/parent", "to": "WORK/to/file", "sha256": "0" * 64}, sha256(archives["parent"][0])),
             ({"fetch": "s3://b/absent", "to": "WORK/to/file"}, "s3://b/absent: NoSuchKey"),
             ({"fetch": "s3://typo/k", "to": "WORK/to/file", "optional": True}, "NoSuchBucket"),
+            ({"fetch": "s3://unlisted/k", "to": "WORK/to/file"}, "either the key is missing or the permission is"),
+            ({"fetch": "s3://b/parent?versionId={{ '' }}", "to": "WORK/to/file"}, "has nothing after ?versionId="),
         ],
+        {"steps": [{"fetch": "s3://unlisted/k", "to": "WORK/to/file", "optional": True}]},
     )
+    assert optional["state"] == "skipped"
     assert sorted(str(p.relative_to(host.work)) for p in host.work.rglob("*")) == [
         "outside",
         "to",
@@ -167,14 +154,6 @@ def test_a_failed_fetch_says_why_and_leaves_what_was_there(host, aws):
         "to/link",
     ]
     assert host.lines("to/file") == ["old"]
-
-
-def test_a_403_may_mean_absent(host, aws):
-    aws.s3.create("b")
-    aws.s3.can_list = False
-    reason = host.fail("steps: [{name: a, fetch: s3://b/k, to: WORK/k, optional: true}, {fetch: s3://b/k, to: WORK/k}]")
-    assert "either the key is missing or the permission is" in reason["hint"]
-    assert host.steps()["a"]["state"] == "skipped"
 
 
 @pytest.fixture
@@ -209,23 +188,20 @@ def web(tmp_path):
         server.shutdown()
 
 
-def test_https_follows_redirects_counts_the_bytes_and_keeps_them_as_stored(offline, web):
+def test_https_follows_redirects_counts_the_bytes_keeps_them_as_stored_and_says_why_it_refuses(offline, web):
     config = {"include": f"{web.url}/base", "steps": [{"fetch": f"{web.url}/moved", "to": "WORK/"}]}
-    assert "from the web" in offline.succeed(config, env=web.trust)
+    cases = [
+        ({"fetch": f"{web.url}/absent", "to": "WORK/x"}, "HTTP 404"),
+        ({"fetch": f"{web.url}/downgrade", "to": "WORK/x"}, "not https"),
+    ]
+    assert each_fails(offline, cases, config, env=web.trust)[0]["name"] == "from the web"
     assert (offline.work / "moved").read_bytes() == web.body
 
 
-def test_https_refusals(offline, web):
-    cases = [
-        ({"fetch": f"{web.url}/{path}", "to": "WORK/x"}, said)
-        for path, said in [("absent", "HTTP 404"), ("downgrade", "not https")]
-    ]
-    each_fails(offline, cases, env=web.trust)
-    offline.agent("clean")
-    assert "AWS_CA_BUNDLE" in offline.fail({"steps": [cases[0][0]]})["hint"]
-
-
-def test_downloads_start_early_with_no_change_of_meaning(host, aws):
+def test_downloads_start_early_with_no_change_of_meaning_and_show_their_progress(host, aws):
+    aws.s3.put("b", "large", LARGE)
+    seen = threading.Event()
+    aws.on_call = lambda call, _: call.params.get("Range", "").startswith(f"bytes={16 << 20}-") and seen.wait(120)
     for key in ("kept", "rewritten", "shut out", "conf/a"):
         aws.s3.put("b", key, b"old")
     aws.inject(Fault("reset", "s3", when=lambda call: call.params.get("Key") == "shut out"))
@@ -239,6 +215,7 @@ def test_downloads_start_early_with_no_change_of_meaning(host, aws):
           - {fetch: s3://b/shut out, to: WORK/disk/}
           - {fetch: s3://b/conf/, to: WORK/disk/}
           - {fetch: s3://b/never, to: WORK/disk/, when: "ssm('/absent', default=false)"}
+          - {fetch: "s3://b/{{ ssm('/absent', default='large') }}", to: WORK/}
         """
     )
     until(lambda: all(gets(aws, key) for key in ("kept", "rewritten", "made", "shut out", "conf/a")))
@@ -250,21 +227,15 @@ def test_downloads_start_early_with_no_change_of_meaning(host, aws):
     with tempfile.TemporaryDirectory(dir="/dev/shm") as other_disk:
         (host.work / "disk").symlink_to(other_disk)
         (host.work / "go").touch()
+        until(lambda: "16 of 19 MiB" in [step["detail"] for step in host.published()["steps"]])
+        assert "16 of 19 MiB" in host.agent("status").stdout
+        seen.set()
 
         assert runner.wait() == 0
 
         found = {path.name: path.read_text() for path in Path(other_disk).iterdir()}
     assert found == {"kept": "old", "rewritten": "new", "made": "new", "shut out": "old", "a": "new"}
     assert len(gets(aws, "kept")) == 1
-
-
-def test_the_progress_of_a_large_object_shows_in_the_status(host, aws):
-    aws.s3.put("b", "large", LARGE)
-    aws.inject(Fault("hang", "s3", when=lambda call: call.params["Range"].startswith(f"bytes={16 << 20}-")))
-    host.start("steps: [{fetch: s3://b/large, to: WORK/}]")
-    until(
-        lambda: [step["detail"] for step in host.published()["steps"]] and "16 of 19 MiB" in host.agent("status").stdout
-    )
 
 
 NAMES = st.lists(st.sampled_from(["a", "b", "..", ".", ""]), min_size=1, max_size=3).map("/".join).filter(bool)

@@ -25,8 +25,8 @@ def config(host, aws):
     return host.config(CONFIG)
 
 
-def examine(host, *arguments, **options):
-    result = host.agent("doctor", "--json", *arguments, **options)
+def examine(agent, *arguments, **options):
+    result = agent("doctor", "--json", *arguments, **options)
     report = json.loads(result.stdout)
     assert result.code == (0 if report["ok"] else 1)
     problems = [finding for finding in report["findings"] if finding["state"] in ("warning", "failed")]
@@ -50,20 +50,22 @@ def test_a_sound_instance_passes_and_nothing_is_changed_or_signalled(host, fleet
     assert not host.root.exists()
 
 
-def test_each_fault_is_found_with_its_fix(host, aws, config):
+def test_each_fault_is_found_with_its_fix(host, look, aws, config):
     aws.add_stack()
     hooks = [Hook("bootstrap-launch", default_result="CONTINUE"), Hook("theirs"), Hook("CodeDeploy-managed-x")]
     aws.add_group(hooks=hooks)
     aws.clock_offset = 600
+    aws.inject(Fault("deny", "s3", "GetObject"))  # as where its KMS key is denied: a HEAD still works
     aws.inject(Fault("deny", "secretsmanager"))
     aws.inject(Fault("deny", "autoscaling", "DescribeWarmPool"))
     config = host.config(CONFIG + "signals: {lifecycle: {terminate_hook: drain}}")
 
-    _, problems = examine(host, config, env={"AWS_ENDPOINT_URL_CLOUDFORMATION": "http://127.0.0.1:9"})
+    _, problems = examine(look, config, env={"AWS_ENDPOINT_URL_CLOUDFORMATION": "http://127.0.0.1:9"})
 
     expected = [
         ("warning", "clock", "behind AWS's"),
         ("failed", "endpoints", "cloudformation: "),
+        ("failed", "permissions", "cannot read s3://releases/app"),
         ("failed", "permissions", "cannot read secret db"),
         ("warning", "permissions", "ssm:/app/size does not exist"),
         ("warning", "permissions", "DescribeWarmPool is denied"),
@@ -76,10 +78,10 @@ def test_each_fault_is_found_with_its_fix(host, aws, config):
     assert all(words in problem[2] for problem, (_, _, words) in zip(problems, expected)), problems
 
 
-def test_an_instance_with_no_role_is_told_what_it_cannot_find(host, fleet):
+def test_an_instance_with_no_role_is_told_what_it_cannot_find(look, fleet):
     fleet.instance.role, fleet.instance.tags_in_imds = None, False
 
-    _, problems = examine(host)
+    _, problems = examine(look)
 
     assert [problem[:2] for problem in problems] == [
         ("warning", "credentials"),
@@ -91,7 +93,7 @@ def test_an_instance_with_no_role_is_told_what_it_cannot_find(host, fleet):
 def test_it_ends_when_imds_hangs_and_still_checks_the_machine(host, aws):
     aws.inject(Fault("hang", "imds"))
 
-    report, problems = examine(host, "--timeout", "2")
+    report, problems = examine(host.agent, "--timeout", "2")
 
     assert [problem[:2] for problem in problems] == [("failed", "imds")]
     assert {f["check"]: f["state"] for f in report["findings"]}.items() >= {("hooks", "skipped"), ("disk", "ok")}

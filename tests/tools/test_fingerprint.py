@@ -55,12 +55,12 @@ def publish(aws, host, text):
     aws.s3.put("boot", "web.yaml", Path(host.config(text)).read_bytes())
 
 
-def from_laptop(host, aws, *arguments, **options):
-    return host.agent("fingerprint", *arguments, env=aws.user_credentials, **options)
+def from_laptop(agent, aws, *arguments):
+    return agent("fingerprint", *arguments, env=aws.user_credentials)
 
 
-def digest(host, aws, source="s3://boot/web.yaml", *flags):
-    result = from_laptop(host, aws, source, "--var", "tag.Stage=prod", *flags)
+def digest(agent, aws, source="s3://boot/web.yaml", *flags):
+    result = from_laptop(agent, aws, source, "--var", "tag.Stage=prod", *flags)
     assert result.code == 0, result.output
     assert re.fullmatch("[0-9a-f]{64}\n", result.stdout)
     return result.stdout.strip()
@@ -74,8 +74,8 @@ def reads(aws):
     ]
 
 
-def test_the_digest_is_cheap_shows_no_secret_and_is_the_one_that_the_boot_applies(host, stocked):
-    result = from_laptop(host, stocked, "s3://boot/web.yaml", "--var", "tag.Stage=prod", "--list")
+def test_the_digest_is_cheap_shows_no_secret_is_what_the_boot_applies_and_follows_each_input(host, look, stocked):
+    result = from_laptop(host.agent, stocked, "s3://boot/web.yaml", "--var", "tag.Stage=prod", "--list")
 
     listed = [line.split()[0] for line in result.stderr.splitlines() if not line.startswith("note:")]
     assert listed == [
@@ -97,16 +97,14 @@ def test_the_digest_is_cheap_shows_no_secret_and_is_the_one_that_the_boot_applie
     made = reads(stocked)
     assert not {"HeadObject", "DescribeSecret"} & {action for action, _ in made}
     assert made.count(("GetObject", "conf/app.conf")) == made.count(("GetParameter", "/app/release")) == 1
-    assert host.agent("drift") == (0, f"no drift: this instance matches {result.stdout}", "")
+    assert look("drift") == (0, f"no drift: this instance matches {result.stdout}", "")
 
-
-def test_a_changed_input_moves_the_digest_and_drift_names_each(host, stocked):
-    assert host.agent("run", "s3://boot/web.yaml").code == 0
+    # Each change moves the digest, and drift names it.
     seen = [host.published()["fingerprint"]]
     stocked.s3.put("boot", "base.yaml", BASE.replace(b"true", b"false"))
-    seen.append(digest(host, stocked))
+    seen.append(digest(look, stocked))
     stocked.secrets.put("prod/db", json.dumps({"password": "rotated-too"}))
-    seen.append(digest(host, stocked))
+    seen.append(digest(look, stocked))
     assert len(set(seen)) == 3
     stocked.s3.put("settings", "conf/new.conf", b"new")
     stocked.s3.put("settings", "extra", b"here now")
@@ -128,18 +126,18 @@ def test_a_changed_input_moves_the_digest_and_drift_names_each(host, stocked):
 
     stocked.s3.put("boot", "base.yaml", BASE)
     assert host.agent("run", "--again").code == 0
-    assert host.agent("drift").code == 0
+    assert look("drift").code == 0
 
 
-def test_the_digest_is_the_same_wherever_and_however_the_config_is_saved(host, stocked):
+def test_the_digest_is_the_same_wherever_and_however_the_config_is_saved(host, look, stocked):
     text = "# saved on Windows\n" + Path(host.config(CONFIG)).read_text()
     host.config(BASE, "base.yaml")
     local = host.config(text.replace("\n", "\r\n").encode("utf-16"))
 
-    assert digest(host, stocked, local) == digest(host, stocked)
+    assert digest(look, stocked, local) == digest(look, stocked)
 
 
-def test_what_only_the_instance_knows_is_asked_for(host, aws):
+def test_what_only_the_instance_knows_is_asked_for(host, look, aws):
     config = """
         steps:
           - {run: echo 1, capture: build}
@@ -149,14 +147,14 @@ def test_what_only_the_instance_knows_is_asked_for(host, aws):
           - {file: /d, content: "{{ ssm(tag('Stage', default='dev') ~ '/x') }} {{ ssm(imds('mac')) }}"}
           - {fetch: s3://no-such-bucket/x, to: /e}
     """
-    result = from_laptop(host, aws, host.config(config))
+    result = from_laptop(look, aws, host.config(config))
 
     assert (result.code, result.stdout) == (1, "")
     for flag in ("host.arch", "build", "tag.Stage", "imds.mac"):
         assert f"give it with --var {flag}=VALUE" in result.stderr
     assert "vars.flag is not defined" in result.stderr
     assert "s3://no-such-bucket/x" in result.stderr
-    typo = from_laptop(host, aws, host.config(config), "--var", "host.ach=arm64")
+    typo = from_laptop(host.agent, aws, host.config(config), "--var", "host.ach=arm64")
     assert (typo.code, 'did you mean "host.arch"?' in typo.stderr) == (2, True)
 
 
@@ -182,7 +180,7 @@ def web():
         server.shutdown()
 
 
-def test_inputs_that_the_launch_did_not_read_are_looked_at_after_the_signals(host, fleet, web):
+def test_inputs_that_the_launch_did_not_read_are_looked_at_after_the_signals(host, look, fleet, web):
     fleet.s3.put("releases", "7", b"built")
     fleet.s3.put("settings", "skipped", b"{{ ssm('/in/template') }}")
     fleet.parameters.put("/in/template", "x")
@@ -198,18 +196,18 @@ def test_inputs_that_the_launch_did_not_read_are_looked_at_after_the_signals(hos
         on_boot:
           - {{file: WORK/f, content: "{{{{ secret('later') }}}}"}}
     """
-    host.succeed(config)
+    assert host.run(config).code == 0
 
     actions = [call.action for call in fleet.calls]
     assert actions.index("SignalResource") < actions.index("DescribeSecret")
-    assert host.published()["fingerprint"] == digest(host, fleet, host.config(config), "--var", "build=7")
+    assert host.published()["fingerprint"] == digest(look, fleet, host.config(config), "--var", "build=7")
     web.body = b"another"
     fleet.parameters.put("/in/template", "y")
-    changed = [line.split()[1].rstrip(":") for line in host.agent("drift").stdout.splitlines()]
+    changed = [line.split()[1].rstrip(":") for line in look("drift").stdout.splitlines()]
     assert changed == [f"{web.url}/bare", f"{web.url}/tagged", "ssm:/in/template"]
 
 
-def test_a_look_that_fails_costs_the_fingerprint_and_not_the_boot(host, fleet):
+def test_a_look_that_fails_costs_the_fingerprint_and_not_the_boot(host, look, fleet):
     fleet.parameters.put("/later", "x")
     fleet.inject(Fault("deny", "ssm"))
 
@@ -217,36 +215,32 @@ def test_a_look_that_fails_costs_the_fingerprint_and_not_the_boot(host, fleet):
 
     assert (fleet.stack.signals, host.published()["fingerprint"]) == (["SUCCESS"], None)
     fleet.clear_faults()
-    assert host.agent("drift")[:2] == (2, "cannot tell: ssm:/later: its version at the launch is not known\n")
+    assert look("drift")[:2] == (2, "cannot tell: ssm:/later: its version at the launch is not known\n")
 
 
-def test_what_a_later_boot_has_read_again_is_no_drift(host, aws):
+def test_drift_follows_later_boots_and_tells_a_changed_config_from_one_that_it_cannot_read(host, look, aws):
+    assert look("drift").code == 2
     aws.parameters.put("/later", "old")
-    host.succeed("on_boot: [{file: WORK/f, content: \"{{ ssm('/later') }}\"}]")
+    later = "on_boot: [{file: WORK/f, content: \"{{ ssm('/later') }}\"}]\n"
+    publish(aws, host, later + "steps: [{directory: '/'}]")
+    assert host.agent("run", "s3://boot/web.yaml").code == 0
     aws.parameters.put("/later", "new")
-    assert host.agent("drift").code == 1
+    assert look("drift").code == 1
 
     host.cut_power()
     host.agent("resume")
 
     assert host.lines("f") == ["new"]
-    assert host.agent("drift").code == 0
-
-
-def test_drift_tells_a_changed_config_from_one_that_it_cannot_read(host, aws):
-    assert host.agent("drift").code == 2
-    publish(aws, host, "steps: [{run: 'true'}]")
-    assert host.agent("run", "s3://boot/web.yaml").code == 0
-
-    publish(aws, host, '# the same\nsteps:\n  - run: "true"\n')
-    assert host.agent("drift").code == 0
+    assert look("drift").code == 0
+    publish(aws, host, f'# the same\nsteps:\n  - directory: "/"\n{later}')
+    assert look("drift").code == 0
     publish(aws, host, "steps: [{rnu: 'true'}]")
-    broken = host.agent("drift")
+    broken = look("drift")
     assert (broken.code, broken.stdout.split(": ")[0]) == (1, "changed  s3://boot/web.yaml")
     aws.s3.delete("boot", "web.yaml")
-    assert host.agent("drift")[:2] == (1, "removed  s3://boot/web.yaml: it no longer exists\n")
+    assert look("drift")[:2] == (1, "removed  s3://boot/web.yaml: it no longer exists\n")
     aws.inject(Fault("deny", "s3"))
-    denied = host.agent("drift")
+    denied = look("drift")
     assert (denied.code, "AccessDenied" in denied.stdout) == (2, True)
 
 

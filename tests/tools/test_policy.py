@@ -24,8 +24,8 @@ steps:
 """
 
 
-def policy_for(host, aws, *arguments):
-    result = host.agent("policy", *arguments, env=aws.user_credentials)
+def policy_for(agent, aws, *arguments):
+    result = agent("policy", *arguments, env=aws.user_credentials)
     assert result.code == 0, result.output
     return json.loads(result.stdout), result.stderr
 
@@ -71,7 +71,7 @@ def denied(aws):
 
 
 @pytest.fixture
-def stocked(host, aws):
+def stocked(host, look, aws):
     aws.instance.region, aws.instance.tags_in_imds = "cn-north-1", False
     aws.add_stack()
     aws.add_group()
@@ -88,21 +88,27 @@ def stocked(host, aws):
     aws.secrets.put("prod/db", "correct-horse")
     scope = ["--region", "cn-north-1", "--account", aws.instance.account, "--group", "web-*"]
     scope += ["--group-tag", "aws:cloudformation:stack-name=web", "--source", "s3://boot/web/config.yaml"]
-    aws.policy, aws.notes = policy_for(host, aws, "config.yaml", *scope)
+    aws.policy, aws.notes = policy_for(look, aws, "config.yaml", *scope)
     return aws
 
 
-def test_a_boot_and_drift_need_no_more_even_for_the_next_release(host, stocked):
+def test_a_boot_and_drift_need_no_more_even_for_the_next_release(host, look, stocked):
     assert host.agent("run", "s3://boot/web/config.yaml").code == 0
-    assert host.agent("drift").code == 0
+    assert look("drift").code == 0
     stocked.s3.put("releases", "app-8", b"eight")
     stocked.parameters.put("/app/release", "8")
 
-    assert "added    s3://releases/app-8" in host.agent("drift").stdout
+    assert "added    s3://releases/app-8" in look("drift").stdout
     assert denied(stocked) == []
     assert (stocked.stack.signals, stocked.group.results) == (["SUCCESS"], [("bootstrap-launch", "CONTINUE")])
     for words in ("commands are not looked into", "kms:Decrypt", "kms:GenerateDataKey", "*/db has a wildcard"):
         assert words in stocked.notes
+
+    # A boot really fails without a statement.
+    stocked.policy["Statement"].remove(by_sid(stocked.policy)["ReadSecrets"])
+    again = host.agent("run", "--again")
+    assert (again.code, "error (access_denied)" in again.stderr) == (1, True)
+    assert {action for action, _ in denied(stocked)} == {"GetSecretValue"}
 
 
 def test_a_failed_boot_needs_every_statement(host, stocked, asked):
@@ -112,39 +118,30 @@ def test_a_failed_boot_needs_every_statement(host, stocked, asked):
     assert host.agent("run", "s3://boot/web/config.yaml").code == 1
 
     until(lambda: stocked.group.health == ["Unhealthy"])
-    assert host.signals()["evidence"] == "delivered"
+    assert {each["target"]: each["state"] for each in host.published()["signals"]}["evidence"] == "delivered"
     assert denied(stocked) == []
     stocked.policy["Statement"].append({"Sid": "Spare", "Effect": "Allow", "Action": "s3:Delete*", "Resource": "*"})
     assert unneeded(stocked.policy, asked) == ["Spare"]
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.name)
-def test_each_example_boots_with_its_policy_and_needs_all_of_it(host, fleet, asked, example):
+def test_each_example_can_read_and_signal_with_its_policy_and_needs_all_of_it(host, look, fleet, asked, example):
     example.put_in(fleet)
     fleet.instance.tags_in_imds = False
     fleet.s3.put("acme-boot", "config.yaml", example.path.read_bytes())
-    source, shown = "s3://acme-boot/config.yaml", {"BOOTSTRAP_AGENT_REHEARSAL": "show"}
-    fleet.policy, _ = policy_for(host, fleet, source, "--region", fleet.instance.region, "--group", fleet.group.name)
+    source = "s3://acme-boot/config.yaml"
+    fleet.policy, _ = policy_for(look, fleet, source, "--region", fleet.instance.region, "--group", fleet.group.name)
 
-    result = host.agent("run", source, env=shown)
+    # Its steps would change this machine. `doctor` makes their reads, and a wrong flag fails a boot before any runs.
+    assert look("doctor", source).code == 0
+    assert host.agent("run", source, "--no-such-flag").code == 2
 
-    assert (result.code, fleet.stack.signals) == (0, ["SUCCESS"]), result.output
-    # Only a failure writes evidence.
-    assert host.agent("run", source, "--no-such-flag", env={**shown, "BOOTSTRAP_AGENT_ROOT": "second"}).code == 2
+    assert fleet.stack.signals == ["FAILURE"]
     assert denied(fleet) == []
     assert unneeded(fleet.policy, asked) == []
 
 
-def test_a_boot_really_fails_without_a_statement(host, stocked):
-    stocked.policy["Statement"].remove(by_sid(stocked.policy)["ReadSecrets"])
-
-    assert host.agent("run", "s3://boot/web/config.yaml").code == 1
-
-    assert host.published()["reason"]["code"] == "access_denied"
-    assert [action for action, _ in denied(stocked)] == ["GetSecretValue"]
-
-
-def test_names_become_exact_resources_with_no_call_to_aws(host, aws):
+def test_names_become_exact_resources_with_no_call_to_aws(host, look, aws):
     secret = "arn:aws-us-gov:secretsmanager:us-gov-east-1:999999999999:secret:shared"
     names = ["plain", "/a/b:label", "/aws/service/ami", "/aws/reference/secretsmanager/token"]
     config = {
@@ -156,7 +153,7 @@ def test_names_become_exact_resources_with_no_call_to_aws(host, aws):
     }
     flags = ["--region", "us-gov-west-1", "--account", "111122223333", "--other-stack", "other"]
 
-    policy, _ = policy_for(host, aws, host.config(config), *flags)
+    policy, _ = policy_for(look, aws, host.config(config), *flags)
 
     assert aws.calls == []
     own = "us-gov-west-1:111122223333"
@@ -175,14 +172,14 @@ def test_names_become_exact_resources_with_no_call_to_aws(host, aws):
     assert by_sid(policy)["FindTheGroup"]["Action"] == ["autoscaling:DescribeAutoScalingInstances"]
 
 
-def test_a_name_of_which_nothing_is_known_grants_nothing(host, aws):
+def test_a_name_of_which_nothing_is_known_grants_nothing(host, look, aws):
     config = """
         steps:
           - {fetch: "{{ tag('Source') }}", to: /a}
           - {fetch: "s3://{{ tag('Bucket') }}/key", to: /a}
           - {file: /a, content: "{{ secret(tag('Secret')) }}"}
     """
-    result = host.agent("policy", host.config(config), "--no-group", "--imds-tags")
+    result = look("policy", host.config(config), "--no-group", "--imds-tags")
 
     assert result.code == 1
     assert list(by_sid(json.loads(result.stdout))) == ["FindTheGroup"]
