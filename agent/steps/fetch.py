@@ -43,8 +43,8 @@ class Fetch(Action):
     )
     extract: bool = option(
         BOOLEAN,
-        "Unpack a zip or a tar (plain, gzip, bzip2, xz). Links and execute bits are kept; setuid and "
-        "group or other write bits are not. Files at `to` that the archive lacks stay.",
+        "Unpack a zip or a tar (plain, gzip, bzip2, xz, zstd). Files at `to` that the archive lacks stay. "
+        "[Archives](archives.md) says what is kept and what is refused.",
         False,
     )
     strip: int = option(whole_number(0, 100), "Leading directories to drop from each member's path.", 0)
