@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 
 from agent.aws.connection import Aws
 from agent.deadline import Deadline
+from agent.errors import AgentError
 from agent.host.layout import Layout
 from agent.state.request import Request
 from agent.tools.doctor.boot import Boot
@@ -23,6 +25,8 @@ def checkup(layout: Layout, request: Request, deadline: Deadline) -> list[tuple[
     found = examine({"imds": cloud.check_imds, **local}, deadline)
     if found["imds"][0].state != OK:
         return [(name, f) for name in ORDER for f in found.get(name, [Finding(SKIPPED, "it needs IMDS")])]
+    with contextlib.suppress(AgentError):  # the checks will say so
+        aws.load_signal_clients(s3=False)  # now, or a busy machine would spend a call's few seconds on loading
     found |= examine({"credentials": cloud.check_credentials, "config": lambda: boot.check_config(layout)}, deadline)
     services = sorted({*cloud.services(boot.listening), *boot.services})
     checks: dict[str, Check] = {
