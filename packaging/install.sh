@@ -206,6 +206,7 @@ remove_program() {
         if has_systemd; then systemctl stop "$(echo "$name" | sed 's/@/@*/')"; fi
         rm -f "$unit" /etc/systemd/system/*.wants/"$name"
     done
+    [ -z "$units" ] || rm -f /etc/needrestart/conf.d/bootstrap-agent.conf
     if [ -n "$units" ] && has_systemd; then systemctl daemon-reload; fi
     for each in "$bin_dir"/* /usr/local/bin/* /opt/aws/bin/*; do
         if [ -L "$each" ]; then

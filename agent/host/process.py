@@ -1,4 +1,4 @@
-"""The one way to run a command: from an argv, in a process group of its own, within a deadline."""
+"""The one way to run a command: from an argv, in a session of its own, within a deadline."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ import selectors
 import shutil
 import signal
 import subprocess
-import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -18,7 +17,8 @@ from typing import Any, Callable, NamedTuple
 
 from agent.deadline import POLL_SECONDS, Deadline
 from agent.errors import AgentError
-from agent.host.identity import ProcessId, all_processes, stat_of
+from agent.host.identity import ProcessId, stat_of
+from agent.host.process_tree import MARK_VARIABLE, ProcessTree
 
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 TERM_GRACE_SECONDS = 5
@@ -34,7 +34,9 @@ _OURS_ALONE = (
     "SYSTEMD_EXEC_",
 )
 # The command waits here until it is on record and has lost our OOM protection. If we die first, it never runs.
-_GATE = ("/bin/sh", "-c", 'read -r _ && exec "$@" </dev/null', "bootstrap-agent")
+_GATE = f'read -r {MARK_VARIABLE} && export {MARK_VARIABLE} && exec "$@" </dev/null'
+# Those that were started for daemons, until they are reaped.
+_readers: set[subprocess.Popen[bytes]] = set()
 
 Sink = Callable[[bytes], None]
 
@@ -58,13 +60,14 @@ def run(
 ) -> int:
     """Return the exit status, negative for a signal. Stdout goes to `output` too, unless it has a sink.
 
-    The process group is noted in the `register` directory for as long as the command runs.
+    The command is noted in the `register` directory for as long as it runs. If it is stopped, so is all that it
+    started. If it ends by itself, what it started lives on.
     """
     deadline.check()
     env = environment(user, {"LC_ALL": "C"}) if env is None else env
     _check_program(argv[0], env, cwd)
     child = subprocess.Popen(
-        [*_GATE, *argv],
+        ["/bin/sh", "-c", _GATE, "bootstrap-agent", *argv],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE if stdout else subprocess.STDOUT,
@@ -75,20 +78,21 @@ def run(
         **_become(user),
     )
     pipes = {pipe: sink for pipe, sink in ((child.stdout, stdout or output), (child.stderr, output)) if pipe}
-    with _registered(child.pid, register), selectors.DefaultSelector() as selector:
+    tree = ProcessTree(ProcessId.of(child.pid))
+    with _registered(tree.mark, register), selectors.DefaultSelector() as selector:
         try:
             for pipe, sink in pipes.items():
                 os.set_blocking(pipe.fileno(), False)
                 selector.register(pipe, selectors.EVENT_READ, sink)
                 if user:  # else its own /dev/stdout is closed to it
                     os.fchown(pipe.fileno(), user.pw_uid, -1)
-            _open_gate(child)
+            _open_gate(child, tree.mark)
             with _exit_notice(child.pid, selector):
                 while child.poll() is None:
                     deadline.check()
                     _pump(selector, POLL_SECONDS)
         except BaseException:
-            _end_group(child, selector)
+            _stop(child, tree, selector)
             raise
         finally:
             _hand_over(selector)
@@ -115,12 +119,10 @@ def start_detached(argv: Sequence[str], **streams: Any) -> subprocess.Popen[byte
 
 
 def kill_registered(register: Path) -> None:
-    """End the commands that a dead runner left."""
+    """End the commands that a dead runner left, with all that they started."""
     for entry in register.glob("*-*"):
-        pid, _, started = entry.name.partition("-")
-        # A pid is not reused while its group lives, so the group is ours unless a stranger has the pid.
-        if ProcessId.of(int(pid)).started in ("", started):
-            _signal_group(int(pid), signal.SIGKILL)
+        with contextlib.suppress(ValueError):  # not a file of ours
+            ProcessTree.from_mark(entry.name).kill()
         with contextlib.suppress(OSError):
             entry.unlink()
 
@@ -145,6 +147,8 @@ def environment(user: pwd.struct_passwd | None, extra: Mapping[str, str]) -> dic
     folders = [*variables.get("PATH", "").split(":"), *SYSTEM_PATH.split(":")]
     variables["PATH"] = ":".join(dict.fromkeys(filter(None, folders)))
     variables.setdefault("LANG", "C.UTF-8")
+    # After apt, needrestart restarts whatever uses an upgraded library, and so the unit that runs this very command.
+    variables.setdefault("NEEDRESTART_SUSPEND", "1")
     with contextlib.suppress(KeyError):  # a container may run us under a number with no name
         account = user or pwd.getpwuid(os.geteuid())
         for name, value in (
@@ -191,19 +195,19 @@ def _become(user: pwd.struct_passwd | None) -> dict[str, Any]:
     return {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": groups}
 
 
-def _open_gate(child: subprocess.Popen[bytes]) -> None:
+def _open_gate(child: subprocess.Popen[bytes], mark: str) -> None:
     with contextlib.suppress(OSError):
         score = Path(f"/proc/{child.pid}/oom_score_adj")
         if int(score.read_text()) < 0:
             score.write_text("0")
     assert child.stdin
     with contextlib.suppress(BrokenPipeError), child.stdin:
-        child.stdin.write(b"\n")
+        child.stdin.write(f"{mark}\n".encode())
 
 
 @contextlib.contextmanager
-def _registered(pid: int, register: Path | None) -> Iterator[None]:
-    entry = register and register / f"{pid}-{ProcessId.of(pid).started}"
+def _registered(mark: str, register: Path | None) -> Iterator[None]:
+    entry = register and register / mark
     with contextlib.suppress(OSError):
         if entry:
             entry.parent.mkdir(parents=True, exist_ok=True)
@@ -247,35 +251,19 @@ def _hand_over(selector: selectors.BaseSelector) -> None:
     """Take what the command wrote. A daemon that still holds a pipe gets a reader, or SIGPIPE would end it."""
     _pump(selector, 0)  # one read empties a pipe
     _pump(selector, 0)  # and the next finds its end, if no one holds it
+    _readers.difference_update([reader for reader in _readers.copy() if reader.poll() is not None])
     for key in selector.get_map().values():
-        os.set_blocking(key.fd, True)
-        with contextlib.suppress(OSError):
-            reader = start_detached(["cat"], stdin=key.fd, env={"PATH": SYSTEM_PATH})
-            threading.Thread(target=reader.wait, daemon=True).start()
+        with contextlib.suppress(OSError):  # at the limit of processes, which does not undo what the command did
+            os.set_blocking(key.fd, True)
+            _readers.add(start_detached(["cat"], stdin=key.fd, env={"PATH": SYSTEM_PATH}))
 
 
-def _end_group(child: subprocess.Popen[bytes], selector: selectors.BaseSelector) -> None:
-    _signal_group(child.pid, signal.SIGTERM)
-    _signal_group(child.pid, signal.SIGCONT)
+def _stop(child: subprocess.Popen[bytes], tree: ProcessTree, selector: selectors.BaseSelector) -> None:
+    tree.terminate()
     until = time.monotonic() + TERM_GRACE_SECONDS
-    while time.monotonic() < until and (child.poll() is None or _group_runs(child.pid)):
+    while time.monotonic() < until and (child.poll() is None or tree.is_running()):
         with contextlib.suppress(AgentError):  # a sink that has had enough
             _pump(selector, 0.02)
-    _signal_group(child.pid, signal.SIGKILL)
+    tree.kill()
     with contextlib.suppress(subprocess.TimeoutExpired):  # stuck in the kernel, as on a dead NFS mount
         child.wait(1)
-
-
-def _group_runs(group: int) -> bool:
-    """Zombies do not count: a container's init may be slow to reap them, or never do it."""
-    if not _signal_group(group, 0):
-        return False
-    return any(stat.group == group and stat.state not in "ZX" for stat in all_processes().values())
-
-
-def _signal_group(group: int, number: int) -> bool:
-    try:
-        os.killpg(group, number)
-    except (ProcessLookupError, PermissionError):
-        return False
-    return True

@@ -18,6 +18,11 @@ BOOT_UNIT = "bootstrap-agent.service"
 UNIT_DIRECTORY = Path("/etc/systemd/system")
 _SHIPPED_UNITS = Path(__file__).parent / "units"
 _SHIPPED_PYTHON = "/opt/bootstrap-agent/bin/python"
+_NEEDRESTART_FILE = Path("/etc/needrestart/conf.d/bootstrap-agent.conf")
+_NEEDRESTART_RULE = b"""\
+# From bootstrap-agent. These units may hold a run, which a restart would fail.
+$nrconf{override_rc}{qr(^(bootstrap-agent|cloud-final|cloud-init-main)[-.])} = 0;
+"""
 
 
 def is_running() -> bool:
@@ -61,11 +66,7 @@ def wanted_units() -> dict[Path, bytes]:
 
 def install_units(*, replace: bool) -> list[Path]:
     """Put in the units and enable the one for boot. Needs no running systemd, as in an image's chroot."""
-    written = []
-    for unit, text in wanted_units().items():
-        if not os.path.lexists(unit) or (replace and unit.read_bytes() != text):
-            write_file(unit, text)
-            written.append(unit)
+    written = [unit for unit, text in wanted_units().items() if _put(unit, text, replace)]
     wanted = UNIT_DIRECTORY / "multi-user.target.wants" / BOOT_UNIT
     if not os.path.lexists(wanted):
         make_directories(wanted.parent)
@@ -74,7 +75,17 @@ def install_units(*, replace: bool) -> list[Path]:
         written.append(wanted)
     if written and is_running():
         systemctl("daemon-reload")
+    # Wherever apt is, as a step may install needrestart, and unattended-upgrades has not our environment.
+    if os.path.isdir("/etc/apt") and _put(_NEEDRESTART_FILE, _NEEDRESTART_RULE, replace):
+        written.append(_NEEDRESTART_FILE)
     return written
+
+
+def _put(path: Path, text: bytes, replace: bool) -> bool:
+    if os.path.lexists(path) and not (replace and path.read_bytes() != text):
+        return False
+    write_file(path, text)
+    return True
 
 
 def shipped_unit(name: str) -> bytes:

@@ -1,13 +1,18 @@
 """The `run` and `wait` kinds, and the options of every step."""
 
+import errno
 import http.server
 import os
 import pwd
+import signal
 import socket
 import threading
 
 import pytest
 from harness import until
+
+from agent.deadline import Deadline
+from agent.host import process
 
 
 def test_shell_text_is_never_expanded_and_values_never_become_commands(offline):
@@ -37,6 +42,7 @@ def test_shell_text_is_never_expanded_and_values_never_become_commands(offline):
     assert offline.lines("login")[0].startswith(f"{account.pw_dir} {account.pw_name} ")
     assert "/usr/sbin" in offline.lines("login")[0]
     assert not [line for line in offline.lines("env") if line.startswith("NOTIFY_SOCKET")]
+    assert "NEEDRESTART_SUSPEND=1" in offline.lines("env")
     assert not (offline.work / "pwned").exists()
 
 
@@ -87,6 +93,43 @@ def test_a_daemon_outlives_its_step_and_the_run_and_can_still_write(offline):
     (offline.work / "go").touch()
     offline.wait_for_file("alive")
     until(lambda: not offline.processes())
+
+
+# Each child leaves the step's process group in its own way. Then the step hangs.
+ESCAPES = """
+hang() { echo "echo \\$\\$ >>$WORK/children; $1 exec sleep 600"; }
+timeout 600 sh -c "$(hang)" &
+(set -m; sh -c "$(hang)" &)
+setsid env -i TEST_HOST="$TEST_HOST" sh -c "$(hang "trap '' TERM;")" &
+setsid --fork sh -c "$(hang)" >/dev/null 2>&1
+sleep 600
+"""
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL], ids=["by the runner", "by the guard"])
+def test_a_step_that_is_stopped_is_stopped_whole_and_an_earlier_daemon_is_not(host, fleet, number):
+    runner = host.start({"steps": [{"run": "setsid sleep 601 & sleep 601 &"}, {"run": ESCAPES}]})
+    until(lambda: len(host.lines("children")) == 4)
+
+    runner.send_signal(number)
+
+    until(lambda: fleet.stack.signals)
+    until(lambda: not host.processes("600"))
+    assert len(host.processes("601")) == 2
+
+
+def test_a_command_that_has_ended_is_not_failed_for_want_of_a_process_or_a_thread(monkeypatch, tmp_path):
+    def refuse(*_, **__):
+        raise BlockingIOError(errno.EAGAIN, "Resource temporarily unavailable")
+
+    leaves_a_daemon = ["sh", "-c", f"echo done; while [ ! -e {tmp_path}/go ]; do sleep 0.05; done &"]
+    try:
+        monkeypatch.setattr(threading.Thread, "start", lambda _: pytest.fail("it needs no thread"))
+        assert process.read(leaves_a_daemon, Deadline(60)) == (0, "done\n", "")
+        monkeypatch.setattr(process, "start_detached", refuse)
+        assert process.read(leaves_a_daemon, Deadline(60)) == (0, "done\n", "")
+    finally:
+        (tmp_path / "go").touch()
 
 
 def test_a_flood_of_output_keeps_its_head_and_its_tail(offline):
@@ -167,11 +210,12 @@ def test_a_failure_stops_its_siblings(offline):
     assert offline.processes("sleep") == []
 
 
-def test_default_names_come_from_the_subject_not_the_position(offline):
-    steps = '[{directory: /}, {run: "#!/bin/sh\\nset -u\\necho hi"}, {directory: /}, {reboot: true}]'
-    assert list(offline.succeed(f"steps: {steps}")) == ["directory /", "run echo hi", "directory / (2)", "reboot"]
+def test_two_thousand_steps_take_their_names_from_their_subjects_not_their_positions(offline):
+    first = [{"directory": "/"}, {"run": "#!/bin/sh\nset -u\necho hi"}, {"directory": "/"}]
+    many = [{"directory": f"WORK/{n % 10}"} for n in range(2000)]
 
+    steps = offline.succeed({"steps": [*first, *many, {"reboot": True}]})
 
-def test_two_thousand_steps(offline):
-    steps = offline.succeed({"steps": [{"directory": f"WORK/{n % 10}"} for n in range(2000)]})
-    assert (len(steps), sum(step["changed"] for step in steps.values())) == (2000, 10)
+    names = list(steps)
+    assert [*names[:3], names[-1]] == ["directory /", "run echo hi", "directory / (2)", "reboot"]
+    assert (len(names[3:-1]), sum(steps[name]["changed"] for name in names[3:-1])) == (2000, 10)
