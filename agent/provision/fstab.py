@@ -16,13 +16,25 @@ FSTAB = Path("/etc/fstab")
 
 def mounted_at(point: str) -> Entry | None:
     """Asks the kernel's table, as a look at the path itself hangs on a dead NFS server."""
-    return next((entry for entry in reversed(mounted()) if entry.point == point and entry.type != "autofs"), None)
+    return next((entry for entry in _uncovered() if entry.point == point and entry.type != "autofs"), None)
 
 
 def holding(path: str) -> Entry:
     """The mount that a path is on."""
-    above = (entry for entry in reversed(mounted()) if is_within(path, entry.point))
+    above = (entry for entry in _uncovered() if is_within(path, entry.point))
     return max(above, key=lambda entry: len(entry.point), default=Entry("", "/"))
+
+
+def _uncovered() -> list[Entry]:
+    """Newest first. The table also lists a mount that a later one, on a directory above it, has hidden."""
+    found: list[Entry] = []
+    later: set[str] = set()
+    for entry in reversed(mounted()):
+        if later.isdisjoint(map(str, Path(entry.point).parents)):
+            found.append(entry)
+            if entry.point != "/":  # what an initramfs mounted is listed before the root
+                later.add(entry.point)
+    return found
 
 
 def is_within(path: str, folder: str) -> bool:

@@ -12,7 +12,7 @@ from agent.errors import AgentError, Missing, Transient
 from agent.host import files
 from agent.host.durable import make_directories
 from agent.host.mount_table import Entry
-from agent.provision import devices, formatting, fstab
+from agent.provision import devices, formatting, fstab, mount_flags
 from agent.provision.tools import Tools, complaint
 
 INSTANCE_STORE = "instance-store"
@@ -67,14 +67,42 @@ def mount(tools: Tools, wanted: Wanted, *, rebuilt: bool = False) -> bool:
     own = [*["bind"] * (kind == "bind"), *filter(None, wanted.options.split(","))]
     remote = kind == "share" or any(map(is_remote, [os.path.dirname(point), *[source] * (kind == "bind")]))
     entry = Entry(name, point, filesystem, ",".join(dict.fromkeys([*own, *_boot_options(remote, rebuilt, own)])))
-    if not current:
-        if line and line.source != name:  # or systemd unmounts it again, as the old line's device is not there
-            fstab.put(tools, entry)
-        make_directories(Path(point))
-        _attach(tools, entry._replace(source=source, options=",".join(own) or "defaults"), patiently=kind == "share")
-    elif line != entry and wanted.options and kind != "share":
-        tools.change("mount", "--options", ",".join(["remount", *own]), "--source", source, "--target", point)
-    return fstab.put(tools, entry) or not current
+    if current:
+        # The kernel's table cannot tell whether a filesystem's own options hold, but a changed line can.
+        remounted = bool(_unmet(point, own) or (line != entry and wanted.options and kind != "share"))
+        if remounted:
+            _remount(tools, source, point, own, kind)
+        return fstab.put(tools, entry) or remounted
+    if line and line.source != name:  # or systemd unmounts it again, as the old line's device is not there
+        fstab.put(tools, entry)
+    make_directories(Path(point))
+    _attach(tools, entry._replace(source=source, options=",".join(own) or "defaults"), patiently=kind == "share")
+    if _unmet(point, own):  # a bind begins with its source's flags
+        try:
+            _remount(tools, source, point, own, kind)
+        except AgentError:
+            tools.attempt("umount", point)
+            raise
+    fstab.put(tools, entry)
+    return True
+
+
+def _live_options(point: str) -> list[str]:
+    return current.options.split(",") if (current := fstab.mounted_at(point)) else []
+
+
+def _unmet(point: str, options: list[str]) -> list[str]:
+    return mount_flags.unmet(options, _live_options(point))
+
+
+def _remount(tools: Tools, source: str, point: str, options: list[str], kind: str) -> None:
+    asked = options
+    if kind == "share":  # NFS refuses a remount with other options, but the mount point's own flags can change
+        asked = ["bind", *mount_flags.among([*_live_options(point), *options])]
+    tools.change("mount", "--options", ",".join(["remount", *asked]), "--source", source, "--target", point)
+    if unmet := _unmet(point, options):
+        hint = "see whether its source allows that; a share may have to be unmounted first"
+        raise AgentError("step_failed", f"the kernel did not make {point} {','.join(unmet)}", hint)
 
 
 def _boot_options(remote: bool, rebuilt: bool, own: list[str]) -> list[str]:

@@ -16,6 +16,7 @@ from agent.terminal import shorten
 
 T = TypeVar("T")
 _KEPT_BYTES = 64 << 10
+_IN_ENGLISH = {"LC_ALL": "C.UTF-8", "LANGUAGE": ""}  # as what a command says is read
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +38,12 @@ class Tools:
             raise AgentError("step_failed", complaint(argv[0], finished.status, finished.stderr))
         return finished.stdout
 
+    def look(self, *argv: str, env: Mapping[str, str] | None = None) -> tuple[int, str]:
+        """For a command that only looks, but needs the config's `env`, as for a proxy. Returns all that it said."""
+        said = bytearray()
+        status = self.run(argv, env={**_IN_ENGLISH, **(env or {})}, output=said.extend)
+        return status, said.decode("utf-8", "replace")
+
     def attempt(self, *argv: str, env: Mapping[str, str] | None = None) -> tuple[int, str]:
         """For a command that changes the host. Returns its exit status and the end of what it said."""
         said = bytearray()
@@ -46,8 +53,7 @@ class Tools:
             said.extend(data)
             del said[:-_KEPT_BYTES]
 
-        # In English, as its complaints are read.
-        status = self.run(argv, env={"LC_ALL": "C.UTF-8", "LANGUAGE": "", **(env or {})}, output=keep)
+        status = self.run(argv, env={**_IN_ENGLISH, **(env or {})}, output=keep)
         return status, said.decode("utf-8", "replace")
 
     def change(self, *argv: str, hint: str = "") -> None:

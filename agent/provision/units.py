@@ -6,12 +6,14 @@ import contextlib
 import time
 from typing import NamedTuple
 
-from agent.errors import AgentError
-from agent.provision import jobs
+from agent.errors import AgentError, Transient
+from agent.provision import init_scripts, jobs
 from agent.provision.tools import Tools, complaint
 
 # systemd calls most services started as soon as they are forked.
 STEADY_SECONDS = 1.0
+# How long an init script may go on saying that its daemon is not there yet.
+PID_FILE_SECONDS = 5
 _UP = ("active", "reloading", "refreshing")
 
 
@@ -31,6 +33,7 @@ class Unit(NamedTuple):
     ExecMainExitTimestampMonotonic: str = ""
     ExecMainStatus: str = ""
     RemainAfterExit: str = ""
+    SourcePath: str = ""
 
     @property
     def exists(self) -> bool:
@@ -39,6 +42,14 @@ class Unit(NamedTuple):
     @property
     def is_up(self) -> bool:
         return self.ActiveState in _UP
+
+    @property
+    def seconds_up(self) -> float:
+        return time.monotonic() - int(self.ActiveEnterTimestampMonotonic) / 1e6
+
+    @property
+    def is_init_script(self) -> bool:
+        return "/init.d/" in self.SourcePath
 
     @property
     def ends_by_itself(self) -> bool:
@@ -78,6 +89,9 @@ def set_enabled(tools: Tools, name: str, enabled: bool) -> bool:
 def start(tools: Tools, name: str, *, block: bool = True) -> bool:
     unit = _usable(tools, name)
     if unit.is_up and not unit.Job:
+        if _daemon_is_gone(tools, unit):
+            _bring_up(tools, "restart", unit, block)  # to systemd, a start would be nothing to do
+            return True
         if block:
             _see_it_stay_up(tools, unit.Id)  # its package may have started it a moment ago
         return False
@@ -137,14 +151,30 @@ def _see_it_stay_up(tools: Tools, name: str) -> None:
         raise _failure(tools, name, "was not started, as a condition in its unit file is not met")
     if unit.ends_by_itself:  # systemctl has waited for it
         return
-    if unit.is_up and unit.Type in ("simple", "exec", "idle", "forking"):
-        up_for = time.monotonic() - int(unit.ActiveEnterTimestampMonotonic) / 1e6
-        if up_for < STEADY_SECONDS:
-            tools.deadline.sleep(min(STEADY_SECONDS, STEADY_SECONDS - up_for))
-            unit = look(tools, name)
+    if unit.is_up and unit.Type in ("simple", "exec", "idle", "forking") and unit.seconds_up < STEADY_SECONDS:
+        tools.deadline.sleep(min(STEADY_SECONDS, STEADY_SECONDS - unit.seconds_up))
+        unit = look(tools, name)
     if not unit.is_up or unit.ActiveEnterTimestampMonotonic != first.ActiveEnterTimestampMonotonic:
         how = "systemd has had to start it again" if unit.is_up else f"{unit.Result}, status {unit.ExecMainStatus}"
         raise _failure(tools, name, f"ended right after it started ({how})")
+    if _daemon_is_gone(tools, unit):
+        raise _failure(tools, name, f"ended right after it started ({unit.SourcePath} status: it is not running)")
+
+
+def _daemon_is_gone(tools: Tools, unit: Unit) -> bool:
+    """An init script with no process left may have had none to start, or have put it elsewhere, as `su` does."""
+    if not (unit.is_init_script and unit.SubState == "exited"):
+        return False
+
+    def ask() -> None:
+        if init_scripts.says_it_is_dead(tools, unit.SourcePath):
+            raise Transient("step_failed", f"{unit.SourcePath} status says that it is not running")
+
+    try:
+        tools.patiently(ask, max(PID_FILE_SECONDS - unit.seconds_up, STEADY_SECONDS), longest=1)
+    except Transient:
+        return True
+    return False
 
 
 def _failure(tools: Tools, name: str, what: str) -> AgentError:

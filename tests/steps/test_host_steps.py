@@ -1,5 +1,6 @@
 """package, user, group, service, mount and swap, without root. They run for real in tests/boot and tests/power."""
 
+import contextlib
 import random
 
 import pytest
@@ -10,7 +11,8 @@ from agent.deadline import Deadline
 from agent.errors import AgentError
 from agent.host import mount_table, process
 from agent.host.layout import Layout
-from agent.provision import devices, fstab, packages
+from agent.provision import devices, fstab, mount_flags, packages
+from agent.provision.packages import apt_plan
 from agent.provision.tools import Tools
 
 MISTAKES = {
@@ -51,6 +53,7 @@ case "$*" in
 *"install locked") echo "error: can't create transaction lock on /var/lib/rpm/.rpm.lock"; exit 1 ;;
 esac
 """
+RPM = '#!/bin/sh\ncase "$*" in *--all) cat "$WORK/installed" ;; *) exit 1 ;; esac'
 
 
 def test_each_mistake_is_named_at_its_line(offline):
@@ -92,7 +95,7 @@ def test_a_looked_up_value_never_becomes_an_option_or_a_line(offline):
 
 def test_yum_is_told_to_downgrade_is_retried_and_is_not_taken_at_its_word(offline, monkeypatch):
     # By name, as CloudFormation::Init asks for it: a step would choose this machine's own manager.
-    monkeypatch.setenv("PATH", stand_ins(offline, yum=YUM, rpm='#!/bin/sh\ncat "$WORK/installed"')["PATH"])
+    monkeypatch.setenv("PATH", stand_ins(offline, yum=YUM, rpm=RPM)["PATH"])
     monkeypatch.setenv("WORK", str(offline.work))
     (offline.work / "installed").write_text("tool noarch 0:2.0-1\n")
 
@@ -124,6 +127,44 @@ def test_yum_is_told_to_downgrade_is_retried_and_is_not_taken_at_its_word(offlin
 def test_a_pin_may_leave_out_the_epoch_and_the_release_but_is_no_prefix():
     pins = ["1:16.0.2-1", "16.0.2-1", "1:16.0.2", "16.0.2", "16.*", "16", "16.0.20", "2:16.0.2", "16.0.2-2"]
     assert [packages.fits("1:16.0.2-1", pin) for pin in pins] == [True] * 5 + [False] * 4
+
+
+@pytest.mark.parametrize(
+    ("replaces", "may_go"),
+    [
+        ("", False),
+        ("older", False),
+        ("other, old", True),
+        ("old:any (<< 2)", True),
+        ("old (<< 1)", False),
+        ("role", True),
+        ("role (<< 2)", False),  # a version speaks of a real package
+    ],
+)
+def test_apt_may_remove_only_what_is_replaced(replaces, may_go):
+    plan = apt_plan.parse("Remv old:i386 [1] [app:amd64 ]\nInst new [1] (2 stable [all])\nConf new (2 stable [all])\n")
+    arriving = apt_plan.controls_in(f"Package: new\nVersion: 2\nReplaces: {replaces}\nDescription: a\n Replaces: old\n")
+    present = [apt_plan.Control("old", "1", provides="role (= 1), another")]
+
+    assert plan == ([packages.Package("new", "2")], ["old"])
+    with contextlib.nullcontext() if may_go else pytest.raises(AgentError, match="would remove old"):
+        apt_plan.check_removals(plan, [], present, arriving, lambda version, _, limit: version < limit)
+
+
+@pytest.mark.parametrize(
+    ("wanted", "live", "unmet"),
+    [
+        ("noexec,nodev,discard", "rw,nodev,relatime", "noexec"),
+        ("rw,exec", "ro,noexec", "rw,exec"),
+        ("defaults", "ro,noexec", ""),
+        ("noexec,exec", "rw", ""),
+        ("user,exec", "rw,nodev", "nosuid"),
+        ("noatime", "rw,relatime", "noatime"),
+        ("noatime,strictatime", "rw", ""),
+    ],
+)
+def test_mount_flags_are_judged_by_the_kernels_table(wanted, live, unmet):
+    assert ",".join(mount_flags.unmet(wanted.split(","), live.split(","))) == unmet
 
 
 @given(st.lists(st.text(st.sampled_from("ab/ \t\n\r\\#04\x0b\x85é"), min_size=1), min_size=2, max_size=2))

@@ -1,0 +1,95 @@
+"""rpm, and dnf and yum on top of it."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+
+from agent.errors import AgentError, Missing, Transient
+from agent.provision.packages.manager import Manager
+from agent.provision.packages.names import Installed, Package, lacking
+
+_VERSION = "%|EPOCH?{%{EPOCH}}:{0}|:%{VERSION}-%{RELEASE}"
+_OFFLINE = "--setopt=plugins=False"  # some, such as subscription-manager, call a server whatever the command
+_QUERY = ("rpm", "--query", "--nosignature", "--nodigest", f"--queryformat=%{{NAME}} %{{ARCH}} {_VERSION}\n")
+
+
+class Rpm(Manager):
+    """Local files alone, with no dependency fetched."""
+
+    suffix = ".rpm"
+    describe_file = ("rpm", "--query", "--nosignature", f"--queryformat=%{{NAME}} {_VERSION}", "--package")
+
+    def installed(self) -> set[Installed]:
+        return _packages_in(self.tools.read(*_QUERY, "--all"))
+
+    def install(self, missing: Sequence[Package], kept: Sequence[Package]) -> None:
+        self.call("rpm", "--upgrade", "--oldpackage", "--nosignature", "--", *(package.file for package in missing))
+
+
+class _Repositories(Rpm):
+    """dnf and yum. Both wait for their own lock, though not for rpm's, and know when their index is old.
+
+    Neither removes a package to settle a conflict: only one that a new package obsoletes.
+    """
+
+    def providers(self, name: str) -> set[Installed]:
+        found = self.tools.ask(*_QUERY, "--whatprovides", name)
+        return _packages_in(found.stdout) if found.status == 0 else set()
+
+    def offers(self, name: str) -> bool:
+        return not re.search("(?i)no match", self.tools.look(self.name, "-y", "list", name)[1])
+
+    def refresh(self) -> None:
+        self.call(self.name, "clean", "expire-cache")
+
+
+class Dnf(_Repositories):
+    def install(self, missing: Sequence[Package], kept: Sequence[Package]) -> None:
+        """The pins that are met are named too, or a dependency could move them."""
+        pinned = [Package(package.name, package.version) for package in kept if package.version]
+        installed = self.installed() if pinned else set()
+        as_they_are = [Package(have.name, have.version) for have in installed if any(map(have.satisfies, pinned))]
+        try:
+            self._install([*missing, *as_they_are])
+        except AgentError as error:
+            if isinstance(error, (Missing, Transient)) or not pinned:
+                raise
+            self._install([*missing, *pinned])  # a pin such as 2.* leaves room
+
+    def automatic(self) -> set[Installed]:
+        shape = "--queryformat=%{name}.%{arch} %{reason}\n"
+        listed = self.tools.read("dnf", _OFFLINE, "--quiet", "repoquery", "--installed", shape)
+        names = re.findall(r"(?im)^(\S+) .*(?:dependency|clean)$", listed)
+        return {package for package in self.installed() if f"{package.name}.{package.arch}" in names}
+
+    def mark_wanted(self, packages: Sequence[Installed]) -> None:
+        reason = "user" if os.path.realpath("/usr/bin/dnf").endswith("dnf5") else "install"
+        self.call("dnf", _OFFLINE, "-y", "mark", reason, *(f"{one.name}.{one.arch}" for one in packages))
+
+    def _install(self, packages: Sequence[Package]) -> None:
+        # Otherwise one unknown name among several may be passed over.
+        self.call("dnf", "-y", "--setopt=strict=True", "install", *map(_argument, packages))
+
+
+class Yum(_Repositories):
+    def install(self, missing: Sequence[Package], kept: Sequence[Package]) -> None:
+        """Unlike dnf, it does not go back to an older version unless it is told to."""
+        have = self.installed()
+        pinned = [p for p in missing if p.version and any(other.name == p.name for other in have)]
+        try:
+            self.call("yum", "-y", "--setopt=skip_missing_names_on_install=False", "install", *map(_argument, missing))
+        except AgentError as error:
+            if not (pinned and "Nothing to do" in error.message):
+                raise
+        if pinned and (older := lacking(pinned, self.installed())):
+            self.call("yum", "-y", "downgrade", *map(_argument, older))
+
+
+def _argument(package: Package) -> str:
+    return package.file or "-".join(filter(None, (package.name, package.version)))
+
+
+def _packages_in(listed: str) -> set[Installed]:
+    return {Installed(*line.split()) for line in listed.splitlines()}
