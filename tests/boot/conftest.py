@@ -1,14 +1,14 @@
 import pytest
 
 from .harness.container import Machine
-from .harness.debian import PACKAGES
+from .harness.debian import DEBIAN_12
 from .harness.fixtures import *  # noqa: F403
-from .harness.images import build_images
 
 
-@pytest.fixture(scope="session")
-def images():
-    return build_images(PACKAGES)
+@pytest.fixture
+def debian():
+    """Parametrize it to boot another release."""
+    return DEBIAN_12
 
 
 @pytest.fixture

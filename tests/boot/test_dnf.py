@@ -1,14 +1,10 @@
-"""`package` with the real dnf and rpm, as Debian builds them. Their image takes minutes to build, so it is opt-in."""
-
-import os
+"""`package` with the real dnf and rpm, as Debian builds them."""
 
 import pytest
 
-from .harness.debian import PACKAGES
-from .harness.images import build_images
+from .harness.debian import DEBIAN_13
 from .harness.outcomes import CHANGED, SAME, assert_outcomes, check, config_of, outcomes
-
-pytestmark = pytest.mark.skipif(not os.environ.get("TEST_DNF"), reason="set TEST_DNF=1 to run it")
+from .harness.repositories import use_dnf
 
 SPEC = """Name: %{n}
 Version: %{v}
@@ -22,7 +18,6 @@ Provides: %{n}-alias
 %files
 """
 PREPARE = """
-rm /usr/bin/apt-get
 build() { rpmbuild --quiet -bb -D "_rpmdir /srv/$1" -D "n $2" -D "v $3" -D "${4:-none none}" /srv/test.spec; }
 build repo tool 1.0; build repo tool 2.0; build repo library 1.0; build repo other 1.0
 build files app 3.0 'needs library'; build files late 1.0; build files plain 1.0
@@ -54,18 +49,16 @@ for _ in range(2):
 """
 
 
-@pytest.fixture(scope="module")
-def images():
-    return build_images((*PACKAGES, "createrepo-c", "dnf", "rpm"))
+@pytest.fixture
+def debian():
+    return DEBIAN_13
 
 
 def test_dnf_installs_what_is_missing_through_a_held_lock(machine):
     machine.write("/srv/test.spec", SPEC)
     machine.write("/srv/holder.py", HOLDER)
     machine.write("/srv/plain.py", PLAIN_RPM)
-    machine.write("/etc/yum.repos.d/test.repo", "[test]\nname=test\nbaseurl=file:///srv/repo\ngpgcheck=0\n")
-    machine.write("/etc/dnf/vars/releasever", "12\n")
-    machine.write("/etc/rpm/macros", "%_dbpath /var/lib/rpm\n")  # Debian puts it in the user's home
+    use_dnf(machine)
     launch = {
         "prepare": {"run": f"{PREPARE}rpm --initdb; python3 /srv/holder.py >/dev/null 2>&1"},
         "named": {"package": ["tool=1.0", "other"]},

@@ -2,18 +2,28 @@
 
 import pytest
 
+from .harness.debian import DEBIAN_12, DEBIAN_13
 from .harness.guest import GUARD
 from .harness.steps import HOLD, release, wait_until_held
 from .harness.verdicts import assert_failure, assert_success
 
 
-@pytest.mark.parametrize(("flavour", "signal"), [("installed", "KILL"), ("installed", "TERM"), ("pip_alone", "KILL")])
-def test_killing_cloud_final_signals_failure(machine, aws, signal):
+@pytest.mark.parametrize(
+    ("debian", "flavour", "unit", "signal"),
+    [
+        (DEBIAN_12, "installed", "cloud-final", "KILL"),
+        (DEBIAN_12, "installed", "cloud-final", "TERM"),
+        (DEBIAN_12, "pip_alone", "cloud-final", "KILL"),
+        (DEBIAN_13, "installed", "cloud-init-main", "KILL"),
+    ],
+    ids=str,
+)
+def test_killing_the_unit_that_runs_userdata_signals_failure(machine, aws, unit, signal):
     machine.configure(f"steps: [{{run: '{HOLD}'}}]")
     machine.boot()
     wait_until_held(machine)
 
-    machine.run(f"systemctl kill --signal={signal} cloud-final")
+    machine.run(f"systemctl kill --signal={signal} {unit}")
 
     assert_failure(machine, aws)
 

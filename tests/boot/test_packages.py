@@ -1,9 +1,8 @@
 """`package`, `user` and `group`, with the real apt and shadow tools."""
 
-import hashlib
-
 from .harness.commands import host
 from .harness.outcomes import CHANGED, SAME, assert_outcomes, check, config_of, outcomes
+from .harness.repositories import build_deb
 
 # It refuses the first request for the index and for each flaky package, as a mirror under load does.
 MIRROR = """
@@ -41,20 +40,9 @@ def hold(lock):
 
 
 def build(machine, scratch, name, version, *, depends="", **scripts):
-    """Puts a .deb in /srv/repo, and returns its entry for the index."""
-    tree, control = scratch / f"{name}-{version}".replace(":", ""), f"Package: {name}\nVersion: {version}\n"
-    control += "Architecture: all\nMaintainer: Test <test@example.com>\nDescription: for a test\n"
-    control += f"Depends: {depends}\n" if depends else ""
-    files = {"DEBIAN/control": control, "DEBIAN/conffiles": f"/etc/{name}.conf\n", f"etc/{name}.conf": version}
-    for path, text in {**files, **{f"DEBIAN/{key}": f"#!/bin/sh\n{text}\n" for key, text in scripts.items()}}.items():
-        (tree / path).parent.mkdir(parents=True, exist_ok=True)
-        (tree / path).write_text(text)
-        (tree / path).chmod(0o755)
-    (tree / "DEBIAN").chmod(0o755)
-    host("dpkg-deb", "-Zgzip", "--build", tree, scratch / "built.deb")
-    data = (scratch / "built.deb").read_bytes()
-    machine.write(f"/srv/repo/{tree.name}.deb", data)
-    return f"{control}Filename: ./{tree.name}.deb\nSize: {len(data)}\nSHA256: {hashlib.sha256(data).hexdigest()}\n\n"
+    files = {f"DEBIAN/{key}": f"#!/bin/sh\n{text}\n" for key, text in scripts.items()}
+    files.update({"DEBIAN/conffiles": f"/etc/{name}.conf\n", f"etc/{name}.conf": version})
+    return build_deb(machine, scratch, name, version, {"Depends": depends}, files)
 
 
 def versions(machine, names):
@@ -66,12 +54,14 @@ def test_apt_installs_what_is_missing_through_locks_flaky_mirrors_and_a_cut(mach
         build(machine, tmp_path, "tool", "1:1.0-1"),
         build(machine, tmp_path, "tool", "1:2.0-1"),
         build(machine, tmp_path, "flaky", "1.0"),
+        build(machine, tmp_path, "spare", "1.0"),
         build(machine, tmp_path, "library", "1.0"),
         build(machine, tmp_path, "cut-unpacking", "1.0", preinst=CUT.replace("was-cut", "was-cut-early")),
         build(machine, tmp_path, "cut-configuring", "1.0", postinst=CUT),
         build(machine, tmp_path, "broken", "1.0", postinst="echo no licence key; exit 1"),
     ]
     build(machine, tmp_path, "app", "3.0", depends="library")
+    build(machine, tmp_path, "needy", "1.0", depends="absent")
     machine.write("/srv/repo/Packages", "".join(index))
     machine.write("/srv/late", build(machine, tmp_path, "late", "1.0"))
     machine.write("/srv/mirror.py", MIRROR)
@@ -118,6 +108,9 @@ def test_apt_installs_what_is_missing_through_locks_flaky_mirrors_and_a_cut(mach
             "cut 2": ({"run": "! dpkg -i /srv/repo/cut-unpacking-1.0.deb"}, CHANGED),
             "repair": ({"package": ["cut-unpacking", "cut-configuring"]}, CHANGED),
             "sound": ({"run": 'dpkg --audit; test -z "$(dpkg --audit)"'}, CHANGED),
+            "unmet": ({"run": "! dpkg -i /srv/repo/needy-1.0.deb"}, CHANGED),
+            "not repaired by removal": ({"package": "spare"}, "needy : Depends: absent"),
+            "still there": ({"run": "test -e /etc/needy.conf.dpkg-new; dpkg --purge needy"}, CHANGED),
             "broken": ({"package": "broken"}, "broken"),
         },
     )

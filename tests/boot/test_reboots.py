@@ -4,6 +4,7 @@ import pytest
 
 from agent.tools.simulator import Fault
 
+from .harness.debian import DEBIAN_12, DEBIAN_13
 from .harness.steps import HOLD, release, wait_until_held
 from .harness.verdicts import assert_failure, assert_success, verdicts_tried
 
@@ -18,7 +19,9 @@ steps:
 """
 
 
-@pytest.mark.parametrize("flavour", ["installed", "pip_alone"])
+@pytest.mark.parametrize(
+    ("debian", "flavour"), [(DEBIAN_12, "installed"), (DEBIAN_12, "pip_alone"), (DEBIAN_13, "installed")], ids=str
+)
 def test_a_reboot_step_goes_on_in_the_next_boot(machine, aws):
     machine.configure("""
 steps:
@@ -34,6 +37,7 @@ steps:
     assert machine.boots == 2
 
 
+@pytest.mark.parametrize("debian", [DEBIAN_12, DEBIAN_13], ids=str)
 def test_a_clean_shutdown_leaves_the_verdict_to_the_next_boot(machine, aws):
     machine.configure(interrupted(retries=1))
     machine.boot()

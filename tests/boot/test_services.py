@@ -1,5 +1,8 @@
 """`service`, against a real systemd and cloud-init."""
 
+import pytest
+
+from .harness.debian import DEBIAN_12, DEBIAN_13
 from .harness.guest import DETACH
 from .harness.outcomes import CHANGED, SAME, SKIPPED, assert_outcomes, check, config_of, outcomes
 from .harness.verdicts import assert_success
@@ -14,10 +17,17 @@ def unit(order="", service="Type=notify\nNotifyAccess=all", install="WantedBy=mu
     return f"[Unit]\n{order}\n[Service]\n{service}\n{'' if 'ExecStart' in service else command}\n[Install]\n{install}\n"
 
 
+def init_script(start, status):
+    """As a package's does, it loads the library that hands each action back to systemctl."""
+    header = "#!/bin/sh\n### BEGIN INIT INFO\n# Default-Start: 2 3 4 5\n### END INIT INFO\n. /lib/lsb/init-functions\n"
+    return f"{header}case $1 in\nstart) {start};;\nstop) ;;\n{status}\n*) echo Usage: start or stop; exit 3;;\nesac\n"
+
+
 def starts(machine, name):
     return len(machine.run(f"cat /root/{name}", check=False).stdout)
 
 
+@pytest.mark.parametrize("debian", [DEBIAN_12, DEBIAN_13], ids=str)
 def test_a_service_is_started_once_restarted_once_and_never_waited_for_in_vain(machine):
     for name, text in {
         "job.service": unit(service="Type=oneshot\nExecStart=sh -c 'echo >>/root/job'"),
@@ -33,6 +43,12 @@ def test_a_service_is_started_once_restarted_once_and_never_waited_for_in_vain(m
         "unrelated.service": unit("After=ecs.service multi-user.target"),
     }.items():
         machine.write(f"{UNITS}/{name}", text)
+    for name, text in {
+        "old-dies": init_script("false &\n", "status) exit 3;;"),
+        "old-rules": init_script("echo >>/root/old-rules; touch /run/rules", "status) test -e /run/rules;;"),
+        "old-mute": init_script("true", ""),
+    }.items():
+        machine.write(f"/etc/init.d/{name}", text, 0o755)
     (machine.root / "etc/systemd/system/masked.service").symlink_to("/dev/null")
     app = {
         "unit": {
@@ -50,6 +66,9 @@ def test_a_service_is_started_once_restarted_once_and_never_waited_for_in_vain(m
         "loops": ({"service": "loops"}, "loops.service ended right after it started"),
         "refuses": ({"service": "refuses"}, "refuses.service did not start"),
         "unmet": ({"service": "unmet"}, "a condition in its unit file is not met"),
+        "init script": ({"service": "old-dies"}, "(/etc/init.d/old-dies status: it is not running)"),
+        "with no daemon": ({"service": "old-rules"}, CHANGED),
+        "with no status": ({"service": "old-mute"}, CHANGED),
         "masked": ({"service": "masked"}, "masked.service is masked"),
         "typo": ({"service": "ngnix"}, "ngnix.service does not exist"),
         "absent": ({"service": "ngnix", "state": "stopped"}, SKIPPED),
@@ -74,6 +93,9 @@ def test_a_service_is_started_once_restarted_once_and_never_waited_for_in_vain(m
         machine,
         {
             **{name: (step, SAME) for name, step in app.items()},
+            "init script": ({"service": "old-rules"}, SAME),
+            "unseen by systemd": ({"run": "rm /run/rules"}, CHANGED),
+            "init script again": ({"service": "old-rules"}, CHANGED),
             "alias": ({"service": "web"}, SAME),
             "one": ({"file": "/etc/app.conf", "content": "2"}, CHANGED),
             "two": ({"file": "/etc/app.env", "content": "2"}, CHANGED),
@@ -84,7 +106,7 @@ def test_a_service_is_started_once_restarted_once_and_never_waited_for_in_vain(m
             "off again": ({"service": "ecs", "state": "stopped", "enabled": False}, SAME),
         },
     )
-    assert [starts(machine, name) for name in ("app", "job", "sidecar")] == [2, 1, 1]
+    assert [starts(machine, name) for name in ("app", "job", "sidecar", "old-rules")] == [2, 1, 1, 2]
     for name, enabled in (("sidecar", "enabled"), ("ecs", "disabled")):
         assert (machine.unit(name), machine.unit(name, "UnitFileState")) == ("inactive", enabled)
 

@@ -2,17 +2,21 @@
 
 import pytest
 
+from .harness.debian import DEBIAN_12, DEBIAN_13
 from .harness.verdicts import assert_success
 from .harness.wheels import CHECKOUT
 
-FORMS = sorted(file for file in (CHECKOUT / "cloud-init").iterdir() if file.name != "README.md")
+FOLDER = CHECKOUT / "cloud-init"
+FORMS = sorted(file.name for file in FOLDER.iterdir() if file.name != "README.md")
 
 
-@pytest.mark.parametrize("form", FORMS, ids=lambda form: form.name)
+@pytest.mark.parametrize(
+    ("debian", "form"), [*((DEBIAN_12, form) for form in FORMS), (DEBIAN_13, "multipart.mime")], ids=str
+)
 def test_each_form_of_userdata_runs_its_steps(machine, aws, form):
-    if form.name == "script.sh":
+    if form == "script.sh":
         machine.configure('steps: [{file: /etc/motd, content: "Welcome to {{ instance.id }}\\n"}]')
-    machine.boot(form.read_bytes())
+    machine.boot((FOLDER / form).read_bytes())
 
     assert_success(machine, aws)
     assert machine.read("/etc/motd") == f"Welcome to {aws.instance.id}\n"

@@ -2,9 +2,12 @@
 
 import pytest
 
+from .harness.debian import DEBIAN_12, DEBIAN_13
 from .harness.verdicts import assert_failure, assert_success
 
-pytestmark = pytest.mark.parametrize("flavour", ["installed", "pip_alone"])
+pytestmark = pytest.mark.parametrize(
+    ("debian", "flavour"), [(DEBIAN_12, "installed"), (DEBIAN_12, "pip_alone"), (DEBIAN_13, "installed")], ids=str
+)
 
 
 def test_a_good_boot_signals_success(machine, aws):
@@ -14,7 +17,8 @@ def test_a_good_boot_signals_success(machine, aws):
     assert_success(machine, aws)
     machine.wait_for_cloud_init()
     assert machine.read("/etc/whoami") == aws.instance.id
-    assert machine.run("cloud-init status").stdout.strip() == "status: done"
+    # Newer releases exit 2 for their own warnings, as about this guest's lack of `ip`.
+    assert machine.run("cloud-init status", check=False).stdout.strip() == "status: done"
     assert machine.run("systemctl --failed --no-legend").stdout == ""
 
 

@@ -1,15 +1,14 @@
 import pytest
 
-from tests.boot.harness.debian import KERNEL_PACKAGES, PACKAGES
+from tests.boot.harness.debian import DEBIAN_12_WITH_KERNEL
 from tests.boot.harness.fixtures import *  # noqa: F403
-from tests.boot.harness.images import build_images
 
 from .harness.virtual_machine import VirtualMachine
 
 
-@pytest.fixture(scope="session")
-def images():
-    return build_images(PACKAGES + KERNEL_PACKAGES)
+@pytest.fixture
+def debian():
+    return DEBIAN_12_WITH_KERNEL
 
 
 @pytest.fixture

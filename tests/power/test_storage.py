@@ -9,8 +9,7 @@ import os
 import pytest
 
 from tests.boot.harness.commands import host
-from tests.boot.harness.debian import KERNEL_PACKAGES, PACKAGES
-from tests.boot.harness.images import build_images
+from tests.boot.harness.debian import DEBIAN_12_WITH_KERNEL
 from tests.boot.harness.outcomes import CHANGED, SAME, SKIPPED, assert_outcomes, check, config_of, outcomes, published
 
 UNITS = "/etc/systemd/system"
@@ -38,9 +37,9 @@ WantedBy=multi-user.target
 """
 
 
-@pytest.fixture(scope="module")
-def images():
-    return build_images((*PACKAGES, *KERNEL_PACKAGES, "nfs-kernel-server"))
+@pytest.fixture
+def debian():
+    return DEBIAN_12_WITH_KERNEL.plus("nfs-kernel-server")
 
 
 def disk(serial):

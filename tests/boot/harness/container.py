@@ -20,7 +20,7 @@ REBOOTED = 133  # under --keep-unit, nspawn leaves the restart to its caller
 
 
 class Machine(Guest):
-    patience = 60
+    patience = 240  # one wait may be for dozens of steps, on a busy machine
 
     def __init__(self, root: Path, console: Path, environment: Mapping[str, str], network: Path) -> None:
         super().__init__(root, console, environment)

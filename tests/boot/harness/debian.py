@@ -3,23 +3,10 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import NamedTuple
 
 from .cache import cached
 from .commands import host
-
-SUITE = "bookworm"
-PYTHON = "3.11"
-PACKAGES = (
-    "cloud-init",
-    "dbus",
-    "e2fsprogs",
-    "mdadm",
-    "procps",
-    "python3-systemd",
-    "python3-venv",
-    "systemd-sysv",
-)
-KERNEL_PACKAGES = ("linux-image-cloud-amd64", "udev", "xfsprogs")
 
 OPTIONS = (
     "--variant=minbase",
@@ -32,9 +19,34 @@ OPTIONS = (
 )
 
 
-def debian_root(packages: tuple[str, ...]) -> Path:
-    def build(root: Path) -> None:
-        # In a mount namespace of its own, so that an interrupted build leaves nothing mounted.
-        host("unshare", "--mount", "mmdebstrap", *OPTIONS, f"--include={','.join(packages)}", SUITE, root)
+class Debian(NamedTuple):
+    suite: str
+    python: str
+    packages: tuple[str, ...]
 
-    return cached("debian", (SUITE, OPTIONS, packages), build)
+    def __str__(self) -> str:
+        return self.suite
+
+    def plus(self, *packages: str) -> Debian:
+        return self._replace(packages=(*self.packages, *packages))
+
+    def root(self) -> Path:
+        def build(root: Path) -> None:
+            # In a mount namespace of its own, so that an interrupted build leaves nothing mounted.
+            host("unshare", "--mount", "mmdebstrap", *OPTIONS, f"--include={','.join(self.packages)}", self.suite, root)
+
+        return cached("debian", (self.suite, OPTIONS, self.packages), build)
+
+
+DEBIAN_12 = Debian(
+    "bookworm",
+    "3.11",
+    ("cloud-init", "dbus", "e2fsprogs", "mdadm", "procps", "python3-systemd", "python3-venv", "systemd-sysv"),
+)
+# Its cloud-init is one process. It also holds dnf and needrestart, which saves building an image for each.
+DEBIAN_13 = Debian(
+    "trixie",
+    "3.13",
+    ("cloud-init", "createrepo-c", "dbus", "dnf", "needrestart", "procps", "python3-systemd", "rpm", "systemd-sysv"),
+)
+DEBIAN_12_WITH_KERNEL = DEBIAN_12.plus("linux-image-cloud-amd64", "udev", "xfsprogs")

@@ -7,16 +7,22 @@ import pytest
 from agent.tools.simulator import Hook, SimulatedAws
 
 from .guest import Guest
+from .images import images_of
 from .network import private_network
 from .overlay import overlay
 
-__all__ = ["aws", "flavour", "network", "pytest_itemcollected", "pytest_runtest_makereport", "root"]
+__all__ = ["aws", "flavour", "images", "network", "pytest_itemcollected", "pytest_runtest_makereport", "root"]
 
 
 @pytest.fixture
 def flavour():
-    """A field of `Images`. Parametrize it to boot the other image."""
+    """A property of `Images`. Parametrize it to boot the other image."""
     return "installed"
+
+
+@pytest.fixture
+def images(debian):
+    return images_of(debian)
 
 
 @pytest.fixture

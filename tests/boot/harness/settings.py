@@ -20,7 +20,6 @@ cloud_final_modules: [scripts-per-boot, scripts-user, final-message]
 MASKED = (
     "apt-daily-upgrade.timer",
     "apt-daily.timer",
-    "cloud-init-local.service",
     "console-getty.service",
     "dpkg-db-backup.timer",
     "e2scrub_all.timer",
@@ -45,7 +44,9 @@ def prepare(root: Path) -> None:
     write(root, "/etc/hostname", "guest\n")
     write(root, "/etc/resolv.conf", "")
     write(root, "/etc/machine-id", "5e1f7e575e1f7e575e1f7e575e1f7e57\n")
-    for unit in MASKED:
+    # From 24.3, cloud-init is one process, which waits to be told of each stage in turn.
+    is_one_process = (root / "usr/lib/systemd/system/cloud-init-main.service").exists()
+    for unit in MASKED if is_one_process else (*MASKED, "cloud-init-local.service"):
         (root / "etc/systemd/system" / unit).symlink_to("/dev/null")
     set_default_environment(root, NOWHERE)
 
@@ -57,7 +58,8 @@ def seed(root: Path, instance_id: str, userdata: str | bytes, environment: Mappi
     write(root, f"{SEED}/meta-data", f"instance-id: {instance_id}\n")
     write(root, f"{SEED}/user-data", userdata)
     drop_in = f"[Service]\nEnvironment={_assignments(environment)}\n"
-    write(root, "/etc/systemd/system/cloud-final.service.d/aws.conf", drop_in)
+    for unit in ("cloud-final", "cloud-init-main"):
+        write(root, f"/etc/systemd/system/{unit}.service.d/aws.conf", drop_in)
 
 
 def set_default_environment(root: Path, environment: Mapping[str, str]) -> None:

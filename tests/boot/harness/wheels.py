@@ -9,18 +9,18 @@ from tempfile import TemporaryDirectory
 
 from .cache import cached
 from .commands import host
-from .debian import PYTHON
 
 CHECKOUT = Path(__file__).parents[3]
 BUILDER, INSTALLER = CHECKOUT / "packaging/wheelhouse.py", CHECKOUT / "packaging/install.sh"
 
 
-def build_wheelhouse() -> Path:
-    """The same source gives the same wheel. The tools are kept, as pip would fetch its backend for every build."""
+def build_wheelhouse(version: str) -> Path:
+    """For that Python. The same source gives the same wheel."""
+    # The tools are kept, as pip would fetch its backend for every build.
     install = (sys.executable, "-m", "pip", "--quiet", "install", "hatchling", "uv", "--target")
     tools = cached("build-tools", sys.version, lambda to: host(*install, to))
     python = ("env", "--chdir", CHECKOUT, f"PYTHONPATH={tools}", sys.executable)
-    target = ("--pythons", PYTHON, "--machines", platform.machine())
+    target = ("--pythons", version, "--machines", platform.machine())
     with TemporaryDirectory() as directory:
         host(*python, "-m", "hatchling", "build", "--target", "wheel", "--directory", directory)
         [wheel] = Path(directory).glob("*.whl")
