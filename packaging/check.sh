@@ -35,11 +35,12 @@ packer validate -syntax-only packaging/packer
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
-# The boot tests install from a wheelhouse for this machine. This one is as far from that as they get.
-python packaging/wheelhouse.py dist/bootstrap_agent-*.whl "$scratch/wheelhouse" --pythons 3.9 --machines aarch64
+# The boot tests install from a wheelhouse for this machine. These are as far from that as they get.
+python packaging/wheelhouse.py dist/bootstrap_agent-*.whl "$scratch/wheelhouse" --pythons 3.9 3.14 --machines aarch64
 grep -q '^urllib3==1\.' "$scratch/wheelhouse/requirements-3.9-aarch64.txt" # botocore's limit, on 3.9 alone
 ls "$scratch"/wheelhouse/wheels/*-cp39-*aarch64.whl >/dev/null
-echo "wheelhouse: Python 3.9 on arm64 gets its own wheels"
+ls "$scratch"/wheelhouse/wheels/*-cp314-*aarch64.whl >/dev/null
+echo "wheelhouse: the oldest and the newest Python get their own wheels, on arm64"
 
 # In a copy, so that no lock file is left that names the local provider.
 copy=$scratch/terraform

@@ -9,7 +9,7 @@ import tempfile
 from itertools import product
 from pathlib import Path
 
-PYTHONS = ("3.9", "3.10", "3.11", "3.12", "3.13")
+PYTHONS = ("3.9", "3.10", "3.11", "3.12", "3.13", "3.14")
 MACHINES = ("x86_64", "aarch64")
 GLIBC_MINOR = 28  # that of RHEL 8; Amazon Linux 2023, Debian and Ubuntu have later ones
 
