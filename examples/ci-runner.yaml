@@ -1,7 +1,7 @@
 # A Buildkite runner on Amazon Linux 2023, with builds and Docker's data on instance store where the type has it.
 # It finishes its job before a scale-in, and cancels it shortly before a Spot interruption.
 #
-#   Userdata:  bootstrap-agent run s3://acme-boot/ci-runner.yaml
+#   Userdata:  bootstrap-agent run s3://acme-boot/ci-runner/FINGERPRINT.yaml
 #   Try it:    bootstrap-agent rehearse examples/ci-runner.yaml --tag Queue=linux --life spot
 #
 # The group needs a launch hook and a termination hook, each with "bootstrap" in its name.
@@ -14,7 +14,9 @@ vars:
   version: 3.87.0
 
 steps:
-  # Several disks are striped. With none, /scratch is a folder on the root volume.
+  - name: packages
+    package: [docker, git, mdadm]
+  # Several disks are striped, by mdadm. With none, /scratch is a folder on the root volume.
   - name: scratch
     mount: /scratch
     from: instance-store
@@ -22,8 +24,6 @@ steps:
     format: true
     options: noatime
     optional: true
-  - name: packages
-    package: [docker, git]
   - name: account
     user: buildkite-agent
     groups: [docker]

@@ -1,6 +1,6 @@
 # A host that CodeDeploy deploys to, on Amazon Linux 2023. These steps prepare it; the application comes afterwards.
 #
-#   Userdata:  bootstrap-agent run s3://acme-boot/codedeploy-target.yaml
+#   Userdata:  bootstrap-agent run s3://acme-boot/codedeploy-target/FINGERPRINT.yaml
 #   Try it:    bootstrap-agent rehearse examples/codedeploy-target.yaml --tag Stage=prod
 #
 # The appspec's BeforeInstall hook must run `bootstrap-agent status --wait`. That gate is all that keeps a

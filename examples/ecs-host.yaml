@@ -2,7 +2,7 @@
 # joined the cluster, and it drains its tasks before a scale-in or a Spot interruption.
 #
 #   Userdata:  systemctl disable --now --no-block ecs
-#              bootstrap-agent run --detach s3://acme-boot/ecs-host.yaml
+#              bootstrap-agent run --detach s3://acme-boot/ecs-host/FINGERPRINT.yaml
 #   Try it:    bootstrap-agent rehearse examples/ecs-host.yaml --tag Cluster=prod --life scale-in -- --detach
 #
 # ecs.service is ordered after cloud-final, so it cannot start while the userdata runs: hence --detach.

@@ -1,6 +1,6 @@
 # A web service behind nginx, on Amazon Linux 2023. It also works from a warm pool.
 #
-#   Userdata:  bootstrap-agent run s3://acme-boot/web-service.yaml
+#   Userdata:  bootstrap-agent run s3://acme-boot/web-service/FINGERPRINT.yaml
 #   Try it:    bootstrap-agent rehearse examples/web-service.yaml --s3 examples/s3 --tag Stage=prod
 #
 # The group needs a launch hook with "bootstrap" in its name and DefaultResult ABANDON.
@@ -65,8 +65,9 @@ steps:
 
       [Install]
       WantedBy=multi-user.target
+  # A change gets a new key, so that a rollback to this config finds the file that went with it.
   - name: site
-    fetch: s3://acme-config/web/nginx.conf
+    fetch: s3://acme-config/web/nginx-v1.conf
     to: /etc/nginx/nginx.conf
     template: true
   - name: check site

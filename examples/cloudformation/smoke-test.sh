@@ -1,6 +1,6 @@
 #!/bin/sh
 # On real AWS: creates the example stack, sees a good launch and a failing one, and deletes all that it made.
-# It has not been run against real AWS yet. It starts about three small instances, which cost money.
+# It starts about three small instances, which cost money.
 set -eu
 if [ $# -lt 3 ]; then
     echo "usage: $0 ImageId=ami-... Subnets=subnet-... SecurityGroups=sg-... [InstanceType=t4g.micro]" >&2

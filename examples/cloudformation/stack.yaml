@@ -81,7 +81,6 @@ Resources:
         IamInstanceProfile: {Arn: !GetAtt Profile.Arn}
         MetadataOptions:
           HttpTokens: required
-          InstanceMetadataTags: enabled
         # Each config has a key of its own, so a rollback boots the old one.
         UserData:
           Fn::Base64: !Sub |

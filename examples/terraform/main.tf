@@ -49,7 +49,7 @@ resource "aws_launch_template" "instance" {
   instance_type          = var.instance_type
   vpc_security_group_ids = var.security_groups
 
-  # The config is the userdata, so each version of the template keeps its own, and a rollback boots the old one.
+  # The config is the userdata, so each version of the template keeps its own.
   user_data = base64encode(templatefile("${path.module}/userdata.tftpl", {
     fingerprint = var.fingerprint
     config      = file("${path.module}/config.yaml")
@@ -60,9 +60,8 @@ resource "aws_launch_template" "instance" {
   }
 
   metadata_options {
-    http_endpoint          = "enabled"
-    http_tokens            = "required"
-    instance_metadata_tags = "enabled"
+    http_endpoint = "enabled"
+    http_tokens   = "required"
   }
 }
 
@@ -87,13 +86,13 @@ resource "aws_autoscaling_group" "group" {
   }
 
   # An old instance goes only once its replacement is in service.
+  # No auto_rollback: the provider saves the new template first, so the group would roll back to that one.
   instance_refresh {
     strategy = "Rolling"
     preferences {
       min_healthy_percentage = 100
       max_healthy_percentage = 200
       instance_warmup        = 0
-      auto_rollback          = true
     }
   }
 

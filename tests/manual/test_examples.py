@@ -9,6 +9,19 @@ from harness.examples import EXAMPLES, FOLDER, PASSWORD
 ARN = "arn:aws:ecs:us-east-1:123456789012:container-instance/prod/0a1b"
 
 
+def test_each_example_names_a_config_that_cannot_change_under_an_old_launch_template():
+    files = [*FOLDER.glob("*.yaml"), FOLDER.parent / "cloud-init/script.sh", FOLDER.parent / "docs/getting-started.md"]
+    for file in files:
+        [address] = re.findall(r"bootstrap-agent run .*(s3://\S+)", file.read_text())
+        assert address.endswith("/FINGERPRINT.yaml"), file
+
+
+def test_the_example_that_stripes_disks_installs_mdadm_first():
+    steps = yaml.safe_load((FOLDER / "ci-runner.yaml").read_text())["steps"]
+    earlier = steps[: [step.get("from") for step in steps].index("instance-store")]
+    assert any("mdadm" in step.get("package", ()) for step in earlier)
+
+
 def test_every_example_is_valid_and_has_rehearsal_data(offline):
     paths = sorted(FOLDER.glob("*.yaml"))
     assert paths == sorted(example.path for example in EXAMPLES)

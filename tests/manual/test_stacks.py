@@ -141,6 +141,24 @@ def test_the_cloudformation_userdata_boots_the_config_that_deploy_uploads(host, 
         assert re.fullmatch(parameter.get("AllowedPattern", ".+"), given.get(name) or parameter["Default"]), name
 
 
+def test_a_rollback_boots_the_old_config_after_a_broken_one_was_deployed(host, aws):
+    def deploy(command):
+        config = host.config(with_steps(CLOUDFORMATION, command))
+        with_aws_cli(host, "deploy.sh", "shop", "boot", config, *NETWORK)
+        upload, update = host.lines("calls")[-2:]
+        launch = cloudformation_launch(aws, "", re.search(r"Fingerprint=(\S+)", update)[1])
+        aws.s3.put("boot", upload.partition("s3://boot/")[2], Path(config).read_bytes())
+        return launch
+
+    old = deploy("true")
+    deploy("exit 3")
+    aws.add_group("shop", [old.hook])
+
+    result = host.agent(program=[executable(host, old.userdata, "userdata")])
+
+    assert (result.code, aws.stack.signals) == (0, ["SUCCESS"]), result.output
+
+
 def test_the_terraform_userdata_boots(host, aws):
     launch = terraform_launch(aws, (TERRAFORM / "config.yaml").read_text())
 
@@ -162,7 +180,7 @@ def test_the_codedeploy_userdata_boots(host):
 @pytest.mark.parametrize("hook_is_open", [True, False], ids=["success under the hook", "failure in service"])
 def test_the_role_is_enough(host, aws, example, launch_of, hook_is_open):
     launch = launch_of(aws, with_steps(example, HELD if hook_is_open else "exit 3"))
-    aws.policy = launch.policy
+    aws.policy, aws.instance.tags_in_imds = launch.policy, False
     group = aws.add_group("shop", [launch.hook], state=None if hook_is_open else "InService")
 
     userdata = host.spawn(program=[executable(host, launch.userdata, "userdata")])
