@@ -20,7 +20,7 @@ Provides: %{n}-alias
 PREPARE = """
 build() { rpmbuild --quiet -bb -D "_rpmdir /srv/$1" -D "n $2" -D "v $3" -D "${4:-none none}" /srv/test.spec; }
 build repo tool 1.0; build repo tool 2.0; build repo library 1.0; build repo other 1.0
-build files app 3.0 'needs library'; build files late 1.0; build files plain 1.0
+build files app 3.0 'needs library'; build files late 1.0
 createrepo_c --quiet /srv/repo
 """
 # Holds rpm's lock until the agent has had to try again.
@@ -35,18 +35,6 @@ if not os.fork():
 while not os.path.exists("/run/locked"):
     time.sleep(0.05)
 """
-# What CloudFormation::Init asks for, which no config can.
-PLAIN_RPM = """
-from agent.deadline import Deadline
-from agent.provision import packages
-from agent.host import process
-from agent.host.layout import Layout
-from agent.provision.tools import Tools
-run = lambda argv, env, output: process.run(argv, Deadline(60), output)
-tools = Tools(Layout(), Deadline(60), len, run, len)
-for _ in range(2):
-    print(packages.install(tools, [packages.Package("", file="/srv/files/noarch/plain-1.0-1.noarch.rpm")], "rpm"))
-"""
 
 
 @pytest.fixture
@@ -57,7 +45,6 @@ def debian():
 def test_dnf_installs_what_is_missing_through_a_held_lock(machine):
     machine.write("/srv/test.spec", SPEC)
     machine.write("/srv/holder.py", HOLDER)
-    machine.write("/srv/plain.py", PLAIN_RPM)
     use_dnf(machine)
     launch = {
         "prepare": {"run": f"{PREPARE}rpm --initdb; python3 /srv/holder.py >/dev/null 2>&1"},
@@ -87,4 +74,3 @@ def test_dnf_installs_what_is_missing_through_a_held_lock(machine):
             "newer than the index": ({"package": "late"}, CHANGED),
         },
     )
-    assert machine.run("/opt/bootstrap-agent/bin/python /srv/plain.py").stdout == "{'plain'}\nset()\n"

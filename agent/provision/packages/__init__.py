@@ -1,4 +1,4 @@
-"""Installs what is missing, with apt, dnf, yum or plain rpm."""
+"""Installs what is missing, with apt, dnf or yum."""
 
 from __future__ import annotations
 
@@ -12,17 +12,17 @@ from agent.host import process
 from agent.provision.packages.apt import Apt
 from agent.provision.packages.manager import Manager
 from agent.provision.packages.names import Installed, Package, fits, lacking
-from agent.provision.packages.rpm import Dnf, Rpm, Yum
+from agent.provision.packages.rpm import Dnf, Yum
 from agent.provision.tools import Tools
 
 __all__ = ["Package", "fits", "install"]
 
 MIRROR_SECONDS = 180
-_MANAGERS: dict[str, type[Manager]] = {"apt": Apt, "dnf": Dnf, "yum": Yum, "rpm": Rpm}
+_MANAGERS: dict[str, type[Manager]] = {"apt": Apt, "dnf": Dnf, "yum": Yum}
 
 
 def install(tools: Tools, wanted: Sequence[Package], manager: str = "", *, refresh: bool = True) -> set[str]:
-    """Returns the names of all that changed. `manager` is apt, dnf, yum or rpm; by default, the host's own.
+    """Returns the names of all that changed. `manager` is apt, dnf or yum; by default, the host's own.
 
     With `refresh`, an index that is old, or lacks a package, is fetched again.
     """

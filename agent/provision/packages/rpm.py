@@ -1,4 +1,4 @@
-"""rpm, and dnf and yum on top of it."""
+"""dnf and yum."""
 
 from __future__ import annotations
 
@@ -15,24 +15,17 @@ _OFFLINE = "--setopt=plugins=False"  # some, such as subscription-manager, call 
 _QUERY = ("rpm", "--query", "--nosignature", "--nodigest", f"--queryformat=%{{NAME}} %{{ARCH}} {_VERSION}\n")
 
 
-class Rpm(Manager):
-    """Local files alone, with no dependency fetched."""
+class _Rpm(Manager):
+    """Both wait for their own lock, though not for rpm's, and know when their index is old.
+
+    Neither removes a package to settle a conflict: only one that a new package obsoletes.
+    """
 
     suffix = ".rpm"
     describe_file = ("rpm", "--query", "--nosignature", f"--queryformat=%{{NAME}} {_VERSION}", "--package")
 
     def installed(self) -> set[Installed]:
         return _packages_in(self.tools.read(*_QUERY, "--all"))
-
-    def install(self, missing: Sequence[Package], kept: Sequence[Package]) -> None:
-        self.call("rpm", "--upgrade", "--oldpackage", "--nosignature", "--", *(package.file for package in missing))
-
-
-class _Repositories(Rpm):
-    """dnf and yum. Both wait for their own lock, though not for rpm's, and know when their index is old.
-
-    Neither removes a package to settle a conflict: only one that a new package obsoletes.
-    """
 
     def providers(self, name: str) -> set[Installed]:
         found = self.tools.ask(*_QUERY, "--whatprovides", name)
@@ -45,7 +38,7 @@ class _Repositories(Rpm):
         self.call(self.name, "clean", "expire-cache")
 
 
-class Dnf(_Repositories):
+class Dnf(_Rpm):
     def install(self, missing: Sequence[Package], kept: Sequence[Package]) -> None:
         """The pins that are met are named too, or a dependency could move them."""
         pinned = [Package(package.name, package.version) for package in kept if package.version]
@@ -73,7 +66,7 @@ class Dnf(_Repositories):
         self.call("dnf", "-y", "--setopt=strict=True", "install", *map(_argument, packages))
 
 
-class Yum(_Repositories):
+class Yum(_Rpm):
     def install(self, missing: Sequence[Package], kept: Sequence[Package]) -> None:
         """Unlike dnf, it does not go back to an older version unless it is told to."""
         have = self.installed()
