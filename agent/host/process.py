@@ -34,7 +34,7 @@ _OURS_ALONE = (
     "SYSTEMD_EXEC_",
 )
 # The command waits here until it is on record and has lost our OOM protection. If we die first, it never runs.
-_GATE = f'read -r {MARK_VARIABLE} && export {MARK_VARIABLE} && exec "$@" </dev/null'
+_GATE = f'read -r {MARK_VARIABLE} && exec "$@" </dev/null'
 # Those that were started for daemons, until they are reaped.
 _readers: set[subprocess.Popen[bytes]] = set()
 
@@ -149,6 +149,7 @@ def environment(user: pwd.struct_passwd | None, extra: Mapping[str, str]) -> dic
     variables.setdefault("LANG", "C.UTF-8")
     # After apt, needrestart restarts whatever uses an upgraded library, and so the unit that runs this very command.
     variables.setdefault("NEEDRESTART_SUSPEND", "1")
+    variables[MARK_VARIABLE] = ""  # the gate fills it in, and adds nothing to an environment that lacks it
     with contextlib.suppress(KeyError):  # a container may run us under a number with no name
         account = user or pwd.getpwuid(os.geteuid())
         for name, value in (

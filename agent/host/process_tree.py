@@ -9,7 +9,7 @@ from pathlib import Path
 
 from agent.host.identity import ProcessId, Stat, all_processes
 
-# In each command's environment. It is the only trace of a process that has left the session and lost its parent.
+# In a command's environment. It is the only trace of a process that has left the session and lost its parent.
 MARK_VARIABLE = "BOOTSTRAP_AGENT_COMMAND"
 _MOST_KILL_ROUNDS = 20
 

@@ -26,4 +26,4 @@ class InstallPackages(Action):
     )
 
     def apply(self, context: Context) -> bool:
-        return bool(packages.install(context.tools, [Package.parse(text) for text in self.package]))
+        return bool(packages.install(context.tools, [Package.parse(text) for text in self.package], mark=True))

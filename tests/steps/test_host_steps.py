@@ -53,7 +53,7 @@ case "$*" in
 *"install locked") echo "error: can't create transaction lock on /var/lib/rpm/.rpm.lock"; exit 1 ;;
 esac
 """
-RPM = '#!/bin/sh\ncase "$*" in *--all) cat "$WORK/installed" ;; *) exit 1 ;; esac'
+RPM = '#!/bin/sh\ncase "$*" in *--all*) cat "$WORK/installed" ;; *) exit 1 ;; esac'
 
 
 def test_each_mistake_is_named_at_its_line(offline):

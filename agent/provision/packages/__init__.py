@@ -21,10 +21,13 @@ MIRROR_SECONDS = 180
 _MANAGERS: dict[str, type[Manager]] = {"apt": Apt, "dnf": Dnf, "yum": Yum}
 
 
-def install(tools: Tools, wanted: Sequence[Package], manager: str = "", *, refresh: bool = True) -> set[str]:
+def install(
+    tools: Tools, wanted: Sequence[Package], manager: str = "", *, refresh: bool = True, mark: bool = False
+) -> set[str]:
     """Returns the names of all that changed. `manager` is apt, dnf or yum; by default, the host's own.
 
     With `refresh`, an index that is old, or lacks a package, is fetched again.
+    With `mark`, those that were there only as dependencies are marked as wanted.
     """
     name = manager or _host_manager()
     using = _MANAGERS[name](tools, name)
@@ -34,7 +37,8 @@ def install(tools: Tools, wanted: Sequence[Package], manager: str = "", *, refre
         _install_patiently(using, wanted, refresh)
         after = using.installed()
         _check(using, wanted, after)
-    _keep_from_autoremove(using, wanted, before, after)
+    if mark:
+        _keep_from_autoremove(using, wanted, before, after)
     return {package.name for package in after - before}
 
 

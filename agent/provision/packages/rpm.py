@@ -12,7 +12,7 @@ from agent.provision.packages.names import Installed, Package, lacking
 
 _VERSION = "%|EPOCH?{%{EPOCH}}:{0}|:%{VERSION}-%{RELEASE}"
 _OFFLINE = "--setopt=plugins=False"  # some, such as subscription-manager, call a server whatever the command
-_QUERY = ("rpm", "--query", "--nosignature", "--nodigest", f"--queryformat=%{{NAME}} %{{ARCH}} {_VERSION}\n")
+_LISTING = ("--nosignature", "--nodigest", f"--queryformat=%{{NAME}} %{{ARCH}} {_VERSION}\n")
 
 
 class _Rpm(Manager):
@@ -25,10 +25,10 @@ class _Rpm(Manager):
     describe_file = ("rpm", "--query", "--nosignature", f"--queryformat=%{{NAME}} {_VERSION}", "--package")
 
     def installed(self) -> set[Installed]:
-        return _packages_in(self.tools.read(*_QUERY, "--all"))
+        return _packages_in(self.tools.read("rpm", "--query", "--all", *_LISTING))
 
     def providers(self, name: str) -> set[Installed]:
-        found = self.tools.ask(*_QUERY, "--whatprovides", name)
+        found = self.tools.ask("rpm", "--query", *_LISTING, "--whatprovides", name)
         return _packages_in(found.stdout) if found.status == 0 else set()
 
     def offers(self, name: str) -> bool:
