@@ -5,7 +5,7 @@ BIN := $(CURDIR)/$(VENV)/bin
 # Most tests wait on a child process, so more workers than cores is quicker.
 JOBS ?= 6
 
-.PHONY: test test-peers lint reference demo bench test-boot test-power dist wheelhouse check installed clean
+.PHONY: test simulate mutants test-crash test-peers lint reference demo bench test-boot test-power dist wheelhouse check installed clean
 
 test: installed $(VENV)/has-test
 	$(BIN)/pytest -q -n $(JOBS) --dist worksteal $(ARGS)
@@ -25,6 +25,18 @@ demo: installed
 # ARGS=--help lists the measures and the options.
 bench: installed
 	@PYTHONPATH=tests $(BIN)/python -m benchmarks $(ARGS)
+
+# The shipped core in a model of all around it. LIVES=20000 plays fewer, and REPLAY=NAME prints one.
+LIVES ?= 1000000
+simulate: installed $(VENV)/has-test
+	@cd tests && $(BIN)/python -m simulation $(if $(REPLAY),--replay=$(REPLAY),--lives=$(LIVES)) $(ARGS)
+
+mutants: installed $(VENV)/has-test
+	@cd tests && $(BIN)/python -m simulation.mutants
+
+# Real processes, killed at each write and call, and under several faults at once.
+test-crash: installed $(VENV)/has-test
+	$(BIN)/pytest -q -n $(JOBS) --dist worksteal tests/crash $(ARGS)
 
 # Beside programs that we did not write: tar, unzip, sshd and MinIO.
 test-peers: installed $(VENV)/has-test

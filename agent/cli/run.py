@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import gc
 import os
 import re
 import signal
@@ -150,6 +151,7 @@ def resume(arguments: list[str], parts: Parts) -> int:
     require_root(parts.machine.layout, "resume")
     from agent.watch.resume import resume
 
+    gc.set_threshold(700)  # start-up is over, and garbage must not pile up between polls
     signal.signal(DISMISSAL, signal.SIG_DFL)
     record = resume(parts)
     return exit_code(record) if record and record.state != RUNNING else 0

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import signal
 
 from agent.host import systemd
@@ -36,7 +35,6 @@ def resume(parts: Parts) -> Record | None:
     parts.publish()  # a power cut may have come between a record and this copy of it
 
     watcher = Watcher(parts, stays=is_alone)
-    gc.set_threshold(700)  # start-up is over, and garbage must not pile up between polls
     for number in (signal.SIGCHLD, signal.SIGHUP):  # a runner has ended; or someone wants a look now
         machine.on_signal(number, lambda _: None)
     machine.on_signal(signal.SIGCONT, lambda _: watcher.doubt.raise_())

@@ -84,6 +84,8 @@ class Watcher:
         self._is_awaited = False
         for phase, store in self._stores.items():
             found, record = look(self._machine, store)
+            if found is Standing.ABSENT and phase not in self._records:
+                continue
             if found is Standing.FOREIGN or (found is Standing.SUSPENDED and not PHASES[phase].resumes):
                 self._records.pop(phase, None)  # this boot has its own
                 continue

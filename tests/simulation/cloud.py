@@ -1,0 +1,157 @@
+"""IMDS and the APIs, behind the interface of the agent's Aws. Each call can meet a fault."""
+
+import json
+
+from agent.errors import AgentError, Denied, Throttled, Transient
+from agent.signals.discovery import Discovery
+
+from .group import LAUNCH, TERMINATION
+from .kernel import never
+
+LATENCY = 0.05
+NOT_OPEN = "No active Lifecycle Action found with instance ID i-1"
+STACK_TAGS = {"aws:cloudformation:stack-name": "web", "aws:cloudformation:logical-id": "Group"}
+GROUP_TAGS = {"aws:autoscaling:groupName": "web-group"}
+
+
+class Identity:
+    id = "i-1"
+
+    def __init__(self, pending_time):
+        self.pending_time = pending_time
+
+
+class ModelDiscovery(Discovery):
+    def signal_stack(self, stack, resource, status, deadline):
+        self.aws.call("cloudformation", "signal_resource", deadline, Status=status)
+
+
+class ModelAws:
+    def __init__(self, machine):
+        self._machine, self._world, self._clock = machine, machine.world, machine.clock
+        self._group, self._setup, self._faults = machine.world.group, machine.world.setup, machine.world.faults
+        self.imds = self.instance = self
+        self._identity = None
+
+    def text(self, path, deadline, quiet=False):
+        self._reach_imds(deadline)
+        if path == "autoscaling/target-lifecycle-state":
+            return self._group.shown or None
+        if path == "spot/instance-action":
+            return self._world.spot and json.dumps({"time": self._world.spot()})
+        if not self._setup.tags_in_imds:
+            return None
+        return "\n".join(self._tags()) if path == "tags/instance" else self._tags()[path.rpartition("/")[2]]
+
+    def identity(self, deadline, fresh=False):
+        runtime = self._world.disk.runtime
+        self._identity = self._identity or runtime.get("identity")
+        if not self._identity:
+            self._reach_imds(deadline)
+            self._machine.check_alive()
+            self._identity = self._world.disk.runtime["identity"] = Identity(self._world.pending_time)
+        return self._identity
+
+    keys = identity
+
+    def own_region(self, deadline):
+        return self.identity(deadline) and "region"
+
+    def load_signal_clients(self, s3):
+        pass
+
+    def call(self, service, operation, deadline, region="", **request):
+        machine, active = self._machine, self._faults.active
+        self.identity(deadline)
+        self._world.judge.tried(machine, service)
+        machine.point()
+        if deadline.stopped() or active.get(f"{service} hangs"):
+            deadline.sleep(deadline.remaining())
+            self._fail(Transient, operation, "timed out")
+        self._clock.wait(never, LATENCY)
+        if active.get("outage"):
+            self._fail(Transient, operation, "Connection refused")
+        if active.get(f"{service} throttles"):
+            self._fail(Throttled, operation, "Throttling")
+        if active.get(f"{service} denies"):
+            self._fail(Denied, operation, "AccessDenied")
+        reply = getattr(self, f"_{operation}")(**request)
+        if not operation.startswith("describe"):
+            machine.point()
+            if active.get(f"{service} loses replies"):
+                self._fail(Transient, operation, "Connection reset")
+        return reply
+
+    def _fail(self, kind, operation, words):
+        self._world.note(self._machine.process.name, operation, words)
+        raise kind("aws_error", f"{operation}: {words}", answer=words)
+
+    def _reach_imds(self, deadline):
+        self._machine.check_alive()
+        active = self._faults.active
+        if (
+            active.get("IMDS is down")
+            and not self._clock.wait(lambda: not active["IMDS is down"] or deadline.stopped(), deadline.remaining())
+        ) or active.get("IMDS is down"):
+            raise Transient("imds_unreachable", "IMDS does not answer")
+
+    def _tags(self):
+        setup = self._setup
+        if self._world.kernel.now < setup.tag_lag:
+            return {}
+        return {**(STACK_TAGS if setup.has_stack else {}), **(GROUP_TAGS if setup.has_group else {})}
+
+    def _describe_tags(self, Filters):
+        return {"Tags": [{"Key": key, "Value": value} for key, value in self._tags().items()]}
+
+    def _describe_auto_scaling_instances(self, InstanceIds):
+        is_listed = self._setup.has_group and self._world.kernel.now >= self._setup.listing_lag
+        entry = {"AutoScalingGroupName": "web-group", "LifecycleState": self._group.state}
+        return {"AutoScalingInstances": [entry] if is_listed else []}
+
+    def _describe_lifecycle_hooks(self, AutoScalingGroupName):
+        hooks = [
+            {
+                "LifecycleHookName": name,
+                "LifecycleTransition": "TERMINATING" if name == TERMINATION else "LAUNCHING",
+                "HeartbeatTimeout": self._setup.hook_timeout,
+            }
+            for name in self._setup.hooks
+        ]
+        return {"LifecycleHooks": hooks}
+
+    def _describe_warm_pool(self, AutoScalingGroupName, MaxRecords):
+        return {"WarmPoolConfiguration": {"InstanceReusePolicy": {"ReuseOnScaleIn": bool(self._setup.pool)}}}
+
+    def _record_lifecycle_action_heartbeat(self, LifecycleHookName, **_):
+        self._require_open(LifecycleHookName)
+        self._group.heartbeat(LifecycleHookName)
+
+    def _complete_lifecycle_action(self, LifecycleHookName, LifecycleActionResult, **_):
+        self._require_open(LifecycleHookName)
+        judge = self._world.judge
+        if LifecycleHookName == LAUNCH:
+            judge.heard(self._machine, "hook", LifecycleActionResult == "CONTINUE")
+        if LifecycleHookName == TERMINATION or LifecycleActionResult == "ABANDON":
+            judge.removal(self._machine, f"{LifecycleActionResult} to {LifecycleHookName}")
+        self._group.close(LifecycleHookName, LifecycleActionResult)
+
+    def _require_open(self, hook):
+        if hook not in self._group.open or self._faults.active.get("the hook is not found"):
+            raise AgentError("aws_error", NOT_OPEN, answer="ValidationError")
+
+    def _set_instance_health(self, **_):
+        self._world.judge.removal(self._machine, "Unhealthy")
+        self._world.kernel.later(5, self._group.terminate)
+
+    def _signal_resource(self, Status):
+        is_repeat = "stack" in self._world.judge.told
+        self._world.judge.heard(self._machine, "stack", Status == "SUCCESS")
+        if is_repeat:
+            raise AgentError("aws_error", "Signal with ID i-1 already exists.", answer="ValidationError")
+
+    def _put_signal(self, Status):
+        self._world.judge.heard(self._machine, "handle", Status == "SUCCESS")
+
+    def _put_object(self):
+        self._world.judge.heard(self._machine, "evidence", False)

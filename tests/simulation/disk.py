@@ -1,0 +1,168 @@
+"""The disk and /run, behind the interface of the agent's Store."""
+
+import errno
+
+from agent.state.store import Unreadable
+
+DAMAGED = object()
+
+
+class Files:
+    """One phase's, in one of the two places."""
+
+    def __init__(self):
+        self.record = self.request = self.steps = self.synced = self.witness = None
+        self.reserve, self.notes = False, {}
+
+
+class Disk:
+    def __init__(self):
+        self.durable, self.runtime, self.marker = {}, {}, None
+
+    def cut_power(self):
+        self.runtime = {}
+        for files in self.durable.values():
+            files.steps = files.synced and list(files.synced)
+
+    def record(self, phase):
+        for place in (self.runtime, self.durable):
+            if (files := place.get(phase)) and files.record:
+                return files.record
+        return None
+
+
+class Directory(str):
+    def __truediv__(self, name):
+        return f"{self}/{name}"
+
+
+class ModelStore:
+    commands = None
+
+    def __init__(self, machine, phase):
+        self.machine, self.phase, self._world, self._disk = machine, phase, machine.world, machine.world.disk
+        self.directory = self.journal_path = Directory(phase)
+
+    def load(self):
+        if self._world.faults.active.get("no file descriptors"):
+            raise OSError(errno.EMFILE, "Too many open files")
+        if (record := self._disk.record(self.phase)) is DAMAGED:
+            raise Unreadable(self.directory)
+        return record
+
+    def peek(self):
+        try:
+            return self.load()
+        except Unreadable:
+            return None
+
+    def request(self):
+        for place in (self._disk.runtime, self._disk.durable):
+            if (files := place.get(self.phase)) and files.request:
+                return files.request
+        return None
+
+    def steps(self):
+        if (steps := self._durable().steps) is None:
+            raise Unreadable(self.journal_path)
+        return list(steps)
+
+    def known_steps(self, record):
+        return list(self._durable().steps or ()) if record.planned else []
+
+    def succeeded_on(self):
+        return self._durable().witness
+
+    def has_reserve(self):
+        return self._durable().reserve
+
+    def is_erased(self):
+        return self.phase not in self._disk.durable and not self._world.has_runtime
+
+    def hold(self):
+        pass
+
+    def save(self, record):
+        try:
+            self._write().record, self._runtime().record = record, None
+        except OSError:
+            self._runtime().record = record
+            self._world.judge.stored(self.machine, record, durably=False)
+            raise
+        self._world.judge.stored(self.machine, record, durably=True)
+
+    def save_verdict(self, record):
+        files = self._write(with_reserve=True)
+        files.record, files.reserve, self._runtime().record = record, False, None
+        self._world.judge.stored(self.machine, record, durably=True)
+
+    def save_witness(self, instance_id):
+        self.machine.point()
+        if not self._world.faults.active.get("read-only disk"):
+            self._made(self._disk.durable).witness = instance_id
+
+    def save_request(self, request):
+        self.machine.check_alive()
+        self._runtime().request = request
+        self._write().request = request
+
+    def reserve(self):
+        self._write().reserve = True
+
+    def start_journal(self, steps):
+        files = self._write()
+        files.steps, files.synced = list(steps), list(steps)
+
+    def mend_journal(self):
+        self._write()
+
+    def append_step(self, index, step, *, sync):
+        files = self._write()
+        if files.steps is None:
+            raise OSError(errno.ENOENT, "No such file or directory")
+        files.steps[index] = step
+        if sync:
+            files.synced = list(files.steps)
+
+    def restore(self):
+        files = self._durable()
+        return not (files.record and files.steps is not None)
+
+    def erase(self):
+        self.set_aside()
+        self._disk.runtime.pop(self.phase, None)
+
+    def set_aside(self):
+        self.machine.point()
+        if not self._world.faults.active.get("read-only disk"):
+            self._disk.durable.pop(self.phase, None)
+
+    def recall(self, name):
+        files = self._disk.runtime.get(self.phase)
+        return files and files.notes.get(name)
+
+    def remember(self, name, value, mode=0o600):
+        self.machine.check_alive()
+        self._runtime().notes[name] = value
+
+    def _durable(self):
+        return self._disk.durable.get(self.phase) or _NOTHING
+
+    def _runtime(self):
+        return self._made(self._disk.runtime)
+
+    def _made(self, place):
+        return place.get(self.phase) or place.setdefault(self.phase, Files())
+
+    def _write(self, with_reserve=False):
+        self.machine.point()
+        active = self._world.faults.active
+        self._world.kernel.changed = True
+        if active.get("read-only disk"):
+            raise OSError(errno.EROFS, "Read-only file system")
+        if active.get("full disk") and not (with_reserve and self._durable().reserve):
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return self._made(self._disk.durable)
+
+
+_NOTHING = Files()

@@ -1,0 +1,108 @@
+"""Stands in for the config and the steps. It uses the shipped journal, and the shipped rules for what may run."""
+
+from agent.engine.limits import Suspended
+from agent.errors import AgentError
+from agent.promise.phases import LAUNCH, LAUNCH_HOOK, ON_SERVICE
+from agent.promise.record import FAILED, RUNNING, SKIPPED, SUCCEEDED, StepState
+from agent.promise.verdict import ended_well, is_due, may_repeat
+from agent.signals.codedeploy import remove_markers
+from agent.state.reasons import reason_of
+
+HEALTH_GATE = "health check"
+
+
+class ModelEngine:
+    error, is_planned = None, False
+
+    def __init__(self, run, limits, before_command, parts):
+        self._run, self._limits, self._before_command, self._parts = run, limits, before_command, parts
+        self._world, self._setup = run.machine.world, run.machine.world.setup
+        self._steps, self._first, self.has_failed = [], 0, True
+
+    def read_config(self):
+        run = self._run
+        if run.phase.sections:
+            run.clock.sleep(0.1)
+            if run.record.phase == LAUNCH:
+                run.amend(declared=self._setup.listening)
+                if self._setup.is_invalid:
+                    raise AgentError("config_invalid", "the config is invalid")
+            remove_markers(run)
+
+    def run_steps(self):
+        run, setup = self._run, self._setup
+        if run.request.refusal or not run.phase.sections:
+            self.is_planned = not run.request.refusal
+            return
+        if not (run.unstored or run.phase.best_effort or run.store.has_reserve()):
+            raise AgentError("state_unwritable", "the disk filled up before the last boot ended")
+        if run.record.phase == LAUNCH:
+            run.watch(**{name: bool(setup.steps[name]) for name in ("on_boot", "on_service", "on_terminate")})
+        self._steps = [step for name in run.phase.sections if name != ON_SERVICE for step in setup.steps[name]]
+        self._first = len(self._steps)
+        if run.phase.hook == LAUNCH_HOOK:
+            self._steps += setup.serving
+        self._limits.allow(setup.deadline)
+        run.plan([StepState(step.name, "run") for step in self._steps], self._limits.kill_at(overtime=False))
+        if run.unstored:
+            raise run.unstored
+        self.is_planned = True
+        self.has_failed = any(not (is_due(step) or ended_well(step)) for step in run.steps)
+        self._do(range(self._first))
+        if run.record.phase == LAUNCH and setup.health and not self.has_failed:
+            run.watch(health=setup.health)
+
+    def run_on_service(self):
+        self._do(range(self._first, len(self._steps)))
+        return len(self._steps) > self._first
+
+    def skip_on_service(self, why):
+        for index in range(self._first, len(self._steps)):
+            if is_due(state := self._run.steps[index]):
+                self._run.note_step(index, state._replace(state=SKIPPED, detail=why), sync=False)
+
+    def close(self):
+        pass
+
+    def note_fingerprint(self):
+        pass
+
+    def _do(self, indexes):
+        run = self._run
+        for index in indexes:
+            self.has_failed |= bool(self._limits.deadline.stopped() or run.unstored)
+            if is_due(run.steps[index]) and not self.has_failed:
+                started = run.elapsed()
+                try:
+                    self._attempt(index)
+                    result = run.steps[index]._replace(state=SUCCEEDED)
+                except AgentError as error:
+                    self._limits.suspend_if_stopping()
+                    result = run.steps[index]._replace(state=FAILED, reason=reason_of(error, self._steps[index].name))
+                    self.has_failed = True
+                run.note_step(index, result._replace(started=started, seconds=run.elapsed() - started), sync=True)
+                self._world.judge.step_recorded(run, self._steps[index])
+
+    def _attempt(self, index):
+        run, step, deadline = self._run, self._steps[index], self._limits.deadline
+        self._before_command()
+        state = run.steps[index]
+        if state.state == RUNNING and not may_repeat(state, step.repeatable, step.retries):
+            raise AgentError("interrupted", "a reboot or a power cut ended it")
+        if run.machine.is_stopping():
+            raise Suspended
+        deadline.check()
+        run.note_step(index, state._replace(state=RUNNING, attempts=state.attempts + 1), sync=not step.repeatable)
+        if run.unstored:
+            raise run.unstored
+        if self._world.faults.active.get("process limit"):
+            raise AgentError("step_failed", "Resource temporarily unavailable")
+        self._world.judge.step_began(run, step)
+        deadline.sleep(step.seconds)
+        self._world.faults.during_step(run)
+        while step.name == HEALTH_GATE and self._parts.check_health({}) != "" and not deadline.stopped():
+            deadline.sleep(5)
+        deadline.check()
+        if step.fails:
+            raise AgentError("step_failed", "exit 1")
+        self._world.judge.step_ended_well(run, step)

@@ -1,0 +1,121 @@
+"""The faults. Each strikes in one phase: at its nth write or call, or after some seconds, whichever comes first."""
+
+import signal
+from typing import NamedTuple
+
+from .disk import DAMAGED
+
+RUNNERS = ("run", "_run")
+SIGNALS = {
+    "kill the runner": (RUNNERS, signal.SIGKILL),
+    "kill the guard": (("_guard",), signal.SIGKILL),
+    "kill the watcher": (("resume",), signal.SIGKILL),
+    "kill all": ((*RUNNERS, "_guard", "resume", "_hooks"), signal.SIGKILL),
+    "TERM the runner": (RUNNERS, signal.SIGTERM),
+    "TERM all": ((*RUNNERS, "_guard", "resume", "_hooks"), signal.SIGTERM),
+}
+FREEZES = {"freeze the runner": RUNNERS, "freeze the guard": ("_guard",), "freeze the watcher": ("resume",)}
+EVENTS = ("power cut", "reboot", "locks deleted", "state deleted", "record damaged", "scale-in")
+SPELLS = (
+    *("read-only disk", "full disk", "no file descriptors", "process limit", "package away"),
+    *("IMDS is down", "outage", "the hook is not found", "ec2 denies", "s3 hangs", "s3 denies", "handle hangs"),
+    *(
+        f"{service} {trouble}"
+        for service in ("autoscaling", "cloudformation")
+        for trouble in ("throttles", "denies", "hangs", "loses replies")
+    ),
+)
+KINDS = (*SIGNALS, *FREEZES, *EVENTS, *SPELLS)
+
+
+class Fault(NamedTuple):
+    kind: str
+    phase: str
+    point: int
+    delay: float
+    seconds: float
+
+
+def draw(random, kind, phase):
+    point, delay = random.randrange(1, random.choice((12, 30, 50))), random.choice((1, 4, 15, 30)) * random.random()
+    return Fault(kind, phase, point, delay, random.choice((0.5, 3, 8, 15, 40, 80)))
+
+
+class Faults:
+    def __init__(self, world, planned):
+        self._world, self._kernel, self.waiting = world, world.kernel, list(planned)
+        self._points = {}
+        self._deletes_state = False
+        self.active = {}  # how many of each kind are in force
+        self.spans = []  # (kind, from, to) of those that have struck
+        self.over_at = 0.0
+
+    def phase_began(self, phase):
+        if phase not in self._points:
+            self._points[phase] = 0
+            for fault in self.waiting:
+                if fault.phase == phase:
+                    self.over_at = max(self.over_at, self._kernel.now + fault.delay)
+                    self._kernel.later(fault.delay, lambda fault=fault: self._strike(fault))
+
+    def reach(self, phase):
+        if self.waiting and phase in self._points:
+            self._points[phase] = point = self._points[phase] + 1
+            for fault in [fault for fault in self.waiting if fault.point == point and fault.phase == phase]:
+                self._strike(fault)
+
+    def during_step(self, run):
+        if self._deletes_state:
+            self._deletes_state = False
+            self._world.note("the step deletes the run's state")
+            self._world.disk.durable.pop(run.record.phase, None)
+            self._world.disk.runtime.clear()
+            self._world.host.locks.clear()
+            self.spans.append(("state deleted", self._kernel.now, self._kernel.now))
+            run.machine.point()
+
+    def struck(self, *kinds, since=0.0):
+        return any(end >= since and (not kinds or kind in kinds) for kind, _, end in self.spans)
+
+    def _strike(self, fault):
+        if fault not in self.waiting:
+            return
+        self.waiting.remove(fault)
+        world, host, kind, seconds = self._world, self._world.host, fault.kind, 0.0
+        world.note("FAULT", kind, *([f"for {fault.seconds:g} s"] if kind in SPELLS or kind in FREEZES else []))
+        self._kernel.changed = True
+        if kind in SIGNALS:
+            names, number = SIGNALS[kind]
+            for process in self._processes(names):
+                host.signal(process, number)
+        elif kind in FREEZES:
+            seconds = fault.seconds
+            for process in self._processes(FREEZES[kind]):
+                process.frozen += 1
+                self._kernel.later(seconds, process.thaw)
+        elif kind in SPELLS:
+            seconds = fault.seconds
+            self.active[kind] = self.active.get(kind, 0) + 1
+            self._kernel.later(seconds, lambda: self.active.__setitem__(kind, self.active[kind] - 1))
+        else:
+            seconds = self._happen(kind) or 0.0
+        self.spans.append((kind, self._kernel.now, self._kernel.now + seconds))
+        self.over_at = max(self.over_at, self._kernel.now + seconds)
+
+    def _happen(self, kind):
+        world, host = self._world, self._world.host
+        if kind in ("power cut", "reboot") and host.state == "on":
+            return world.restart(in_good_order=kind == "reboot")
+        if kind == "locks deleted":
+            host.locks.clear()
+        elif kind == "state deleted":
+            self._deletes_state = True
+        elif kind == "record damaged" and (files := world.disk.durable.get("launch")):
+            files.record = DAMAGED
+        elif kind == "scale-in" and world.setup.has_group and host.state == "on":
+            world.group.terminate()
+        return None
+
+    def _processes(self, names):
+        host = self._world.host
+        return [process for process in host.processes.values() if process.name in names and host.state != "hibernated"]

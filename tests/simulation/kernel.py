@@ -1,0 +1,153 @@
+"""Processes and threads on a clock of our own. One runs at a time, so a seed always plays the same way."""
+
+import heapq
+import itertools
+
+import greenlet
+
+TICK = 1e-6
+
+
+class Dead(greenlet.GreenletExit):
+    """Raised in the threads of a process that has died, so that they do nothing more."""
+
+
+class Timer:
+    """The time of something that can stand still, or begin again: a machine's monotonic clock."""
+
+    def __init__(self, kernel):
+        self.kernel, self.zero = kernel, 0.0
+
+    def now(self):
+        return self.kernel.now - self.zero
+
+    def wait(self, condition, seconds):
+        if condition():
+            return True
+        if seconds <= 0:
+            return False
+        kernel = self.kernel
+        thread = kernel.current
+        if thread is None or not thread.process.alive:
+            raise Dead
+        thread.condition, thread.until = condition, self.now() + seconds + TICK
+        if seconds != float("inf"):
+            kernel.wake(thread, seconds + 2 * TICK)
+        kernel.main.switch()
+        return bool(condition())
+
+    def sleep(self, seconds):
+        self.wait(never, seconds)
+
+
+def never():
+    return False
+
+
+class Thread(greenlet.greenlet):
+    __slots__ = ("condition", "process", "turn", "until")
+
+
+class Process:
+    def __init__(self, kernel, name, clock):
+        self.kernel, self.name, self.clock, self.pid = kernel, name, clock, next(kernel.pids)
+        self.alive, self.frozen, self.returncode = True, 0, None
+        self.threads, self.on_exit = [], None
+
+    def start_thread(self, work, delay=0.0):
+        thread = Thread(work, self.kernel.main)
+        thread.process, thread.condition, thread.until, thread.turn = self, None, 0.0, 0
+        self.threads.append(thread)
+        self.kernel.wake(thread, delay)
+
+    def exit(self, code):
+        if self.alive:
+            self.alive, self.returncode = False, code
+            self.kernel.dying.append(self)
+            self.kernel.changed = True
+            if self.on_exit:
+                self.on_exit(self)
+
+    def thaw(self):
+        self.frozen -= 1
+        if not self.frozen:
+            for thread in self.threads:
+                self.kernel.wake(thread, 0)
+
+
+class Kernel:
+    def __init__(self):
+        self.now, self.current, self.main = 0.0, None, greenlet.getcurrent()
+        self.pids, self.processes, self.dying = itertools.count(100), [], []
+        self.changed = False  # something that another process may be waiting for
+        self._queue, self._order = [], itertools.count()
+
+    def spawn(self, name, clock):
+        self.processes.append(process := Process(self, name, clock))
+        return process
+
+    def later(self, seconds, action):
+        heapq.heappush(self._queue, (self.now + seconds, next(self._order), action, None))
+
+    def wake(self, thread, seconds):
+        thread.turn = order = next(self._order)
+        heapq.heappush(self._queue, (self.now + seconds, order, None, thread))
+
+    def run(self, is_over):
+        queue = self._queue
+        while queue and not is_over():
+            at, order, action, thread = heapq.heappop(queue)
+            if thread is None:
+                self.now, self.changed = at, True
+                action()
+            elif order == thread.turn and thread.process.alive and not thread.process.frozen:
+                self.now = at
+                self._resume(thread)
+            else:
+                continue
+            if self.dying:
+                self._bury()
+            changed, self.changed = self.changed, False
+            for process in self.processes if changed else (thread.process,):
+                self._recheck(process, thread)
+
+    def shut_down(self):
+        for process in self.processes:
+            process.on_exit = None
+            process.exit(-9)
+        self._bury()
+
+    def _resume(self, thread):
+        left = thread.until - thread.process.clock.now()
+        if left > TICK and thread.condition and not _holds(thread.condition):  # woken early, as by a thaw
+            if left != float("inf"):
+                self.wake(thread, left + TICK)
+            return
+        self.current, thread.condition = thread, None
+        thread.switch()
+        self.current = None
+        if thread.dead:
+            thread.process.threads.remove(thread)
+
+    def _recheck(self, process, just_ran):
+        if process.alive and not process.frozen:
+            for thread in process.threads:
+                condition = thread.condition
+                if condition and condition is not never and thread is not just_ran and _holds(condition):
+                    thread.condition = None
+                    self.wake(thread, 0.01)
+
+    def _bury(self):
+        while self.dying:
+            process = self.dying.pop()
+            self.processes.remove(process)
+            for thread in process.threads:
+                if thread:
+                    thread.throw(Dead)
+
+
+def _holds(condition):
+    try:
+        return condition()
+    except OSError:  # the thread will meet it too
+        return True

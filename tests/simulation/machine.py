@@ -1,0 +1,336 @@
+"""The instance: its power, its systemd, and the Machine and Parts that each of the agent's processes is given."""
+
+import errno
+import signal
+
+from agent.errors import AgentError
+from agent.host.layout import Layout
+from agent.host.machine import Machine
+from agent.promise.delivery import Answer
+from agent.promise.record import DELIVERED, Owner
+from agent.run import start
+from agent.run.parts import Parts
+from agent.signals.listener import Listener
+from agent.signals.listeners import LISTENERS
+from agent.signals.wait_handle import WaitHandle
+from agent.watch.hooks import find_open_hook
+from agent.watch.resume import resume
+
+from .cloud import ModelAws, ModelDiscovery
+from .disk import ModelStore
+from .engine import ModelEngine
+from .kernel import Dead, Timer
+
+LAYOUT = Layout("/proc/no-such-root")  # nothing can be made there, should the model leave a real file in use
+START_SECONDS = 0.3
+COMMANDS = {"_run": start.run_queued, "_guard": start.guard, "resume": resume, "_hooks": find_open_hook}
+
+
+class Host:
+    def __init__(self, world):
+        self.world, self.kernel, self.clock = world, world.kernel, Timer(world.kernel)
+        self.boots, self.booted_at, self.state = 0, 0.0, "off"
+        self.processes, self.locks, self.units = {}, {}, {}
+        self.has_guarded = False
+        self._hibernated_at = 0.0
+
+    def boot(self):
+        self.boots, self.state = self.boots + 1, "on"
+        self.clock.zero = self.booted_at = self.kernel.now - 10
+        self.world.note("boot")
+        self.start_unit("bootstrap-agent.service")
+
+    def cut_power(self):
+        self.state, self.units = "off", {}
+        for process in list(self.processes.values()):
+            process.exit(-9)
+        self.world.disk.cut_power()
+        self.world.note("power off")
+
+    def shut_down(self, then=None):
+        """In good order: TERM to all, and the power goes a few seconds later."""
+        self.state, boot = "stopping", self.boots
+        self.world.note("shutting down")
+        for process in list(self.processes.values()):
+            self.signal(process, signal.SIGTERM)
+
+        def end():
+            if self.boots == boot and self.state == "stopping":
+                self.cut_power()
+                if then:
+                    then()
+
+        self.kernel.later(3, end)
+
+    def hibernate(self):
+        self.state, self._hibernated_at = "hibernated", self.kernel.now
+        self.world.note("hibernated")
+        for process in self.processes.values():
+            process.frozen += 1
+
+    def wake(self):
+        self.state = "on"
+        self.clock.zero += self.kernel.now - self._hibernated_at
+        self.world.note("woken")
+        for process in list(self.processes.values()):
+            process.thaw()
+
+    def spawn(self, name, work, parent=None, phase=""):
+        process = self.kernel.spawn(name, self.clock)
+        process.phase, process.handlers, process.woken, process.stopped_at = phase, {}, False, None
+        process.poll = lambda: process.returncode
+        process.wait = process.poll
+        process.send_signal = lambda number: self.signal(process, number)
+        process.on_exit = lambda _: self._ended(process, parent)
+        self.processes[process.pid] = process
+
+        def main():
+            if self.world.faults.active.get("package away"):
+                return process.exit(1)
+            try:
+                code = work(ModelParts(ModelMachine(self, process)))
+            except (OSError, AgentError, RuntimeError) as error:
+                if isinstance(error, RuntimeError) and "thread" not in str(error):
+                    raise
+                self.world.note("crashed", name, error)
+                code = 70
+            return process.exit(code if isinstance(code, int) else 0)
+
+        process.start_thread(main, START_SECONDS)
+        return process
+
+    def command(self, arguments, parent=None):
+        name, *rest = arguments
+        phase = rest[0] if name in ("_run", "_guard") else ""
+        return self.spawn(name, lambda parts: COMMANDS[name](parts, *rest), parent, phase)
+
+    def start_unit(self, unit):
+        if self.state == "on" and unit not in self.units:
+            phase = unit.partition("@")[2].removesuffix(".service")
+            self.has_guarded |= phase == "launch"
+            self.units[unit] = self.command(["_guard", phase] if phase else ["resume"])
+
+    def signal(self, process, number):
+        if not process.alive:
+            return
+        if process.frozen and number != signal.SIGKILL:
+            self.kernel.later(1, lambda: self.signal(process, number))
+        elif handler := process.handlers.get(number):
+            process.woken = self.kernel.changed = True
+            if number in (signal.SIGTERM, signal.SIGUSR1) and process.stopped_at is None:
+                process.stopped_at = self.kernel.now
+            handler(number)
+        elif number not in (signal.SIGCHLD, signal.SIGCONT):
+            process.exit(-number)
+
+    def _ended(self, process, parent):
+        del self.processes[process.pid]
+        self.locks = {name: holder for name, holder in self.locks.items() if holder is not process}
+        if parent and parent.alive and not parent.frozen:
+            self.signal(parent, signal.SIGCHLD)
+        unit = next((unit for unit, main in self.units.items() if main is process), None)
+        if unit and process.returncode in (0, -signal.SIGINT):
+            del self.units[unit]
+        elif unit:
+            self.kernel.later(2, lambda: self._restart(unit, process))
+
+    def _restart(self, unit, last):
+        if self.state == "hibernated":
+            self.kernel.later(2, lambda: self._restart(unit, last))
+        elif self.units.get(unit) is last:
+            del self.units[unit]
+            self.start_unit(unit)
+
+
+class ModelLock:
+    def __init__(self, machine, name):
+        self._machine, self._host, self._name, self._held = machine, machine.host, name, False
+
+    def acquire(self, seconds=0):
+        return self._host.clock.wait(self.keep, seconds)
+
+    def keep(self):
+        process, host = self._machine.process, self._host
+        holder = host.locks.get(self._name)
+        if holder is process and self._held:
+            return True
+        if holder or not process.alive:
+            return False
+        host.locks[self._name], self._held, host.kernel.changed = process, True, True
+        return True
+
+    def release(self):
+        if self._held and self._host.locks.get(self._name) is self._machine.process:
+            del self._host.locks[self._name]
+        self._held = False
+
+    def holder(self):
+        process = self._host.locks.get(self._name)
+        return process and Owner(process.pid, "")
+
+
+class ModelMachine(Machine):
+    layout, firmware_id = LAYOUT, "i-1"
+
+    def __init__(self, host, process):
+        self.host, self.process, self.world, self.clock = host, process, host.world, host.clock
+        self._companions, self._boot, self.jitter = {}, str(host.boots), host.world.random.random
+        self.acting_since = 0.0
+
+    def check_alive(self):
+        if not self.process.alive:
+            raise Dead
+
+    def point(self):
+        """A moment at which a fault may strike: before each durable write, and around each call."""
+        self.check_alive()
+        self.acting_since = self.host.kernel.now
+        self.world.faults.reach(self.process.phase)
+        self.check_alive()
+        if self.process.frozen:
+            self.clock.sleep(0.001)
+
+    def wall_time(self):
+        return self.world.wall_time()
+
+    def uptime(self):
+        return self.host.kernel.now - self.host.booted_at
+
+    def boot_id(self):
+        return self._boot
+
+    def why_not_a_launch(self):
+        return ""
+
+    def repair(self):
+        self.check_alive()
+        self.world.has_runtime = True
+
+    def lock(self, name):
+        return ModelLock(self, name)
+
+    def me(self):
+        return Owner(self.process.pid, "")
+
+    def is_alive(self, process):
+        return process.pid in self.host.processes
+
+    def signal(self, process, number):
+        self.check_alive()
+        if process.pid != self.process.pid and (target := self.host.processes.get(process.pid)):
+            self.host.signal(target, number)
+
+    def on_signal(self, number, handler):
+        self.process.handlers[number] = handler
+
+    def nap(self, seconds):
+        self.clock.wait(lambda: self.process.woken, seconds)
+        self.process.woken = False
+
+    def wake(self):
+        self.process.woken = True
+
+    def in_background(self, work):
+        self.check_alive()
+        if self.world.faults.active.get("process limit"):
+            raise RuntimeError("can't start new thread")
+        self.process.start_thread(work)
+
+    def kill_commands(self, register):
+        pass
+
+    def has_units(self):
+        return True
+
+    def install_units(self):
+        pass
+
+    def start(self, *arguments, share_output=False):
+        self.check_alive()
+        if self.world.faults.active.get("process limit"):
+            raise OSError(errno.EAGAIN, "Resource temporarily unavailable")
+        return self.host.command(arguments, self.process)
+
+    def start_unit(self, unit, seconds=5):
+        self.check_alive()
+        if self.world.faults.active.get("process limit"):
+            return "Resource temporarily unavailable"
+        self.host.start_unit(unit)
+        return ""
+
+    def write_marker(self, path, code):
+        self.point()
+        if self.world.faults.active.get("read-only disk"):
+            raise OSError(errno.EROFS, "Read-only file system")
+        self.world.disk.marker = code
+        if code is not None:
+            self.world.judge.heard(self, "marker", code == 0)
+
+    def is_stopping(self):
+        return self.host.state == "stopping"
+
+    def change_power(self, action):
+        self.point()
+        self.world.judge.removal(self, "poweroff")
+        self.world.end("it powered off")
+
+
+class _Console(Listener):
+    def send(self, deadline):
+        return Answer(DELIVERED)
+
+
+class _Evidence(Listener):
+    def send(self, deadline):
+        self.aws.call("s3", "put_object", deadline)
+        return Answer(DELIVERED)
+
+
+class _WaitHandle(WaitHandle):
+    def put(self, message, deadline):
+        self.aws.call("handle", "put_signal", deadline, Status=message["Status"])
+        return True
+
+
+_LISTENERS = {**LISTENERS, "console": _Console, "evidence": _Evidence, "wait_handle": _WaitHandle}
+
+
+class ModelParts(Parts):
+    def __init__(self, machine):
+        self.machine, self._world, self._stores = machine, machine.world, {}
+
+    def store(self, phase):
+        return self._stores.get(phase) or self._stores.setdefault(phase, ModelStore(self.machine, phase))
+
+    def set_up(self, request, **context):
+        pass
+
+    def drop_foreign_state(self):
+        pass
+
+    def imds(self):
+        return ModelAws(self.machine)
+
+    def discovery(self, store):
+        return ModelDiscovery(ModelAws(self.machine), store)
+
+    def engine(self, run, aws, limits, before_command):
+        return ModelEngine(run, limits, before_command, self)
+
+    def listener(self, target):
+        return _LISTENERS.get(target)
+
+    def check_health(self, settings):
+        self.machine.clock.sleep(0.2)
+        active = self._world.faults.active
+        if active.get("process limit") or active.get("no file descriptors"):
+            return None
+        is_up = not (self._world.is_sick or active.get("outage"))
+        self._world.judge.checked(is_up)
+        return "" if is_up else "Connection refused"
+
+    def announce(self, record):
+        pass
+
+    def publish(self, own=None):
+        pass

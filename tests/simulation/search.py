@@ -1,0 +1,94 @@
+"""Plays lives by name. `17` is a seed; `on_service:3:12:0` is a phase, two kinds of fault and a seed."""
+
+import itertools
+import random
+import sys
+import traceback
+from typing import NamedTuple
+
+from agent import logs
+from agent.run import guard, runner  # noqa: F401  (now, so that their log is replaced too)
+
+from .faults import KINDS, draw
+from .judge import Broken
+from .setup import ACTS_FOR, Setup
+from .world import World
+
+PAIR_SEEDS = 2
+
+
+class Finding(NamedTuple):
+    name: str
+    invariant: int  # 0 for an error in the agent's code
+    report: str
+
+
+class _Log:
+    """Takes the place of the agent's, which would cost more than all the rest."""
+
+    world = None
+
+    def _note(self, event, **fields):
+        if event.endswith("_error") and fields.get("exc_info"):
+            error = sys.exc_info()[1]
+            if not isinstance(error, (OSError, RuntimeError)) and not hasattr(error, "code"):
+                raise Bug from error
+        self.world.timeline.append((self.world.kernel.now, ("  log:", event, fields)))
+
+    debug = info = warning = error = _note
+
+
+class Bug(BaseException):
+    """The agent caught an error of its own making. It must not catch this too."""
+
+
+def pairs():
+    """Every pair of faults, in every phase."""
+    kinds = itertools.combinations_with_replacement(range(len(KINDS)), 2)
+    return [f"{phase}:{a}:{b}:{seed}" for a, b in kinds for phase in ACTS_FOR for seed in range(PAIR_SEEDS)]
+
+
+def world_of(name):
+    chance = random.Random(name)
+    if ":" in name:
+        phase, first, second, _ = name.split(":")
+        return World(chance, Setup(chance, phase), [draw(chance, KINDS[int(n)], phase) for n in (first, second)])
+    setup = Setup(chance)
+    phases = [chance.choice(setup.phases()) for _ in range(2)]  # few, so that faults meet
+    count = chance.choice((0, 1, 2, 2, 3, 3, 4, 6))
+    return World(chance, setup, [draw(chance, chance.choice(KINDS), chance.choice(phases)) for _ in range(count)])
+
+
+def play(names, show=None):
+    """What went wrong, and how many of these lives met all the faults that were planned for them."""
+    log, findings, complete = _Log(), [], 0
+    users = [module for module in list(sys.modules.values()) if vars(module).get("log") is logs.log]
+    users = [module for module in users if module.__name__.startswith("agent.") and module is not logs]
+    for module in users:
+        module.log = log
+    try:
+        for name in names:
+            log.world = world = world_of(name)
+            try:
+                world.play()
+            except Broken as broken:
+                findings.append(Finding(name, broken.invariant, report(name, world, str(broken))))
+            except (Exception, Bug):
+                findings.append(Finding(name, 0, report(name, world, traceback.format_exc())))
+            if show:
+                show(world)
+            complete += not world.faults.waiting
+    finally:
+        for module in users:
+            module.log = logs.log
+    return findings, complete
+
+
+def timeline(world, *, with_log):
+    lines = [f"{at:8.2f}  {' '.join(map(str, words))}" for at, words in world.timeline]
+    return lines if with_log else [line for line in lines if "  log: " not in line]
+
+
+def report(name, world, what):
+    lines = timeline(world, with_log=False)
+    return "\n".join([f"life {name} broke {what}", *lines[-30:], f"To replay it: make simulate REPLAY={name}"])

@@ -1,0 +1,93 @@
+"""What a seed makes of an instance: its config, its group and stack, and what is to befall it."""
+
+from typing import NamedTuple
+
+from agent.state.request import Listening
+
+from .engine import HEALTH_GATE
+from .group import LAUNCH, OTHER, TERMINATION
+
+# What must befall an instance for it to reach each phase.
+ACTS_FOR = {
+    "launch": (),
+    "on_boot": ("reboot",),
+    "on_service": (),
+    "on_terminate": ("scale in",),
+    "release": ("spot", "scale in"),
+    "health": ("sicken",),
+}
+PASSING_ACTS = ("reboot", "standby", "pool", "spot stop", "blip")
+LAST_ACTS = ("scale in", "spot", "sicken", "replace root")
+
+
+class Step(NamedTuple):
+    name: str
+    seconds: float
+    fails: bool = False
+    repeatable: bool = False
+    retries: int = 0
+
+
+class Setup:
+    """With `phase`, the life is one that reaches that phase unless a fault prevents it."""
+
+    def __init__(self, random, phase=None):
+        def chance(share):
+            return random.random() < share
+
+        def steps(section, most, failing):
+            return [
+                Step(f"{section} {n}", random.choice((0.1, 0.1, 2, 9, 35)), chance(failing), chance(0.3), chance(0.4))
+                for n in range(random.randint(section == phase, most))
+            ]
+
+        may_fail = phase in (None, "launch")
+        self.has_group = not may_fail or chance(0.9)
+        self.has_stack, self.tags_in_imds = chance(0.8), chance(0.6)
+        self.hooks = [name for name, share in ((LAUNCH, 0.85), (TERMINATION, 0.7), (OTHER, 0.15)) if chance(share)]
+        self.hook_timeout, self.default_result = (
+            random.choice((30, 300, 3600)),
+            "ABANDON" if chance(0.7) else "CONTINUE",
+        )
+        self.other_hook_seconds = random.choice((5, 70))
+        self.pool = random.choice(("Stopped", "Running", "Hibernated")) if phase == "on_service" or chance(0.4) else ""
+        self.starts_in_pool = self.has_group and bool(self.pool) and (phase == "on_service" or chance(0.4))
+        self.replaces_root = not self.starts_in_pool and chance(0.1)
+        self.standby_opens_hook = False
+        # The group shows in IMDS or in its own listing from the start; the other, and the tags, may be late.
+        self.target_lag, self.listing_lag = random.choice(((0, 0), (0, 0), (8, 0), (0, 8)))
+        self.tag_lag = random.choice((0, 0, 0, 6))
+
+        self.steps = {
+            "steps": steps("steps", 3, 0.12 * may_fail),
+            "on_service": steps("on_service", 1, 0.15 * (phase in (None, "launch", "on_service"))),
+            "on_boot": steps("on_boot", 1, 0.1),
+            "on_terminate": steps("on_terminate", 1, 0.2) or [Step("on_terminate 0", 1)] * (phase == "release"),
+        }
+        self.health = {"every": 6, "failures": 3} if phase == "health" or chance(0.3) else None
+        self.serving = self.steps["on_service"] + [Step(HEALTH_GATE, 0.1, repeatable=True)] * bool(self.health)
+        self.is_invalid = may_fail and chance(0.02)
+        self.deadline = random.choice((200, 1800))
+        self.listening = Listening(
+            wait_handle="https://handle" if chance(0.2) else "",
+            evidence="s3://logs/" if chance(0.4) else "",
+            on_failure=random.choice(("unhealthy",) * 8 + ("keep", "poweroff")),
+        )
+        if self.health:  # so that there is a watcher, without which a hook that opens after standby goes unseen
+            self.standby_opens_hook = chance(0.5)
+
+        if phase:
+            self.acts = list(ACTS_FOR[phase])
+        else:
+            self.acts = [random.choice(PASSING_ACTS) for _ in range(random.choice((0, 0, 1, 1, 2)))]
+            self.acts += [random.choice(LAST_ACTS)] * chance(0.6)
+        self.spot_time_moves = chance(0.3)
+
+    def phases(self):
+        """Those that the life may reach."""
+        later = {"reboot": "on_boot", "pool": "on_service", "sicken": "health", "blip": "health"}
+        found = ["launch", *(later.get(act, "on_terminate") for act in self.acts)]
+        return found + ["on_service"] * self.starts_in_pool + ["on_terminate"] * ("pool" in self.acts)
+
+    def __str__(self):
+        return "\n".join(f"  {key}: {value}" for key, value in vars(self).items())

@@ -1,0 +1,32 @@
+"""A sample of the search, and that it can be trusted. `make simulate` and `make mutants` do the whole."""
+
+import shutil
+
+import pytest
+
+from . import mutants, search
+
+
+def test_a_sample_of_lives_keeps_the_promise():
+    findings, _ = search.play([*search.pairs()[::40], *map(str, range(200))])
+    assert not findings, findings[0].report
+
+
+def test_a_life_replays_exactly():
+    timelines = []
+    names = [*map(str, range(20)), *search.pairs()[::500]]
+    search.play(names * 2, show=lambda world: timelines.append(search.timeline(world, with_log=True)))
+    assert timelines[: len(names)] == timelines[len(names) :]
+    assert len(set(map(tuple, timelines))) == len(names)
+
+
+@pytest.mark.parametrize("mutant", mutants.MUTANTS, ids=lambda mutant: mutant.fault)
+def test_each_mutant_still_fits_the_product(mutant, tmp_path):
+    for file, _, _ in mutant.edits:
+        (tmp_path / file).parent.mkdir(exist_ok=True)
+        shutil.copy(mutants.CHECKOUT / "agent" / file, tmp_path / file)
+    mutants.apply(mutant, tmp_path)
+    for file, _, wrong in mutant.edits:
+        text = (tmp_path / file).read_text()
+        assert wrong in text
+        compile(text, file, "exec")

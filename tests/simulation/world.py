@@ -1,0 +1,177 @@
+"""One life, from the launch until all is quiet."""
+
+import time
+
+from agent.run import start
+from agent.state.request import Request
+
+from .disk import Disk
+from .faults import Faults
+from .group import Group
+from .judge import Judge
+from .kernel import Kernel, Timer
+from .machine import Host
+
+EPOCH = 1_800_000_000
+QUIET_SECONDS = 400  # for all that is owed to arrive, once the faults have ended: the steps alone can take 140
+
+
+class World:
+    def __init__(self, random, setup, faults):
+        self.random, self.setup, self.kernel, self.disk = random, setup, Kernel(), Disk()
+        self.timeline, self.ending = [], ""
+        self.faults, self.host, self.group = Faults(self, faults), Host(self), Group(self)
+        self.judge = Judge(self)
+        self.has_runtime, self.is_sick, self.spot = True, False, None
+        self.pending_time = EPOCH - 5
+        self.spot_starts = 0
+        self._clock = Timer(self.kernel)
+        self._stays_off = False
+
+    def play(self):
+        self.kernel.spawn("story", self._clock).start_thread(self._story)
+        try:
+            self.kernel.run(lambda: self.ending)
+        finally:
+            self.kernel.shut_down()
+
+    def note(self, *words):
+        self.timeline.append((self.kernel.now, words))
+
+    def wall_time(self):
+        return EPOCH + self.kernel.now
+
+    def end(self, why):
+        self.note("the end:", why)
+        self.ending = why
+
+    def restart(self, *, in_good_order):
+        def boot():
+            self.kernel.later(8, lambda: self.host.state == "off" and not self._stays_off and self.host.boot())
+
+        if in_good_order:
+            self.host.shut_down(boot)
+        else:
+            self.host.cut_power()
+            boot()
+        return 12
+
+    def _story(self):
+        setup, group = self.setup, self.group
+        if setup.has_group:
+            group.launch()
+        self.host.boot()
+        self._clock.sleep(1)
+        self.host.spawn("run", lambda parts: start.run(parts, Request("web.yaml")), phase="launch")
+        if setup.starts_in_pool:
+            self._stay_in_pool()
+        for act in setup.acts:
+            self._rest()
+            if not group.is_leaving:
+                self.note("ACT", act)
+                getattr(self, f"_{act.replace(' ', '_')}")()
+        self._clock.sleep(12)
+        self._until(self.judge.is_quiet)
+        if why := self.judge.what_is_owed():
+            self.judge.fail(4, f"{why}, {QUIET_SECONDS} s after the last fault")
+        self.end("all is quiet")
+
+    def _until(self, condition):
+        """Tells whether it came true in the time that is allowed once the faults have ended."""
+        began = self.kernel.now
+        while not condition():
+            if self.kernel.now > max(began, self.faults.over_at) + QUIET_SECONDS:
+                return False
+            self._clock.sleep(3)
+        return True
+
+    def _rest(self):
+        """Until the group has the instance where it wants it."""
+        if not self._until(lambda: self.group.is_steady and self.host.state == "on"):
+            if why := self.judge.what_is_owed():
+                self.judge.fail(4, f"{why}, {QUIET_SECONDS} s after the last fault")
+            self.end("it is held")
+        self._clock.sleep(self.random.choice((0.5, 6, 18)))
+        self._until(lambda: self.host.state == "on")
+
+    def _stop(self, *, hibernate):
+        self._until(lambda: self.host.state == "on")
+        self._stays_off = True
+        self.host.hibernate() if hibernate else self.host.shut_down()
+
+    def _start(self):
+        self._stays_off, self.pending_time = False, self.wall_time()
+        self.host.wake() if self.host.state == "hibernated" else self.host.boot()
+
+    def _stay_in_pool(self):
+        self._rest()
+        if self.group.is_leaving:
+            return
+        if self.setup.pool != "Running":
+            self._stop(hibernate=self.setup.pool == "Hibernated")
+        self._clock.sleep(25)
+        if not self.group.is_leaving:
+            self.group.enter_service()
+        if self.setup.pool != "Running":
+            self._start()
+
+    def _pool(self):
+        if self.setup.has_group and self.setup.pool:
+            self.group.return_to_pool()
+            self._stay_in_pool()
+
+    def _reboot(self):
+        self.restart(in_good_order=True)
+        self.judge.disturbed_until = self.kernel.now + 12
+
+    def _standby(self):
+        if self.setup.has_group:
+            self.group.stand_by()
+            self._clock.sleep(4)
+            self.is_sick = True  # it is there to be worked on
+            self._clock.sleep(25)
+            self.is_sick = False
+            if not self.group.is_leaving:
+                self.group.leave_standby()
+
+    def _scale_in(self):
+        if self.setup.has_group:
+            self.group.terminate()
+
+    def _replace_root(self):
+        if self.setup.has_group:
+            self.group.replace_root()
+
+    def _announce_spot(self):
+        at = self.wall_time() + 30
+        self.spot = lambda: _timestamp(self.wall_time() + 30 if self.setup.spot_time_moves else at)
+        self._clock.sleep(30)
+
+    def _spot(self):
+        self._announce_spot()
+        self._scale_in()
+
+    def _spot_stop(self):
+        self._announce_spot()
+        if not self.group.is_leaving:
+            self._stop(hibernate=self.random.random() < 0.5)
+            self.judge.disturbed_until = self.kernel.now + 50
+            self._clock.sleep(40)
+            self.spot, self.spot_starts = None, self.spot_starts + 1
+            self._start()
+
+    def _blip(self):
+        self.is_sick = True
+        self._clock.sleep(self.random.choice((5, 14, 20)))
+        self.is_sick = False
+
+    def _sicken(self):
+        self._until(self.judge.is_quiet)
+        self._clock.sleep(14)
+        self.is_sick = True
+        if self.setup.health and self.setup.has_group and not self._until(lambda: self.group.is_leaving):
+            self.judge.was_not_removed()
+
+
+def _timestamp(seconds):
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
