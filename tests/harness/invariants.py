@@ -37,8 +37,7 @@ def _one_verdict(life, state):
     assert life.aws.stack.signals == [status]
     assert {call.params["LifecycleActionResult"] for call in _calls(life, "CompleteLifecycleAction")} == {result}
     assert {strike.state for strike in life.strikes} <= {"never_ran", "running", state}
-    if good_news or phase == "launch":
-        assert life.host.marker() == ("0\n" if good_news else "1\n")
+    assert life.host.marker() == ("0\n" if good_news else "1\n")
 
 
 def _success_is_proved(life, view):

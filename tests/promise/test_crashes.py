@@ -7,6 +7,7 @@ RUNNER, GUARD = ("runner",), ("guard",)
 TRIALS = {
     "launch, killed at once": Trial("launch", "good", (Blow("kill", at=2),), ("write",), RUNNER),
     "launch, power cut among the steps": Trial("launch", "good", (Blow("power cut", at=10),), ("write",), RUNNER),
+    "launch, TERM as it fails": Trial("launch", "failing", (Blow("term", at=6),), ("call",), RUNNER),
     "launch, guard killed as it settles": Trial("launch", "dying", (Blow("kill", "guard", 2),), ("write",), GUARD),
     "on_service, power cut": Trial("on_service", "good", (Blow("power cut", at=6),), ("call",), RUNNER),
     "on_terminate, killed": Trial("on_terminate", "good", (Blow("kill", at=5),), ("write",), RUNNER),
