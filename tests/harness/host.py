@@ -169,8 +169,10 @@ class Host:
         return {entry["target"]: entry["state"] for entry in self.published()["signals"]}
 
     def marker(self):
-        path = self.state / "exit-code"
-        return path.read_text() if path.exists() else None
+        try:
+            return (self.state / "exit-code").read_text()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
 
     def read_log(self):
         path = self.root / "var/log/bootstrap-agent/agent.jsonl"
