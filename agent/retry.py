@@ -27,7 +27,9 @@ def retry(call: Callable[[], T], deadline: Deadline, *, longest: float = 10, qui
         error = state.outcome.exception() if state.outcome else None
         last[:] = [error] if error else []
         number = state.attempt_number
-        if not quiet and number & (number - 1) == 0:  # 1, 2, 4, 8: an outage must not flood the log
+        if (
+            not quiet and not deadline.stopped() and number & (number - 1) == 0
+        ):  # 1, 2, 4, 8: an outage must not flood the log
             log.warning("retrying", attempt=number, error=str(error))
 
     def pause(seconds: float) -> None:

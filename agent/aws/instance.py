@@ -15,6 +15,7 @@ from agent.aws.imds import Imds, is_disabled
 from agent.deadline import Deadline
 from agent.errors import AgentError, Denied, Transient
 from agent.host.durable import write_file
+from agent.promise import bounds
 from agent.redaction import SECRETS
 from agent.retry import retry
 from agent.state.request import KEY_VARIABLES
@@ -105,23 +106,32 @@ class Instance:
 
     def keys(self, deadline: Deadline) -> Keys:
         """Unlike botocore's, a failed refresh is no error while there are older keys to try."""
-        with self._refreshing:
-            if isinstance(self._signer, Keys):
-                return self._adopt(self._signer)
-            access_key, secret_key, token = (os.environ.get(name) for name in KEY_VARIABLES)
-            if access_key and secret_key and not self._signer:
-                return self._adopt(Keys(access_key, secret_key, token))
-            held = self._keys or self._load("credentials", Keys)
-            if held and not self._is_due(held):
-                return self._adopt(held)
-            try:
-                return self._adopt(self._fetch_keys(deadline.at_most(2) if held else deadline))
-            except AgentError:
-                if not held:
-                    raise
-                return self._adopt(held)
-            finally:
-                self._next_refresh, self._refused = time.monotonic() + 10, False
+        if not self._refreshing.acquire(timeout=deadline.timeout(bounds.IMDS)):  # another thread waits for IMDS
+            if self._keys:
+                return self._keys
+            raise Transient("imds_unreachable", "IMDS has not given the role's credentials yet")
+        try:
+            return self._current_keys(deadline)
+        finally:
+            self._refreshing.release()
+
+    def _current_keys(self, deadline: Deadline) -> Keys:
+        if isinstance(self._signer, Keys):
+            return self._adopt(self._signer)
+        access_key, secret_key, token = (os.environ.get(name) for name in KEY_VARIABLES)
+        if access_key and secret_key and not self._signer:
+            return self._adopt(Keys(access_key, secret_key, token))
+        held = self._keys or self._load("credentials", Keys)
+        if held and not self._is_due(held):
+            return self._adopt(held)
+        try:
+            return self._adopt(self._fetch_keys(deadline.at_most(2) if held else deadline))
+        except AgentError:
+            if not held:
+                raise
+            return self._adopt(held)
+        finally:
+            self._next_refresh, self._refused = time.monotonic() + 10, False
 
     def distrust_keys(self) -> bool:
         """AWS refused them, whatever our clock says. Tells whether IMDS can give others."""

@@ -9,8 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from agent.aws.connection import Aws
-from agent.aws.s3_names import Location as Location
-from agent.aws.s3_names import Object
+from agent.aws.s3_names import Location, Object
 from agent.deadline import Deadline
 from agent.errors import AgentError, Denied, Missing, Transient
 

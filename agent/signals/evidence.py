@@ -7,7 +7,7 @@ import json
 from collections.abc import Iterator
 from typing import Any, Callable
 
-from agent.aws.s3 import Location
+from agent.aws.s3_names import Location
 from agent.deadline import Deadline
 from agent.errors import Denied
 from agent.promise import bounds

@@ -230,7 +230,7 @@ def url(*schemes: str) -> ValueType:
         if not text.startswith(tuple(f"{scheme}://" for scheme in schemes)):
             raise Invalid(f"must start with {label}")
         if text.startswith("s3://"):
-            if not re.match(r"s3://[A-Za-z0-9._-]{1,255}(/|$)", text):
+            if not re.match(r"s3://([A-Za-z0-9._-]{1,255}(/|$)|arn:[^/]*:accesspoint[/:])", text):
                 raise Invalid("needs a bucket's name after s3://")
         elif not urlsplit(text).hostname or urlsplit(text).port == 0:
             raise Invalid("needs a host after ://")

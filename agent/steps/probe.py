@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import os
-import socket
 from typing import Any, Callable
 from urllib.parse import urlsplit
 
-from agent.aws import http
+from agent.aws import http, sockets
 from agent.deadline import Deadline
 from agent.errors import AgentError, is_our_trouble
 from agent.host.process import describe_exit
@@ -59,7 +58,7 @@ def complaint(probe: Any, deadline: Deadline, run: Callable[[Any], int]) -> str 
             return "" if os.path.exists(probe) else f"{probe} does not exist"
         if probe.startswith("tcp://"):
             address = urlsplit(probe)
-            socket.create_connection((address.hostname, address.port), deadline.timeout(10)).close()
+            sockets.connect(address.hostname, address.port, deadline, 10).close()
             return ""
         with http.request("GET", probe, deadline, direct=http.is_loopback(probe), read_seconds=3600) as response:
             return "" if response.status_code // 100 == 2 else f"HTTP {response.status_code}"

@@ -9,7 +9,7 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from agent.aws.s3 import Location
+from agent.aws.s3_names import Location
 from agent.config.loader import Document
 from agent.config.plan import Step
 from agent.config.scope import Evaluation, Scope

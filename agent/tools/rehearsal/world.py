@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from agent.aws.s3 import Location
+from agent.aws.s3_names import Location
 from agent.host.layout import Layout
 from agent.promise.phases import LAUNCH, RERUN
 from agent.promise.record import RUNNING
