@@ -50,14 +50,14 @@ class Companion:
         def is_there() -> bool:
             return bool(self.lock.holder() and (not loaded or self._loaded.holder()))
 
-        def has_died() -> bool:
-            return self._child is not None and self._child.poll() is not None and not self.lock.holder()
+        def is_hopeless() -> bool:
+            """It dies at once each time, as when a step has removed our site-packages."""
+            return self._starts >= 3 and (self._child is None or self._child.poll() is not None)
 
         patience, self._starts = self._machine.deadline(bounds.LOAD), 0
-        # One that dies three times will do so each time, as when a step has removed our site-packages.
-        while not is_there() and self._starts < 3 and not patience.stopped():
+        while not (is_there() or is_hopeless() or patience.stopped()):
             self.ensure()
-            self._clock.wait(lambda: is_there() or has_died(), 1)
+            self._clock.wait(is_there, 0.5)
         return is_there()
 
     def mark_loaded(self) -> None:

@@ -58,6 +58,10 @@ def latest(records: Records) -> Record:
     return max((record for record in records.values() if PHASES[record.phase].hook), key=lambda record: record.number)
 
 
+def has_moved_on(records: Records, since: Record) -> bool:
+    return any(PHASES[record.phase].hook and record.number > since.number for record in records.values())
+
+
 def next_move(records: Records, watch: Watch, notice: Notice) -> Move | None:
     """It rests on the records and on what is seen now, so a restart of the watcher loses nothing."""
     launch, last, target = records[LAUNCH], latest(records), target_of(notice.target)
@@ -127,7 +131,9 @@ def hook_in_doubt(records: Records, target: Target) -> str:
         {Target.SERVICE: LAUNCH_HOOK, Target.POOL: TERMINATION_HOOK}.get(target, ""),
         last.signal("lifecycle"),
     )
-    if last.state == RUNNING or (kind == PHASES[last.phase].hook and answer and answer.open):
+    is_its_own = kind == PHASES[last.phase].hook
+    # A failed launch may have left its hook open on purpose.
+    if last.state == RUNNING or (is_its_own and ((answer and answer.open) or last.state == FAILED)):
         return ""
     return kind
 
@@ -175,15 +181,14 @@ def count_failure(failures: int | None, has_failed: bool) -> int | None:
     return None if failures is None else failures + 1
 
 
-def why_withdraw(records: Records, notice: Notice, state: GroupState) -> str:
+def why_withdraw(report: Record, records: Records, notice: Notice, state: GroupState) -> str:
     """Why a health report may no longer remove the instance. Its check must also fail again, at that moment."""
-    report = records[HEALTH]
     if report.began_before(notice.boot):  # the shutdown itself may have failed the check
         return "the check failed before a reboot, so it starts afresh"
     in_service = target_of(notice.target) in (Target.NONE, Target.SERVICE) and not notice.spot
     if not in_service or state not in (GroupState.IN_SERVICE, GroupState.UNKNOWN):
         return "the instance is not in service"
-    return "the instance has left service since" if latest(records).number > report.number else ""
+    return "the instance has left service since" if has_moved_on(records, report) else ""
 
 
 def why_not_a_launch(record: Record, pending_time: float | None) -> str:

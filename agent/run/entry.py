@@ -110,14 +110,16 @@ def _open(parts: Parts, store: Store, lock: Lock, found: Entry, request: Request
 
 def _after_damage(parts: Parts, store: Store, lock: Lock, request: Request) -> Run:
     """Set the state aside, and store a failure in its place: the steps may have run."""
-    has_succeeded = store.succeeded_on() is not None  # then AWS has heard SUCCESS, and must not hear the opposite
+    succeeded_on = store.succeeded_on()  # if so, AWS may have heard SUCCESS, and must not hear the opposite
     request = request._replace(refusal=reason_of(Unreadable(store.directory / "record.json")))
-    order = {"number": 1} if store.phase == LAUNCH else {}  # it still comes before whatever has run since
-    run = _new(parts, store, lock, request, not_a_launch="its earlier state could not be read", **order)
+    known: dict[str, Any] = {"instance_id": succeeded_on or "", "not_a_launch": "its earlier state could not be read"}
+    if store.phase == LAUNCH:
+        known["number"] = 1  # it still comes before whatever has run since
+    run = _new(parts, store, lock, request, **known)
     parts.machine.kill_commands(store.commands)
     store.set_aside()
     run.amend()
-    run.decide(Proof(), silent=has_succeeded)
+    run.decide(Proof(), silent=succeeded_on is not None)
     return run
 
 

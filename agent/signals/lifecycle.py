@@ -8,7 +8,7 @@ from agent.logs import log
 from agent.promise import bounds
 from agent.promise.delivery import Answer
 from agent.promise.group import LEAVING, may_be_open, state_of, wait_of
-from agent.promise.life import latest
+from agent.promise.life import has_moved_on
 from agent.promise.phases import LAUNCH, LAUNCH_HOOK
 from agent.promise.record import DELIVERED, NOT_NEEDED, PENDING, UNKNOWN
 from agent.signals.discovery import NOT_OPEN, Discovery, Hook, is_codedeploys
@@ -33,7 +33,7 @@ class Lifecycle(Listener):
     def send(self, deadline: Deadline) -> Answer:
         if not self.listening.lifecycle:
             return Answer(NOT_NEEDED, "turned off in the config")
-        if latest({**self.surroundings.records(), "ours": self.run.record}).number > self.run.record.number:
+        if has_moved_on(self.surroundings.records(), self.run.record):
             return Answer(NOT_NEEDED, "the instance has moved on, and a later phase answers its hooks")
         try:
             group = self.discovery.group(deadline)

@@ -87,5 +87,5 @@ class Removal(Listener):
             return Answer(NOT_NEEDED, f"{WITHDRAWN}the check passes again")
         target, spot = read_notice(self.aws.imds, self.machine.deadline(bounds.CALL), with_spot=True)
         notice = Notice(self.machine.boot_id(), self.machine.wall_time(), target, spot)
-        why = why_withdraw({**self.surroundings.records(), HEALTH: self.run.record}, notice, state)
+        why = why_withdraw(self.run.record, self.surroundings.records(), notice, state)
         return Answer(NOT_NEEDED, WITHDRAWN + why) if why else None

@@ -20,7 +20,9 @@ NEWS = {"stack": "cloudformation", "handle": "handle", "evidence": "s3"}
 BAD_DISK = ("read-only disk", "full disk")
 
 
-class Broken(Exception):
+class Broken(BaseException):
+    """The agent must not catch it."""
+
     def __init__(self, invariant, words):
         super().__init__(f"invariant {invariant} ({INVARIANTS[invariant]}): {words}")
         self.invariant = invariant
@@ -148,7 +150,7 @@ class Judge:
     def _judge_first_step(self, phase):
         """Drains and entries into service take turns, and there are no more of either than the group caused."""
         self._drains[phase] += 1
-        allowed = max(1, self.group.services + self.world.spot_starts)
+        allowed = max(1, self.group.services) + self.world.spot_starts
         if self._drains[phase] > allowed and not self.faults.struck(*BAD_DISK, "state deleted"):
             self.fail(6, f"{phase} ran twice for one time in service")
 
@@ -230,6 +232,8 @@ class Judge:
         """The limits that the manual gives."""
         if self.world.disk.record("launch") in (None, DAMAGED) or not self.host.has_guarded:
             return True  # the agent has no trace of the run, or died before it could start a guard
+        if not self.runs["launch"].record.signal("lifecycle") and self.runs["launch"].verdict:
+            return hook != TERMINATION  # the record of a success was damaged, so AWS is told nothing more
         if hook != LAUNCH:
             return False
         if self.setup.listening.on_failure == "keep":

@@ -6,10 +6,15 @@ import itertools
 import greenlet
 
 TICK = 1e-6
+MOST_WAITS = 100_000  # of one life; a usual one has a few hundred
 
 
 class Dead(greenlet.GreenletExit):
     """Raised in the threads of a process that has died, so that they do nothing more."""
+
+
+class Spinning(BaseException):
+    """The agent must not catch it."""
 
 
 class Timer:
@@ -22,6 +27,9 @@ class Timer:
         return self.kernel.now - self.zero
 
     def wait(self, condition, seconds):
+        self.kernel.waits += 1
+        if self.kernel.waits > MOST_WAITS:
+            raise Spinning("something waits again and again, and time does not pass")
         if condition():
             return True
         if seconds <= 0:
@@ -79,6 +87,7 @@ class Kernel:
     def __init__(self):
         self.now, self.current, self.main = 0.0, None, greenlet.getcurrent()
         self.pids, self.processes, self.dying = itertools.count(100), [], []
+        self.waits = 0
         self.changed = False  # something that another process may be waiting for
         self._queue, self._order = [], itertools.count()
 

@@ -11,6 +11,7 @@ from agent.run import guard, runner  # noqa: F401  (now, so that their log is re
 
 from .faults import KINDS, draw
 from .judge import Broken
+from .kernel import Spinning
 from .setup import ACTS_FOR, Setup
 from .world import World
 
@@ -73,7 +74,7 @@ def play(names, show=None):
                 world.play()
             except Broken as broken:
                 findings.append(Finding(name, broken.invariant, report(name, world, str(broken))))
-            except (Exception, Bug):
+            except (Exception, Bug, Spinning):
                 findings.append(Finding(name, 0, report(name, world, traceback.format_exc())))
             if show:
                 show(world)
