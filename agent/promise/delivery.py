@@ -46,18 +46,24 @@ def untried(record: Record) -> list[Tries]:
     return [Tries(signal.target, signal.target in removers) for signal in record.signals if signal.open]
 
 
-def next_try(waiting: Sequence[Tries]) -> tuple[Tries, float]:
+def next_try(waiting: Sequence[Tries], now: float) -> tuple[Tries, float]:
     """Who is next, and when. Each has a head start on those after it, so a dead one blocks no other for long."""
     chosen = next((tries for tries in waiting if tries.has_head_start and not tries.answer.refused), None)
     chosen = chosen or min(waiting, key=lambda tries: tries.due_at)
     if chosen.removes:
         news = [tries for tries in waiting if tries.target in NEWS]
-        # News has its whole head start, even if it was refused; and one more try before each try at removal.
-        if early := [tries for tries in news if tries.has_head_start]:
+        if early := [tries for tries in news if tries.has_head_start]:  # the whole of it, even if it was refused
             chosen = min(early, key=lambda tries: tries.due_at)
-        elif stale := [tries for tries in news if tries.last_at < chosen.last_at]:
+        elif stale := [tries for tries in news if _is_stale(tries, chosen, now)]:
             return stale[0], chosen.due_at
     return chosen, chosen.due_at
+
+
+def _is_stale(news: Tries, removal: Tries, now: float) -> bool:
+    """News gets one more try before each try at removal. A listener that was not found is looked for just before."""
+    if news.answer.state == PENDING:
+        return news.last_at < removal.last_at
+    return news.last_at < max(now, removal.due_at) - 1
 
 
 def time_allowed(tries: Tries) -> float:
@@ -65,7 +71,8 @@ def time_allowed(tries: Tries) -> float:
 
 
 def after_try(tries: Tries, answer: Answer, began: float, ended: float, jitter: float) -> Tries:
-    first_at = tries.first_at if tries.made else began
+    is_found_late = tries.answer.state != PENDING and answer.state == PENDING  # its head start begins now
+    first_at = began if is_found_late or not tries.made else tries.first_at
     tries = Tries(tries.target, tries.removes, tries.made + 1, first_at, ended, 0, answer)
     # Brisk only while `run` may be waiting: a whole fleet may be retrying.
     first, longest = (0.2, 4) if answer.state == PENDING else (1, 10)

@@ -49,7 +49,7 @@ class Delivery:
 
     def _try_next(self, patience: Deadline) -> bool:
         run = self._run
-        tries, due_at = delivery.next_try(self._waiting)
+        tries, due_at = delivery.next_try(self._waiting, run.clock.now())
         patience.sleep(due_at - run.clock.now())
         if patience.stopped() or (tries.made and run.store.is_erased()):
             return False

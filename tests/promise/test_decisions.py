@@ -185,7 +185,7 @@ def play(answers, seconds=60):
     """When each listener of a failure is first tried and last tried, if each takes 1 s to give its answer."""
     waiting, now, tried = [Tries(target, target == "lifecycle") for target in answers], 0.0, {}
     while waiting and now < seconds:
-        tries, due_at = delivery.next_try(waiting)
+        tries, due_at = delivery.next_try(waiting, now)
         began, place = max(now, due_at), waiting.index(tries)
         tried.setdefault(tries.target, []).append(began)
         now, tries = began + 1, delivery.after_try(tries, answers[tries.target], began, began + 1, 0.5)

@@ -97,8 +97,8 @@ MUTANTS = [
         5,
         "news that was refused loses its head start",
         "promise/delivery.py",
-        "if early := [tries for tries in news if tries.has_head_start]:",
-        "if early := []:",
+        "early := [tries for tries in news if tries.has_head_start]",
+        "early := []",
     ),
     breaking(
         6,
