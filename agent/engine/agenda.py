@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from typing import Any
 
 from agent.config.plan import Plan, Step, named
@@ -44,15 +43,19 @@ def watch_of(plan: Plan) -> dict[str, bool]:
     return {**present, ON_BOOT: present[ON_BOOT] or bool(_rebuilding(plan))}
 
 
-def health_of(plan: Plan, env: dict[str, str], evaluation: Evaluation) -> dict[str, Any] | None:
+def health_of(run: Run, plan: Plan, env: dict[str, str], evaluation: Evaluation) -> dict[str, Any] | None:
     """The check with its values and its environment settled, so that it is the same wherever it is made."""
     if "health" not in plan.settings:
         return None
     from agent.steps.health import inherited
 
     check = evaluation.build(HealthCheck, plan.settings["health"])[0]
-    variables = {**inherited(os.environ, check.as_), **env, **(check.env or {})}
-    return {**vars(check), "env": variables if isinstance(check.check, dict) else {}}
+    variables = {**inherited(check.check), **env, **(check.env or {})}
+    return {
+        **vars(check),
+        "env": variables if isinstance(check.check, dict) else {},
+        "in_unit": run.machine.has_units(),
+    }
 
 
 def _rebuilding(plan: Plan) -> list[Step]:

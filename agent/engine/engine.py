@@ -127,7 +127,7 @@ class Engine:
             note_fingerprint(self._run, self._plan, self._preparation.documents, self._scope)
 
     def _health(self) -> dict[str, Any] | None:
-        return agenda.health_of(self._plan, self._shared.env, Evaluation(self._scope, self._limits.deadline))
+        return agenda.health_of(self._run, self._plan, self._shared.env, Evaluation(self._scope, self._limits.deadline))
 
     def _start_downloads(self, steps: list[Step]) -> None:
         states = list(self._run.steps)

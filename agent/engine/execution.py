@@ -126,7 +126,9 @@ class Execution:
             self.state = self.state._replace(attempts=max(0, self.state.attempts - 1), changed=self.state.attempts > 0)
 
     def _may_retry(self, error: BaseException) -> bool:
-        may_pass = isinstance(error, (AgentError, OSError)) and not self._run.unstored and not self._given_up
+        if self._run.unstored or self._given_up or error is self._limits.interrupted:
+            return False
+        may_pass = isinstance(error, (AgentError, OSError))
         return may_pass and self.state.attempts <= self._controls.retries and not self.deadline.stopped()
 
     def _attempts(self) -> None:

@@ -24,7 +24,7 @@ class Limits:
         self.overtime = machine.deadline()  # for `always` steps
         self.patience = machine.deadline()  # with the listeners
         self.interrupted: Stopped | None = None
-        self.interruptions = 0
+        self.interruptions = 0  # by signals that the running steps may have had too
         spent = run.elapsed() if run.record.boots > 1 else 0
         self.allow(run.request.deadline or spent + bounds.DEFAULT_DEADLINE)  # until the config is read
         for number in (signal.SIGTERM, signal.SIGINT, TERMINATION):
@@ -61,6 +61,6 @@ class Limits:
         if self.deadline.stopped() and number == signal.SIGINT:  # a second Ctrl-C
             self.overtime.cancel(why)
         self.interrupted = self.interrupted or why
-        self.interruptions += 1
+        self.interruptions += number != TERMINATION
         self.deadline.cancel(why)
         self.overtime.reset(min(self.overtime.remaining(), bounds.OVERTIME), why)

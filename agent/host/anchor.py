@@ -14,9 +14,16 @@ class Anchor:
         self._filled: tuple[int, int] | None = None  # the directory that last got a copy
 
     def hold(self) -> None:
-        if self._held is None:
-            with contextlib.suppress(OSError):
-                self._held = os.open(self._path, os.O_RDONLY | os.O_DIRECTORY)
+        """Take hold of the directory; or of its successor, if it was deleted."""
+        if self._held is not None and os.fstat(self._held).st_nlink:
+            return
+        with contextlib.suppress(OSError):
+            opened = os.open(self._path, os.O_RDONLY | os.O_DIRECTORY)
+            if self._held is None:
+                self._held = opened
+            else:  # under the same number, as other threads may be using it
+                os.dup2(opened, self._held, inheritable=False)
+                os.close(opened)
 
     def covered(self) -> Path | None:
         """A way to the directory that was held, if its path now leads elsewhere."""
@@ -32,11 +39,16 @@ class Anchor:
         covered = self.covered()
         if not covered or (self._filled and self._filled == self._identity()):
             return False
-        import shutil
+        from agent.host.durable import write_file
 
-        shutil.copytree(
-            covered, self._path, symlinks=True, ignore=shutil.ignore_patterns("staging"), dirs_exist_ok=True
-        )
+        for folder, folders, names in os.walk(covered):
+            folders[:] = [name for name in folders if name != "staging"]
+            for name in sorted(names):  # a record before its journal, which alone would read as damage
+                with contextlib.suppress(FileNotFoundError):
+                    source = Path(folder, name)
+                    write_file(
+                        self._path / source.relative_to(covered), source.read_bytes(), source.stat().st_mode & 0o777
+                    )
         self._filled = self._identity()
         return True
 

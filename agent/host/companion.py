@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import math
 import signal
 import threading
 from typing import TYPE_CHECKING
@@ -38,10 +37,11 @@ class Companion:
             if self.lock.holder():
                 self._unit_due, self._starts = None, 0
                 return True
-            if self._unit_due is None:
-                asked = self._machine.has_units() and not self._machine.start_unit(self._unit, UNIT_START_SECONDS)
-                self._unit_due = self._clock.now() + UNIT_START_SECONDS if asked else -math.inf
-            if not is_on_its_way and self._clock.now() >= self._unit_due:
+            now = self._clock.now()
+            if self._unit_due is None and self._machine.has_units():
+                problem = self._machine.start_unit(self._unit, UNIT_START_SECONDS)
+                self._unit_due = None if problem else now + UNIT_START_SECONDS
+            if not is_on_its_way and now >= (self._unit_due or now):
                 self._starts += 1
                 self._child = self._machine.start(*self._arguments)
         return False

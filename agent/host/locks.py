@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import os
+import threading
 from pathlib import Path
 
 from agent.deadline import Clock
@@ -16,12 +17,17 @@ class Lock:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._file: int | None = None
+        self._mutex = threading.RLock()
 
     def acquire(self, seconds: float = 0) -> bool:
         return Clock().wait(self.keep, seconds)
 
     def keep(self) -> bool:
         """Take it; or take it again, if its file was deleted. Tells whether it is ours."""
+        with self._mutex:
+            return self._keep()
+
+    def _keep(self) -> bool:
         with contextlib.suppress(FileNotFoundError):
             if self._file is not None and os.path.samestat(os.fstat(self._file), os.stat(self.path)):
                 return True
@@ -41,11 +47,12 @@ class Lock:
         return True
 
     def release(self) -> None:
-        if self._file is not None:
-            with contextlib.suppress(OSError):
-                os.ftruncate(self._file, 0)
-            os.close(self._file)
-            self._file = None
+        with self._mutex:
+            if self._file is not None:
+                with contextlib.suppress(OSError):
+                    os.ftruncate(self._file, 0)
+                os.close(self._file)
+                self._file = None
 
     def holder(self) -> Owner | None:
         try:

@@ -35,7 +35,7 @@ def target_of(text: str | None) -> Target:
 class GroupState(Enum):
     """The lifecycle state. Those that the agent treats alike share a member."""
 
-    UNKNOWN = ()  # the group could not be asked, or gave a word that is new
+    UNKNOWN = ("?",)  # the group could not be asked, or gave a word that is new
     UNLISTED = ("",)
     PENDING = ("Pending",)
     PENDING_WAIT = ("Pending:Wait",)
@@ -69,10 +69,10 @@ class Sighting(NamedTuple):
 
     target: str | None
     state: GroupState = GroupState.UNKNOWN
-    tagged: bool = False  # a tag names a group
+    tagged: bool | None = None  # whether a tag names a group; None where IMDS shows no tags
     denied: bool = False  # the role may not ask the group
     age: float = 0  # of the instance, when IMDS last said that it has no target
-    asked_for: float = 0
+    asked_for: float = 0  # how long the group has failed to answer
 
 
 def destination(seen: Sighting) -> str | None:
@@ -90,7 +90,8 @@ def destination(seen: Sighting) -> str | None:
     if seen.state is GroupState.UNLISTED:
         return ""
     # Only IMDS's silence is left. It is believed once it is too old to be lag, and the group has had its chance.
-    return "" if seen.age >= bounds.TARGET_LAG and (seen.denied or seen.asked_for >= bounds.SEARCH) else None
+    has_had_chance = seen.tagged is False or seen.denied or seen.asked_for >= bounds.SEARCH
+    return "" if seen.age >= bounds.TARGET_LAG and has_had_chance else None
 
 
 class Wait(NamedTuple):

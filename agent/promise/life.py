@@ -99,13 +99,10 @@ def _way_out(last: Record, watch: Watch, notice: Notice) -> Move | None:
     return Move(RELEASE) if target is Target.POOL and not is_pooled(last) else None
 
 
-def spot_notice(records: Records, earlier: str | None, announced: str, notice: Notice) -> str:
+def spot_notice(records: Records, earlier: str | None, announced: str) -> str:
     """A notice's time may move at each read. It is the same notice until it has gone. `earlier` is None at first."""
     if earlier is None:
-        drain = records.get(ON_TERMINATE)
-        spot = (drain and drain.termination) or {}
-        is_current = drain and (drain.boot == notice.boot or notice.wall <= (spot.get("until") or 0))
-        earlier = spot.get("notice", "") if is_current else ""
+        earlier = (latest(records).termination or {}).get("notice", "")
     return announced and (earlier or announced)
 
 

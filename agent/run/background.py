@@ -93,7 +93,8 @@ class Background:
         with contextlib.suppress(AgentError):
             discovery.aws.instance.keys(self._running.at_most(3))
         if run.phase.hook == LAUNCH_HOOK:
-            self._in_background(self._find_stack)
+            with contextlib.suppress(RuntimeError):  # with no thread to spare, the signal looks for itself
+                self._in_background(self._find_stack)
         run.clock.wait(lambda: self.configured, CONFIG_SECONDS)
         send_heartbeats(run, discovery, kind, self._running, lambda: self.configured, lambda: ask_group(run, discovery))
 

@@ -21,6 +21,12 @@ from agent.state.request import Listening, Request
 from agent.state.run import Run
 from agent.state.store import Store, Unreadable
 
+_OUTDATED = Reason(
+    "state_unreadable",
+    "the run went on after a step had mounted a disk over the agent's state, and that disk is not mounted now",
+    "mount it again, or replace the instance",
+)
+
 
 class Entry(NamedTuple):
     action: Action
@@ -92,6 +98,9 @@ def _open(parts: Parts, store: Store, lock: Lock, found: Entry, request: Request
         return found._replace(run=_after_damage(parts, store, lock, stored or request), proof=Proof())
     lost = Reason("state_unreadable", f"the saved request in {store.directory} is damaged")
     run = Run(machine, store, lock, record, stored or request._replace(refusal=lost))
+    if found.action is TAKE_UP and store.is_outdated(record):  # its verdict may have been sent long ago
+        run.decide(Proof(error=_OUTDATED), silent=True)
+        return found._replace(run=run, proof=Proof())
     if found.action is TAKE_UP:
         run.take_up()
     elif found.action is DELIVER and is_retold and would_retell(record, request):

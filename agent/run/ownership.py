@@ -80,6 +80,7 @@ def remove_state(machine: Machine) -> None:
     files.remove(layout.exit_code)
     files.remove(layout.status)
     files.remove(layout.instance_store)
+    files.remove(layout.moved_state)
     folders = [layout.state / "runs", layout.state / "staging", layout.state / "formatting", layout.logs / "steps"]
     for folder in (*folders, *(Store(layout, phase).runtime for phase in PHASES)):
         with contextlib.suppress(FileNotFoundError):

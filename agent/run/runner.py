@@ -14,7 +14,7 @@ from agent.promise.group import Target
 from agent.promise.record import RUNNING, Record
 from agent.promise.verdict import Proof
 from agent.run.background import Background
-from agent.run.destination import learn_destination
+from agent.run.destination import Destination
 from agent.run.follow_up import leave_watcher
 from agent.run.parts import Parts
 from agent.run.settle import settle
@@ -38,18 +38,18 @@ def carry_out(parts: Parts, run: Run, proof: Proof | None = None) -> Record:
         log.info(
             "run_resumed" if run.record.boots > 1 else "run_started", config=run.record.config, version=__version__
         )
-        error, destination = None, Target.UNKNOWN
+        error, destination, bound_for = None, Target.UNKNOWN, Destination(run, discovery, limits)
         try:
             background.start()  # keeps the guard alive, saves who we are, and sends heartbeats
             _check_boots(run.record)
             engine.read_config()
             background.configured = True
             engine.run_steps()
-            destination = learn_destination(run, discovery, limits, patient=not engine.has_failed)
+            destination = bound_for.learn(patient=not engine.has_failed)
             if destination is Target.POOL:
                 engine.skip_on_service("it runs when the instance leaves the warm pool")
             elif destination not in (Target.UNKNOWN, Target.TERMINATED) and engine.run_on_service():
-                destination = learn_destination(run, discovery, limits, patient=not engine.has_failed)
+                destination = bound_for.learn(patient=not engine.has_failed)
         except Suspended:
             return _suspend(run)
         except Exception as cause:

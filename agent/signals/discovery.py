@@ -144,11 +144,13 @@ class Discovery:
         target: str | None = self._known("target")
         return target
 
-    def is_tagged(self, deadline: Deadline) -> bool:
-        """Whether anything names a group, without a call to an API."""
-        if not self._known("group") and (tags := read_imds_tags(self.aws, [_GROUP_TAG], deadline)):
+    def is_tagged(self, deadline: Deadline) -> bool | None:
+        """Whether anything names a group, without a call to an API. None if IMDS shows no tags."""
+        if self._known("group"):
+            return True
+        if tags := read_imds_tags(self.aws, [_GROUP_TAG], deadline):
             self._keep("group", tags[_GROUP_TAG])
-        return bool(self._known("group"))
+        return None if tags is None else bool(tags)
 
     def heartbeat(self, hook: str, deadline: Deadline) -> bool:
         """Tells whether the hook is open."""

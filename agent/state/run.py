@@ -55,6 +55,7 @@ class Run:
         # Until the config is read, whose own deadline may be longer than the default.
         allowed = max(0, self.request.deadline - spent) if self.request.deadline else bounds.DEFAULT_DEADLINE
         self._change(owner=self.machine.me(), queued=False, kill_at=now + allowed + bounds.GRACE)
+        self.store.note_boot(self.record)
 
     def take_over(self) -> None:
         """Become the one who delivers, or say that we still do. Time powered off does not count against the hour."""

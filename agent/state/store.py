@@ -45,7 +45,8 @@ class Store:
         self.progress_path = self.runtime / "progress.json"
         self.commands = self.runtime / "commands"  # the register of those that are running
         self._anchor = Anchor(layout.state)
-        self._private: dict[str, object] = {}  # what this process has saved, should a step delete it
+        self._private: dict[str, object] = {}  # should a step delete them
+        self._journal_left: tuple[int, ...] = ()  # as we last left it
 
     def load(self) -> Record | None:
         """Raises Unreadable for damage; and OSError if the trouble is our own, such as no file descriptor."""
@@ -108,6 +109,9 @@ class Store:
     def hold(self) -> None:
         """From now on, writes also reach this directory if a mount covers it: the next boot may see either."""
         self._anchor.hold()
+        for name in ("config", "values"):
+            if name not in self._private and (value := self._stored(name)):
+                self._private[name] = value
 
     def save(self, record: Record) -> None:
         data = encoded({"format": FORMAT, **to_json(record, self._stored("record"))})
@@ -155,10 +159,12 @@ class Store:
         lines = [{"format": FORMAT, "steps": [(step.name, step.kind) for step in steps]}]
         changes = [[index, to_json(step)] for index, step in enumerate(steps) if step != StepState(*step[:2])]
         self._write(_JOURNAL, b"".join(map(encoded, [*lines, *changes])), 0o644)
+        self._journal_left = self._journal_now()
 
     def mend_journal(self) -> None:
         """Drop a torn last line, as a line after it would damage the whole journal."""
         os.truncate(self.journal_path, self.journal_path.read_bytes().rindex(b"\n") + 1)
+        self._journal_left = self._journal_now()
 
     def append_step(self, index: int, step: StepState, *, sync: bool) -> None:
         """One line, so that the cost of a step does not grow with their number."""
@@ -169,17 +175,26 @@ class Store:
                     raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
                 if sync:
                     os.fsync(journal.fileno())
+        self._journal_left = self._journal_now()
 
     def restore(self) -> bool:
-        """Bring back what a step has deleted or covered. Tells whether the record and the journal must follow."""
-        from agent.host.durable import sync_disks
-
-        if was_covered := self._anchor.carry_over():
-            sync_disks()
-        for name, value in self._private.items():
-            if not (self.directory / f"{name}.json").exists():
+        """Bring back what a step has deleted, covered or swapped. Tells whether record and journal must follow."""
+        if self._anchor.carry_over():
+            self._note_boots({})
+        is_intact = self._journal_now() == self._journal_left and (self.directory / "record.json").exists()
+        for name, value in list(self._private.items()):
+            if not (is_intact and (self.directory / f"{name}.json").exists()):
                 self.save_private(name, value)
-        return was_covered or not ((self.directory / "record.json").exists() and self.journal_path.exists())
+        self._anchor.hold()
+        return not is_intact
+
+    def is_outdated(self, record: Record) -> bool:
+        """Whether the run went on in a boot that this copy never saw, as a disk that is now absent covered it."""
+        return bool((self._boots() or {}).get(str(record.started_at), 0) > record.boots)
+
+    def note_boot(self, record: Record) -> None:
+        if self._boots() is not None:
+            self._note_boots({str(record.started_at): record.boots})
 
     def erase(self) -> None:
         import shutil
@@ -229,6 +244,26 @@ class Store:
             return self.private(name)
         except Unreadable:
             return None
+
+    def _boots(self) -> dict[str, int] | None:
+        """None unless the state has been covered. This file is under /etc, where the same mount cannot hide it."""
+        try:
+            return dict(json.loads(self.layout.moved_state.read_bytes()))
+        except (OSError, *DAMAGE):
+            return None
+
+    def _note_boots(self, boots: dict[str, int]) -> None:
+        from agent.host.durable import write_file
+
+        with contextlib.suppress(OSError):
+            write_file(self.layout.moved_state, encoded({**(self._boots() or {}), **boots}))
+
+    def _journal_now(self) -> tuple[int, ...]:
+        try:
+            found = self.journal_path.stat()
+        except (FileNotFoundError, NotADirectoryError):
+            return ()
+        return found.st_dev, found.st_ino, found.st_size
 
     def _directories(self) -> list[Path]:
         covered = self._anchor.covered()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,10 +14,12 @@ from agent.host import process
 from agent.host.accounts import find_user
 from agent.host.layout import Layout
 from agent.host.scripts import as_argv
-from agent.state.request import KEY_VARIABLES
+from agent.state.request import KEY_VARIABLES, agent_environment
 from agent.steps.action import Context
 from agent.steps.probe import complaint
 from agent.steps.wait import Wait
+
+_ACCOUNT = ("HOME", "USER", "LOGNAME")
 
 
 @dataclass(frozen=True)
@@ -27,10 +30,10 @@ class HealthGate(Wait):
         return check_health(context.health, context.layout, context.deadline, context.output, context.register)
 
 
-def inherited(variables: Mapping[str, str], user: str | None) -> dict[str, str]:
-    """What a check keeps of the launch's environment, which a unit would not have. AWS's keys are never stored."""
-    left_out = (*KEY_VARIABLES, *(("HOME", "USER", "LOGNAME") if user else ()))
-    return {name: value for name, value in process.environment(None, variables).items() if name not in left_out}
+def inherited(command: object) -> dict[str, str]:
+    """What a check keeps of the launch's environment, which a unit would not have. The rest may hold secrets."""
+    wanted = {"PATH", "LANG", "LC_ALL", *re.findall(r"\$\{?(\w+)", str(command))} - {*_ACCOUNT, *KEY_VARIABLES}
+    return {name: value for name, value in process.environment(None, {}).items() if name in wanted}
 
 
 def check_health(
@@ -41,7 +44,9 @@ def check_health(
 
     def run(command: Any) -> int:
         user = find_user(settings["as_"]) if settings["as_"] else None
-        own = {name: value for name, value in process.environment(user, {}).items() if name not in KEY_VARIABLES}
+        own = process.environment(user, {})
+        if settings.get("in_unit"):  # the watcher will have no more than this, so nor may the launch
+            own = {**agent_environment(own), **{name: own[name] for name in _ACCOUNT if name in own}}
         with as_argv(command, user, layout) as argv:
             return process.run(argv, deadline, output, env={**own, **settings["env"]}, user=user, register=register)
 

@@ -38,9 +38,8 @@ class Doubt:
         self._notice_gaps(records, target)
         question = (hook_in_doubt(records, target), last.number)
         if self._asking and question != self._question:  # its answer would be out of date
-            self._asking.send_signal(signal.SIGKILL)
-            self._asking.wait()
-            self._asking, self._is_raised = None, True
+            self.settle()
+            self._is_raised = True
         if self._asking and (code := self._asking.poll()) is not None:
             self._asking = None
             if code != CLOSED:  # still in doubt, until a run has begun
@@ -53,8 +52,10 @@ class Doubt:
 
     def settle(self) -> None:
         """A run has begun that answers whatever is open."""
-        self._is_raised = False
-        self._question = ("", 0)
+        if self._asking:
+            self._asking.send_signal(signal.SIGKILL)
+            self._asking.wait()
+        self._asking, self._is_raised = None, False
 
     def _notice_gaps(self, records: Records, target: Target) -> None:
         last, now = latest(records), self._machine.uptime()

@@ -117,7 +117,7 @@ class Watcher:
                 log.warning("imds_lost", error=str(error))
             self._notice = notice
             return notice
-        self._spot = life.spot_notice(self._records, self._spot, spot, notice)
+        self._spot = life.spot_notice(self._records, self._spot, spot)
         self._notice = notice = notice._replace(target=target, spot=self._spot)
         if not before or (before.target, before.spot) != (notice.target, notice.spot):
             log.info("watching", target=target or "none", **({"spot": notice.spot} if notice.spot else {}))

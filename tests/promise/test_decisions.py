@@ -82,7 +82,8 @@ def test_verdict(proof, code):
         (Sighting("", age=999), None),  # one throttled call
         (Sighting("", age=999, asked_for=15), ""),  # a lone instance with no route to the API
         (Sighting("", age=999, denied=True), ""),
-        (Sighting("", age=5, denied=True), None),
+        (Sighting("", age=999, tagged=False), ""),
+        (Sighting("", age=5, denied=True, tagged=False), None),
         (Sighting(None, denied=True, asked_for=999), None),
     ],
 )
@@ -162,7 +163,7 @@ def test_next_move(runs, notice, move):
     ],
 )
 def test_a_spot_notice_is_the_same_until_it_has_gone(runs, earlier, announced, expected):
-    assert life.spot_notice(records(*runs), earlier, announced, Notice("b", 0)) == expected
+    assert life.spot_notice(records(*runs), earlier, announced) == expected
 
 
 @pytest.mark.parametrize(

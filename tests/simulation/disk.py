@@ -79,6 +79,12 @@ class ModelStore:
     def is_erased(self):
         return self.phase not in self._disk.durable and not self._world.has_runtime
 
+    def is_outdated(self, record):
+        return False
+
+    def note_boot(self, record):
+        pass
+
     def hold(self):
         pass
 

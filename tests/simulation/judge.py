@@ -33,6 +33,7 @@ class Story:
 
     def __init__(self, record):
         self.record, self.verdict, self.is_durable, self.decided_in = record, None, False, 0
+        self.decided_at = 0.0
         self.heard, self.began, self.done, self.recorded = {}, Counter(), set(), set()
 
 
@@ -65,6 +66,7 @@ class Judge:
         story.record = record
         if record.state != "running" and not story.verdict:
             story.verdict, story.is_durable, story.decided_in = record.state, False, self.host.boots
+            story.decided_at = self.kernel.now
             self.world.note(machine.process.name, "stores", record.phase, record.state, record.reason or "")
             self._judge_verdict(machine, story, durably)
         story.is_durable |= durably and record.state != "running"
@@ -216,6 +218,10 @@ class Judge:
     def timed_out(self, hook):
         self.world.note("timed out", hook)
         since = self.kernel.now - self.setup.hook_timeout - 30
+        launches = [self.runs[phase] for phase in self._services()]
+        was_launching = any(not story.verdict or story.decided_at > self.group.opened_at for story in launches)
+        if hook == TERMINATION and was_launching and not self.group.is_leaving:
+            return  # it was scaled in to the pool before its launch had ended
         if not (self.faults.struck(since=since) or self.disturbed_until > since or self._excuses(hook)):
             self.fail(4, f"{hook} timed out, with no fault to blame")
 

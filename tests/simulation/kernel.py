@@ -60,7 +60,7 @@ class Process:
     def __init__(self, kernel, name, clock):
         self.kernel, self.name, self.clock, self.pid = kernel, name, clock, next(kernel.pids)
         self.alive, self.frozen, self.returncode = True, 0, None
-        self.threads, self.on_exit = [], None
+        self.threads, self.on_exit, self.writer = [], None, None
 
     def start_thread(self, work, delay=0.0):
         thread = Thread(work, self.kernel.main)
@@ -80,7 +80,8 @@ class Process:
         self.frozen -= 1
         if not self.frozen:
             for thread in self.threads:
-                self.kernel.wake(thread, 0)
+                # One that froze in a write goes first: it holds a lock that all greenlets share.
+                self.kernel.wake(thread, 0 if thread is self.writer else TICK)
 
 
 class Kernel:

@@ -188,6 +188,7 @@ class ModelMachine(Machine):
         self.world.faults.reach(self.process.phase)
         self.check_alive()
         if self.process.frozen:
+            self.process.writer = self.host.kernel.current
             self.clock.sleep(0.001)
 
     def wall_time(self):

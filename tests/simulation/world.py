@@ -116,7 +116,10 @@ class World:
             self._start()
 
     def _pool(self):
-        if self.setup.has_group and self.setup.pool:
+        if self.group.services + self.setup.starts_in_pool > 1:  # a shorter stay can go unseen
+            self._clock.sleep(self.group.shown_since + 21 - self.kernel.now)
+            self._until(lambda: self.host.state == "on")
+        if self.setup.has_group and self.setup.pool and not self.group.is_leaving:
             self.group.return_to_pool()
             self._stay_in_pool()
 
