@@ -25,8 +25,12 @@ def with_line(text: str, line: str, match: re.Pattern[str] | None, section: str 
     elif file.outline.style == "ssh" and not line[0].isspace() and not is_ssh_header(line, path):
         # Such a line is for everyone, so a block that happens to hold it does not count. An indented one is not.
         hits = [n for n in hits if file.outline.sections[n] == TOP or (match and match.search(file.lines[n]))]
+        if not hits:
+            file.refuse_empty_last_block()
         file.set_in(file.outline.sections[hits[0]] if hits else TOP, line, hits)
     elif hits:
+        if is_comment(file.lines[hits[0]]):
+            file.outline_as_if(hits[0], line)
         file.set_in(file.outline.sections[hits[0]], line, hits)
     else:
         file.append(line)
@@ -49,6 +53,19 @@ class _Text:
         if self._whole and not self._whole[-1].endswith("\n"):
             self._whole[-1] += self._ending
         self._whole += [line + self._ending for line in lines]
+
+    def outline_as_if(self, number: int, line: str) -> None:
+        """A comment's indent does not tell its section. That of the line which takes its place does."""
+        after = outline([*self.lines[:number], line, *self.lines[number + 1 :]], self._path)
+        if after.style == "nested":
+            self.outline = after
+
+    def refuse_empty_last_block(self) -> None:
+        """An earlier edit has just begun it. A line that is meant for it must not go above it, and bind everyone."""
+        last = max(number for number, line in enumerate(self.lines) if line.strip() and not is_comment(line))
+        if last in self.outline.headers and (name := self.outline.sections[last].name) not in ("", "Host *"):
+            hint = f'add section: "{name}" if the line belongs in it, or section: "" if it is for everyone'
+            raise self._refusal(f'ends with the empty block "{name}"', hint)
 
     def set_in(self, section: Section, line: str, hits: list[int]) -> None:
         hits = [number for number in hits if self.outline.sections[number] == section]

@@ -90,6 +90,8 @@ def test_an_edit_changes_one_setting_for_those_it_is_meant_for(offline, place, s
         rng, config = random.Random(f"{seed} {number}"), place / f"config-{number}"
         text, blocks = with_blocks(rng, place)
         step, keyword, value, meant_for = an_edit(rng)
+        if "match" not in step and blocks and not list(blocks.values())[-1]:  # an empty last block is not guessed at
+            step["section"] = ""
         config.write_text(text)
         config.chmod(0o644)
         expected = {user: effective(place, config, user) for user in USERS}

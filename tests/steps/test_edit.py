@@ -90,6 +90,9 @@ LINES = {
     "Apache": ("f", "-Root a|+Root b| <VirtualHost *>|   Root c| </VirtualHost>|-Root d", "Root", None),
     "HAProxy": ("f.cfg", " defaults|-  mode a|+  mode b| backend x|   mode a", "mode", None),
     "YAML": ("f.yml", " a:|-  on: 0|+  on: 1| b:|   on: 0", "on:", None),
+    "a comment at YAML's margin": ("f.yml", " a:|-#  on: 0|+  on: 1|-  on: 2| b:|   on: 0", "on:", None),
+    "an empty block by name": ("f", " X 1| Match User a|+X 2", "X", "Match User a"),
+    "the top, past an empty block": ("f", "-X 1|+X 2| Match User a", "X", None),
 }
 
 
@@ -112,6 +115,7 @@ def test_an_edit_stays_within_one_section_and_settles(case):
         ("[Service]\n", "service", 'did you mean "Service"?'),
         ("[Peer]\n[Peer]\n", "Peer", "has 2 sections [Peer]"),
         ("Match User a\n", "a", "the block's whole first line"),
+        ("Port 22\nMatch User a\n# none yet\n", None, 'add section: "Match User a"'),
         ("[a]\n", "b[0]c", "cannot have a section"),
         ("http {\n}\n", "http", "has no [sections]"),
         ("a=1\n".encode("utf-16-le").decode(), None, "NUL"),
