@@ -31,6 +31,8 @@ _MODULES = {
     if sys.version_info >= (3, 14)
     else "backports.zstd",
 }
+# These take a later stream that they cannot read for junk after the end, and say nothing.
+_STOP_IN_SILENCE = ("bz2", "lzma")
 _UNSUPPORTED = {
     b"\x1f\x9d": "compress",
     b"LZIP": "lzip",
@@ -74,8 +76,8 @@ def members(archive: IO[bytes]) -> Iterator[Member]:
         if _is_tar_header(start):
             yield from _tar_members(archive, is_checked=False)
         elif module := next((name for magic, name in _MODULES.items() if re.match(magic, start)), None):
-            with _decompressed(archive, module) as stream:
-                yield from _tar_members(stream, is_checked=True)
+            with _decompressed(archive, module, start) as stream:
+                yield from _tar_members(stream, is_checked=module not in _STOP_IN_SILENCE)
                 while stream.read(_BLOCK):  # the compression's checksum is at its very end
                     pass
         elif zipfile.is_zipfile(archive):  # which looks at the end, so a launcher may come first
@@ -103,11 +105,17 @@ def _what_it_is(start: bytes) -> str:
     return "it is a zip that is cut short" if start.startswith(b"PK") else "it is not an archive"
 
 
-def _decompressed(archive: IO[bytes], module: str) -> Any:
+def _decompressed(archive: IO[bytes], module: str, start: bytes) -> Any:
     try:
-        return importlib.import_module(module).open(archive)
+        library = importlib.import_module(module)
     except ImportError:
         raise Unreadable(f"this Python has no module {module}") from None
+    # Left to guess, it takes the zeros that may pad an xz for the start of an lzma.
+    stream = library.open(archive, format=library.FORMAT_XZ) if start.startswith(b"\xfd") else library.open(archive)
+    if (first := stream.read(tarfile.BLOCKSIZE)).strip(b"\0") and not _is_tar_header(first):
+        raise Unreadable("it is compressed, but what it holds is not a tar")
+    stream.seek(0)
+    return stream
 
 
 def _is_tar_header(block: bytes) -> bool:

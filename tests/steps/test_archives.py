@@ -3,6 +3,7 @@
 tests/peers/test_archivers.py sets the installed command beside tar and unzip.
 """
 
+import bz2
 import gzip
 import io
 import lzma
@@ -87,6 +88,7 @@ READABLE = {
     + zstd.compress(PLAIN[9:]),
     "lzma": lzma.compress(PLAIN, lzma.FORMAT_ALONE, preset=0),
     "gzip padded to a tape's block": gzip.compress(PLAIN) + bytes(999),
+    "xz padded to a tape's block": lzma.compress(PLAIN, preset=0) + bytes(1000),
     "gzip around a tar with no end mark": gzip.compress(PLAIN[:1024]),
     "a zip after a launcher": b'#!/bin/sh\nexec java -jar "$0"\n' + zipped(("a", b"1")),
     "a zip with an entry for /": zipped(("/", b""), ("a", b"1")),
@@ -128,6 +130,9 @@ REFUSED = {
     "no end mark": (BIG[:1024], "no end mark"),
     "cut in a file": (BIG[:100_000], "unexpected end"),
     "cut in a header": (gzip.compress(BIG[:1100]), "cut short"),
+    "a damaged second stream of bzip2": (bz2.compress(BIG[:1024]) + spoiled(bz2.compress(PLAIN)), "no end mark"),
+    "a damaged second stream of xz": (lzma.compress(BIG[:1024], preset=0) + b"\xfd7zXZ" + NOISE, "no end mark"),
+    "gzip around no tar": (gzip.compress(b"text"), "what it holds is not a tar"),
     "damaged xz": (spoiled(lzma.compress(BIG, preset=0)), "cannot unpack"),
     "damaged zstd": (
         spoiled(zstd.compress(BIG, options={zstd.CompressionParameter.checksum_flag: 1})),
