@@ -119,7 +119,8 @@ def _from_web(
             digest.update(chunk)
             patience.reached(size)
             progress(size, http.content_length(response))
-            priority.give_way(patience.outer)
+            if http.has_an_end(response):  # or a server that tires of waiting would seem to have finished
+                priority.give_way(patience.outer)
     encryption = response.headers.get("x-amz-server-side-encryption", "")
     return Downloaded(size, http.version_of(response) or digest.hexdigest(), digest.hexdigest(), encryption)
 

@@ -144,6 +144,11 @@ def content_length(response: requests.Response) -> int:
     return int(length) if length.isdecimal() else 0
 
 
+def has_an_end(response: requests.Response) -> bool:
+    """Whether a body that is cut short can be told from a whole one."""
+    return bool(content_length(response) or response.raw.chunked)
+
+
 def version_of(response: requests.Response) -> str:
     return (response.headers.get("ETag") or response.headers.get("Last-Modified") or "").strip('"')
 

@@ -1,6 +1,7 @@
 """A download that begins early never changes what a step gets, nor whether it has room and time."""
 
 import shutil
+import socket
 from types import SimpleNamespace
 
 import pytest
@@ -102,3 +103,14 @@ def test_an_early_download_waits_while_a_due_one_is_slow(aws, prefetcher, monkey
         until(lambda: len(pauses) > 100)
         assert len(gets(aws, "later")) == traffic.PARTS_AT_ONCE
         assert take(prefetcher, "later") == 50_000
+
+
+def test_a_reply_with_no_length_is_not_held_up_until_its_server_cuts_it_short(prefetcher, staging, monkeypatch):
+    monkeypatch.setattr(traffic, "QUICK_SECONDS", -1)
+    with socket.create_server(("127.0.0.1", 0)) as server, traffic.Priority().due():
+        prefetcher.expect("later", f"http://127.0.0.1:{server.getsockname()[1]}/", "", 0)
+        with server.accept()[0] as client:
+            client.settimeout(30)
+            client.recv(9999)
+            client.sendall(b"HTTP/1.0 200 OK\r\n\r\n" + bytes(1 << 20))
+        until(lambda: sizes(staging) == [1 << 20], 30)
