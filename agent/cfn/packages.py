@@ -76,12 +76,20 @@ def _has_rpm(tools: Tools, path: str) -> bool:
 
 
 def _apt(context: Context, wanted: Wanted) -> set[str]:
-    return keys_of(packages.install(context.tools, _newest(wanted), "apt", refresh=False), wanted)
+    return _install(context.tools, wanted, "apt", refresh=False)
 
 
 def _yum(context: Context, wanted: Wanted) -> set[str]:
     has_dnf = shutil.which("dnf", path=process.environment(None, {})["PATH"])
-    return keys_of(packages.install(context.tools, _newest(wanted), "dnf" if has_dnf else "yum"), wanted)
+    return _install(context.tools, wanted, "dnf" if has_dnf else "yum", refresh=True)
+
+
+def _install(tools: Tools, wanted: Wanted, manager: str, *, refresh: bool) -> set[str]:
+    """A key may be a name that a package only provides, as php8.2 does `php` on Amazon Linux 2023."""
+    changed = packages.install(tools, _newest(wanted), manager, refresh=refresh)
+    keys = keys_of(changed, wanted)
+    others = wanted.keys() - keys if changed else ()
+    return keys | {key for key in others if changed & packages.providers(tools, key, manager)}
 
 
 def keys_of(changed: Collection[str], keys: Collection[str]) -> set[str]:

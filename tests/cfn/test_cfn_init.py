@@ -350,6 +350,7 @@ case "${0##*/} $*" in
   "rpm --query "*--package*) cat "$(echo "$*" | sed 's/.* //')" ;;
   "rpm --upgrade --nosignature -- "*old.rpm)
      echo "package a-2 (which is newer than a-1) is already installed"; exit 2 ;;
+  "rpm --query "*"--whatprovides webserver") grep "^web " "$WORK/installed" ;;
   "rpm --query there" | "gem list --installed ^there$") ;;
   "rpm --query"* | "gem list"*) exit 1 ;;
   *) echo "${0##*/} $*" >> "$WORK/order"
@@ -398,8 +399,8 @@ def test_a_key_stands_for_its_package_however_it_names_it(key):
 
 
 def test_services_are_told_the_keys_that_changed(context, managers):
-    assert action_of({"packages": {"yum": {"web.noarch": [], "there": []}}}).change(context)
-    assert list(context.captured.values()) == ["web.noarch"]
+    assert action_of({"packages": {"yum": {"web.noarch": [], "webserver": [], "there": []}}}).change(context)
+    assert list(context.captured.values()) == ["web.noarch\nwebserver"]
 
 
 def test_an_rpm_that_is_there_is_passed_over_and_an_older_one_fails(offline, context, managers):

@@ -15,7 +15,7 @@ from agent.provision.packages.names import Installed, Package, fits, lacking
 from agent.provision.packages.rpm import Dnf, Yum
 from agent.provision.tools import Tools
 
-__all__ = ["Package", "fits", "install"]
+__all__ = ["Package", "fits", "install", "providers"]
 
 MIRROR_SECONDS = 180
 _MANAGERS: dict[str, type[Manager]] = {"apt": Apt, "dnf": Dnf, "yum": Yum}
@@ -40,6 +40,11 @@ def install(
     if mark:
         _keep_from_autoremove(using, wanted, before, after)
     return {package.name for package in after - before}
+
+
+def providers(tools: Tools, name: str, manager: str) -> set[str]:
+    """The names of the installed packages that answer to this one."""
+    return {package.name for package in _MANAGERS[manager](tools, manager).providers(name)}
 
 
 def _install_patiently(using: Manager, wanted: Sequence[Package], refresh: bool) -> None:
