@@ -8,12 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agent.redaction import MaskedStream, Secrets
-from agent.tools.simulator import Fault
+from agent.tools.simulator import Fault, imds
 
 KEY = "-----BEGIN KEY-----\nMIIEvQIBADANBg\nkqhkiG9w0BAQEF\n-----END KEY-----"
 
 
-def test_lookups(host, aws):
+def test_lookups(host, aws, monkeypatch):
+    several_domains = {"local-hostname": "ip-10-0-0-5.a.example b.example"}
+    monkeypatch.setattr(imds, "_meta_data", lambda aws, usual=imds._meta_data: {**usual(aws), **several_domains})
     aws.instance.tags.update({"Stage": "{{ 1 + 1 }}", "k8s.io/role": "node"})
     aws.parameters.put("/app/size", "3")
     aws.secrets.put("db", json.dumps({"port": 5432}))
@@ -27,6 +29,7 @@ def test_lookups(host, aws):
               {{ tag('Stage') }} {{ tag('k8s.io/role') }} {{ tag('Absent', default='none') }} {{ tag('Late') }}
               {{ vars.nested.size }} {{ ssm('/absent', default=7) }} {{ secret('db', 'port') }} {{ vars.given }}
               {{ vars.items }} {{ vars.other | default(true) }} ${#list[@]} {{ instance.zone }}
+              {{ instance.hostname }}
         """,
         "--var",
         "given=flag",
@@ -38,6 +41,7 @@ def test_lookups(host, aws):
         "{{ 1 + 1 }} node none came",
         "3 7 5432 flag",
         f"[1, 2] true ${{#list[@]}} {aws.instance.zone}",
+        "ip-10-0-0-5.a.example",
     ]
 
 

@@ -250,9 +250,13 @@ def test_clean_is_refused_during_a_run_and_leaves_nothing_after_one(offline):
 
 def test_a_failure_is_summed_up_on_the_console_and_unreached_steps_are_not_stored_as_skipped(offline):
     (offline.root / "dev").mkdir(parents=True)
-    (offline.root / "dev/console").touch()
+    (offline.root / "sys/class/tty/console").mkdir(parents=True)
+    (offline.root / "sys/class/tty/console/active").write_text("ttyS0 tty0\n")  # so /dev/console is the screen
+    for name in ("console", "ttyS0"):
+        (offline.root / "dev" / name).touch()
     offline.fail("steps: [{name: migrate, run: echo no such table; exit 3}, {name: later, directory: /}]")
     text = (offline.root / "dev/console").read_text()
+    assert (offline.root / "dev/ttyS0").read_text() == text
     assert 'step "migrate": exit 3' in text
     assert "no such table" in text
     assert offline.steps()["later"]["state"] == "skipped"
