@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import signal
 import threading
 from typing import TYPE_CHECKING
@@ -59,6 +60,10 @@ class Companion:
             self.ensure()
             self._clock.wait(is_there, 0.5)
         return is_there()
+
+    def become(self) -> bool:
+        """Take the lock. A unit that was slow to start may find a plain process there, which nothing would restart."""
+        return self.lock.acquire(math.inf if self._machine.is_unit() else 1)
 
     def mark_loaded(self) -> None:
         with contextlib.suppress(OSError):

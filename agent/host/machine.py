@@ -121,6 +121,10 @@ class Machine:
 
         return os.geteuid() == 0 and systemd.is_running()
 
+    def is_unit(self) -> bool:
+        """Whether this process is one of them."""
+        return "NOTIFY_SOCKET" in os.environ
+
     def install_units(self) -> None:
         """For an image that has had only `pip install`."""
         from agent.host import systemd

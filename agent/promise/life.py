@@ -87,8 +87,9 @@ def _way_out(last: Record, watch: Watch, notice: Notice) -> Move | None:
             return Move(ON_TERMINATE, "spot")
         if target is Target.TERMINATED:
             return Move(ON_TERMINATE, "scale_in")
-        if target is Target.POOL and last.state != RUNNING and (last.state == SUCCEEDED or notice.open_hook):
-            return Move(ON_TERMINATE, "warm_pool")  # a launch that is running may be bound for the pool itself
+        # A launch that is running, or that failed early, may be bound for the pool itself.
+        if target is Target.POOL and last.state != RUNNING and (notice.open_hook or not _is_failed_launch(last)):
+            return Move(ON_TERMINATE, "warm_pool")
         return None
     # It has drained already, or never served: only the hook is left to answer.
     if last.state == RUNNING:
@@ -108,6 +109,10 @@ def spot_notice(records: Records, earlier: str | None, announced: str) -> str:
 
 def is_pooled(record: Record) -> bool:
     return target_of(record.target) is Target.POOL
+
+
+def _is_failed_launch(record: Record) -> bool:
+    return PHASES[record.phase].hook == LAUNCH_HOOK and record.state == FAILED
 
 
 def _has_entered_service(last: Record, notice: Notice) -> bool:
@@ -130,7 +135,7 @@ def hook_in_doubt(records: Records, target: Target) -> str:
     )
     is_its_own = kind == PHASES[last.phase].hook
     # A failed launch may have left its hook open on purpose.
-    if last.state == RUNNING or (is_its_own and ((answer and answer.open) or last.state == FAILED)):
+    if last.state == RUNNING or (is_its_own and ((answer and answer.open) or _is_failed_launch(last))):
         return ""
     return kind
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 from typing import NamedTuple
 
 from agent.errors import AgentError, explain
@@ -83,10 +82,8 @@ def run_queued(parts: Parts, phase: str) -> Record | None:
 
 def guard(parts: Parts, phase: str) -> None:
     """`_guard`."""
-    presence = parts.machine.guard(phase)
     systemd.notify("READY=1")
-    # A unit that was slow to start may find a plain process in its place. That one can die with the runner's cgroup.
-    if presence.lock.acquire(float("inf") if "NOTIFY_SOCKET" in os.environ else 1):
+    if parts.machine.guard(phase).become():
         from agent.run.guard import Guard
 
         systemd.show_status("waiting for the runner")

@@ -26,7 +26,7 @@ def resume(parts: Parts) -> Record | None:
     machine.repair()
     restore_environment(launch.request() or Request())
     _drop_foreign_state(parts)
-    is_alone = machine.watcher().lock.acquire(1)
+    is_alone = machine.watcher().become()
     if is_alone and look(machine, launch)[0] is Standing.ABSENT:
         fail_if_never_run(parts, not_a_launch)
     if look(machine, launch)[0] is Standing.ABSENT:

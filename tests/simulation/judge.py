@@ -218,10 +218,10 @@ class Judge:
     def timed_out(self, hook):
         self.world.note("timed out", hook)
         since = self.kernel.now - self.setup.hook_timeout - 30
-        launches = [self.runs[phase] for phase in self._services()]
-        was_launching = any(not story.verdict or story.decided_at > self.group.opened_at for story in launches)
-        if hook == TERMINATION and was_launching and not self.group.is_leaving:
-            return  # it was scaled in to the pool before its launch had ended
+        others = self._services() if hook == TERMINATION and not self.group.is_leaving else []
+        others = ["on_terminate"] if hook == LAUNCH and "on_terminate" in self.runs else others
+        if any(not self.runs[phase].verdict or self.runs[phase].decided_at > self.group.opened_at for phase in others):
+            return  # it opened while a run for the other kind of hook was still at work
         if not (self.faults.struck(since=since) or self.disturbed_until > since or self._excuses(hook)):
             self.fail(4, f"{hook} timed out, with no fault to blame")
 

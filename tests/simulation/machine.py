@@ -243,6 +243,9 @@ class ModelMachine(Machine):
     def has_units(self):
         return True
 
+    def is_unit(self):
+        return self.process in self.host.units.values()
+
     def install_units(self):
         pass
 
