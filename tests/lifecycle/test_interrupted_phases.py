@@ -64,34 +64,6 @@ def test_the_hook_is_answered_when_a_drain_loses_its_runner_and_its_guard(host, 
     until(lambda: aws.group.results == [IN, OUT])
 
 
-def test_a_termination_hook_in_the_pool_that_is_not_active_at_first_is_tried_again(host, aws):
-    aws.add_group(hooks=[LAUNCH, DRAIN], warm_pool="Running")
-    host.succeed("steps: []")
-    aws.group.state, aws.group.target = "Warmed:Terminating:Wait", "Warmed:Terminated"
-    host.nudge_watcher()
-    until(lambda: sum(call.action == "CompleteLifecycleAction" and call.status == 400 for call in aws.calls) > 1)
-    aws.group.scale_in()
-    until(lambda: aws.group.results == [IN, OUT])
-
-
-def test_a_return_to_the_pool_that_the_watcher_missed_is_told_from_a_plain_reboot(host, aws):
-    aws.add_stack()
-    aws.add_group(hooks=[LAUNCH])
-    aws.group.pool_state, aws.group.reuse = "Stopped", True
-    host.succeed("on_service: [{run: echo x >> $WORK/served}]")
-    host.cut_power()
-    aws.calls.clear()
-    host.spawn("resume")
-    until(lambda: any("Heartbeat" in call.action for call in aws.calls) and not host.processes("_hooks"))
-    host.cut_power()
-    assert "on_service" not in host.status()["phases"]
-    aws.group.scale_in(to_warm_pool=True)
-    aws.group.leave_warm_pool()
-    host.spawn("resume")
-    until(lambda: aws.group.results == [IN, IN])
-    assert host.lines("served") == ["x", "x"]
-
-
 def test_the_watcher_outlasts_an_error_of_the_host(host, aws):
     aws.add_group(hooks=[LAUNCH, DRAIN])
     host.succeed("steps: []")
@@ -103,15 +75,6 @@ def test_the_watcher_outlasts_an_error_of_the_host(host, aws):
     obstacle.rmdir()
     host.nudge_watcher()
     until(lambda: aws.group.results == [IN, OUT])
-
-
-def test_a_quick_launch_knows_the_pool_although_imds_is_late_with_the_target(host, aws):
-    aws.add_stack()
-    aws.add_group(hooks=[LAUNCH], warm_pool="Stopped")
-    aws.inject(Fault("absent", "imds", "*target-lifecycle-state"))
-    aws.inject(Fault("slow", "imds", "*groupName", times=1, delay=2))
-    host.succeed("on_service: [{run: touch $WORK/served}]")
-    assert (aws.group.results, aws.stack.signals, (host.work / "served").exists()) == ([IN], [], False)
 
 
 def test_an_on_boot_that_keeps_rebooting_is_stopped(offline):

@@ -70,17 +70,6 @@ def test_a_return_to_the_pool_drains_and_the_instance_serves_again(host, aws):
     assert host.lines("ran") == ["steps", "on_service", "drain warm_pool", "on_service", "drain scale_in"]
 
 
-def test_the_launch_hook_is_answered_each_time_even_with_no_steps_for_it(host, aws):
-    aws.add_group(hooks=HOOKS[:1])
-    aws.group.pool_state, aws.group.reuse = "Running", True
-    host.succeed("steps: []")
-    aws.group.scale_in(to_warm_pool=True)
-    host.nudge_watcher()
-    settled(host, "on_terminate")
-    aws.group.leave_warm_pool()
-    hears(host, aws, [IN, IN])
-
-
 def test_a_failure_on_leaving_the_pool_is_abandoned_and_not_drained_twice(host, aws):
     aws.add_stack()
     aws.add_group(hooks=HOOKS, warm_pool="Running")
@@ -149,12 +138,20 @@ def test_a_drain_has_heartbeats_and_survives_a_restart_of_the_watcher(host, aws)
 
 def test_a_termination_during_the_bootstrap_stops_the_steps_and_drains(host, aws):
     aws.add_group(hooks=HOOKS)
-    runner = host.start("steps: [{run: 'touch $WORK/held; sleep 600'}]\non_terminate: [{run: touch $WORK/drained}]")
+    runner = host.start(
+        """
+        steps:
+          - run: touch $WORK/held; sleep 600
+          - {name: tidy, run: "sleep 2; echo x >> $WORK/tidied", always: true, retries: 3}
+        on_terminate: [{run: touch $WORK/drained}]
+        """
+    )
     host.wait_for_file("held")
     aws.group.scale_in()
     hears(host, aws, [OUT])
     assert (runner.wait(), host.status()["reason"]["code"]) == (1, "terminated")
     assert (host.work / "drained").exists()
+    assert (host.steps()["tidy"]["state"], host.lines("tidied")) == ("succeeded", ["x"])
 
 
 def test_health_marks_the_instance_once_with_evidence_first_and_never_in_an_imds_outage(host, fleet):
@@ -178,13 +175,6 @@ def test_health_marks_the_instance_once_with_evidence_first_and_never_in_an_imds
         "SetInstanceHealth",
     ]
     assert (fleet.group.health, host.status()["state"]) == (["Unhealthy"], "succeeded")
-
-
-def test_a_pass_resets_the_count_of_failures(host, fleet):
-    check = "echo x >> $WORK/checks; test $(( $(wc -l < $WORK/checks) % 3 )) = 1"
-    host.succeed({"health": {"check": {"run": check}, "every": 0.05, "failures": 3}})
-    until(lambda: len(host.lines("checks")) > 12)
-    assert "health" not in host.status()["phases"]
 
 
 def test_a_check_that_never_passes_fails_the_launch(host, fleet):

@@ -17,7 +17,8 @@ def test_the_watcher_checks_with_the_path_that_userdata_exported(host, fleet):
     tool.write_text('#!/bin/sh\necho x >> "$WORK/checks"\n')
     tool.chmod(0o755)
     config = "health: {check: {run: is-up}, every: 0.1, failures: 1}"
-    host.succeed(config, env={"PATH": f"{tool.parent}:{host.env['PATH']}"})
+    host.succeed(config, env={"PATH": f"{tool.parent}:{host.env['PATH']}", "DB_PASSWORD": "not-for-the-disk"})
+    assert "not-for-the-disk" not in (host.state / "runs/launch/request.json").read_text()
     until(lambda: not host.processes("_guard"))
     host.signal(host.processes("resume"), signal.SIGKILL)
     until(lambda: not host.processes())

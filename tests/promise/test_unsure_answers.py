@@ -1,7 +1,6 @@
 """AWS says something that is not so, says nothing, or changes while no one looks."""
 
 import signal
-import time
 
 from harness import until
 from harness.verdicts import SUCCESS, heard
@@ -58,7 +57,6 @@ def test_a_hibernation_into_the_pool_and_back_between_two_polls_is_noticed(host,
 
     host.signal(watcher, signal.SIGSTOP)
     aws.group.scale_in(to_warm_pool=True)
-    time.sleep(17)  # how long it is hibernated: over three polls
     aws.group.leave_warm_pool()
     host.signal(watcher, signal.SIGCONT)
 

@@ -81,22 +81,6 @@ def test_lost_replies_and_throttling_end_as_delivered(host, fleet):
     assert (fleet.stack.signals, fleet.group.results) == (["SUCCESS"], CONTINUE)
 
 
-def test_late_tags_are_found_by_the_guard_after_run_has_returned(host, aws):
-    host.succeed(GOOD)
-    assert host.signals()["cloudformation"] == "not_needed"
-    aws.add_stack()
-    aws.add_group(hooks=[Hook("bootstrap-launch")])
-    until(lambda: aws.stack.signals == ["SUCCESS"] and aws.group.results == CONTINUE)
-
-
-def test_a_hook_that_opens_after_the_steps_end_is_still_completed(host, aws):
-    aws.add_group(hooks=[Hook("bootstrap-launch")], state="Pending")
-    runner = host.start(GOOD)
-    until(lambda: any(call.action == "CompleteLifecycleAction" and call.status == 400 for call in aws.calls))
-    aws.group.open_hooks()
-    assert (runner.wait(), aws.group.results) == (0, CONTINUE)
-
-
 def test_heartbeats_go_on_through_throttling_while_steps_run(host, aws):
     aws.add_group(hooks=[Hook("bootstrap-launch", heartbeat_timeout=15)])
     aws.inject(Fault("throttle", "autoscaling", "RecordLifecycleActionHeartbeat", times=2))

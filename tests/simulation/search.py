@@ -1,5 +1,6 @@
 """Plays lives by name. `17` is a seed; `on_service:3:12:0` is a phase, two kinds of fault and a seed."""
 
+import contextlib
 import itertools
 import random
 import sys
@@ -60,14 +61,23 @@ def world_of(name):
     return World(chance, setup, [draw(chance, chance.choice(KINDS), chance.choice(phases)) for _ in range(count)])
 
 
-def play(names, show=None):
-    """What went wrong, and how many of these lives met all the faults that were planned for them."""
-    log, findings, complete = _Log(), [], 0
-    users = [module for module in list(sys.modules.values()) if vars(module).get("log") is logs.log]
-    users = [module for module in users if module.__name__.startswith("agent.") and module is not logs]
+@contextlib.contextmanager
+def quiet_log():
+    log, modules = _Log(), [module for name, module in sys.modules.items() if name.startswith("agent.")]
+    users = [module for module in modules if vars(module).get("log") is logs.log and module is not logs]
     for module in users:
         module.log = log
     try:
+        yield log
+    finally:
+        for module in users:
+            module.log = logs.log
+
+
+def play(names, show=None):
+    """What went wrong, and how many of these lives met all the faults that were planned for them."""
+    findings, complete = [], 0
+    with quiet_log() as log:
         for name in names:
             log.world = world = world_of(name)
             try:
@@ -79,9 +89,6 @@ def play(names, show=None):
             if show:
                 show(world)
             complete += not world.faults.waiting
-    finally:
-        for module in users:
-            module.log = logs.log
     return findings, complete
 
 

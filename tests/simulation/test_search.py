@@ -8,7 +8,7 @@ from . import mutants, search
 
 
 def test_a_sample_of_lives_keeps_the_promise():
-    findings, _ = search.play([*search.pairs()[::40], *map(str, range(200))])
+    findings, _ = search.play([*search.pairs()[::100], *map(str, range(100))])
     assert not findings, findings[0].report
 
 

@@ -8,7 +8,7 @@ import json
 import os
 import time
 from dataclasses import dataclass
-from datetime import datetime, timezone
+from datetime import datetime, timedelta, timezone
 
 from .replies import timestamp
 from .timeline import Timeline
@@ -44,7 +44,7 @@ class Instance:
         self.type = "m7i.large"
         self.image = "ami-0123456789abcdef0"
         self.private_ip = "10.0.1.23"
-        self.pending_time = datetime.now(timezone.utc)
+        self.pending_time = datetime.now(timezone.utc) - timedelta(seconds=30)  # userdata runs no sooner
         self.tags: dict[str, str] = {}
         self.tags_in_imds = True
         self.role: str | None = "web"
