@@ -67,6 +67,10 @@ class File(InitAction):
         make_directories(path.parent)
         if self.mode is not None and stat.S_ISLNK(self.mode):
             return self._link(path, stat.S_IMODE(self.mode), owner)
+        if files.is_fixed(path):  # so it can have no backup beside it either
+            with staged_for(path, context.layout.runtime) as staged:
+                self._fill(staged, context)
+                return files.install(staged, path, owner, None if self.mode is None else stat.S_IMODE(self.mode))
         with staged_for(path) as staged:
             self._fill(staged, context)
             changed = not _holds(path, staged)

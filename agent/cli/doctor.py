@@ -27,7 +27,7 @@ def doctor(arguments: list[str]) -> int:
         "Check all that a boot relies on, from the instance, and give the fix for each finding.\n"
         "It changes nothing and signals nothing. Exits 1 if a check failed, else 0.",
         "",
-        "s3://acme-boot/web.yaml --var stage=prod --json",
+        "s3://acme-boot/web/9f2c41d7.yaml --var stage=prod --json",
     )
     add = parser.add_argument
     add("config", metavar="CONFIG", nargs="?", default="", help="default: the launch's, which only root can see")

@@ -50,7 +50,7 @@ def fingerprint(arguments: list[str]) -> int:
         "fingerprint",
         "Print one digest of a config's meaning and of the version of all that it pulls in.\n"
         "It uses your own AWS credentials. Exits 1, with no digest, if anything would be left out.",
-        "s3://acme-boot/web.yaml",
+        "s3://acme-boot/web/9f2c41d7.yaml",
         "web.yaml --var tag.Stage=prod --var host.arch=arm64 --list",
     )
     parser.add_argument("config", metavar="CONFIG", help=CONFIG_HELP)

@@ -98,7 +98,7 @@ def _overview() -> str:
         "Runs an EC2 instance's boot steps, and always tells AWS how they went.\n\n"
         f"commands:\n{commands}\n\n"
         "examples:\n"
-        "  bootstrap-agent run s3://acme-boot/web.yaml\n"
+        "  bootstrap-agent run s3://acme-boot/web/9f2c41d7.yaml\n"
         "  bootstrap-agent status\n\n"
         "Each command has its own --help. --version prints the version."
     )

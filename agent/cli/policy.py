@@ -20,8 +20,8 @@ def _parser() -> Parser:
         "policy",
         "Print the least IAM policy for the role of an instance that runs a config. Notes go to stderr.\n"
         "Only remote configs, includes and templates are read from AWS. Exits 1 if the policy is incomplete.",
-        "web.yaml --source s3://acme-boot/web.yaml > policy.json",
-        "s3://acme-boot/web.yaml --region eu-west-1 --account 111122223333 --group 'web-*'",
+        "web.yaml --source 's3://acme-boot/web.yaml?versionId=ID' > policy.json",
+        "s3://acme-boot/web/9f2c41d7.yaml --region eu-west-1 --account 111122223333 --group 'web-*'",
         "web.yaml --group-tag aws:cloudformation:stack-name=web --var tag.Stage=prod",
     )
     add = parser.add_argument

@@ -37,7 +37,7 @@ def _parser() -> Parser:
         "Run a config's steps once, store the verdict, and send it to every listener.\n"
         "Exits 0 succeeded, 1 failed, 2 bad usage, 5 succeeded but a waiting listener has not been told yet.",
         "",
-        "s3://acme-boot/web.yaml --var stage=prod",
+        "s3://acme-boot/web/9f2c41d7.yaml --var stage=prod",
         "web.yaml --stack web --resource Group",
         "--init --init-resource LaunchTemplate --configsets install,start",
         "--again",

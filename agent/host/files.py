@@ -68,10 +68,17 @@ def write(path: Path, data: bytes, owner: tuple[int, int] | None, mode: int | No
         return install(staged, target, owner, mode, new_mode)
 
 
+def is_fixed(target: Path) -> bool:
+    """Whether no rename can replace it. Its content is staged elsewhere, as its directory is often read-only."""
+    return in_place.is_kernels(target) or (target.is_file() and in_place.is_mounted(target))
+
+
 def install(
     staged: Staged, target: Path, owner: tuple[int, int] | None, mode: int | None, new_mode: int = 0o644
 ) -> bool:
     """Put a staged file at a resolved path. What is not given stays as the old file had it."""
+    if in_place.is_kernels(target):
+        return _write_to_kernel(target, staged.path.read_bytes(), owner, mode)
     old = regular_file(target)
     if old is None:
         staged.commit(target, new_mode if mode is None else mode, owner)

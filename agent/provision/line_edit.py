@@ -9,6 +9,7 @@ from agent.errors import AgentError
 from agent.provision.sections import TOP, Outline, Section, is_comment, is_ssh_header, outline, ssh_name
 
 _BYTE_ORDER_MARK = "\ufeff"
+_UNIT_SECTIONS = ("Unit", "Service", "Socket", "Timer", "Mount", "Install")
 
 
 def with_line(text: str, line: str, match: re.Pattern[str] | None, section: str | None, path: PurePath) -> str:
@@ -81,6 +82,8 @@ class _Text:
 
     def set_in_named(self, name: str, line: str, hits: list[int]) -> None:
         header, name = self._header(name.strip())
+        if outline([line], self._path).headers and outline([header, line], self._path).headers[-1] == 1:
+            raise self._refusal(f'cannot hold "{line}" within a section, as it begins one', "leave out section")
         named = {section for section in self.outline.sections if section.name == name} if name else {TOP}
         if len(named) > 1:
             raise self._refusal(f"has {len(named)} sections {header}", "leave out section, and let match pick one")
@@ -123,11 +126,12 @@ class _Text:
         self._whole.insert(end, line + self._ending)
 
     def _continuation(self, number: int) -> range:
-        end = number + 1
-        while end < len(self.lines) and self.lines[end - 1].endswith("\\") and not is_comment(self.lines[end - 1]):
-            is_unit = self.outline.sections[number].name in ("Unit", "Service")
-            if not (is_unit or self.lines[end][:1].isspace()):  # elsewhere the backslash may be part of the value
-                break
+        is_unit, end = self.outline.sections[number].name in _UNIT_SECTIONS, number + 1
+        goes_on = self.lines[number].endswith("\\") and not is_comment(self.lines[number])
+        # Outside a unit, the backslash may be part of the value.
+        while goes_on and end < len(self.lines) and (is_unit or self.lines[end][:1].isspace()):
+            # systemd reads on past a comment.
+            goes_on = is_unit if is_comment(self.lines[end]) else self.lines[end].endswith("\\")
             end += 1
         return range(number + 1, end)
 

@@ -81,7 +81,8 @@ class Fetch(Action):
         owner, target = find_owner(self.owner), files.resolve(self._target())
         directory = target if self.extract else target.parent
         # On the target's own disk, as /tmp may be memory.
-        with staged_for(target, files.nearest_directory(directory)) as staged:
+        is_fixed = not self.extract and files.is_fixed(target)
+        with staged_for(target, context.layout.runtime if is_fixed else files.nearest_directory(directory)) as staged:
             self._download(staged, context)
             if self.extract:
                 from agent.provision.archives import extract

@@ -80,6 +80,7 @@ LINES = {
     "TOML's quoted names": ("f", ' [p."a.b"]|+k=2| [p]| k=1', "^k", 'p."a.b"'),
     "a shell's test is no header": ("f", "-A=1|+A=3| [ -f x ]|-A=2", "^A", None),
     "a continued line": ("f", " [Service]|-Exec=a \\|---b \\|-  c|+Exec=d| User=x", "^Exec", None),
+    "a comment within it": ("f", " [Service]|-Exec=a \\|-# why|-  c|+Exec=d| User=x", "^Exec", None),
     "a backslash in a value": ("f", "-A=\\|+A=1| B=2", "^A", None),
     "nginx": (
         "f",
@@ -126,6 +127,12 @@ def test_an_edit_that_would_have_to_guess_fails(text, section, said):
     with pytest.raises(AgentError) as raised:
         with_line(text, "a=2", re.compile("^a"), section, PurePath("f"))
     assert said in raised.value.message + raised.value.hint
+
+
+def test_a_line_that_begins_a_section_cannot_go_within_one():
+    for text, line, section in [("[a]\n", "[b]", "a"), ("Match User a\n", "Match User b", "Match User a")]:
+        with pytest.raises(AgentError, match="as it begins one"):
+            with_line(text, line, None, section, PurePath("f"))
 
 
 @given(

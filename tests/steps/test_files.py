@@ -3,6 +3,7 @@
 import os
 
 from harness import COMMAND
+from harness.cfn import metadata_file
 from harness.one_run import check, in_namespaces, mode, needs_root, owner
 
 
@@ -109,3 +110,21 @@ def test_a_setting_of_the_kernel_and_a_mounted_file_are_written_in_place(offline
     assert offline.lines("after") == ["1", "2000\t3000", "old"]
     assert (offline.lines("hosts"), mode(work / "hosts")) == (["new"], "0640")
     assert offline.lines("resolv") == ["a long old line", "added"]
+
+
+def test_fetch_and_cfn_init_write_such_files_in_place_too(host, aws):
+    aws.s3.put("bucket", "one", b"1\n")
+    (host.work / "hosts").write_text("old\n")
+    mounts = """
+        cd $WORK; mkdir -p etc; mount -t tmpfs none etc; touch etc/hosts
+        mount --bind hosts etc/hosts; mount -o remount,ro etc
+    """
+    program = [word for word in in_namespaces(mounts, COMMAND) if word != "--net"]
+    fetch = {"fetch": "s3://bucket/one"}
+
+    check(host, [{**fetch, "to": "WORK/etc/hosts"}, {**fetch, "to": "/proc/self/oom_score_adj"}], program=program)
+    assert host.lines("hosts") == ["1"]
+
+    metadata = metadata_file(host, {"config": {"files": {"WORK/etc/hosts": {"content": "new\n"}}}})
+    result = host.agent("cfn-init", metadata, program=program)
+    assert (result.code, host.lines("hosts")) == (0, ["new"])
