@@ -5,12 +5,14 @@ from __future__ import annotations
 import contextlib
 import os
 import stat
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 from agent.errors import AgentError
 from agent.host import in_place
 from agent.host.durable import Staged, copy_labels, make_directories, staged_for, sync_path
+from agent.host.layout import Layout
 
 MOST_LINKS = 40
 _BLOCK = 1 << 20
@@ -58,7 +60,7 @@ def write(path: Path, data: bytes, owner: tuple[int, int] | None, mode: int | No
         return _write_to_kernel(target, data, owner, mode)
     # Not staged beside it, as the directory around such a file is often read-only.
     if regular_file(target) and in_place.is_mounted(target):
-        with open(os.memfd_create("content"), "w+b") as content:
+        with tempfile.TemporaryFile(dir=Layout().runtime) as content:
             content.write(data)
             content.flush()
             return _overwrite(target, content.fileno(), owner, mode)

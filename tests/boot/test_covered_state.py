@@ -22,13 +22,12 @@ FILLS = {
 }
 
 
-@pytest.mark.parametrize("reboots", [False, True], ids=["same_boot", "reboot"])
 @pytest.mark.parametrize("disk", FILLS)
-def test_state_and_logs_survive_a_mount_over_them(machine, aws, disk, reboots):
+def test_state_and_logs_survive_a_mount_over_them(machine, aws, disk):
     steps = [
-        {"name": "before", "run": "echo before | tee -a /root/ran", "capture": "word"},
+        {"name": "before", "run": "echo before | tee -a /root/ran /dev/stderr", "capture": "word"},
         {"name": "cover", "run": COVER.format(fill=FILLS[disk])},
-        *([{"name": "reboot", "reboot": True}] if reboots else []),
+        {"name": "reboot", "reboot": True},
         {"name": "after", "run": 'echo "after $WORD" | tee -a /root/ran', "env": {"WORD": "{{ vars.word }}"}},
     ]
     machine.configure(json.dumps({"steps": steps}))

@@ -214,6 +214,7 @@ def test_the_simulator_answers_as_minio_does(minio):
 
     def stocked(s3):
         s3.put_object(Bucket="alike", Key="empty", Body=b"")
+        s3.close()  # after an empty body, botocore misreads MinIO's next reply on that connection
         return s3, s3.put_object(Bucket="alike", Key="k", Body=b"abc")["VersionId"]
 
     theirs = make_client("s3", minio, ADMIN)

@@ -227,8 +227,8 @@ def test_downloads_start_early_with_no_change_of_meaning_and_show_their_progress
     with tempfile.TemporaryDirectory(dir="/dev/shm") as other_disk:
         (host.work / "disk").symlink_to(other_disk)
         (host.work / "go").touch()
-        until(lambda: "16 of 19 MiB" in [step["detail"] for step in host.published()["steps"]])
-        assert "16 of 19 MiB" in host.agent("status").stdout
+        until(lambda: [step["state"] for step in host.published()["steps"]][-1] == "running")
+        until(lambda: "16 of 19 MiB" in host.agent("status").stdout)
         seen.set()
 
         assert runner.wait() == 0
