@@ -145,7 +145,8 @@ class Watcher:
 
     def _queue(self, phase: str, request: Request, **known: Any) -> bool:
         instance_id = self._records[LAUNCH].instance_id
-        known.update(instance_id=instance_id, queued=True, handed_over=True)
+        number = 1 + max(record.number for record in self._records.values())  # also of one whose file is damaged
+        known.update(instance_id=instance_id, number=number, queued=True, handed_over=True)
         run = enter(self._parts, self._stores[phase], Role.STARTER, request, **known).run
         if run:
             run.lock.release()
