@@ -46,6 +46,10 @@ def is_our_trouble(error: BaseException | None) -> bool:
     return False
 
 
+class Relieved(Exception):
+    """The launch was only awaiting cloud-init, and another `run` is taking its place."""
+
+
 def explain(error: BaseException, code: str) -> AgentError:
     """Any exception as an AgentError. `code` is for those that the operating system raised."""
     if isinstance(error, AgentError):

@@ -1,4 +1,8 @@
 #cloud-config
+# First, so that the hook gets its heartbeats from the start. The steps run once cloud-init has ended well.
+bootcmd:
+  - [bootstrap-agent, run, --after-cloud-init]
+
 write_files:
   - path: /etc/bootstrap-agent/config.yaml
     permissions: "0600"
@@ -6,7 +10,3 @@ write_files:
       steps:
         - file: /etc/motd
           content: "Welcome to {{ instance.id }}\n"
-
-runcmd:
-  # Keep this last: cloud-init reports only the last command's exit status.
-  - [bootstrap-agent, run]

@@ -13,6 +13,7 @@ from agent.cfn.values import Unknown
 from agent.config.loader import Document
 from agent.config.problems import ConfigError, Position, Problem
 from agent.config.reader import Map, Reader
+from agent.config.text import is_script
 
 _FUNCTIONS = (
     *("Ref", "Condition", "And", "Base64", "Cidr", "Equals", "FindInMap", "GetAtt", "GetAZs", "If", "ImportValue"),
@@ -37,7 +38,7 @@ class _TemplateReader(Reader):
 
 def template_problems(document: Document) -> list[Problem] | None:
     """None if this is neither a template nor a resource's metadata."""
-    if not any(key in document.text for key in _TOP_KEYS):
+    if is_script(document.text) or not any(key in document.text for key in _TOP_KEYS):
         return None
     reader = _TemplateReader(document.text, document.name)
     try:

@@ -6,6 +6,7 @@ import json
 import os
 import socket
 
+from agent.cfn.announcing import announced
 from agent.cfn.launch import as_document
 from agent.cfn.logs import logged
 from agent.cfn.metadata import value_at
@@ -24,6 +25,7 @@ from agent.logs import console, log
 from agent.promise.record import RUNNING, SUCCEEDED
 from agent.run import start
 from agent.run.parts import Parts
+from agent.state.cfn_signals import Sent
 from agent.state.reasons import reason_of
 from agent.state.request import Init, Request, agent_environment
 from agent.terminal import printable
@@ -112,14 +114,16 @@ def cfn_signal(arguments: list[str]) -> int:
             if not (url or access.signer):
                 raise
             sender = socket.getfqdn()
-        if url:
-            reason = options.reason or ("Configuration failed." if status == "FAILURE" else "")
-            message = {"Status": status, "Reason": reason, "Data": options.data, "UniqueId": sender}
-            signal_wait_handle(url, message, access)
-            say(f"CloudFormation signaled successfully with {status}.")
-        else:
-            stack.signal(options.resource, sender, status, Deadline())
-        log.info("signal_delivered", status=status, to=options.resource or "a wait handle", id=sender)
+        to = options.resource or "a wait handle"
+        with announced(Layout(), Sent(to, options.stack or "-", sender, status)) as status:
+            if url:
+                reason = options.reason or ("Configuration failed." if status == "FAILURE" else "")
+                message = {"Status": status, "Reason": reason, "Data": options.data, "UniqueId": sender}
+                signal_wait_handle(url, message, access)
+                say(f"CloudFormation signaled successfully with {status}.")
+            else:
+                stack.signal(options.resource, sender, status, Deadline())
+        log.info("signal_delivered", status=status, to=to, id=sender)
     return 0
 
 

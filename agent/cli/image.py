@@ -14,7 +14,7 @@ from agent.promise.standing import Standing
 from agent.run.ownership import remove_state
 from agent.state.look import look
 from agent.state.store import Store
-from agent.watch.required import require_run
+from agent.watch.image import AFTER_CLOUD_INIT, REQUIRE_RUN, set_up_image
 
 
 def install(arguments: list[str]) -> int:
@@ -22,7 +22,13 @@ def install(arguments: list[str]) -> int:
         "install",
         "Put in the systemd units and the directories. It can be repeated.",
         "",
+        "--after-cloud-init",
         "--require-run 10m",
+    )
+    parser.add_argument(
+        "--after-cloud-init",
+        action="store_true",
+        help="have every instance made from this image signal how cloud-init went, whatever its userdata",
     )
     parser.add_argument(
         "--require-run",
@@ -51,7 +57,12 @@ def install(arguments: list[str]) -> int:
 
         for line in install_helpers(layout, CFN_HELPERS):
             say(line, fd=2 if line.startswith("warning") else 1)
-    require_run(machine, options.require_run)
+    wanted = {REQUIRE_RUN: {"seconds": options.require_run}} if options.require_run else {}
+    if options.after_cloud_init:
+        wanted[AFTER_CLOUD_INIT] = {}
+        if not (layout.root / "etc/cloud/cloud.cfg").exists():
+            say("warning: cloud-init is not installed; without it, every instance will signal a failure", fd=2)
+    set_up_image(machine, wanted)
     say("installed")
     return 0
 
@@ -71,7 +82,7 @@ def clean(arguments: list[str]) -> int:
     files.remove(layout.cfn_metadata)
     for name in ("identity.json", "credentials.json"):
         files.remove(layout.runtime / name)
-    require_run(machine)
+    set_up_image(machine, {})
     say("removed all state")
     return 0
 

@@ -34,6 +34,7 @@ COMMANDS = {
     "_run": ("run", ""),
     "_guard": ("run", ""),
     "_hooks": ("run", ""),
+    "_stand_in": ("run", ""),
     "_rehearsed": ("rehearsed", ""),
     "_storage": ("storage", ""),
 }
@@ -59,7 +60,7 @@ def main() -> NoReturn:
         if cause.code == "internal_error":
             sys.excepthook(type(error), error, error.__traceback__)
         _report(cause)
-        code = 2 if cause.code == "bad_usage" else CRASHED if arguments[0] in ("resume", "_guard") else 1
+        code = 2 if cause.code == "bad_usage" else CRASHED if arguments[0] in ("resume", "_guard", "_stand_in") else 1
     if logs := sys.modules.get("agent.logs"):
         logs.console.flush()
     # At once: a thread that is still retrying has been handed over, and a stuck one must not be waited for.
@@ -98,6 +99,7 @@ def _overview() -> str:
         "Runs an EC2 instance's boot steps, and always tells AWS how they went.\n\n"
         f"commands:\n{commands}\n\n"
         "examples:\n"
+        "  bootstrap-agent run --after-cloud-init\n"
         "  bootstrap-agent run s3://acme-boot/web/9f2c41d7.yaml\n"
         "  bootstrap-agent status\n\n"
         "Each command has its own --help. --version prints the version."

@@ -17,6 +17,7 @@ from agent.host.companion import DISMISSAL
 from agent.host.machine import Machine, this_machine
 from agent.promise.phases import LAUNCH, LAUNCH_HOOK, PHASES, RERUN, TERMINATION_HOOK
 from agent.promise.record import FAILED, RUNNING, Record
+from agent.promise.second_run import IMAGE, LINE
 from agent.run import start
 from agent.run.parts import Parts
 from agent.state.reasons import reason_of
@@ -27,16 +28,19 @@ from agent.terminal import wants_colour
 
 def dispatch(arguments: list[str], parts: Parts | None = None) -> int:
     """The machine is chosen here, once. `rehearse` brings its own."""
-    command = {"run": run, "resume": resume, "_run": run_queued, "_guard": guard, "_hooks": hooks}[arguments[0]]
+    own = {"_run": run_queued, "_guard": guard, "_hooks": hooks, "_stand_in": stand_in}
+    command = {"run": run, "resume": resume, **own}[arguments[0]]
     return command(arguments[1:], parts or Parts(this_machine()))
 
 
 def _parser() -> Parser:
     parser = Parser(
         "run",
-        "Run a config's steps once, store the verdict, and send it to every listener.\n"
+        "Run a config's steps or a script once, store the verdict, and send it to every listener.\n"
         "Exits 0 succeeded, 1 failed, 2 bad usage, 5 succeeded but a waiting listener has not been told yet.",
         "",
+        "--after-cloud-init",
+        "old-userdata.sh",
         "s3://acme-boot/web/9f2c41d7.yaml --var stage=prod",
         "web.yaml --stack web --resource Group",
         "--init --init-resource LaunchTemplate --configsets install,start",
@@ -48,7 +52,8 @@ def _parser() -> Parser:
         metavar="CONFIG",
         nargs="?",
         default="",
-        help="a path, -, s3:// or https://; #sha256=HEX pins it (default: /etc/bootstrap-agent/config.yaml)",
+        help="or a script with a #! line: a path, -, s3:// or https://; #sha256=HEX pins it "
+        "(default: /etc/bootstrap-agent/config.yaml)",
     )
     add("--stack", type=_name, default="", help="the CloudFormation stack to signal (default: from the tags)")
     add("--resource", type=_name, default="", help="the logical id to signal (default: from the tags)")
@@ -80,6 +85,11 @@ def _parser() -> Parser:
         help="hand the run to a unit of its own, and exit 0 once that has started",
     )
     add(
+        "--after-cloud-init",
+        action="store_true",
+        help="detach, and fail unless all of cloud-init ends well; the config's steps follow, if there is one",
+    )
+    add(
         "--again",
         action="store_true",
         help="run the steps again by hand; signals nothing, and leaves the verdict",
@@ -101,6 +111,8 @@ def _parsed(arguments: list[str]) -> argparse.Namespace:
     options = parser.parse_args(arguments)
     if options.init and options.config:
         parser.error("--init takes no CONFIG, as its steps are the stack's metadata; a config's step can call cfn-init")
+    if options.after_cloud_init and options.again:
+        parser.error("--after-cloud-init cannot go with --again, as cloud-init never runs userdata twice")
     if not options.init and (options.init_resource or options.configsets):
         parser.error("--init-resource and --configsets go with --init")
     return options
@@ -130,7 +142,12 @@ def run(arguments: list[str], parts: Parts) -> int:
         request = request._replace(init=Init(configsets, options.stack, options.init_resource or options.resource))
     request = request._replace(environment=agent_environment(os.environ))
     process.hide_queries_in_argv()
+    if options.after_cloud_init:
+        return _after_cloud_init(parts, request._replace(after_cloud_init=LINE))
     record, repeated, detached = start.run(parts, request, RERUN if options.again else LAUNCH, detach=options.detach)
+    if repeated and request.call.config and (parts.store(LAUNCH).request() or request).after_cloud_init == IMAGE:
+        hint = "call `run` from the userdata itself; `run --again` runs it by hand"
+        raise AgentError("too_late", "the image's own launch has had its verdict, so this config was not run", hint)
     if misuse and (repeated or record.reason != request.refusal):
         raise misuse
     if detached:
@@ -139,6 +156,43 @@ def run(arguments: list[str], parts: Parts) -> int:
     note = "this instance has run already, so no step was repeated; --again would repeat them" if repeated else ""
     _closing_words(parts.machine, record, note)
     return 2 if misuse else exit_code(record)
+
+
+def _after_cloud_init(parts: Parts, request: Request) -> int:
+    """It exits 0 whatever an earlier launch came to, as the rest of the userdata must not fail for that."""
+    from agent.host.cloud_init import CloudInit
+
+    misuse = request.refusal
+    if not misuse and CloudInit(parts.machine.layout).is_absent():
+        from agent.steps.cloud_init import absent
+
+        request = request._replace(refusal=reason_of(absent()))
+    record, repeated, detached = start.run(parts, request, detach=True)
+    if misuse and (repeated or record.reason != misuse):
+        raise AgentError(misuse.code, misuse.message, misuse.hint)
+    if detached or repeated:
+        from agent.cli.output import say
+
+        what = "will signal once cloud-init has ended" if detached else "has a launch already, so this does nothing"
+        say(f"bootstrap-agent {what}; follow it with: bootstrap-agent status --wait")
+        return 0
+    _closing_words(parts.machine, record, "")
+    return 2 if misuse else exit_code(record)
+
+
+def stand_in(arguments: list[str], parts: Parts) -> int:
+    """For `install --after-cloud-init`: the line that the userdata lacks."""
+    from agent.watch.image import should_await_cloud_init
+
+    try:
+        if not should_await_cloud_init(parts.machine):
+            return 0
+    except AgentError as error:  # off EC2, as on a builder, trying again would never end
+        from agent.cli.output import tell
+
+        tell(f"warning: no launch was begun, as this may not be an instance: {error.message}")
+        return 0
+    return _after_cloud_init(parts, Request(environment=agent_environment(os.environ), after_cloud_init=IMAGE))
 
 
 def resume(arguments: list[str], parts: Parts) -> int:

@@ -21,13 +21,13 @@ from agent.terminal import printable
 def validate(arguments: list[str]) -> int:
     parser = Parser(
         "validate",
-        "Check configs offline, and list every problem as file:line:column: message.\n"
+        "Check configs or scripts offline, and list every problem as file:line:column: message.\n"
         "Local includes are followed. Of a CloudFormation template, each AWS::CloudFormation::Init is checked.\n"
         "Exits 0 if all are valid, else 1.",
         "web.yaml",
         "configs/*.yaml --var stage=prod",
     )
-    parser.add_argument("files", metavar="FILE", nargs="+", help="a config or a template, or - for stdin")
+    parser.add_argument("files", metavar="FILE", nargs="+", help="a config, a script or a template, or - for stdin")
     parser.add_vars("a var that `run` will be given")
     options = parser.parse_intermixed_args(arguments)
     invalid = False

@@ -10,8 +10,9 @@ from agent.config.plan import Plan, Step, named, order_problems
 from agent.config.problems import ConfigError, Position, Problem
 from agent.config.reader import Map, Reader, position_in
 from agent.config.settings import SECTIONS, Controls, Settings
-from agent.config.text import STARTER, refuse_other_formats
+from agent.config.text import STARTER, is_script, refuse_other_formats
 from agent.errors import AgentError, suggestion
+from agent.host.scripts import interpreter_of
 from agent.redaction import public_url
 from agent.steps.kinds import KINDS, action_of
 from agent.steps.options import Plain, is_null, options_of
@@ -50,7 +51,7 @@ class Loader(BlockReader):
 
     def load(self, root: Document) -> Plan:
         """Raises ConfigError with every problem. Warnings stay in `problems`."""
-        self.settings = self._document(root, [])
+        self.settings = self._script(root) if is_script(root.text) else self._document(root, [])
         self.shows_on_failure = self._complete and not self._in_doubt
         sections = self._named_sections()
         self._check_vars(sections)
@@ -59,6 +60,19 @@ class Loader(BlockReader):
         if errors := [problem for problem in self.problems if not problem.warning]:
             raise ConfigError(errors, offline=not self._unfetched)
         return Plan(self.settings, sections)
+
+    def _script(self, document: Document) -> dict[str, Any]:
+        """It is one step, and has no settings."""
+        from agent.steps.script import NAME, Script
+
+        text, position = document.text.lstrip(), Position(document.name, 0)
+        if not interpreter_of(text) or "\r" in text.partition("\n")[0]:
+            self.complain(
+                position._replace(line=1),
+                "the #! line must name an interpreter, such as /bin/bash, and end in LF or CRLF",
+            )
+        self._sections["steps"].append(Step(Script, {NAME: text, "source": document.name}, position, NAME))
+        return {}
 
     def _document(self, document: Document, chain: list[Document]) -> dict[str, Any]:
         """Returns its settings over those of its includes."""
@@ -124,7 +138,7 @@ class Loader(BlockReader):
             what = (
                 "a list: put `steps:` above it"
                 if isinstance(top, list)
-                else "plain text, or a script: put it under `- run: |`"
+                else "plain text: if it is a script, give it a #! line"
             )
             self.complain(Position(document.name), f"a config is a mapping with a key `steps`, but this is {what}")
         else:

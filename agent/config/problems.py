@@ -12,11 +12,11 @@ MOST_IN_A_REASON = 10
 
 class Position(NamedTuple):
     file: str
-    line: int = 1
+    line: int = 1  # 0 for all of it
     column: int = 1
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.line}:{self.column}"
+        return f"{self.file}:{self.line}:{self.column}" if self.line else self.file
 
 
 class Problem(NamedTuple):

@@ -29,6 +29,9 @@ def decode(data: bytes, name: str) -> str:
             raise refusal(top, "this is gzip, but damaged or cut short: upload it again") from None
     if len(data) > LARGEST_CONFIG:
         raise refusal(top, "a config may be 4 MiB at most: move large content to S3 and fetch it")
+    if is_script(script := data.decode("utf-8-sig", "surrogateescape").lstrip()):
+        # Its bytes stay as they are, unless the #! line shows that it was saved on Windows.
+        return script.replace("\r\n", "\n") if script.partition("\n")[0].endswith("\r") else script
     encoding = next((encoding for mark, encoding in _MARKS if data.startswith(mark)), "utf-8")
     if encoding == "utf-8" and b"\0" in data:
         raise refusal(
@@ -46,12 +49,18 @@ def decode(data: bytes, name: str) -> str:
     return re.sub(r"\r+\n|\r", "\n", text.lstrip("\ufeff")) if "\r" in text else text.lstrip("\ufeff")
 
 
+def is_script(text: str) -> bool:
+    """A config may have a #! line too: one that names the agent."""
+    first_line = text.lstrip().partition("\n")[0]
+    return first_line.startswith("#!") and not re.search(r"bootstrap-agent(?!/bin/python\S*\s*$)", first_line)
+
+
 def refuse_other_formats(text: str, name: str) -> None:
     first_line = text.lstrip().partition("\n")[0].strip()
-    instead = "in the userdata, call `bootstrap-agent run CONFIG` from it"
+    instead = "keep it as the userdata, and have it call `bootstrap-agent run --after-cloud-init`"
     if first_line.startswith(("#cloud-config", "## template: jinja")):
         raise refusal(Position(name), f"this is a #cloud-config file, which is for cloud-init: {instead}")
     if first_line.lower().startswith(("content-type: multipart", "mime-version:")):
         raise refusal(Position(name), f"this is multipart userdata, which is for cloud-init: {instead}")
-    if first_line.startswith("#!") and "bootstrap-agent" not in first_line:
-        raise refusal(Position(name), "this is a shell script, not a config: put its text in a step, under `- run: |`")
+    if is_script(text):
+        raise refusal(Position(name), "a script cannot be included: put its text in a step, under `- run: |`")

@@ -8,7 +8,7 @@ from agent.config.plan import Plan, Step, named
 from agent.config.problems import Position
 from agent.config.scope import Evaluation
 from agent.config.settings import HealthCheck, Settings
-from agent.promise.phases import LAUNCH_HOOK, ON_BOOT, ON_SERVICE, ON_TERMINATE
+from agent.promise.phases import LAUNCH, LAUNCH_HOOK, ON_BOOT, ON_SERVICE, ON_TERMINATE
 from agent.state.run import Run
 
 
@@ -22,7 +22,15 @@ def steps(run: Run, plan: Plan) -> tuple[list[Step], int]:
     # On leaving a warm pool too: an instance whose disks could not be rebuilt must not enter service.
     if run.record.phase in (ON_BOOT, ON_SERVICE):
         first = [*named(_rebuilding(plan), [step.name for step in first + serving]), *first]
+    if run.record.phase == LAUNCH and run.request.after_cloud_init:
+        first.insert(0, cloud_init_step(run))
     return first + serving, len(first)
+
+
+def cloud_init_step(run: Run) -> Step:
+    from agent.steps.cloud_init import NAME, AwaitCloudInit
+
+    return Step(AwaitCloudInit, {"cloud_init": run.request.after_cloud_init}, Position("", 0), name=NAME)
 
 
 def default_seconds(run: Run) -> float:

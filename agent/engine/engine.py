@@ -21,7 +21,9 @@ from agent.engine.schedule import Schedule
 from agent.engine.values import Values
 from agent.errors import AgentError, explain
 from agent.host.anchor import Anchor
+from agent.host.cloud_init import NEAR_SECONDS, CloudInit
 from agent.logs import console, log, open_log
+from agent.promise.cloud_init import errors_so_far
 from agent.promise.life import is_pooled
 from agent.promise.phases import LAUNCH, ON_SERVICE, ON_TERMINATE
 from agent.promise.record import StepState
@@ -30,6 +32,7 @@ from agent.signals.codedeploy import remove_markers
 from agent.state.run import Run
 from agent.state.store import Store, all_records
 from agent.state.view import publish
+from agent.terminal import shorten
 
 
 class Engine:
@@ -71,6 +74,22 @@ class Engine:
             self.error = next(iter(self._preparation.missing_env.values()), None)
             remove_markers(self._run)
 
+    def await_cloud_init(self) -> None:
+        """The config says who listens and for how long. What is wrong with it counts only once cloud-init has ended."""
+        run, deadline = self._run, self._limits.deadline
+        with contextlib.suppress(AgentError):
+            self.read_config()
+            self._allow_time()
+        if run.request.refusal:
+            return
+        self._steps = [agenda.cloud_init_step(run)]
+        self._plan_steps().run(range(1))
+        # A reboot would cut off the config's steps, or come just after the instance had entered service.
+        patience = deadline.at_most(NEAR_SECONDS + 60)
+        while not (self.has_failed or patience.stopped()) and CloudInit(self._layout).is_reboot_near():
+            patience.sleep(0.5)
+        self._limits.suspend_if_stopping()
+
     def run_steps(self) -> None:
         """All but those of `on_service`."""
         run = self._run
@@ -83,22 +102,15 @@ class Engine:
             run.watch(**agenda.watch_of(self._plan))
         self._shared.values.restore(self._limits.deadline)
         with self._despite_errors():
-            self._limits.allow(agenda.default_seconds(run))
-            self._limits.allow(agenda.seconds(run, self._plan, Evaluation(self._scope, self._preparation.lookups())))
+            self._allow_time()
         self._steps, first = agenda.steps(run, self._plan)
         self._on_service = range(first, len(self._steps))
-        run.plan([_pending(step) for step in self._steps], self._limits.kill_at(overtime=_has_always(self._steps)))
-        if run.unstored:
-            raise run.unstored
+        schedule = self._plan_steps()
         self.is_planned = True
-        self._logs.hold()
         self._start_downloads(self._steps[:first])
         unread = {name: value for name, value in self._scope.declared.items() if name not in self._scope.known}
         self._shared.batches = {step.name: batch for step, batch in zip(self._steps, batches(self._steps, unread))}
-        self._schedule = Schedule(
-            self._shared, self._steps, self.execution_type, lambda: publish(run.machine, run.record)
-        )
-        self._schedule.run(range(first))
+        schedule.run(range(first))
         if run.record.phase == LAUNCH and not self.has_failed and (health := self._health()):
             run.watch(health=health)
 
@@ -116,6 +128,8 @@ class Engine:
         console.show_live("")
         self._shared.prefetcher.close()
         self._shared.values.save()
+        with contextlib.suppress(OSError):
+            self._warn_about_cloud_init()
         if self._layout.instance_store.exists() and not self.has_failed:
             with self._despite_errors(always=True):
                 from agent.provision.instance_store import note_directories
@@ -123,8 +137,31 @@ class Engine:
                 note_directories(self._layout)  # a script may have changed their owners
 
     def note_fingerprint(self) -> None:
-        if self._schedule:
+        if self._schedule and self._preparation.has_config:
             note_fingerprint(self._run, self._plan, self._preparation.documents, self._scope)
+
+    def _allow_time(self) -> None:
+        run = self._run
+        self._limits.allow(agenda.default_seconds(run))
+        self._limits.allow(agenda.seconds(run, self._plan, Evaluation(self._scope, self._preparation.lookups())))
+
+    def _plan_steps(self) -> Schedule:
+        run, steps = self._run, self._steps
+        run.plan([_pending(step) for step in steps], self._limits.kill_at(overtime=_has_always(steps)))
+        if run.unstored:
+            raise run.unstored
+        self._logs.hold()
+        self._schedule = Schedule(self._shared, steps, self.execution_type, lambda: publish(run.machine, run.record))
+        return self._schedule
+
+    def _warn_about_cloud_init(self) -> None:
+        if self._run.record.phase != LAUNCH or self._run.request.after_cloud_init:
+            return
+        if errors := errors_so_far(CloudInit(self._layout).report()):
+            what = SECRETS.mask(shorten("; ".join(errors), 300))
+            warning = f"cloud-init has had an error ({what}). To fail the launch for that, add --after-cloud-init"
+            if self._run.warn(warning):
+                log.warning("cloud_init_error", detail=warning)
 
     def _health(self) -> dict[str, Any] | None:
         return agenda.health_of(self._run, self._plan, self._shared.env, Evaluation(self._scope, self._limits.deadline))

@@ -19,7 +19,7 @@ from agent.durations import show_duration
 from agent.engine.limits import Limits, Suspended
 from agent.engine.prefetch import Prefetcher
 from agent.engine.values import Values
-from agent.errors import AgentError, Stopped, explain
+from agent.errors import AgentError, Relieved, Stopped, explain
 from agent.host.durable import sync_disks
 from agent.logs import log
 from agent.logs.step_output import StepOutput
@@ -65,7 +65,7 @@ class Execution:
         self._output = StepOutput(log_path, self.state.name, withheld=step.sensitive)
 
     def run(self) -> StepState:
-        """Raises only Suspended. Any other trouble becomes the step's result."""
+        """Raises only Suspended or Relieved. Any other trouble becomes the step's result."""
         cut_off = self.state.state == RUNNING
         if not self.step.action.local:
             self._shared.before_command()  # not within the step's own timeout
@@ -87,7 +87,7 @@ class Execution:
             return self._finish(SKIPPED, detail=SECRETS.mask(str(skip)))
         except Reboot:
             return self._reboot()
-        except Suspended:
+        except (Suspended, Relieved):
             raise
         except Exception as error:
             self._limits.suspend_if_stopping()
@@ -239,6 +239,8 @@ class Execution:
             note_input=shared.scope.inputs.__setitem__,
             secret_options=secret_options,
             health=self._run.request.watch.health or {},
+            record=self._run.record,
+            recall=self._run.store.recall,
         )
 
     def _reboot(self) -> StepState:

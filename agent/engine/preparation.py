@@ -11,28 +11,31 @@ from agent.config import settings as keys
 from agent.config.loader import Document, Loader
 from agent.config.plan import Plan
 from agent.config.scope import Evaluation, Scope
-from agent.config.sources import beside, is_remote, read_document
+from agent.config.sources import beside, is_remote, is_stream, read_document
 from agent.deadline import Deadline
 from agent.engine.limits import Limits
-from agent.errors import AgentError
+from agent.errors import AgentError, Missing
 from agent.logs import log
 from agent.promise.phases import CFN_INIT, LAUNCH, RERUN
 from agent.redaction import SECRETS
 from agent.state.formats import DAMAGE
 from agent.state.request import Init, Listening, agent_environment
-from agent.state.run import Run
+from agent.state.run import CLOUD_INIT, Run
 from agent.state.store import Store, Unreadable
 from agent.steps.options import DURATION, LINE, Expression, options_of
 
 _ROOT = ""
+_NO_CONFIG = Document("", "steps: []")
 DRAIN_LOOKUP_SECONDS = 10
 
 
 def save_local_config(run: Run) -> None:
     """A detached runner has neither our stdin nor our open files."""
     source = run.request.config_source(run.machine.layout)
+    may_come_later = (Missing,) if run.request.after_cloud_init else ()
     if not (run.request.init or is_remote(source)):
-        run.save_private("config", {_ROOT: read_document(source, None, Deadline(30))})
+        with contextlib.suppress(*may_come_later):
+            run.save_private("config", {_ROOT: read_document(source, None, Deadline(30))})
 
 
 class Preparation:
@@ -44,6 +47,10 @@ class Preparation:
         self.env: dict[str, str] = {}
         self.missing_env: dict[str, AgentError] = {}  # what a drain goes on without
 
+    @property
+    def has_config(self) -> bool:
+        return self.documents.get(_ROOT) != _NO_CONFIG
+
     def lookups(self) -> Deadline:
         """The time for a setting's lookups. A drain cannot wait out an outage."""
         return self._deadline.at_most(DRAIN_LOOKUP_SECONDS) if self._run.phase.best_effort else self._deadline
@@ -53,7 +60,8 @@ class Preparation:
         if self._run.request.init:
             return self._plan_from_metadata(self._run.request.init)
         self.documents = self._saved_documents()
-        saved = len(self.documents)
+        saved = dict(self.documents)
+        self._read_again()
         if _ROOT not in self.documents:
             self.documents[_ROOT] = read_document(
                 self._run.request.config_source(self._layout), self._aws, self._deadline
@@ -65,12 +73,25 @@ class Preparation:
             self._adopt(loader.settings, loader.shows_on_failure, strict=False)
             self._deadline.check()
             raise
-        if len(self.documents) > saved:
+        if self.documents != saved:
             self._run.save_private("config", self.documents)
         for warning in loader.problems:
             log.debug("config_warning", detail=str(warning))
         self._adopt(plan.settings, shows_on_failure=True, strict=True)
         return plan
+
+    def _read_again(self) -> None:
+        """cloud-init may write a local config at any time. The one that counts is there when it has ended."""
+        run = self._run
+        source = run.request.config_source(self._layout)
+        if run.record.phase != LAUNCH or not run.request.after_cloud_init or is_remote(source) or is_stream(source):
+            return
+        if len(run.store.known_steps(run.record)) <= 1:  # else its steps have been planned
+            try:
+                self.documents = {_ROOT: read_document(source, None, Deadline(30))}
+            except Missing:
+                if not run.request.source:
+                    self.documents.setdefault(_ROOT, _NO_CONFIG)
 
     def _plan_from_metadata(self, init: Init) -> Plan:
         """Metadata declares no listener and no `on_failure`, so the defaults hold even if it cannot be read."""
@@ -96,11 +117,15 @@ class Preparation:
         own_config = self._run.phase.own_config and not (store.phase == RERUN and self._run.request.source == "-")
         saved = store.private("config") or (None if own_config else first.private("config"))
         try:
-            if not saved and (self._run.record.planned or not (own_config or store.phase == RERUN)):
+            if not saved and (self._has_planned_config() or not (own_config or store.phase == RERUN)):
                 raise ValueError("it is gone")
             return {key: Document(*fields) for key, fields in (saved or {}).items()}
         except DAMAGE as error:
             raise Unreadable(first.directory / "config.json") from error
+
+    def _has_planned_config(self) -> bool:
+        record = self._run.record
+        return record.planned and [step.kind for step in self._run.store.known_steps(record)] != [CLOUD_INIT]
 
     def _include(self, item: Any, parent: Document, settings: Mapping[str, Any]) -> Document:
         key = f"{parent.source}\n{item}"

@@ -23,6 +23,7 @@ class Layout:
         self.exit_code = self.state / "exit-code"
         self.instance_store = self.state / "instance-store.json"
         self.cfn_metadata = self.root / "var/lib/cfn-init/data/metadata.json"  # where AWS's cfn-init keeps it
+        self.cfn_log = self.root / "var/log/cfn-init.log"
         self.agent_log = self.logs / "agent.jsonl"
 
     def step_logs(self, phase: str) -> Path:

@@ -59,11 +59,14 @@ class Machine:
 
     def why_not_a_launch(self) -> str:
         """A sign that a person or a tool started this run on a live host, or nothing."""
-        if any(map(os.isatty, (0, 1, 2))) or _has_controlling_terminal():
+        if self.has_terminal():
             return "it was started from a terminal"
         if any(os.path.lexists(root / "run/cloud-init/result.json") for root in self._cloud_init_roots()):
             return "it began after cloud-init had finished"
         return ""
+
+    def has_terminal(self) -> bool:
+        return any(map(os.isatty, (0, 1, 2))) or _has_controlling_terminal()
 
     def repair(self) -> None:
         """Make the directory under /run, or bring it back."""

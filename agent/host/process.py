@@ -22,6 +22,7 @@ from agent.host.process_tree import MARK_VARIABLE, ProcessTree
 
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 TERM_GRACE_SECONDS = 5
+LAST_LINES_SECONDS = 5  # after a failure. A success, which may have left a busy daemon, waits less
 KEPT_BYTES = 8 << 20
 _PIPE_BYTES = 1 << 20
 _OURS_ALONE = (
@@ -91,6 +92,7 @@ def run(
                 while child.poll() is None:
                     deadline.check()
                     _pump(selector, POLL_SECONDS)
+            _await_last_lines(tree, selector, LAST_LINES_SECONDS if child.returncode else LAST_LINES_SECONDS / 10)
         except BaseException:
             _stop(child, tree, selector)
             raise
@@ -246,6 +248,16 @@ def _pump(selector: selectors.BaseSelector, seconds: float) -> None:
                     key.data(data)
                 else:
                     selector.unregister(key.fileobj)
+
+
+def _await_last_lines(tree: ProcessTree, selector: selectors.BaseSelector, seconds: float) -> None:
+    """After `exec > >(tee FILE)` they are still with tee. That has work until it ends, while a daemon soon sleeps."""
+    _pump(selector, 0)
+    _pump(selector, 0)
+    until, idle_looks = time.monotonic() + seconds, 0
+    while selector.get_map() and idle_looks < 2 and time.monotonic() < until:
+        _pump(selector, 0.01)
+        idle_looks = 0 if tree.is_busy() else idle_looks + 1
 
 
 def _hand_over(selector: selectors.BaseSelector) -> None:

@@ -37,6 +37,9 @@ class ProcessTree:
     def is_running(self) -> bool:
         return bool(self._members())
 
+    def is_busy(self) -> bool:
+        return any(stat.state in "RD" for stat in self._members().values())
+
     def kill(self) -> None:
         killed: set[ProcessId] = set()
         for _ in range(_MOST_KILL_ROUNDS):  # one may fork between the look and the signal

@@ -13,6 +13,12 @@ from agent.host.layout import Layout
 SHELL = ("bash", "-e", "-o", "pipefail")
 
 
+def interpreter_of(script: str) -> list[str]:
+    """As the kernel reads a `#!` line: a program, and at most one argument."""
+    first_line = script.partition("\n")[0]
+    return first_line[2:].strip().split(None, 1) if first_line.startswith("#!") else []
+
+
 @contextlib.contextmanager
 def as_argv(command: str | Sequence[str], user: pwd.struct_passwd | None, layout: Layout) -> Iterator[Sequence[str]]:
     """A script goes in a file: as an argument it would have a size limit, and show in the process list."""
@@ -28,9 +34,7 @@ def as_argv(command: str | Sequence[str], user: pwd.struct_passwd | None, layout
             if user and os.geteuid() == 0:
                 os.fchown(fd, user.pw_uid, -1)
         # The interpreter is started by name, as /run is often mounted noexec.
-        first_line = command.partition("\n")[0]
-        interpreter = first_line[2:].strip().split(None, 1) if first_line.startswith("#!") else []
-        yield [*(interpreter or SHELL), path]
+        yield [*(interpreter_of(command) or SHELL), path]
     finally:
         with contextlib.suppress(OSError):
             os.unlink(path)

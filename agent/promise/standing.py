@@ -67,6 +67,7 @@ class Role(Enum):
     STARTER = 1  # of any other phase, in place of its last run
     RUNNER = 2
     GUARD = 3
+    RELIEF = 4  # `run`, in place of a launch that has only been awaiting cloud-init
 
 
 class Action(Enum):
@@ -103,4 +104,6 @@ _ACTIONS = {
 def action(role: Role, found: Standing, record: Record | None) -> Action:
     if role is Role.RUNNER and found is Standing.ORPHANED and record and record.queued and record.handed_over:
         return TAKE_UP  # late, but no step has begun, and no guard has failed it
+    if role is Role.RELIEF:
+        return BEGIN if found in (Standing.QUEUED, Standing.SUSPENDED) else action(Role.USERDATA, found, record)
     return _ACTIONS[found][role.value]

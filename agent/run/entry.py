@@ -47,7 +47,7 @@ def enter(
             if not lock.acquire():
                 return Entry(WAIT, record)
         except OSError as error:
-            if role is not Role.USERDATA:  # the others try again
+            if role not in (Role.USERDATA, Role.RELIEF):  # the others try again
                 raise
             request = request._replace(refusal=request.refusal or reason_of(explain(error, "state_unwritable")))
         try:
@@ -135,6 +135,8 @@ def _after_damage(parts: Parts, store: Store, lock: Lock, request: Request) -> R
 def _new(parts: Parts, store: Store, lock: Lock, request: Request, **known: Any) -> Run:
     machine, now = parts.machine, parts.machine.clock.now()
     source = request.config_source(machine.layout)
+    if request.after_cloud_init and not request.call.config and not machine.layout.default_config.exists():
+        source = ""
     record = Record(
         phase=store.phase,
         number=1 + max((last.number for phase in PHASES if (last := parts.store(phase).peek())), default=0),

@@ -74,8 +74,8 @@ class Guard:
         self._request = self._store.request() or self._request
         if not self._is_loaded:
             self._parts.set_up(self._request, phase=self._store.phase, process="guard")
-            load_clients(self._discovery, self._store.phase, self._request)
             self._is_loaded = bool(self._record and (self._record.planned or self._record.state != RUNNING))
+        load_clients(self._discovery, self._store.phase, self._request)  # each time, as a config may come late
         if self._is_loaded:
             self._presence.mark_loaded()
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from agent import __version__
 from agent.engine.limits import Limits, Suspended
-from agent.errors import AgentError, explain
+from agent.errors import AgentError, Relieved, explain
 from agent.host import systemd
 from agent.logs import log
 from agent.promise import bounds
@@ -19,7 +19,7 @@ from agent.run.follow_up import leave_watcher
 from agent.run.parts import Parts
 from agent.run.settle import settle
 from agent.state.reasons import reason_of
-from agent.state.run import Run
+from agent.state.run import Run, awaits_cloud_init
 
 if TYPE_CHECKING:
     from agent.engine.engine import Engine
@@ -42,6 +42,9 @@ def carry_out(parts: Parts, run: Run, proof: Proof | None = None) -> Record:
         try:
             background.start()  # keeps the guard alive, saves who we are, and sends heartbeats
             _check_boots(run.record)
+            if awaits_cloud_init(run.store, run.record, run.request):
+                # In an engine of its own, as cloud-init may yet write the config, or what that looks up.
+                parts.engine(run, discovery.aws, limits, background.wait_until_guarded).await_cloud_init()
             engine.read_config()
             background.configured = True
             engine.run_steps()
@@ -52,6 +55,10 @@ def carry_out(parts: Parts, run: Run, proof: Proof | None = None) -> Record:
                 destination = bound_for.learn(patient=not engine.has_failed)
         except Suspended:
             return _suspend(run)
+        except Relieved:
+            log.info("run_relieved", why="the userdata has called `run` itself")
+            run.step_aside()
+            return run.record
         except Exception as cause:
             log.debug("run_error", exc_info=not isinstance(cause, AgentError))
             error = explain(cause, "internal_error")
@@ -92,7 +99,7 @@ def _suspend(run: Run) -> Record:
 def _proof(run: Run, engine: Engine, limits: Limits, error: AgentError | None, destination: Target) -> Proof:
     stopped, out_of_time = limits.interrupted, limits.deadline.stopped()
     return Proof(
-        steps=run.steps if engine.is_planned else None,
+        steps=run.steps if engine.is_planned or error else None,
         error=reason_of(error) if error else None,
         stopped=reason_of(stopped) if stopped else None,
         out_of_time=reason_of(out_of_time) if out_of_time else None,

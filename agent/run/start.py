@@ -10,15 +10,19 @@ from agent.host import systemd
 from agent.promise import bounds
 from agent.promise.phases import CFN_INIT, LAUNCH, RERUN
 from agent.promise.record import PENDING, RUNNING, Record
-from agent.promise.standing import BEGIN, DELIVER, LEAVE, WAIT, Role
+from agent.promise.second_run import Meeting
+from agent.promise.standing import BEGIN, DELIVER, LEAVE, WAIT, Role, Standing
 from agent.run.entry import Entry, enter, would_retell
 from agent.run.parts import Parts
+from agent.run.second_run import SecondRun
+from agent.state.look import look
 from agent.state.reasons import reason_of
 from agent.state.request import Init, Request
 from agent.state.run import Run
 from agent.state.store import Store
 
 RETRY_SECONDS = 0.1
+UNIT_SECONDS = 10
 DETACH_SECONDS = 30
 
 
@@ -95,11 +99,20 @@ def _enter_or_follow(
 ) -> Entry:
     """While another process has the launch in hand, wait for it as long as it would have made us wait."""
     machine, guard, patience = parts.machine, parts.machine.guard(store.phase), None
+    second = SecondRun(machine, store, request)
     while True:
-        entry = enter(parts, store, role, request, not_a_launch=not_a_launch)
+        seen = store.peek() if role is Role.USERDATA else None
+        if (meeting := second.meet(seen)) is Meeting.NOTHING:
+            if look(machine, store)[0] is Standing.SUSPENDED and machine.has_units():
+                machine.start_unit(_unit(store))  # now, as the boot unit comes only after cloud-init's first stages
+            return Entry(WAIT, seen)
+        relief = Role.RELIEF if meeting is Meeting.RELIEVE else role
+        entry = enter(parts, store, relief, second.request, not_a_launch=not_a_launch)
+        if entry.action is BEGIN:
+            second.finish()
         if entry.run or entry.action is LEAVE:
             return entry
-        if role is Role.USERDATA and (record := entry.record):
+        if seen and meeting is Meeting.FOLLOW and (record := entry.record):
             if record.state != RUNNING:
                 patience = patience or machine.deadline(bounds.PATIENCE)
             is_pending = record.state == RUNNING or any(signal.state == PENDING for signal in record.signals)
@@ -109,6 +122,10 @@ def _enter_or_follow(
             elif not is_pending or detach or request.refusal or (patience and patience.stopped()):
                 return entry
         machine.deadline().sleep(RETRY_SECONDS)
+
+
+def _unit(store: Store) -> str:
+    return f"bootstrap-agent-run@{store.phase}.service"
 
 
 def _arm_guard(run: Run) -> None:
@@ -142,11 +159,19 @@ def _detach(parts: Parts, run: Run) -> Outcome:
         run.amend(refusal=reason_of(error))
         return Outcome(_carry_out(parts, Entry(BEGIN, None, run)))
     run.hand_over()
-    unit = f"bootstrap-agent-run@{store.phase}.service"
-    if not machine.has_units() or machine.start_unit(unit, DETACH_SECONDS):
+
+    def is_taken() -> bool:
+        record = store.peek() or run.record
+        return not record.queued or record.owner != run.record.owner
+
+    # Asked again, as the unit of a runner that stepped aside may not have ended yet. Its job may also be stuck.
+    unit, patience = _unit(store), machine.deadline(UNIT_SECONDS if machine.has_units() else 0)
+    while not (is_taken() or patience.stopped() or machine.start_unit(unit, UNIT_SECONDS)):
+        machine.clock.wait(is_taken, 1)
+    if not is_taken():
         with contextlib.suppress(OSError):
             machine.start("_run", store.phase)
-    if not machine.clock.wait(lambda: not (store.peek() or run.record).queued, DETACH_SECONDS):
+    if not machine.clock.wait(is_taken, DETACH_SECONDS):
         entry = enter(parts, store, Role.RUNNER, run.request, run.record)
         if entry.run:
             problem = AgentError("detach_failed", "the detached run did not start", f"look in: journalctl -u {unit}")

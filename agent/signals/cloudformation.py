@@ -8,8 +8,10 @@ from agent.deadline import Deadline
 from agent.errors import AgentError
 from agent.promise import bounds
 from agent.promise.delivery import Answer
+from agent.promise.phases import LAUNCH
 from agent.promise.record import DELIVERED, NOT_NEEDED, PENDING, UNKNOWN
 from agent.signals.listener import Listener, nobody
+from agent.state.cfn_signals import sent_by_userdata
 
 FIXES = (
     "give the role ec2:DescribeTags, or set InstanceMetadataTags: enabled in the launch template, "
@@ -37,6 +39,8 @@ class CloudFormation(Listener):
                 return nobody("the instance is not in a stack")
             stack, resource = stack or found[0], resource or found[1]
         status = "SUCCESS" if self.succeeded else "FAILURE"
+        if own := self._own_signal(stack, resource, status, deadline):
+            return Answer(NOT_NEEDED, f"the userdata's own cfn-signal has sent {own} to {resource}")
         try:
             self.discovery.signal_stack(stack, resource, status, deadline)
         except AgentError as error:
@@ -45,6 +49,19 @@ class CloudFormation(Listener):
             if "already exists" not in error.message:  # that is our own signal, whose reply was lost
                 return self._refused(error)
         return Answer(DELIVERED, f"{status} to {resource} in stack {stack}")
+
+    def _own_signal(self, stack: str, resource: str, status: str, deadline: Deadline) -> str:
+        """What the userdata has sent, unless ours would be a mere repeat. Under another id it would count twice."""
+        if not self._runs_userdata():
+            return ""
+        launch = self.surroundings.records().get(LAUNCH, self.run.record)
+        ours = (self.discovery.instance_id(deadline), status)
+        sent = [one for one in sent_by_userdata(self.machine.layout, launch) if one.is_to(stack, resource)]
+        return next((one.status for one in reversed(sent) if (one.sender, one.status) != ours), "")
+
+    def _runs_userdata(self) -> bool:
+        steps = self.run.store.known_steps(self.run.record)
+        return bool(self.run.request.after_cloud_init) or [step.kind for step in steps] == ["script"]
 
     def _refused(self, error: AgentError) -> Answer:
         match = re.search(r"is in ([A-Z_]+) state and cannot be signaled", error.message)

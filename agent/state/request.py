@@ -9,6 +9,7 @@ from typing import NamedTuple
 from agent.host.layout import ROOT_VARIABLE, Layout
 from agent.promise.life import Watch
 from agent.promise.record import Reason
+from agent.promise.second_run import Call
 
 KEY_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 _NETWORK_VARIABLES = (
@@ -74,6 +75,16 @@ class Request(NamedTuple):
     watch: Watch = Watch()
     refusal: Reason | None = None  # the run must fail for this reason, once the config has shown its listeners
     init: Init | None = None
+    after_cloud_init: str = ""  # who asked for that, if anyone
+
+    @property
+    def call(self) -> Call:
+        return Call(self.after_cloud_init, self.source or ("--init" if self.init else ""))
+
+    def over(self, earlier: Request) -> Request:
+        """In place of one that named no config."""
+        flags, deadline = earlier.flags.under(self.flags), self.deadline or earlier.deadline
+        return self._replace(flags=flags, deadline=deadline, vars={**earlier.vars, **self.vars})
 
     @property
     def listening(self) -> Listening:

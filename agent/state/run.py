@@ -12,12 +12,20 @@ from agent.host.locks import Lock
 from agent.host.machine import Machine
 from agent.promise import bounds
 from agent.promise.delivery import never_told, outbox
-from agent.promise.phases import PHASES
+from agent.promise.phases import LAUNCH, PHASES
 from agent.promise.record import FAILED, RUNNING, SUCCEEDED, Record, Signal, StepState
-from agent.promise.verdict import Proof, verdict
+from agent.promise.verdict import Proof, is_due, verdict
 from agent.state.reasons import reason_of
 from agent.state.request import Listening, Request
 from agent.state.store import Store, Unreadable
+
+CLOUD_INIT = "cloud_init"  # the kind of the step that awaits it
+
+
+def awaits_cloud_init(store: Store, record: Record, request: Request) -> bool:
+    if not request.after_cloud_init or record.phase != LAUNCH or record.state != RUNNING:
+        return False
+    return all(map(is_due, store.known_steps(record)[:1]))
 
 
 class Run:
@@ -42,8 +50,12 @@ class Run:
 
     def hand_over(self) -> None:
         """Queue it for a runner that is yet to start, and let go of it."""
-        self._change(queued=True, handed_over=True, kill_at=self.clock.now() + bounds.QUEUE)
+        self.step_aside()
         self.lock.release()
+
+    def step_aside(self) -> None:
+        """The same for a runner, which keeps the lock until it has gone: its threads may still write."""
+        self._change(queued=True, handed_over=True, kill_at=self.clock.now() + bounds.QUEUE)
 
     def take_up(self) -> None:
         """Become its runner. After a reboot, the run's clock stands where the last boot left it."""
@@ -72,8 +84,11 @@ class Run:
     def plan(self, steps: list[StepState], kill_at: float) -> None:
         """Start the journal, or go on with the stored one. Names are masked, so steps are matched by place."""
         with self._storing():
-            if self.record.planned:
-                stored = self.store.steps()
+            stored = self.store.steps() if self.record.planned else []
+            if [step.kind for step in stored] == [CLOUD_INIT] and len(steps) > 1:  # the config's steps join it late
+                steps = [*stored, *steps[1:]]
+                self.store.start_journal(steps)
+            elif self.record.planned:
                 if [step.kind for step in stored] != [step.kind for step in steps]:
                     raise Unreadable(self.store.journal_path)
                 steps = stored

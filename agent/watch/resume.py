@@ -13,7 +13,7 @@ from agent.run.parts import Parts
 from agent.state.look import look
 from agent.state.request import Request, restore_environment
 from agent.state.store import Store
-from agent.watch.required import fail_if_never_run
+from agent.watch.image import fail_if_never_run
 from agent.watch.watcher import Watcher
 
 READY_SECONDS = 10

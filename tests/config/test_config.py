@@ -36,7 +36,7 @@ MISTAKES = {
     "fence": ("```yaml\nsteps: []\n```\n", ["1:1: this is a Markdown fence"]),
     "pasted": ("deadline:\u00a05m\nsteps: []\n", ["2:6: there is a no-break space"]),
     "cloud-config": ("#cloud-config\nruncmd: [ls]\n", ["1:1: this is a #cloud-config file"]),
-    "script": ("#!/bin/bash\nyum install -y x\n", ["1:1: this is a shell script"]),
+    "script": ("#!\nyum install -y x\n", ["1:1: the #! line must name an interpreter"]),
     "list": ("- run: x\n", ["1:1: a config is a mapping with a key `steps`, but this is a list"]),
     "latin-1": ("steps: []\n# café\n".encode("latin-1"), ["2:6: byte 0xE9 is not UTF-8 text"]),
     "control": ("steps: []\n# \x07\n", ["2:3: control character U+0007"]),

@@ -58,7 +58,7 @@ def seed(root: Path, instance_id: str, userdata: str | bytes, environment: Mappi
     write(root, f"{SEED}/meta-data", f"instance-id: {instance_id}\n")
     write(root, f"{SEED}/user-data", userdata)
     drop_in = f"[Service]\nEnvironment={_assignments(environment)}\n"
-    for unit in ("cloud-final", "cloud-init-main"):
+    for unit in ("cloud-init", "cloud-final", "cloud-init-main"):
         write(root, f"/etc/systemd/system/{unit}.service.d/aws.conf", drop_in)
 
 

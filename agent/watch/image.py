@@ -1,9 +1,10 @@
-"""`install --require-run`: an instance whose userdata never starts the agent has failed."""
+"""What `install` can ask of every instance of an image, whatever its userdata. The builder itself is exempt."""
 
 from __future__ import annotations
 
 import contextlib
 import json
+from collections.abc import Mapping
 from typing import Any
 
 from agent.durations import show_duration
@@ -21,29 +22,34 @@ from agent.state.look import look
 from agent.state.reasons import reason_of
 from agent.state.request import Request
 
-_NAME = "require-run.json"
+REQUIRE_RUN, AFTER_CLOUD_INIT = "require-run.json", "after-cloud-init.json"
 
 
-def require_run(machine: Machine, seconds: float | None = None) -> None:
-    """Turn it on; or, with no time, only note that this machine builds an image, if it is on."""
+def set_up_image(machine: Machine, wanted: Mapping[str, dict[str, Any]]) -> None:
+    """Turn these on; and for all that are on, note that this machine builds the image."""
     layout = machine.layout
-    saved = _saved(layout)
-    if seconds or saved:
+    settings = {name: saved for name in (REQUIRE_RUN, AFTER_CLOUD_INIT) if (saved := _saved(layout, name))}
+    if settings := {**settings, **wanted}:
         builder = machine.firmware_id
         if not builder:
             with contextlib.suppress(AgentError):  # a builder that is not on EC2 has no IMDS after a reboot either
                 builder = ask_instance_id(machine, 3)
-        settings = {"seconds": seconds or saved["seconds"], "builder": builder}
-        write_file(layout.settings / _NAME, json.dumps(settings).encode() + b"\n")
+        for name, values in settings.items():
+            write_file(layout.settings / name, json.dumps({**values, "builder": builder}).encode() + b"\n")
         # For the rest of this boot, even where the builder has no id.
         write_file(layout.runtime / "builder", b"", sync=False)
+
+
+def should_await_cloud_init(machine: Machine) -> bool:
+    """Raises AgentError if there is no telling which machine this is."""
+    saved = _for_instances(machine, AFTER_CLOUD_INIT)
+    return bool(saved) and (machine.firmware_id or ask_instance_id(machine)) not in ("", saved["builder"])
 
 
 def fail_if_never_run(parts: Parts, not_a_launch: str) -> None:
     """Wait for the userdata. If it does not come, queue a run that can only fail."""
     machine, store = parts.machine, parts.store(LAUNCH)
-    saved = _saved(machine.layout)
-    if not saved or (machine.layout.runtime / "builder").exists() or saved["builder"] == machine.firmware_id != "":
+    if not (saved := _for_instances(machine, REQUIRE_RUN)):
         return
 
     def has_begun() -> bool:  # userdata that calls cfn-init signals for itself
@@ -71,9 +77,18 @@ def fail_if_never_run(parts: Parts, not_a_launch: str) -> None:
             run.lock.release()
 
 
-def _saved(layout: Layout) -> dict[str, Any]:
+def _for_instances(machine: Machine, name: str) -> dict[str, Any]:
+    """Empty if it is off, or this is plainly the builder."""
+    saved = _saved(machine.layout, name)
+    if not saved or (machine.layout.runtime / "builder").exists() or saved["builder"] == machine.firmware_id != "":
+        return {}
+    return saved
+
+
+def _saved(layout: Layout, name: str) -> dict[str, Any]:
     try:
-        saved = json.loads((layout.settings / _NAME).read_bytes())
-        return {"seconds": float(saved["seconds"]), "builder": str(saved["builder"])}
+        saved = json.loads((layout.settings / name).read_bytes())
+        seconds = {"seconds": float(saved["seconds"])} if name == REQUIRE_RUN else {}
+        return {**seconds, "builder": str(saved["builder"])}
     except (OSError, ValueError, LookupError, TypeError):
         return {}

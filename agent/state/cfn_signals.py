@@ -1,0 +1,48 @@
+"""What a script has told the stack by itself. AWS's cfn-signal and ours both log it first, in the same words."""
+
+from __future__ import annotations
+
+import re
+import time
+from typing import NamedTuple
+
+from agent.host.cloud_init import tail
+from agent.host.layout import Layout
+from agent.promise.record import Record
+
+WORDS = "Signaling resource {} in stack {} with unique ID {} and status {}"
+NOT_SENT = "That signal was not sent"
+_LINE = re.compile(
+    r"(?m)^(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d),(\d{3}) \[\w+\] "
+    + WORDS.format("(.*)", "(.*)", "(.*)", "(SUCCESS|FAILURE)")
+    + rf"$(?!\n.*{NOT_SENT})"
+)
+
+
+class Sent(NamedTuple):
+    resource: str
+    stack: str
+    sender: str
+    status: str
+
+    def is_to(self, stack: str, resource: str) -> bool:
+        """Either may name the stack by its ARN."""
+        return resource == self.resource and _name(stack) == _name(self.stack)
+
+
+def sent_since(layout: Layout, since: float, instance_id: str = "") -> list[Sent]:
+    """With an instance's id, also those that it sent at any time, as the clock may have been set since."""
+    found = []
+    for stamp, milliseconds, *fields in _LINE.findall(tail(layout.cfn_log, 1 << 20).decode("utf-8", "replace")):
+        at, sent = time.mktime(time.strptime(stamp, "%Y-%m-%d %H:%M:%S")) + int(milliseconds) / 1000, Sent(*fields)
+        if at >= since or sent.sender == instance_id:
+            found.append(sent)
+    return found
+
+
+def sent_by_userdata(layout: Layout, launch: Record) -> list[Sent]:
+    return sent_since(layout, launch.started_at - launch.uptime, launch.instance_id)
+
+
+def _name(stack: str) -> str:
+    return stack.split("/")[1] if "/" in stack else stack

@@ -1,0 +1,52 @@
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from agent.errors import AgentError
+from agent.host import process
+from agent.host.scripts import as_argv, interpreter_of
+from agent.state.cfn_signals import Sent, sent_since
+from agent.steps.action import Action, Context, failure
+from agent.steps.options import TEXT, ValueType, option
+
+NAME = "script"
+_AS_WRITTEN = ValueType("text", str, TEXT.schema)  # it may end in an archive
+
+
+@dataclass(frozen=True)
+class Script(Action):
+    """No config names this kind. It is a whole source that has a `#!` line of its own."""
+
+    repeatable = False
+
+    script: str = option(_AS_WRITTEN, "Its text.")
+    source: str = option(TEXT, "Where it was read.")
+
+    def apply(self, context: Context) -> bool:
+        began = time.time()
+        if self._is_in_place():  # so that it finds the files beside it
+            status = context.run([*interpreter_of(self.script), self.source])
+        else:
+            with as_argv(self.script, None, context.layout) as argv:
+                status = context.run(argv)
+        if status != 0:
+            raise failure(*process.describe_exit(status))
+        refuse_own_failure(sent_since(context.layout, began), "step_failed")
+        return True
+
+    def _is_in_place(self) -> bool:
+        path = Path(self.source)
+        with contextlib.suppress(OSError):
+            if path.is_absolute() and path.is_file() and not self.source.startswith(("/dev/", "/proc/")):
+                return path.read_bytes() == self.script.encode("utf-8", "surrogateescape")
+        return False
+
+
+def refuse_own_failure(sent: Sequence[Sent], code: str) -> None:
+    """A script that ends in `cfn-signal -e $?` exits 0, however it went."""
+    if failed := [one for one in sent if one.status == "FAILURE"]:
+        raise AgentError(code, f"its own cfn-signal sent FAILURE to {failed[0].resource}", "read its output")

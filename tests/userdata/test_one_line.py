@@ -1,0 +1,131 @@
+"""`--after-cloud-init` beside whatever else the userdata does."""
+
+import json
+import os
+import signal
+
+import pytest
+from harness import until
+from harness.cloud_init import output_of, start_cloud_init
+from harness.verdicts import FAILURE, SUCCESS, heard
+
+LINE = "bootstrap-agent run --after-cloud-init"
+STAND_IN = "bootstrap-agent _stand_in"
+HOLD = "touch $WORK/held; until [ -e $WORK/go ]; do sleep 0.05; done"
+BAD_FILE = json.dumps("""('write_files', OSError('Unknown user or group: "app"'))""")
+
+
+def cfn_signal(fleet, flags=""):
+    return f"bootstrap-agent cfn-signal --stack {fleet.stack.name} --resource {fleet.stack.resource} {flags}"
+
+
+def reason(host):
+    return until(lambda: host.published().get("reason"))
+
+
+def set_up_image(host, config=None):
+    settings = host.root / "etc/bootstrap-agent"
+    settings.mkdir(parents=True)
+    (settings / "after-cloud-init.json").write_text('{"builder": "i-builder"}')
+    if config:
+        (settings / "config.yaml").write_text(config)
+
+
+def test_a_config_that_the_userdata_writes_later_runs_once_it_has_ended(host, fleet):
+    host.config("steps: [{name: own, run: 'test -e $WORK/last && echo x >> $WORK/ran', needs: []}]", "late.yaml")
+    userdata = f"{LINE} now.yaml; {LINE}; cp late.yaml now.yaml; {HOLD}; touch $WORK/last"
+    cloud_init = start_cloud_init(host, userdata)
+    host.wait_for_file("held")
+    (host.work / "go").touch()
+
+    assert (cloud_init.wait(), heard(fleet), host.lines("ran")) == (0, SUCCESS, ["x"])
+    assert list(host.steps()) == ["cloud-init", "own"]
+    host.cut_power()
+    assert start_cloud_init(host, f"{LINE} now.yaml && touch $WORK/again").wait() == 0
+    assert (host.lines("ran"), (host.work / "again").exists()) == (["x"], True)
+
+
+def test_after_an_error_only_always_steps_run(host, fleet):
+    host.config("steps: [{run: touch $WORK/ran}, {run: touch $WORK/always, always: true}]")
+    start_cloud_init(host, f"{LINE} config.yaml", EARLIER_ERROR=BAD_FILE)
+
+    assert heard(fleet) == FAILURE
+    assert reason(host)["message"] == 'module write_files failed: Unknown user or group: "app"'
+    assert [path.name for path in host.work.iterdir()] == ["always"]
+
+
+def test_a_config_that_never_comes_is_a_failure(host, fleet):
+    start_cloud_init(host, f"{LINE} absent.yaml")
+    assert (heard(fleet), reason(host)["code"]) == (FAILURE, "config_missing")
+
+
+def test_without_cloud_init_it_is_a_signalled_error(host, fleet):
+    result = host.agent("run", "--after-cloud-init")
+    assert (result.code, heard(fleet)) == (1, FAILURE)
+    assert "cloud-init is not running in this boot" in result.output
+
+
+def test_a_plain_run_keeps_its_verdict_and_warns(host, fleet):
+    host.config("steps: []")
+    start_cloud_init(host, "bootstrap-agent run config.yaml", EARLIER_ERROR=BAD_FILE).wait()
+
+    [warning] = host.status()["warnings"]
+    assert heard(fleet) == SUCCESS
+    assert "write_files" in warning and "--after-cloud-init" in warning and warning in output_of(host)
+
+
+def test_a_plain_run_after_the_line_fails_the_launch_and_does_not_hang(host, fleet):
+    host.config("steps: []")
+    assert start_cloud_init(host, f"{LINE}; bootstrap-agent run --detach config.yaml; true").wait() == 0
+    assert (heard(fleet), reason(host)["code"]) == (FAILURE, "bad_usage")
+
+
+@pytest.mark.parametrize("flag", ["", "--after-cloud-init"])
+def test_an_images_launch_gives_way_to_the_userdatas_own(host, fleet, flag):
+    # It cannot be read without the userdata's --var.
+    set_up_image(host, "env: {WORD: '{{ vars.word }}'}\nsteps: [{run: 'echo $WORD >> $WORK/ran'}]")
+    start_cloud_init(host, f"{STAND_IN}; bootstrap-agent run {flag} --var word=own; echo after >> $WORK/ran").wait()
+
+    assert heard(fleet) == SUCCESS
+    assert host.lines("ran") == (["after", "own"] if flag else ["own", "after"])
+
+
+def test_a_run_that_comes_after_an_images_verdict_says_so(host, fleet):
+    set_up_image(host)
+    start_cloud_init(host, STAND_IN)
+    assert heard(fleet) == SUCCESS
+
+    result = host.run("steps: []")
+    assert (result.code, "this config was not run" in result.stderr) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("flags", "code", "expected"),
+    [("-e 1", 0, FAILURE), ("", 1, ["SUCCESS", "ABANDON"]), ("--id own", 0, SUCCESS)],
+    ids=["it sends FAILURE and exits 0", "it sends SUCCESS and then fails", "it signals under another id"],
+)
+def test_the_stack_hears_only_what_the_userdatas_cfn_signal_sent(host, fleet, flags, code, expected):
+    start_cloud_init(host, f"{LINE}; {cfn_signal(fleet, flags)}; exit {code}")
+    until(lambda: host.published_signals().get("cloudformation", "pending") != "pending")
+    assert (heard(fleet), fleet.stack.signals) == (expected, expected[:1])
+
+
+def test_what_awss_own_cfn_signal_logged_counts_too(host, fleet):
+    stack = fleet.stack
+    words = f"resource {stack.resource} in stack {stack.id} with unique ID {fleet.instance.id} and status FAILURE"
+    log = "$BOOTSTRAP_AGENT_ROOT/var/log/cfn-init.log"
+    start_cloud_init(host, f"echo '2020-01-02 03:04:05,678 [DEBUG] Signaling {words}' >> {log}; {LINE}")
+    assert heard(fleet) == FAILURE
+
+
+def test_cfn_signal_cannot_contradict_a_launch_that_has_failed(host, fleet):
+    cloud_init = start_cloud_init(host, f"{LINE}; {HOLD}; {cfn_signal(fleet)}")
+    host.wait_for_file("held")
+    until(lambda: host.published()["steps"])
+    os.kill(*host.processes("_run"), signal.SIGKILL)
+    assert heard(fleet) == FAILURE
+
+    (host.work / "go").touch()
+    cloud_init.wait()
+    assert heard(fleet) == FAILURE
+    assert "the launch has failed already" in output_of(host)
