@@ -1,1 +1,1 @@
-"""After the launch: the watcher, health checks, and userdata that never came."""
+"""After the launch: the watcher, health checks, and what an image asks of every instance."""

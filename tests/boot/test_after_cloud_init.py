@@ -88,16 +88,16 @@ def hang(machine, aws, boot):
     assert_failed_for(machine, aws, "deadline_exceeded", "deadline of 5s")
 
 
-def kill(machine, aws, boot, signal="KILL"):
+def kill(machine, aws, boot, how="--signal=KILL"):
     boot(HOLD)
     wait_until_held(machine)
-    machine.run(f"systemctl kill --signal={signal} cloud-init-main || systemctl kill --signal={signal} cloud-final")
+    machine.run(f"systemctl kill {how} cloud-init-main || systemctl kill {how} cloud-final")
     assert_failed_for(machine, aws, "cloud_init_failed", "it was stopped in module scripts")
 
 
 def term(machine, aws, boot):
     """cloud-init 25 then writes a result with no error."""
-    kill(machine, aws, boot, "TERM")
+    kill(machine, aws, boot, "--signal=TERM --kill-whom=main")
 
 
 def reboot(machine, aws, boot):

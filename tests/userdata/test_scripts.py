@@ -41,7 +41,7 @@ def test_last_lines_that_are_still_with_a_slow_tee_reach_the_status_and_the_evid
     host.config(f"#!/bin/bash\nexec > >({slow}) 2>&1\necho the cause\nexit 3\n", "old.sh")
 
     assert host.run("evidence: s3://logs/\nsteps: [{run: [bash, WORK/../old.sh]}]").code == 1
-    assert any(b"the cause" in call.body for call in fleet.calls if call.action == "PutObject")
+    assert any(b"the cause" in fleet.s3.get("logs", key) for key in fleet.s3.keys("logs"))
 
     assert host.agent("run", "--again", "-", input=(host.directory / "old.sh").read_text()).code == 1
     assert "| the cause" in host.agent("status").stdout.partition("rerun")[2]
