@@ -67,6 +67,7 @@ wheelhouse: dist
 
 # The distributions, the shell scripts and the templates.
 check: dist $(VENV)/has-templates
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps --reinstall dist/bootstrap_agent-*.whl
 	PATH="$(BIN):$$PATH" packaging/check.sh
 
 # The tests drive a real install of the wheel, not the checkout.
