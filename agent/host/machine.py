@@ -9,7 +9,7 @@ import os
 import sys
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Callable
+from typing import TYPE_CHECKING, Callable, NoReturn
 
 from agent.deadline import Clock, Deadline
 from agent.errors import AgentError
@@ -85,6 +85,10 @@ class Machine:
 
     def signal(self, process: Owner, number: int) -> None:
         ProcessId(*process).signal(number)
+
+    def quit(self) -> NoReturn:
+        """End this process at once, from any of its threads."""
+        os._exit(1)
 
     def on_signal(self, number: int, handler: Callable[[int], None]) -> None:
         import signal

@@ -53,6 +53,7 @@ class Delivery:
         patience.sleep(due_at - run.clock.now())
         if patience.stopped() or (tries.made and run.store.is_erased()):
             return False
+        run.fence()
         if run.record.kill_at - run.clock.now() < bounds.DELIVERY_LEASE / 2:
             run.take_over()
         if not self._is_loaded and tries.target not in ("codedeploy", "console"):  # those two need not wait for it

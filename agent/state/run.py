@@ -34,7 +34,7 @@ class Run:
         self.record, self.request, self.phase = record, request, PHASES[record.phase]
         self.steps: list[StepState] = []
         self.unstored: AgentError | None = None  # the first write that failed; the run can then not succeed
-        self._journal_is_whole = False
+        self._journal_is_whole, self._opened_at = False, self.clock.now()
         self._writing = threading.RLock()
 
     def elapsed(self) -> float:
@@ -180,11 +180,22 @@ class Run:
         with self._writing, self._storing():
             self.machine.repair()
             self.lock.keep()
+            self.fence()
             if self.store.restore() and self._journal_is_whole:
                 self.amend()
                 self._change()
                 self.store.start_journal(self.steps)
                 self.store.reserve()
+
+    def fence(self) -> Record | None:
+        """What is stored. If a newer run has our place, as its lock was deleted, we must neither write nor send."""
+        with contextlib.suppress(OSError):
+            stored = self.store.peek()
+            is_other = stored and stored.started_at != self.record.started_at
+            if stored and is_other and stored.boot == self.machine.boot_id() and stored.origin > self._opened_at:
+                self.machine.quit()
+            return stored
+        return None
 
     def _decided(self, proof: Proof, silent: bool) -> Record:
         if self.unstored and not proof.error:
@@ -207,7 +218,7 @@ class Run:
 
     def _change(self, **changes: Any) -> None:
         with self._writing:
-            if self.record.state == RUNNING and self._adopt_verdict():
+            if self._adopt_verdict():
                 return
             self.record = self.record._replace(**changes)
             with self._storing():
@@ -215,11 +226,11 @@ class Run:
 
     def _adopt_verdict(self) -> bool:
         """No write may replace a verdict, even if the lock has failed to keep two owners apart."""
-        with contextlib.suppress(OSError):
-            stored = self.store.peek()
-            if stored and stored.number == self.record.number and stored.state != RUNNING:
-                self.record = stored
-        return self.record.state != RUNNING
+        stored = self.fence()
+        if stored and stored.number == self.record.number and self.record.state == RUNNING != stored.state:
+            self.record = stored
+            return True
+        return False
 
     @contextlib.contextmanager
     def _storing(self) -> Iterator[None]:

@@ -144,9 +144,11 @@ class Store:
 
     def save_private(self, name: str, value: object) -> None:
         self._private[name], data = value, encoded(value)
-        if name == "request" or (self.runtime / f"{name}.json").exists():  # a signal needs the request, disk or no
-            self._write_runtime(f"{name}.json", data, 0o600)
-        self._write(f"{name}.json", data, 0o600)
+        try:  # the disk first: after a kill in between, the copy would hide that it lacks the change
+            self._write(f"{name}.json", data, 0o600)
+        finally:
+            if name == "request" or (self.runtime / f"{name}.json").exists():  # a signal needs it, disk or no
+                self._write_runtime(f"{name}.json", data, 0o600)
 
     def reserve(self) -> None:
         """Set disk space aside for the verdict."""

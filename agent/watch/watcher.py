@@ -64,11 +64,11 @@ class Watcher:
             return None
         self._machine.repair()
         self._stays = self._stays and self._machine.watcher().lock.keep()
-        self._tend_runs()
+        is_whole = self._tend_runs()
         self._request = self._stores[LAUNCH].request() or self._request
         watch, move = self._request.watch, None
         is_watching = self._stays and LAUNCH in self._records
-        if is_watching:
+        if is_watching and is_whole:
             notice = self._poll() if watch.needed else Notice(self._machine.boot_id(), self._machine.wall_time())
             if move := life.next_move(self._records, watch, notice):
                 self._make(move, notice)
@@ -79,11 +79,15 @@ class Watcher:
         is_busy = self._runners or (is_watching and watch.needed)
         return bounds.POLL * (1 - self._machine.jitter() / 10) if is_busy else None
 
-    def _tend_runs(self) -> None:
+    def _tend_runs(self) -> bool:
+        """Tells whether the records show all that is going on."""
         self._runners = {phase: runner for phase, runner in self._runners.items() if runner.poll() is None}
-        self._is_awaited = False
+        self._is_awaited, is_whole = False, True
         for phase, store in self._stores.items():
             found, record = look(self._machine, store)
+            if not record and self._has_owner(phase):  # a step has deleted it, and its runner will put it back
+                self._is_awaited, is_whole = True, False
+                continue
             if found is Standing.ABSENT and phase not in self._records:
                 continue
             if found is Standing.FOREIGN or (found is Standing.SUSPENDED and not PHASES[phase].resumes):
@@ -99,6 +103,13 @@ class Watcher:
                 self._is_awaited = True
                 if found is Standing.QUEUED or not self._machine.guard(phase).lock.holder():
                     self._start_runner(phase)
+        return is_whole
+
+    def _has_owner(self, phase: str) -> bool:
+        last = self._records.get(phase)
+        if phase in self._runners:
+            return True
+        return bool(last and last.state == RUNNING and not last.queued and self._machine.is_alive(last.owner))
 
     def _start_runner(self, phase: str) -> None:
         """Again and again, if need be: the package may be away for a while, as under pip."""

@@ -108,9 +108,11 @@ class ModelStore:
             self._made(self._disk.durable).witness = instance_id
 
     def save_request(self, request):
-        self.machine.check_alive()
-        self._runtime().request = request
-        self._write().request = request
+        try:
+            self._write().request = request
+        finally:
+            self.machine.check_alive()
+            self._runtime().request = request
 
     def reserve(self):
         self._write().reserve = True

@@ -42,7 +42,7 @@ class Judge:
         self.world, self.kernel, self.setup = world, world.kernel, world.setup
         self.faults, self.group, self.host = world.faults, world.group, world.host
         self.runs = {}  # the latest of each phase
-        self.told = set()
+        self.told, self._writers = set(), {}
         self.disturbed_until = -99.0  # by the story itself, as when it reboots
         self._first_tries, self._drains = {}, Counter()
         self._failed_checks, self._checked_at = 0, 0.0
@@ -51,6 +51,7 @@ class Judge:
         raise Broken(invariant, words)
 
     def stored(self, machine, record, durably):
+        self._end_if_unfenced(machine, record)
         story = self.runs.get(record.phase)
         if not story or (record.phase != "launch" and record.started_at != story.record.started_at):
             story = self.runs[record.phase] = Story(record)
@@ -70,6 +71,18 @@ class Judge:
             self.world.note(machine.process.name, "stores", record.phase, record.state, record.reason or "")
             self._judge_verdict(machine, story, durably)
         story.is_durable |= durably and record.state != "running"
+
+    def _end_if_unfenced(self, machine, record):
+        """A limit that the manual gives: it has lost its lock, and its last look before the write could not show it."""
+        froze = machine.process.writer and self.kernel.now - machine.acting_since > 0.1
+        is_blind = froze or self.faults.active.get("no file descriptors")
+        if is_blind and self._writers.get(record.phase, machine.process) is not machine.process and self._lost_lock():
+            self.world.end("a process that has lost its lock writes blindly")
+            machine.quit()
+        self._writers[record.phase] = machine.process
+
+    def _lost_lock(self):
+        return self.faults.struck("locks deleted", "state deleted")
 
     def _was_lost(self, story, record):
         """The two limits that the manual gives: a verdict that no disk would take, and damage after a success."""
@@ -238,6 +251,8 @@ class Judge:
         """The limits that the manual gives."""
         if self.world.disk.record("launch") in (None, DAMAGED) or not self.host.has_guarded:
             return True  # the agent has no trace of the run, or died before it could start a guard
+        if hook and self.host.boots > 1 and self.faults.struck(*BAD_DISK) and not self._stored_a_watch():
+            return True  # the need for a watcher was only in memory
         if not self.runs["launch"].record.signal("lifecycle") and self.runs["launch"].verdict:
             return hook != TERMINATION  # the record of a success was damaged, so AWS is told nothing more
         if hook != LAUNCH:
@@ -245,6 +260,10 @@ class Judge:
         if self.setup.listening.on_failure == "keep":
             return any(self.runs[phase].verdict == "failed" for phase in self._services())
         return self.runs["launch"].verdict == "failed" and self.group.openings > 1
+
+    def _stored_a_watch(self):
+        files = self.world.disk.durable.get("launch")
+        return files and files.request and files.request.watch.needed
 
     def is_quiet(self):
         return self.kernel.now >= self.faults.over_at and self.host.state == "on" and not self.what_is_owed()

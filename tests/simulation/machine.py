@@ -221,6 +221,11 @@ class ModelMachine(Machine):
         if process.pid != self.process.pid and (target := self.host.processes.get(process.pid)):
             self.host.signal(target, number)
 
+    def quit(self):
+        self.world.note(self.process.name, "quits")
+        self.process.exit(1)
+        raise Dead
+
     def on_signal(self, number, handler):
         self.process.handlers[number] = handler
 

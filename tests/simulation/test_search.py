@@ -12,6 +12,21 @@ def test_a_sample_of_lives_keeps_the_promise():
     assert not findings, findings[0].report
 
 
+# Seeds beyond CI's that once broke a rule.
+FOUND = {
+    "a phase that begins while the launch's record is damaged comes after it": "28122 94458",
+    "a process that has lost its lock leaves its successor's record alone": "81806 135883",
+    "no second on_service while the first has its state deleted": "137658 161994 188871",
+    "a kill between the request's two copies": "229320",
+}
+
+
+@pytest.mark.parametrize("rule", FOUND)
+def test_what_the_search_has_found_stays_mended(rule):
+    findings, _ = search.play(FOUND[rule].split())
+    assert not findings, findings[0].report
+
+
 def test_a_life_replays_exactly():
     timelines = []
     names = [*map(str, range(20)), *search.pairs()[::500]]
