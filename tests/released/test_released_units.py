@@ -63,6 +63,6 @@ def test_the_unit_of_cfn_hup_polls_in_the_foreground_until_term(host, aws, start
     (settings / "hooks.conf").write_text("[app]\ntriggers=post.add\npath=Resources.Group.Metadata\naction=true\n")
     process = start_unit("cfn-hup.service")
     until(lambda: any(call.action == "DescribeStackResource" for call in aws.calls))
-    assert host.processes("cfn-hup") == [process.pid]
+    until(lambda: host.processes("cfn-hup") == [process.pid])  # a hook may be between its fork and its exec
     process.terminate()
     assert process.wait() == 0

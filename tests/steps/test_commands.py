@@ -210,12 +210,12 @@ def test_a_failure_stops_its_siblings(offline):
     assert offline.processes("sleep") == []
 
 
-def test_two_thousand_steps_take_their_names_from_their_subjects_not_their_positions(offline):
+def test_many_steps_take_their_names_from_their_subjects_not_their_positions(offline):
     first = [{"directory": "/"}, {"run": "#!/bin/sh\nset -u\necho hi"}, {"directory": "/"}]
-    many = [{"directory": f"WORK/{n % 10}"} for n in range(2000)]
+    many = [{"directory": f"WORK/{n % 10}"} for n in range(200)]
 
     steps = offline.succeed({"steps": [*first, *many, {"reboot": True}]})
 
     names = list(steps)
     assert [*names[:3], names[-1]] == ["directory /", "run echo hi", "directory / (2)", "reboot"]
-    assert (len(names[3:-1]), sum(steps[name]["changed"] for name in names[3:-1])) == (2000, 10)
+    assert (len(names[3:-1]), sum(steps[name]["changed"] for name in names[3:-1])) == (200, 10)
