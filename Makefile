@@ -1,6 +1,8 @@
 # Each target sets itself up. PYTHON picks the interpreter; every version gets its own environment.
 PYTHON ?= python3
 VENV := .cache/venv-$(shell $(PYTHON) -c 'import sys; print("%d.%d" % sys.version_info[:2])')
+# LOWEST=1 takes the oldest dependencies that pyproject.toml allows.
+VENV := $(VENV)$(if $(LOWEST),-lowest)
 BIN := $(CURDIR)/$(VENV)/bin
 # Most tests wait on a child process, so more workers than cores is quicker.
 JOBS ?= 6
@@ -73,13 +75,17 @@ check: dist $(VENV)/has-templates
 # The tests drive a real install of the wheel, not the checkout.
 installed: $(VENV)/has-agent
 
-$(VENV)/has-agent: pyproject.toml $(shell find agent systemd -not -path '*__pycache__*') | $(BIN)/pip
+$(VENV)/has-agent: pyproject.toml $(shell find agent systemd -not -path '*__pycache__*') $(if $(LOWEST),$(VENV)/has-lowest) | $(BIN)/pip
 	$(BIN)/pip install -q .
 	@touch $@
 
 # With uv, which the wheelhouse needs anyway: pip takes most of a minute over these.
 $(VENV)/has-dist $(VENV)/has-templates: $(VENV)/has-%: pyproject.toml | $(BIN)/uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python -r pyproject.toml --extra $*
+	@touch $@
+
+$(VENV)/has-lowest: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --resolution lowest-direct -r pyproject.toml
 	@touch $@
 
 $(BIN)/uv: | $(BIN)/pip

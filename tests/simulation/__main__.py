@@ -32,7 +32,7 @@ def main():
     names = [*pairs, *map(str, range(options.first, options.first + options.lives))]
     batches = [names[start : start + BATCH] for start in range(0, len(names), BATCH)]
     began, findings, played, complete = time.monotonic(), [], 0, 0
-    with multiprocessing.Pool(options.jobs, gc.set_threshold, [20_000]) as pool:
+    with multiprocessing.Pool(options.jobs, collect_less_garbage) as pool:
         for batch, (found, met) in zip(batches, pool.imap(search.play, batches)):
             findings, played, complete = findings + found, played + len(batch), complete + met
             if played % 50_000 < len(batch):
@@ -51,6 +51,11 @@ def main():
     print(f"It took {time.monotonic() - began:.0f} s.")
     print(f"simulation: {played - len(findings)} passed, {len(findings)} failed")
     return int(bool(findings))
+
+
+def collect_less_garbage():
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def replay(name):
