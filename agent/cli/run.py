@@ -147,7 +147,9 @@ def run(arguments: list[str], parts: Parts) -> int:
     record, repeated, detached = start.run(parts, request, RERUN if options.again else LAUNCH, detach=options.detach)
     if repeated and request.call.config and (parts.store(LAUNCH).request() or request).after_cloud_init == IMAGE:
         hint = "call `run` from the userdata itself; `run --again` runs it by hand"
-        raise AgentError("config_missing", "the image's own launch has had its verdict, so this config was not run", hint)
+        raise AgentError(
+            "config_missing", "the image's own launch has had its verdict, so this config was not run", hint
+        )
     if misuse and (repeated or record.reason != request.refusal):
         raise misuse
     if detached:

@@ -1,7 +1,6 @@
 import pytest
-
-from tests.boot.harness.debian import DEBIAN_12_WITH_KERNEL
-from tests.boot.harness.fixtures import *  # noqa: F403
+from boot.harness.debian import DEBIAN_12_WITH_KERNEL
+from boot.harness.fixtures import *  # noqa: F403
 
 from .harness.virtual_machine import VirtualMachine
 

@@ -1,6 +1,6 @@
 """Faults that a container cannot have, because its kernel is the host's."""
 
-from tests.boot.harness.verdicts import assert_failure, assert_success, verdicts_tried, wait_for_listeners
+from boot.harness.verdicts import assert_failure, assert_success, verdicts_tried, wait_for_listeners
 
 # The limit covers the runner too, and the kernel then kills the whole cgroup.
 MEMORY_LIMIT = """

@@ -3,9 +3,8 @@
 import hashlib
 
 import pytest
-
-from tests.boot.harness.steps import HOLD, release, wait_until_held
-from tests.boot.harness.verdicts import assert_failure, assert_success, verdicts_tried
+from boot.harness.steps import HOLD, release, wait_until_held
+from boot.harness.verdicts import assert_failure, assert_success, verdicts_tried
 
 RELEASE = bytes(range(256)) * 4096
 

@@ -7,10 +7,9 @@ import json
 import os
 
 import pytest
-
-from tests.boot.harness.commands import host
-from tests.boot.harness.debian import DEBIAN_12_WITH_KERNEL
-from tests.boot.harness.outcomes import CHANGED, SAME, SKIPPED, assert_outcomes, check, config_of, outcomes, published
+from boot.harness.commands import host
+from boot.harness.debian import DEBIAN_12_WITH_KERNEL
+from boot.harness.outcomes import CHANGED, SAME, SKIPPED, assert_outcomes, check, config_of, outcomes, published
 
 UNITS = "/etc/systemd/system"
 AS_INSTANCE_STORE = """echo 'Amazon EC2 NVMe Instance Storage  ' >/run/model

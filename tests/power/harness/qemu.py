@@ -6,8 +6,8 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.boot.harness.cache import cached
-from tests.boot.harness.commands import host
+from boot.harness.cache import cached
+from boot.harness.commands import host
 
 QEMU = ("qemu-system-x86_64", "-nodefaults", "-display", "none", "-nic", "none", "-m", "1024")
 KVM = ("-accel", "kvm", "-cpu", "host")

@@ -14,9 +14,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from tests.boot.harness import settings
-from tests.boot.harness.commands import Result, host
-from tests.boot.harness.guest import RUN_THE_AGENT, Guest
+from boot.harness import settings
+from boot.harness.commands import Result, host
+from boot.harness.guest import RUN_THE_AGENT, Guest
 
 from . import qemu
 from .link import Link
