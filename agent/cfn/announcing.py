@@ -7,14 +7,15 @@ So at least one of them sees the other.
 from __future__ import annotations
 
 import contextlib
+import time
 from collections.abc import Iterator
 
 from agent.cfn.logs import LogFile
 from agent.errors import AgentError, Transient
-from agent.host.cloud_init import CloudInit
 from agent.host.durable import sync_path
 from agent.host.layout import Layout
 from agent.logs import console
+from agent.promise import bounds
 from agent.promise.phases import LAUNCH
 from agent.promise.record import FAILED
 from agent.state.cfn_signals import NOT_SENT, WORDS, Sent
@@ -42,10 +43,10 @@ def announced(layout: Layout, signal: Sent) -> Iterator[str]:
 
 
 def _has_launch_failed(layout: Layout) -> bool:
-    """Only for the userdata itself. A later signal, as from cfn-hup, is about another update."""
+    """Within the hour. A later signal, as from cfn-hup, is about another update."""
     store = Store(layout, LAUNCH)
     with contextlib.suppress(OSError):
         record, request = store.peek(), store.request()
         if record and request and record.state == FAILED and request.after_cloud_init:
-            return CloudInit(layout).is_at_work()
+            return time.time() < record.started_at + record.seconds + bounds.DELIVERY
     return False

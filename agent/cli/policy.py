@@ -11,6 +11,7 @@ from typing import Callable
 from agent.cli.arguments import Parser, assignment
 from agent.cli.inputs import CONFIG_HELP, VARS_HELP, names_off_instance
 from agent.cli.output import say, tell
+from agent.config.loader import NO_CONFIG
 from agent.inputs.configs import read_config
 from agent.tools.policy import Fleet, Policy, partition_of
 
@@ -25,7 +26,7 @@ def _parser() -> Parser:
         "web.yaml --group-tag aws:cloudformation:stack-name=web --var tag.Stage=prod",
     )
     add = parser.add_argument
-    add("config", metavar="CONFIG", help=CONFIG_HELP)
+    add("config", metavar="CONFIG", nargs="?", help=f"{CONFIG_HELP}; none, for --after-cloud-init alone")
     add("--source", metavar="URL", type=_like("s3://[^/]+/.+", "s3://BUCKET/KEY"), help="where instances read CONFIG")
     add("--region", type=_like("[a-z]+(-[a-z]+)+-[0-9]+", "eu-west-1"), help="allow only this region")
     add("--account", type=_like("[0-9]{12}", "12 digits"), help="allow only this account")
@@ -70,7 +71,7 @@ def policy(arguments: list[str]) -> int:
     given = [*(fact for fact in facts if fact[1] != "*"), *options.var]
     # An include has to be read as it is today. Any other name that a parameter makes must allow for tomorrow's.
     exact, loose = names_off_instance(given), names_off_instance(given, reads_values=False)
-    config = read_config(options.config, exact)
+    config = read_config(options.config, exact) if options.config else read_config("", exact, lambda _: NO_CONFIG)
     loose.scope.declared, loose.scope.aws = exact.scope.declared, exact.scope.aws
     made = Policy(config, loose, fleet)
     say(json.dumps(made.document, indent=2))

@@ -172,6 +172,11 @@ def _after_cloud_init(parts: Parts, request: Request) -> int:
     record, repeated, detached = start.run(parts, request, detach=True)
     if misuse and (repeated or record.reason != misuse):
         raise AgentError(misuse.code, misuse.message, misuse.hint)
+    first = parts.store(LAUNCH).request() or request
+    is_this_boot = not record.began_before(parts.machine.boot_id())
+    if request.after_cloud_init == LINE and not first.after_cloud_init and is_this_boot:
+        hint = "keep one call, with both the flag and the config"
+        raise AgentError("bad_usage", "a plain `run` is this instance's launch, so the flag comes too late", hint)
     if detached or repeated:
         from agent.cli.output import say
 

@@ -31,6 +31,8 @@ class Document(NamedTuple):
         return "<stdin>" if self.source == "-" else public_url(self.source)
 
 
+NO_CONFIG = Document("", "steps: []")
+
 # From an item of `include`, the document that holds it and the settings so far; None if it cannot be read offline.
 Includer = Callable[[Any, Document, Mapping[str, Any]], "Document | None"]
 

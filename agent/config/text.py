@@ -52,7 +52,7 @@ def decode(data: bytes, name: str) -> str:
 def is_script(text: str) -> bool:
     """A config may have a #! line too: one that names the agent."""
     first_line = text.lstrip().partition("\n")[0]
-    return first_line.startswith("#!") and not re.search(r"bootstrap-agent(?!/bin/python\S*\s*$)", first_line)
+    return first_line.startswith("#!") and not re.search(r"bootstrap-agent(?!/bin/python(?!.*\bagent\b))", first_line)
 
 
 def refuse_other_formats(text: str, name: str) -> None:

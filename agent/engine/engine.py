@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Iterator
 from typing import Any, Callable
 
@@ -21,7 +22,7 @@ from agent.engine.schedule import Schedule
 from agent.engine.values import Values
 from agent.errors import AgentError, explain
 from agent.host.anchor import Anchor
-from agent.host.cloud_init import NEAR_SECONDS, CloudInit
+from agent.host.cloud_init import CloudInit
 from agent.logs import console, log, open_log
 from agent.promise.cloud_init import errors_so_far
 from agent.promise.life import is_pooled
@@ -76,19 +77,23 @@ class Engine:
 
     def await_cloud_init(self) -> None:
         """The config says who listens and for how long. What is wrong with it counts only once cloud-init has ended."""
-        run, deadline = self._run, self._limits.deadline
-        with contextlib.suppress(AgentError):
-            self.read_config()
-            self._allow_time()
-        if run.request.refusal:
-            return
-        self._steps = [agenda.cloud_init_step(run)]
-        self._plan_steps().run(range(1))
-        # A reboot would cut off the config's steps, or come just after the instance had entered service.
-        patience = deadline.at_most(NEAR_SECONDS + 60)
-        while not (self.has_failed or patience.stopped()) and CloudInit(self._layout).is_reboot_near():
-            patience.sleep(0.5)
-        self._limits.suspend_if_stopping()
+        run, seen = self._run, list[object]()
+
+        def adopt_config() -> None:
+            """Again whenever cloud-init has written it."""
+            if seen != [version := _version_of(run.request.config_source(self._layout).partition("#sha256=")[0])]:
+                seen[:] = [version]
+                fresh = type(self)(run, self._scope.aws, self._limits, self._shared.before_command)
+                with contextlib.suppress(AgentError):
+                    fresh.read_config()
+                    fresh._allow_time()
+                run.allow_until(self._limits.kill_at(overtime=False))
+
+        adopt_config()
+        if not run.request.refusal:
+            self._steps, self._shared.meanwhile = [agenda.cloud_init_step(run)], adopt_config
+            self._plan_steps().run(range(1))
+            self._limits.suspend_if_stopping()
 
     def run_steps(self) -> None:
         """All but those of `on_service`."""
@@ -206,6 +211,14 @@ class Engine:
 def _pending(step: Step) -> StepState:
     """A name that was made from the step's text may hold a secret."""
     return StepState(SECRETS.mask(step.name) if step.has_default_name else step.name, step.kind)
+
+
+def _version_of(path: str) -> object:
+    try:
+        found = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return found.st_ino, found.st_size, found.st_mtime_ns
 
 
 def _has_always(steps: list[Step]) -> bool:

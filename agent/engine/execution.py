@@ -48,6 +48,7 @@ class Shared:
     before_command: Callable[[], None]  # waits until a signal needs nothing more that a command could break
     after_step: Callable[[], None]
     has_changed: Callable[[str], bool]
+    meanwhile: Callable[[], None] = lambda: None  # called again and again while cloud-init is awaited
     batches: dict[str, Batch] = dataclasses.field(default_factory=dict)
     turns: dict[str, threading.Lock] = dataclasses.field(default_factory=lambda: defaultdict(threading.Lock))
 
@@ -239,8 +240,8 @@ class Execution:
             note_input=shared.scope.inputs.__setitem__,
             secret_options=secret_options,
             health=self._run.request.watch.health or {},
-            record=self._run.record,
-            recall=self._run.store.recall,
+            launch=self._run,
+            meanwhile=shared.meanwhile,
         )
 
     def _reboot(self) -> StepState:

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from agent.config import settings as keys
-from agent.config.loader import Document, Loader
+from agent.config.loader import NO_CONFIG, Document, Loader
 from agent.config.plan import Plan
 from agent.config.scope import Evaluation, Scope
 from agent.config.sources import beside, is_remote, is_stream, read_document
@@ -20,12 +20,11 @@ from agent.promise.phases import CFN_INIT, LAUNCH, RERUN
 from agent.redaction import SECRETS
 from agent.state.formats import DAMAGE
 from agent.state.request import Init, Listening, agent_environment
-from agent.state.run import CLOUD_INIT, Run
+from agent.state.run import Run, is_config_unplanned
 from agent.state.store import Store, Unreadable
 from agent.steps.options import DURATION, LINE, Expression, options_of
 
 _ROOT = ""
-_NO_CONFIG = Document("", "steps: []")
 DRAIN_LOOKUP_SECONDS = 10
 
 
@@ -49,7 +48,7 @@ class Preparation:
 
     @property
     def has_config(self) -> bool:
-        return self.documents.get(_ROOT) != _NO_CONFIG
+        return self.documents.get(_ROOT) != NO_CONFIG
 
     def lookups(self) -> Deadline:
         """The time for a setting's lookups. A drain cannot wait out an outage."""
@@ -86,12 +85,17 @@ class Preparation:
         source = run.request.config_source(self._layout)
         if run.record.phase != LAUNCH or not run.request.after_cloud_init or is_remote(source) or is_stream(source):
             return
-        if len(run.store.known_steps(run.record)) <= 1:  # else its steps have been planned
-            try:
-                self.documents = {_ROOT: read_document(source, None, Deadline(30))}
-            except Missing:
-                if not run.request.source:
-                    self.documents.setdefault(_ROOT, _NO_CONFIG)
+        if self._has_planned_config():
+            return
+        try:
+            document = read_document(source, None, Deadline(30))
+        except Missing:
+            if not run.request.source:
+                self.documents.setdefault(_ROOT, NO_CONFIG)
+            return
+        if document != self.documents.get(_ROOT):
+            self._inherited = Listening()
+        self.documents = {_ROOT: document}
 
     def _plan_from_metadata(self, init: Init) -> Plan:
         """Metadata declares no listener and no `on_failure`, so the defaults hold even if it cannot be read."""
@@ -125,7 +129,7 @@ class Preparation:
 
     def _has_planned_config(self) -> bool:
         record = self._run.record
-        return record.planned and [step.kind for step in self._run.store.known_steps(record)] != [CLOUD_INIT]
+        return record.planned and not is_config_unplanned(self._run.store.known_steps(record))
 
     def _include(self, item: Any, parent: Document, settings: Mapping[str, Any]) -> Document:
         key = f"{parent.source}\n{item}"

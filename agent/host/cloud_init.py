@@ -80,6 +80,8 @@ class CloudInit:
         final, main = (_properties(unit) for unit in ("cloud-final.service", "cloud-init-main.service"))
         if not (final and main):  # unknown is asked again
             return True
+        if not self._stages() and _properties("basic.target").get("Job"):  # even with it turned off, no step is due yet
+            return True
         # From 24.3 it is one process. Once that is gone, cloud-final would wait for it for ever.
         is_gone = main["LoadState"] == "loaded" and not main["Job"] and main["ActiveState"] != "active"
         return bool(final["Job"]) and not is_gone

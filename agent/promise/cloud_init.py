@@ -8,11 +8,10 @@ from typing import NamedTuple
 
 ABSENT = "cloud-init is not running in this boot"
 _STAGES = ("init-local", "init", "modules:config", "modules:final")
-_BANNER = re.compile(rf"Cloud-init v\. \S+ running '({'|'.join(_STAGES)})' at")
+_BANNER = re.compile(rf"\]: Cloud-init v\. \S+ running '({'|'.join(_STAGES)})' at")
 _UPGRADE_REBOOT = "Rebooting after upgrade or install per"
 _ERRORS = {
     r"\]: Running module (\S+) \(.*\) failed$": "module {} failed",
-    r"\]: failed stage (\S+)$": "stage {} failed",
     r"\]: (Package \w+ failed|Fail.* to install packages.*)$": "{}",
 }
 # It only warns of these, though a part of the userdata failed or never ran.
@@ -22,7 +21,11 @@ _UNREPORTED = {
         "the cloud-config in {} is not valid YAML, so none of it ran"
     ),
     r"\]: Ignoring jinja template for \S*?([^/\s:]+)[:.] ": "the template {} could not be rendered, so it did not run",
-    r"\]: skipping \S*/instance/scripts/(\S+) as its not executable": "script {} could not be executed",
+    r"\]: Failed calling handler (\w+)": "{} could not take a part of the userdata",
+    # Plain data is left alone, rightly. The last two are the first two in base64.
+    r"\]: Unhandled non-multipart .*?(#!|cloud-config|IyEv|I2Nsb3Vk)": (
+        'the userdata did not run, as "{}" is not its exact start: look for a byte-order mark, or base64 done twice'
+    ),
 }
 
 
@@ -41,8 +44,11 @@ class Boot(NamedTuple):
     unreported: Sequence[str] = ()
     module: str = ""  # the last that began
     has_ended: bool = False
-    rebooted_to_upgrade: bool = False  # it goes on at the next boot
+    is_frozen: bool = False  # the log stops as a script begins: that may have mounted a copy over it
+    goes_on: bool = False  # the next boot makes up for whatever a reboot cut off
     power_state: str = ""  # the command that it runs after its end
+    scripts_written: Sequence[str] = ()
+    scripts_run: Sequence[str] = ()
 
 
 class Report(NamedTuple):
@@ -52,25 +58,22 @@ class Report(NamedTuple):
     boots: Sequence[Boot] = ()  # empty if its log is turned off, or gone
 
 
-def why_failed(report: Report, watched: int) -> str:
-    """Asked once it will do no more in this boot. The run has seen that many boots, with this one."""
-    earlier = list(report.boots[:-1] if report.stages else report.boots)
-    unwatched = len(earlier) - (watched - 1)
-    if unwatched < 0:
+def why_failed(report: Report, reboots: int, has_passed: bool = False) -> str:
+    """Asked once it will do no more in this boot. `reboots` are those since the run began, or last saw it pass."""
+    earlier = report.boots[:-1] if report.stages else report.boots
+    if len(earlier) < reboots:
         return "a reboot or a power cut came while cloud-init was at work, and its log does not say how far it got"
-    # Userdata that had ended before the run began is not the run's concern.
-    del earlier[: max((number + 1 for number in range(unwatched) if earlier[number].has_ended), default=0)]
+    before_run = len(earlier) - reboots
+    earlier = earlier[before_run if has_passed else _long_done(earlier[:before_run]) :]
     if why := next(filter(None, map(_why_earlier_boot_failed, earlier)), ""):
         return why
     if not report.stages:  # userdata may turn cloud-init off for later boots
-        return "" if earlier and earlier[-1].has_ended else ABSENT
-    boot = report.boots[-1] if report.boots else None
-    has_ended = report.has_result and (report.has_said_goodbye or not boot or boot.has_ended)
+        return "" if (earlier[-1].has_ended if earlier else has_passed) else ABSENT
     errors = errors_so_far(report)
     errors += [f"it died in its {stage.name} stage" for stage in report.stages[:-1] if not stage.has_finished]
-    if not has_ended:
+    if not _has_ended(report):
         errors.append(f"it was stopped {place(report)}, before its end")
-    return "; ".join(errors)
+    return "; ".join(errors or _scripts_left_out(report.boots))
 
 
 def errors_so_far(report: Report) -> list[str]:
@@ -102,20 +105,46 @@ def boots_in(log: str, instance_id: str) -> list[Boot]:
 
 def _boot(text: str) -> Boot:
     has_ended = bool(re.search(r"\]: Ran \d+ modules with", text.partition("<modules:final>")[2]))
-    rebooted = _UPGRADE_REBOOT in text and not has_ended
-    if rebooted:  # the shutdown may then stop it, with an error
-        text = text.partition(_UPGRADE_REBOOT)[0]
-    modules = re.findall(r"\]: Running module (\S+) \(.*\) with frequency", text)
+    is_upgrade = _UPGRADE_REBOOT in text and not has_ended
+    modules = re.findall(r"\]: Running module (\S+) \(.*\) with frequency (\S+)", text)
+    repeated = [name.replace("-", "_") if frequency == "always" else "" for name, frequency in modules or [("", "")]]
+    is_repeated = "scripts_user" in repeated or (repeated[-1] in ("bootcmd", "scripts_per_boot") and not has_ended)
+    errors = _found(_ERRORS, text.partition(_UPGRADE_REBOOT)[0] if is_upgrade else text)
+    if not (is_upgrade or is_repeated):  # else that is only the shutdown stopping it
+        errors += _found({r"\]: failed stage (\S+)$": "stage {} failed"}, text)
     power_state = re.search(r"\]: After pid \d+ ends, will execute: (.*)", text)
     is_called_off = re.search(r"\]: check_condition .*(condition not met|do not apply change)", text)
     return Boot(
-        _found(_ERRORS, text),
-        _found(_UNREPORTED, text),
-        modules[-1] if modules else "",
-        has_ended,
-        rebooted,
-        power_state[1] if power_state and not is_called_off else "",
+        errors=errors,
+        unreported=_found(_UNREPORTED, text),
+        module=modules[-1][0] if modules else "",
+        has_ended=has_ended,
+        is_frozen="]: Running command [" in text.rstrip().rpartition("\n")[2],
+        goes_on=is_upgrade or is_repeated,
+        power_state=power_state[1] if power_state and not is_called_off else "",
+        scripts_written=re.findall(r"\]: Writing to \S*/instances?/(?:[^/\s]+/)?scripts/([^/\s]+) - ", text),
+        scripts_run=re.findall(r"\]: Running command \['\S*/scripts/([^/\s]+)'\]", text),
     )
+
+
+def _has_ended(report: Report) -> bool:
+    if not report.has_result:
+        return False
+    return report.has_said_goodbye or all(boot.has_ended or boot.is_frozen for boot in report.boots[-1:])
+
+
+def _long_done(before_run: Sequence[Boot]) -> int:
+    """How many of these are no concern of the run's, as when the line was added to an old instance's userdata."""
+    return max((n + 1 for n, boot in enumerate(before_run) if boot.has_ended and not boot.power_state), default=0)
+
+
+def _scripts_left_out(boots: Sequence[Boot]) -> list[str]:
+    if not (boots and boots[-1].has_ended):
+        return []
+    names = {name for boot in boots for name in boot.scripts_written}
+    names -= {name for boot in boots for name in boot.scripts_run}
+    causes = "look for a noexec mount, and for a cloud_final_modules without scripts-user"
+    return [f"script {', '.join(sorted(names))} never ran: {causes}"] if names else []
 
 
 def _found(table: dict[str, str], text: str) -> list[str]:
@@ -126,7 +155,7 @@ def _found(table: dict[str, str], text: str) -> list[str]:
 def _why_earlier_boot_failed(boot: Boot) -> str:
     if boot.errors or boot.unreported:
         return "; ".join([*boot.errors, *boot.unreported]) + ", before a reboot"
-    if boot.rebooted_to_upgrade or (boot.has_ended and boot.power_state):
+    if boot.goes_on or (boot.has_ended and boot.power_state):
         return ""
     # After a power cut, an end in the log does not show that the scripts' work reached the disk.
     where = "as it ended" if boot.has_ended or not boot.module else f"in module {boot.module}"

@@ -21,11 +21,11 @@ class Meeting(Enum):
     FAIL = "fail"  # one of the two would never run, so the launch must not succeed
 
 
-def meeting(first: Call, second: Call, *, is_awaiting: bool, by_person: bool, by_cloud_init: bool) -> Meeting:
-    if is_awaiting and not by_person and second.after_cloud_init != IMAGE:
-        if first.after_cloud_init == IMAGE:
-            return Meeting.RELIEVE
-        is_repeat = second.after_cloud_init and second.config in ("", first.config)
-        if by_cloud_init and not is_repeat:
-            return Meeting.RELIEVE if second.after_cloud_init and not first.config else Meeting.FAIL
-    return Meeting.NOTHING if second.after_cloud_init else Meeting.FOLLOW
+def meeting(first: Call, second: Call, *, is_awaiting: bool, by_person: bool, adds_anything: bool) -> Meeting:
+    if not is_awaiting or by_person or second.after_cloud_init == IMAGE:
+        return Meeting.NOTHING if second.after_cloud_init else Meeting.FOLLOW
+    if first.after_cloud_init == IMAGE:
+        return Meeting.RELIEVE
+    if not second.after_cloud_init or len({first.config, second.config} - {""}) > 1:
+        return Meeting.FAIL
+    return Meeting.RELIEVE if adds_anything else Meeting.NOTHING

@@ -26,8 +26,9 @@ class SecondRun:
             first.call,
             self.request.call,
             is_awaiting=awaits_cloud_init(self._store, record, first),
-            by_person=self._machine.has_terminal(),
-            by_cloud_init=CloudInit(self._machine.layout).started_us(),
+            # Userdata may have sent its output to the console, which is a terminal too.
+            by_person=self._machine.has_terminal() and not CloudInit(self._machine.layout).started_us(),
+            adds_anything=self.request.adds_to(first),
         )
         if found in (Meeting.FOLLOW, Meeting.NOTHING):
             self.finish()

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from agent.errors import AgentError, explain
 from agent.host import systemd
+from agent.host.machine import Machine
 from agent.promise import bounds
 from agent.promise.phases import CFN_INIT, LAUNCH, RERUN
 from agent.promise.record import PENDING, RUNNING, Record
@@ -18,7 +19,7 @@ from agent.run.second_run import SecondRun
 from agent.state.look import look
 from agent.state.reasons import reason_of
 from agent.state.request import Init, Request
-from agent.state.run import Run
+from agent.state.run import Run, awaits_cloud_init
 from agent.state.store import Store
 
 RETRY_SECONDS = 0.1
@@ -103,11 +104,11 @@ def _enter_or_follow(
     while True:
         seen = store.peek() if role is Role.USERDATA else None
         if (meeting := second.meet(seen)) is Meeting.NOTHING:
-            if look(machine, store)[0] is Standing.SUSPENDED and machine.has_units():
-                machine.start_unit(_unit(store))  # now, as the boot unit comes only after cloud-init's first stages
+            _resume_early(machine, store)
             return Entry(WAIT, seen)
-        relief = Role.RELIEF if meeting is Meeting.RELIEVE else role
-        entry = enter(parts, store, relief, second.request, not_a_launch=not_a_launch)
+        detach = detach and meeting is not Meeting.FAIL  # it stays for that verdict
+        role_now = Role.RELIEF if meeting is Meeting.RELIEVE else role
+        entry = enter(parts, store, role_now, second.request, not_a_launch=not_a_launch)
         if entry.action is BEGIN:
             second.finish()
         if entry.run or entry.action is LEAVE:
@@ -122,6 +123,14 @@ def _enter_or_follow(
             elif not is_pending or detach or request.refusal or (patience and patience.stopped()):
                 return entry
         machine.deadline().sleep(RETRY_SECONDS)
+
+
+def _resume_early(machine: Machine, store: Store) -> None:
+    """The boot unit comes only after cloud-init's first stages, which may hang. A config's steps do wait for it."""
+    found, record = look(machine, store)
+    is_awaiting = record and awaits_cloud_init(store, record, store.request() or Request())
+    if found is Standing.SUSPENDED and is_awaiting and machine.has_units():
+        machine.start_unit(_unit(store))
 
 
 def _unit(store: Store) -> str:
@@ -166,7 +175,9 @@ def _detach(parts: Parts, run: Run) -> Outcome:
 
     # Asked again, as the unit of a runner that stepped aside may not have ended yet. Its job may also be stuck.
     unit, patience = _unit(store), machine.deadline(UNIT_SECONDS if machine.has_units() else 0)
-    while not (is_taken() or patience.stopped() or machine.start_unit(unit, UNIT_SECONDS)):
+    while not (is_taken() or patience.stopped()):
+        if machine.start_unit(unit, UNIT_SECONDS):  # it was refused
+            break
         machine.clock.wait(is_taken, 1)
     if not is_taken():
         with contextlib.suppress(OSError):

@@ -12,6 +12,7 @@ from agent.promise.phases import LAUNCH
 from agent.promise.record import DELIVERED, NOT_NEEDED, PENDING, UNKNOWN
 from agent.signals.listener import Listener, nobody
 from agent.state.cfn_signals import sent_by_userdata
+from agent.state.run import SCRIPT
 
 FIXES = (
     "give the role ec2:DescribeTags, or set InstanceMetadataTags: enabled in the launch template, "
@@ -40,7 +41,7 @@ class CloudFormation(Listener):
             stack, resource = stack or found[0], resource or found[1]
         status = "SUCCESS" if self.succeeded else "FAILURE"
         if own := self._own_signal(stack, resource, status, deadline):
-            return Answer(NOT_NEEDED, f"the userdata's own cfn-signal has sent {own} to {resource}")
+            return Answer(NOT_NEEDED, f"the userdata's own cfn-signal has logged {own} to {resource}")
         try:
             self.discovery.signal_stack(stack, resource, status, deadline)
         except AgentError as error:
@@ -61,7 +62,7 @@ class CloudFormation(Listener):
 
     def _runs_userdata(self) -> bool:
         steps = self.run.store.known_steps(self.run.record)
-        return bool(self.run.request.after_cloud_init) or [step.kind for step in steps] == ["script"]
+        return bool(self.run.request.after_cloud_init) or [step.kind for step in steps] == [SCRIPT]
 
     def _refused(self, error: AgentError) -> Answer:
         match = re.search(r"is in ([A-Z_]+) state and cannot be signaled", error.message)

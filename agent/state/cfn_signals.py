@@ -13,7 +13,7 @@ from agent.promise.record import Record
 WORDS = "Signaling resource {} in stack {} with unique ID {} and status {}"
 NOT_SENT = "That signal was not sent"
 _LINE = re.compile(
-    r"(?m)^(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d),(\d{3}) \[\w+\] "
+    r"(?m)^(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d),\d{3} \[\w+\] "
     + WORDS.format("(.*)", "(.*)", "(.*)", "(SUCCESS|FAILURE)")
     + rf"$(?!\n.*{NOT_SENT})"
 )
@@ -30,18 +30,18 @@ class Sent(NamedTuple):
         return resource == self.resource and _name(stack) == _name(self.stack)
 
 
-def sent_since(layout: Layout, since: float, instance_id: str = "") -> list[Sent]:
-    """With an instance's id, also those that it sent at any time, as the clock may have been set since."""
+def logged(layout: Layout) -> list[tuple[float, Sent]]:
+    """Each with its time, which is off if its sender had a time zone of its own."""
     found = []
-    for stamp, milliseconds, *fields in _LINE.findall(tail(layout.cfn_log, 1 << 20).decode("utf-8", "replace")):
-        at, sent = time.mktime(time.strptime(stamp, "%Y-%m-%d %H:%M:%S")) + int(milliseconds) / 1000, Sent(*fields)
-        if at >= since or sent.sender == instance_id:
-            found.append(sent)
+    for stamp, *fields in _LINE.findall(tail(layout.cfn_log, 1 << 20).decode("utf-8", "replace")):
+        found.append((time.mktime(time.strptime(stamp, "%Y-%m-%d %H:%M:%S")), Sent(*fields)))
     return found
 
 
 def sent_by_userdata(layout: Layout, launch: Record) -> list[Sent]:
-    return sent_since(layout, launch.started_at - launch.uptime, launch.instance_id)
+    """Not those that the image's builder sent."""
+    booted_at = launch.started_at - launch.uptime
+    return [sent for at, sent in logged(layout) if at >= booted_at or sent.sender == launch.instance_id]
 
 
 def _name(stack: str) -> str:

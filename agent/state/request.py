@@ -82,9 +82,18 @@ class Request(NamedTuple):
         return Call(self.after_cloud_init, self.source or ("--init" if self.init else ""))
 
     def over(self, earlier: Request) -> Request:
-        """In place of one that named no config."""
-        flags, deadline = earlier.flags.under(self.flags), self.deadline or earlier.deadline
-        return self._replace(flags=flags, deadline=deadline, vars={**earlier.vars, **self.vars})
+        """With whatever only the earlier one was given on its command line."""
+        return self._replace(
+            source=self.source or earlier.source,
+            init=self.init or earlier.init,
+            flags=earlier.flags.under(self.flags),
+            deadline=self.deadline or earlier.deadline,
+            vars={**earlier.vars, **self.vars},
+        )
+
+    def adds_to(self, earlier: Request) -> bool:
+        both = self.over(earlier)
+        return any(getattr(both, key) != getattr(earlier, key) for key in ("call", "flags", "deadline", "vars"))
 
     @property
     def listening(self) -> Listening:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from agent.errors import AgentError, explain
@@ -19,13 +19,18 @@ from agent.state.reasons import reason_of
 from agent.state.request import Listening, Request
 from agent.state.store import Store, Unreadable
 
-CLOUD_INIT = "cloud_init"  # the kind of the step that awaits it
+CLOUD_INIT, SCRIPT = "cloud_init", "script"  # the kinds of the steps that stand for the userdata
 
 
 def awaits_cloud_init(store: Store, record: Record, request: Request) -> bool:
     if not request.after_cloud_init or record.phase != LAUNCH or record.state != RUNNING:
         return False
     return all(map(is_due, store.known_steps(record)[:1]))
+
+
+def is_config_unplanned(steps: Sequence[StepState]) -> bool:
+    """Its steps join the journal only once cloud-init has ended, as that may yet write it."""
+    return [step.kind for step in steps] == [CLOUD_INIT]
 
 
 class Run:
@@ -85,7 +90,7 @@ class Run:
         """Start the journal, or go on with the stored one. Names are masked, so steps are matched by place."""
         with self._storing():
             stored = self.store.steps() if self.record.planned else []
-            if [step.kind for step in stored] == [CLOUD_INIT] and len(steps) > 1:  # the config's steps join it late
+            if is_config_unplanned(stored) and len(steps) > 1:
                 steps = [*stored, *steps[1:]]
                 self.store.start_journal(steps)
             elif self.record.planned:
@@ -108,6 +113,9 @@ class Run:
                 with self._storing():
                     self.store.append_step(index, step, sync=sync)
                     self._journal_is_whole = True
+
+    def allow_until(self, kill_at: float) -> None:
+        self._change(kill_at=kill_at)
 
     def head_for(self, target: str) -> None:
         if target != self.record.target:

@@ -99,7 +99,8 @@ class Summary:
 
         step = view["reason"]["step"]
         look = f"read `bootstrap-agent logs {printable(shlex.quote(step))}`, " if step else ""
-        again = ", and try the fix here with `bootstrap-agent run --again`" if phase in (LAUNCH, RERUN) else ""
+        can_repeat = phase in (LAUNCH, RERUN) and step != "cloud-init"
+        again = ", and try the fix here with `bootstrap-agent run --again`" if can_repeat else ""
         return f"next: {look}fix the cause{again}"
 
     def _state(self, state: str, width: int = 0) -> str:

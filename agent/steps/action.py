@@ -12,11 +12,11 @@ from agent.deadline import Deadline
 from agent.errors import AgentError
 from agent.host import process
 from agent.host.layout import Layout
-from agent.promise.record import Record
 from agent.provision.tools import Tools
 
 if TYPE_CHECKING:
     from agent.aws.connection import Aws
+    from agent.state.run import Run
     from agent.steps.prefetched import Prefetched
 
 
@@ -45,8 +45,8 @@ class Context:
     note_input: Callable[[str, str], None]  # the name and version of something that was read from AWS
     secret_options: frozenset[str] = frozenset()  # the options whose values came from a secret
     health: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # the check, as the watcher will make it
-    record: Record | None = None  # the run's
-    recall: Callable[[str], Any] = lambda _: None  # a note that another process has left for the run
+    launch: Run | None = None  # these two are for the step that awaits cloud-init
+    meanwhile: Callable[[], None] = lambda: None
     progress: str = ""  # shown while the step runs
     captured: dict[str, str] = dataclasses.field(default_factory=dict)  # become vars if the step succeeds
     ran_command: bool = False  # then the disks are synced before the step counts as finished

@@ -1,7 +1,6 @@
 from __future__ import annotations
 
 import contextlib
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +8,7 @@ from pathlib import Path
 from agent.errors import AgentError
 from agent.host import process
 from agent.host.scripts import as_argv, interpreter_of
-from agent.state.cfn_signals import Sent, sent_since
+from agent.state.cfn_signals import Sent, logged
 from agent.steps.action import Action, Context, failure
 from agent.steps.options import TEXT, ValueType, option
 
@@ -27,7 +26,7 @@ class Script(Action):
     source: str = option(TEXT, "Where it was read.")
 
     def apply(self, context: Context) -> bool:
-        began = time.time()
+        before = logged(context.layout)
         if self._is_in_place():  # so that it finds the files beside it
             status = context.run([*interpreter_of(self.script), self.source])
         else:
@@ -35,7 +34,7 @@ class Script(Action):
                 status = context.run(argv)
         if status != 0:
             raise failure(*process.describe_exit(status))
-        refuse_own_failure(sent_since(context.layout, began), "step_failed")
+        refuse_own_failure([sent for at, sent in logged(context.layout) if (at, sent) not in before], "step_failed")
         return True
 
     def _is_in_place(self) -> bool:

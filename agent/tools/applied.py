@@ -51,6 +51,8 @@ def last_applied(layout: Layout) -> Applied:
     request, saved = store.request(), store.private("inputs")
     if request and request.init:
         raise AgentError("not_applied", "this instance ran a stack's metadata, not a config", "cfn-hup follows that")
+    if request and request.after_cloud_init and not (saved or record.config):
+        raise AgentError("not_applied", "this instance ran only its userdata, and no config")
     if not (request and saved):
         hint = "if the run has just ended, try again; `bootstrap-agent run --again` applies the config anew"
         raise AgentError("not_applied", "the run kept no record of its inputs", hint)

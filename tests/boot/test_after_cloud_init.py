@@ -13,7 +13,10 @@ from .harness.verdicts import assert_failure, assert_success, verdicts_tried
 
 LINE = "bootstrap-agent run --after-cloud-init"
 MODULES = {
-    "cloud_final_modules": ["package-update-upgrade-install", "scripts-user", "final-message", "power-state-change"]
+    "cloud_final_modules": [
+        *("package-update-upgrade-install", "scripts-per-boot", "scripts-user"),
+        *("final-message", "power-state-change"),
+    ]
 }
 BAD_FILE = {"write_files": [{"path": "/etc/x", "content": "x", "owner": "no-such-user"}]}
 POWER_STATE = {"power_state": {"mode": "reboot"}}
@@ -129,7 +132,21 @@ def error_then_upgrade(machine, aws, boot):
     assert_failed_for(machine, aws, "cloud_init_failed", "failed, before a reboot")
 
 
-CASES = (success, failing_script, failing_module, hang, kill, term, reboot, power_state, upgrade, error_then_upgrade)
+def second_stage(machine, aws, boot):
+    script = "/var/lib/cloud/scripts/per-boot/second"
+    boot(f"printf '#!/bin/sh\\nexit 1' >{script}; chmod +x {script}", **POWER_STATE)
+    assert_failed_for(machine, aws, "cloud_init_failed", "script second failed")
+
+
+def reboot_step(machine, aws, boot):
+    """The line, on the next boot, must not have it go on before the system is up."""
+    machine.configure("steps: [{reboot: true}, {run: systemctl is-active basic.target}]")
+    boot("true")
+    assert_success(machine, aws)
+
+
+CASES = [success, failing_script, failing_module, hang, kill, reboot]
+RARER_CASES = [term, power_state, upgrade, error_then_upgrade, second_stage, reboot_step]
 SAMPLE = [
     (DEBIAN_12, "script", failing_script),
     (DEBIAN_12, "runcmd", failing_module),
@@ -141,7 +158,10 @@ SAMPLE = [
     (DEBIAN_13, "script", term),
     (DEBIAN_13, "runcmd", power_state),
 ]
-EVERY = list(itertools.product((DEBIAN_12, DEBIAN_13), FORMS, CASES))
+EVERY = [
+    *itertools.product((DEBIAN_12, DEBIAN_13), FORMS, CASES),
+    *itertools.product((DEBIAN_12, DEBIAN_13), ("bootcmd", "image"), RARER_CASES),
+]
 
 
 @pytest.mark.parametrize(
@@ -151,6 +171,12 @@ EVERY = list(itertools.product((DEBIAN_12, DEBIAN_13), FORMS, CASES))
 )
 def test_the_verdict_is_cloud_inits(machine, aws, boot, form, case):
     case(machine, aws, lambda body, **keys: boot(FORMS[form](body), in_image=form == "image", **keys))
+
+
+@pytest.mark.parametrize("debian", [DEBIAN_12, DEBIAN_13] if os.environ.get("ALL_FORMS") else [DEBIAN_12], ids=str)
+def test_a_script_that_cloud_init_leaves_out_in_silence_is_a_failure(machine, aws, boot):
+    boot(multipart(cloud_config(bootcmd=[LINE], cloud_final_modules=["final-message"]), "#!/bin/sh\ntrue"))
+    assert_failed_for(machine, aws, "cloud_init_failed", "script part-002 never ran")
 
 
 def test_an_image_spares_its_builder_and_gives_way_to_a_run_of_the_userdatas_own(machine, aws, boot):

@@ -282,7 +282,8 @@ class Judge:
         if group.is_leaving or not group.is_steady:
             return "" if any(self._excuses(hook) for hook in group.open) else f"the instance is still {group.state}"
         story = self.runs[self._services()[-1]]
-        if self.setup.has_stack and "stack" not in self.told:
+        is_unwatched_return = group.services > 1 and not self._stored_a_watch()  # a limit that the manual gives
+        if self.setup.has_stack and "stack" not in self.told and not is_unwatched_return:
             return "the stack has not been told"
         if self.world.disk.marker != (story.verdict != "succeeded") and not self.faults.struck("record damaged"):
             return f"the marker holds {self.world.disk.marker}"

@@ -9,6 +9,8 @@ from harness import until
 from harness.cloud_init import output_of, start_cloud_init
 from harness.verdicts import FAILURE, SUCCESS, heard
 
+from agent.tools.simulator import Hook
+
 LINE = "bootstrap-agent run --after-cloud-init"
 STAND_IN = "bootstrap-agent _stand_in"
 HOLD = "touch $WORK/held; until [ -e $WORK/go ]; do sleep 0.05; done"
@@ -45,6 +47,21 @@ def test_a_config_that_the_userdata_writes_later_runs_once_it_has_ended(host, fl
     assert (host.lines("ran"), (host.work / "again").exists()) == (["x"], True)
 
 
+def test_settings_that_the_userdata_writes_apply_while_it_is_still_at_work(host, aws):
+    aws.add_group(hooks=[Hook("launching")])
+    host.config("signals: {lifecycle: {hook: launching}}", "late.yaml")
+    planned = f"until grep -qs cloud_init {host.state}/runs/launch/steps.jsonl; do sleep 0.05; done"
+    start_cloud_init(host, f"{LINE} now.yaml; {planned}; cp late.yaml now.yaml; {HOLD}")
+
+    until(lambda: any(call.action == "RecordLifecycleActionHeartbeat" for call in aws.calls))
+    assert host.published()["state"] == "running"
+
+
+def test_a_second_line_adds_its_flags(host, fleet):
+    start_cloud_init(host, f"{LINE}; {LINE} --deadline 1s; {HOLD}")
+    assert (heard(fleet), reason(host)["code"]) == (FAILURE, "deadline_exceeded")
+
+
 def test_after_an_error_only_always_steps_run(host, fleet):
     host.config("steps: [{run: touch $WORK/ran}, {run: touch $WORK/always, always: true}]")
     start_cloud_init(host, f"{LINE} config.yaml", EARLIER_ERROR=BAD_FILE)
@@ -67,7 +84,8 @@ def test_without_cloud_init_it_is_a_signalled_error(host, fleet):
 
 def test_a_plain_run_keeps_its_verdict_and_warns(host, fleet):
     host.config("steps: []")
-    start_cloud_init(host, "bootstrap-agent run config.yaml", EARLIER_ERROR=BAD_FILE).wait()
+    start_cloud_init(host, f"bootstrap-agent run config.yaml; {LINE}", EARLIER_ERROR=BAD_FILE).wait()
+    assert "the flag comes too late" in output_of(host)
 
     [warning] = host.status()["warnings"]
     assert heard(fleet) == SUCCESS
@@ -76,7 +94,9 @@ def test_a_plain_run_keeps_its_verdict_and_warns(host, fleet):
 
 def test_a_plain_run_after_the_line_fails_the_launch_and_does_not_hang(host, fleet):
     host.config("steps: []")
-    assert start_cloud_init(host, f"{LINE}; bootstrap-agent run --detach config.yaml; true").wait() == 0
+    start_cloud_init(host, f"{LINE}; {HOLD}")
+    host.wait_for_file("held")
+    assert host.agent("run", "--detach", "config.yaml").code == 1  # as from a unit that the userdata has started
     assert (heard(fleet), reason(host)["code"]) == (FAILURE, "bad_usage")
 
 

@@ -49,7 +49,7 @@ def test_last_lines_that_are_still_with_a_slow_tee_reach_the_status_and_the_evid
 
 def test_a_script_whose_own_cfn_signal_sends_failure_has_failed(host, fleet):
     signal = f"bootstrap-agent cfn-signal -e $? --stack {fleet.stack.name} --resource {fleet.stack.resource}"
-    assert "sent FAILURE" in host.fail(f"#!/bin/sh\nfalse\n{signal}\n")["message"]
+    assert "sent FAILURE" in host.fail(f"#!/bin/sh\nexport TZ=EST5\nfalse\n{signal}\n")["message"]
     assert heard(fleet) == FAILURE
 
 
@@ -69,7 +69,7 @@ def test_validate_and_rehearse_take_a_script(offline):
         (b"#!/bin/sh\nprintf 'a\r\n'\n", "#!/bin/sh\nprintf 'a\r\n'\n"),
         (b"\xef\xbb\xbf\n  #!/bin/sh\n", "#!/bin/sh\n"),
         ("#!/bin/sh\r\n".encode("utf-16"), "#!/bin/sh\n"),
-        (b"#!/opt/bootstrap-agent/bin/python3\n", "#!/opt/bootstrap-agent/bin/python3\n"),
+        (b"#!/opt/bootstrap-agent/bin/python3 -u\n", "#!/opt/bootstrap-agent/bin/python3 -u\n"),
         (b"#!/usr/bin/env bootstrap-agent\r\nsteps: []\r\n", None),
         (b"#!/usr/bin/env -S bootstrap-agent run --after-cloud-init\nsteps: []\n", None),
     ],
