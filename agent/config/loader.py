@@ -73,7 +73,7 @@ class Loader(BlockReader):
                 position._replace(line=1),
                 "the #! line must name an interpreter, such as /bin/bash, and end in LF or CRLF",
             )
-        self._sections["steps"].append(Step(Script, {NAME: text, "source": document.name}, position, NAME))
+        self._sections["steps"].append(Step(Script, {NAME: text}, position, NAME))
         return {}
 
     def _document(self, document: Document, chain: list[Document]) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from agent.config.loader import Document
 from agent.config.plan import Plan, Step
 from agent.config.reader import Reader
 from agent.config.settings import Controls, Settings
+from agent.config.text import is_script
 from agent.steps.options import Expression, options_of
 
 
@@ -29,7 +30,7 @@ def plan_digest(plan: Plan) -> str:
 
 def document_digest(document: Document) -> str:
     """Coarser than the plan's: it only tells which file to blame once that has moved."""
-    return digest(Reader(document.text, document.name).read())
+    return digest(document.text if is_script(document.text) else Reader(document.text, document.name).read())
 
 
 def _step(step: Step) -> dict[str, Any]:

@@ -45,7 +45,7 @@ class Context:
     note_input: Callable[[str, str], None]  # the name and version of something that was read from AWS
     secret_options: frozenset[str] = frozenset()  # the options whose values came from a secret
     health: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # the check, as the watcher will make it
-    launch: Run | None = None  # these two are for the step that awaits cloud-init
+    launch: Run | None = None  # these two are for the steps that stand for the userdata
     meanwhile: Callable[[], None] = lambda: None
     progress: str = ""  # shown while the step runs
     captured: dict[str, str] = dataclasses.field(default_factory=dict)  # become vars if the step succeeds

@@ -23,12 +23,12 @@ class Script(Action):
     repeatable = False
 
     script: str = option(_AS_WRITTEN, "Its text.")
-    source: str = option(TEXT, "Where it was read.")
 
     def apply(self, context: Context) -> bool:
-        before = logged(context.layout)
-        if self._is_in_place():  # so that it finds the files beside it
-            status = context.run([*interpreter_of(self.script), self.source])
+        assert context.launch
+        before, path = logged(context.layout), context.launch.record.config.partition("#sha256=")[0]
+        if self._is_at(Path(path)):  # so that it finds the files beside it
+            status = context.run([*interpreter_of(self.script), path])
         else:
             with as_argv(self.script, None, context.layout) as argv:
                 status = context.run(argv)
@@ -37,10 +37,9 @@ class Script(Action):
         refuse_own_failure([sent for at, sent in logged(context.layout) if (at, sent) not in before], "step_failed")
         return True
 
-    def _is_in_place(self) -> bool:
-        path = Path(self.source)
+    def _is_at(self, path: Path) -> bool:
         with contextlib.suppress(OSError):
-            if path.is_absolute() and path.is_file() and not self.source.startswith(("/dev/", "/proc/")):
+            if path.is_absolute() and path.is_file() and not str(path).startswith(("/dev/", "/proc/")):
                 return path.read_bytes() == self.script.encode("utf-8", "surrogateescape")
         return False
 

@@ -20,10 +20,9 @@ def test_a_script_from_s3_runs_as_it_was_written(host, fleet):
 
     assert (heard(fleet), list(host.steps())) == (SUCCESS, ["script"])
     assert (host.work / "ran").read_bytes() == b"{{ instance.id }} caf\xe9\n"
-    assert (
-        host.status()["fingerprint"]
-        == host.agent("fingerprint", "s3://boot/old.sh", env=fleet.user_credentials).stdout.strip()
-    )
+    local = host.config(fleet.s3.get("boot", "old.sh"), "old.sh")
+    assert host.published()["fingerprint"] == host.agent("fingerprint", local).stdout.strip()
+    assert host.agent("drift").code == 0
 
 
 def test_any_language_and_the_files_beside_it(offline):
