@@ -9,6 +9,7 @@ from agent.host.machine import Machine
 from agent.promise import bounds
 from agent.promise.group import Target, target_of
 from agent.promise.life import Records, hook_in_doubt, latest, may_have_been_returned
+from agent.promise.phases import LAUNCH
 from agent.promise.record import RUNNING
 
 if TYPE_CHECKING:
@@ -59,11 +60,12 @@ class Doubt:
 
     def _notice_gaps(self, records: Records, target: Target) -> None:
         last, now = latest(records), self._machine.uptime()
+        is_launching = last.phase == LAUNCH and last.state == RUNNING  # it asks for itself, as it ends
         if self._looked_at is None:  # a new watcher has seen only what the last run saw
-            is_recent = last.boot == self._machine.boot_id() and (last.boots == 1 or last.state == RUNNING)
+            is_recent = last.boot == self._machine.boot_id() and (last.boots == 1 or is_launching)
             self._looked_at = last.uptime + last.seconds if is_recent else -bounds.BLIND
             self._target = target_of(last.target)
-        if last.state != RUNNING and (now - self._looked_at > bounds.BLIND or target is not self._target):
+        if not is_launching and (now - self._looked_at > bounds.BLIND or target is not self._target):
             self._is_raised = True
         if may_have_been_returned(last) and last.number != self._returned:
             self._is_raised, self._returned = True, last.number

@@ -38,10 +38,14 @@ def resume(parts: Parts) -> Record | None:
     for number in (signal.SIGCHLD, signal.SIGHUP):  # a runner has ended; or someone wants a look now
         machine.on_signal(number, lambda _: None)
     machine.on_signal(signal.SIGCONT, lambda _: watcher.doubt.raise_())
-    while (pause := watcher.try_look()) is not None:
-        machine.nap(pause)
-    machine.clock.wait(lambda: not _is_with_guard(parts, launch), bounds.PATIENCE)
-    return launch.peek()
+    while True:
+        while (pause := watcher.try_look()) is not None:
+            machine.nap(pause)
+        machine.clock.wait(lambda: not _is_with_guard(parts, launch), bounds.PATIENCE)
+        # In this order, or the launch could find that it needs a watcher, and take us for one as we leave.
+        machine.watcher().lock.release()
+        if not watcher.is_newly_needed():
+            return launch.peek()
 
 
 def _drop_foreign_state(parts: Parts) -> None:

@@ -79,6 +79,11 @@ class Watcher:
         is_busy = self._runners or (is_watching and watch.needed)
         return bounds.POLL * (1 - self._machine.jitter() / 10) if is_busy else None
 
+    def is_newly_needed(self) -> bool:
+        request = self._stores[LAUNCH].request() or self._request
+        was_needed, self._request = self._request.watch.needed, request
+        return self._stays and request.watch.needed and not was_needed
+
     def _tend_runs(self) -> bool:
         """Tells whether the records show all that is going on."""
         self._runners = {phase: runner for phase, runner in self._runners.items() if runner.poll() is None}

@@ -62,8 +62,8 @@ class ModelAws:
 
     def call(self, service, operation, deadline, region="", **request):
         machine, active = self._machine, self._faults.active
-        self.identity(deadline)
         self._world.judge.tried(machine, service)
+        self.identity(deadline)
         machine.point()
         if deadline.stopped() or active.get(f"{service} hangs"):
             deadline.sleep(deadline.remaining())

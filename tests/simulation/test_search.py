@@ -18,6 +18,8 @@ FOUND = {
     "a process that has lost its lock leaves its successor's record alone": "81806 135883",
     "no second on_service while the first has its state deleted": "137658 161994 188871",
     "a kill between the request's two copies": "229320",
+    "a gap in the watch during a later phase raises a doubt": "412491 540014",
+    "a watcher that is leaving is not taken for one that stays": "605029",
 }
 
 
