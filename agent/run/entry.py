@@ -98,6 +98,8 @@ def _open(parts: Parts, store: Store, lock: Lock, found: Entry, request: Request
         return found._replace(run=_after_damage(parts, store, lock, stored or request), proof=Proof())
     lost = Reason("state_unreadable", f"the saved request in {store.directory} is damaged")
     run = Run(machine, store, lock, record, stored or request._replace(refusal=lost))
+    if not stored:  # the watcher has no memory of it to go by
+        run.amend()
     if found.action is TAKE_UP and store.is_outdated(record):  # its verdict may have been sent long ago
         run.decide(Proof(error=_OUTDATED), silent=True)
         return found._replace(run=run, proof=Proof())
