@@ -26,13 +26,13 @@ class Secrets:
         self.known: tuple[bytes, ...] = ()
         self._all: dict[bytes, None] = {}
 
-    def add(self, secret: str) -> None:
+    def add(self, secret: str, *, with_lines: bool = True) -> None:
         """Mask this value, each of its lines, and the forms in which tools usually echo it."""
         secret = secret.strip()
         if not secret:
             return
         forms = [
-            *(line.strip() for line in secret.splitlines()),
+            *(line.strip() for line in secret.splitlines() if with_lines),
             secret.replace("'", "'\\''"),  # set -x
             _ansi_c_quoted(secret),  # set -x, where the locale cannot print it
             repr(secret)[1:-1],

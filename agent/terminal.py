@@ -21,6 +21,26 @@ def shorten(text: str, most: int) -> str:
     return text if len(text) <= most else text[: most - 3] + "..."
 
 
+class Labels:
+    """Short names that stay distinct. The middle goes, as names mostly differ at their ends."""
+
+    def __init__(self, width: int) -> None:
+        self._width, self._names = width, dict[str, str]()
+
+    def of(self, name: str) -> str:
+        width, head = self._width, (self._width - 3) // 2
+        label = name if len(name) <= width else f"{name[:head]}...{name[len(name) - (width - 3 - head) :]}"
+        if (other := self._names.get(label, name)) != name:
+            differs_at = next((n for n, (ours, theirs) in enumerate(zip(name, other)) if ours != theirs), len(other))
+            start = max(0, differs_at - head // 2)
+            label = shorten("..." + name[start:], width)
+        number, stem = 1, label
+        while self._names.setdefault(label, name) != name:
+            number += 1
+            label = f"{stem[: width - len(str(number)) - 1]}#{number}"
+        return label
+
+
 def wants_colour(fd: int) -> bool:
     return os.isatty(fd) and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 

@@ -5,7 +5,7 @@ import os
 import platform
 import sys
 
-from . import boots, calibration, footprint
+from . import boots, calibration, fleet, footprint
 from .trial import Bench, Unfair
 
 MEASURES = {
@@ -15,6 +15,7 @@ MEASURES = {
     "one-step": boots.one_step,
     "status": boots.status,
     "scaling": boots.scaling,
+    "fleet": fleet.fleet,
     "memory": footprint.memory,
     "guard": footprint.guard,
     "watcher": footprint.watcher,

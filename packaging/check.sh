@@ -35,8 +35,8 @@ trap 'rm -rf "$scratch"' EXIT
 # The tests synthesise the CDK app, and leave its template in their own folder.
 command -v node >/dev/null || { echo "the CDK example needs Node.js: install it" >&2 && exit 1; }
 pytest -q tests/cdk --basetemp "$scratch/cdk"
-cfn-lint examples/cloudformation/stack.yaml "$scratch/cdk/cdk.out/web.template.json"
-echo "cfn-lint: both stacks pass"
+cfn-lint examples/cloudformation/stack.yaml examples/evidence/bucket.yaml "$scratch/cdk/cdk.out/web.template.json"
+echo "cfn-lint: the stacks pass"
 
 # The boot tests install from a wheelhouse for this machine. These are as far from that as they get.
 python packaging/wheelhouse.py dist/bootstrap_agent-*.whl "$scratch/wheelhouse" --pythons 3.9 3.14 --machines aarch64

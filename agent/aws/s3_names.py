@@ -23,6 +23,9 @@ class Location(NamedTuple):
     def __str__(self) -> str:
         return f"s3://{self.bucket}/{self.key}"
 
+    def folder(self) -> Location:
+        return self._replace(key=f"{self.key.rstrip('/')}/" if self.key.rstrip("/") else "")
+
 
 class Object(NamedTuple):
     bucket: str

@@ -17,6 +17,7 @@ COMMANDS = {
     "run": ("run", "run a config's steps, and tell AWS how they went"),
     "status": ("status", "show how the run went"),
     "logs": ("logs", "show what the steps printed"),
+    "fleet": ("fleet", "explain failed boots from their evidence, across a fleet"),
     "validate": ("validate", "check configs and CloudFormation templates, offline"),
     "rehearse": ("rehearse", "try a whole boot against a simulated AWS, on this machine"),
     "fingerprint": ("inputs", "print a digest of a config and of all that it pulls in"),

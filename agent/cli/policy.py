@@ -28,6 +28,7 @@ def _parser() -> Parser:
     add = parser.add_argument
     add("config", metavar="CONFIG", nargs="?", help=f"{CONFIG_HELP}; none, for --after-cloud-init alone")
     add("--source", metavar="URL", type=_like("s3://[^/]+/.+", "s3://BUCKET/KEY"), help="where instances read CONFIG")
+    add("--evidence", metavar="URL", type=_like("s3://[^/]+(/.*)?", "s3://BUCKET/PREFIX/"), help="as given to `run`")
     add("--region", type=_like("[a-z]+(-[a-z]+)+-[0-9]+", "eu-west-1"), help="allow only this region")
     add("--account", type=_like("[0-9]{12}", "12 digits"), help="allow only this account")
     add("--partition", type=_like("aws(-[a-z]+)*", "aws-cn"), help="default: that of the region, else aws")
@@ -64,6 +65,7 @@ def policy(arguments: list[str]) -> int:
         tags_in_imds=options.imds_tags,
         other_stack=options.other_stack,
         source=options.source or "",
+        evidence=options.evidence or "",
     )
     if options.region:
         os.environ["AWS_REGION"] = options.region

@@ -64,6 +64,7 @@ def _parser() -> Parser:
     repeated("--parameter", "NAME=VALUE", assignment, "an SSM parameter")
     repeated("--secure-parameter", "NAME=VALUE", assignment, "an SSM SecureString")
     repeated("--secret", "NAME=VALUE", assignment, "a secret in Secrets Manager")
+    add("--keep-evidence", metavar="DIR", type=Path, help="save what the boot uploads there, for `fleet DIR`")
     parser.add_vars()
     add("--deadline", metavar="D", type=positive_duration, help="for the whole run, over the config's own")
     return parser
@@ -82,6 +83,8 @@ def rehearse(arguments: list[str]) -> int:
     stdin = sys.stdin.buffer.read(LARGEST_CONFIG + 1) if options.config == "-" else b""
     interruption, colour = _interruption(), wants_colour(1)
     with SimulatedAws(s3_folder=options.s3) as aws, Sandbox(aws.environment(), execute=options.execute) as sandbox:
+        if options.keep_evidence:  # so that several rehearsals make a fleet
+            aws.instance.id = f"i-0{os.urandom(8).hex()}"
         pool = POOLS.get(options.life[0]) if options.life else None
         world = World(aws, sandbox.layout, pool, has_later_life=bool(options.life))
         world.prepare(
@@ -100,6 +103,8 @@ def rehearse(arguments: list[str]) -> int:
         except Stopped as why:
             say(f"The rehearsal was stopped by {why.message}.", fd=2)
             return 128 + signal.Signals[why.message]
+        if options.keep_evidence:
+            world.save_evidence(options.keep_evidence)
         if all_records(sandbox.layout):
             say(report(world, sandbox.layout, narrator.not_supplied, colour=colour))
         else:  # no run began, so only the agent's own words can say why

@@ -21,7 +21,7 @@ from agent.promise.second_run import IMAGE, LINE
 from agent.run import start
 from agent.run.parts import Parts
 from agent.state.reasons import reason_of
-from agent.state.request import Init, Listening, Request, agent_environment
+from agent.state.request import Init, Listening, Part, Request, agent_environment
 from agent.state.view import exit_code, status_view
 from agent.terminal import wants_colour
 
@@ -44,7 +44,7 @@ def _parser() -> Parser:
         "s3://acme-boot/web/9f2c41d7.yaml --var stage=prod",
         "web.yaml --stack web --resource Group",
         "--init --init-resource LaunchTemplate --configsets install,start",
-        "--again",
+        "--again --from migrate",
     )
     add = parser.add_argument
     add(
@@ -94,6 +94,10 @@ def _parser() -> Parser:
         action="store_true",
         help="run the steps again by hand; signals nothing, and leaves the verdict",
     )
+    part = parser.add_mutually_exclusive_group().add_argument
+    part("--from", dest="start", metavar="STEP", default="", help="with --again: begin at this step")
+    part("--only", metavar="STEP", action="append", default=[], help="with --again: run this step; may be repeated")
+    add("--evidence", metavar="URL", type=_evidence, default="", help="where a failure's logs go: s3://BUCKET/PREFIX/")
     add("--init", action="store_true", help="in place of a config, run the resource's AWS::CloudFormation::Init")
     add(
         "--init-resource",
@@ -111,6 +115,8 @@ def _parsed(arguments: list[str]) -> argparse.Namespace:
     options = parser.parse_args(arguments)
     if options.init and options.config:
         parser.error("--init takes no CONFIG, as its steps are the stack's metadata; a config's step can call cfn-init")
+    if (options.start or options.only) and not options.again:
+        parser.error("--from and --only go with --again")
     if options.after_cloud_init and options.again:
         parser.error("--after-cloud-init cannot go with --again, as cloud-init never runs userdata twice")
     if not options.init and (options.init_resource or options.configsets):
@@ -135,11 +141,14 @@ def run(arguments: list[str], parts: Parts) -> int:
         resource=options.resource,
         wait_handle=options.wait_handle,
         hooks=tuple(options.lifecycle_hook),
+        evidence=options.evidence,
     )
     request = Request(source, dict(options.var), options.deadline, flags, refusal=reason_of(misuse) if misuse else None)
     if options.init and not source:
         configsets = options.configsets.split(",") if options.configsets else ()
         request = request._replace(init=Init(configsets, options.stack, options.init_resource or options.resource))
+    if options.again and (options.start or options.only):
+        request = request._replace(part=Part(options.start, options.only))
     request = request._replace(environment=agent_environment(os.environ))
     process.hide_queries_in_argv()
     if options.after_cloud_init:
@@ -157,7 +166,8 @@ def run(arguments: list[str], parts: Parts) -> int:
         return 0
     note = "this instance has run already, so no step was repeated; --again would repeat them" if repeated else ""
     _closing_words(parts.machine, record, note)
-    return 2 if misuse else exit_code(record)
+    is_misuse = misuse or (request.part and record.reason and record.reason.code == "bad_usage")
+    return 2 if is_misuse else exit_code(record)
 
 
 def _after_cloud_init(parts: Parts, request: Request) -> int:
@@ -287,6 +297,12 @@ def _name(text: str) -> str:
     if not text.isprintable():
         raise argparse.ArgumentTypeError("it must be one line of text")
     return text.strip()
+
+
+def _evidence(text: str) -> str:
+    if text and not (re.fullmatch(r"s3://[^/\s]+(/.*)?", text) and text.isprintable()):
+        raise argparse.ArgumentTypeError("write it as s3://BUCKET/PREFIX/")
+    return text
 
 
 def _wait_handle(text: str) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from agent.durations import show_duration
 from agent.state.summary import runs_of
 from agent.state.view import View
-from agent.terminal import printable, shorten
+from agent.terminal import Labels, printable
 
 BAR_WIDTH, NAME_WIDTH, MOST_ROWS = 40, 28, 20
 Row = tuple[str, float, float]  # name, start, seconds
@@ -26,10 +26,11 @@ def _draw(phase: str, view: View) -> str:
         rows.append(("(signals)", verdict_at, max(0, max(told) - verdict_at)))
     total = max(verdict_at, *(start + seconds for _, start, seconds in rows)) or 1
     lines = [f"{phase}: {view['state']}, {_shown(total)}"]
+    labels = Labels(NAME_WIDTH)
     for name, start, seconds in rows:
         offset = min(BAR_WIDTH - 1, int(start / total * BAR_WIDTH))
         bar = " " * offset + "#" * max(1, min(BAR_WIDTH - offset, round(seconds / total * BAR_WIDTH)))
-        lines.append(f"{shorten(printable(name), NAME_WIDTH):{NAME_WIDTH}} |{bar:{BAR_WIDTH}}| {_shown(seconds):>7}")
+        lines.append(f"{labels.of(printable(name)):{NAME_WIDTH}} |{bar:{BAR_WIDTH}}| {_shown(seconds):>7}")
     return "\n".join(lines)
 
 

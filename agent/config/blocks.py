@@ -8,7 +8,7 @@ from typing import Any
 
 from agent.config.problems import Position, Problem
 from agent.config.reader import Map, position_in
-from agent.config.settings import STEPS
+from agent.config.settings import EVIDENCE, STEPS
 from agent.errors import suggestion
 from agent.steps.options import Expression, Invalid, Option, options_of
 
@@ -73,7 +73,7 @@ class BlockReader:
         elif option.literal or option.names_steps:
             if option.name not in ("when", "name") and is_expression(str(value)):
                 raise Invalid("is needed before any step runs, so it cannot be an expression")
-        elif not raw and not option.type.block and option.type is not STEPS:
+        elif not raw and (not option.type.block or option.type is EVIDENCE) and option.type is not STEPS:
             value = self._marked(
                 value, position, option.type.shell and (option.name == "run" or isinstance(value, dict))
             )

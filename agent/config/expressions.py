@@ -18,6 +18,7 @@ from agent.aws.instance import INSTANCE_FACTS
 from agent.errors import AgentError, suggestion
 from agent.host.facts import HOST_FACTS
 from agent.steps.options import as_text
+from agent.terminal import shorten
 
 LOOKUPS = ("imds", "tag", "ssm", "secret")
 FIELDS = {"instance": tuple(INSTANCE_FACTS), "host": HOST_FACTS, "termination": ("cause", "seconds_left")}
@@ -32,6 +33,21 @@ def _boolean(value: object) -> bool:
     if word not in ("true", "yes", "on", "1", "false", "no", "off", "0", ""):
         raise ValueError("the bool filter takes true, yes, on, 1, false, no, off, 0 or nothing")
     return word in ("true", "yes", "on", "1")
+
+
+class NotJson(AgentError):
+    def __init__(self, text: str, why: str) -> None:
+        super().__init__("expression_failed", why)
+        self.text = text
+
+
+def _from_json(value: object) -> object:
+    if not isinstance(text := plain(value), str):
+        raise NotJson(as_text(text), "is not text, so it needs no from_json")
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        raise NotJson(text, f"is not JSON: {error}" if text.strip() else "is empty") from None
 
 
 @jinja2.pass_context
@@ -52,7 +68,7 @@ def _environment(comments: bool = False, newline: Any = "\n") -> jinja2.Environm
     )
     environment.filters.update(
         bool=_boolean,
-        from_json=lambda text: json.loads(plain(text)),
+        from_json=_from_json,
         tojson=lambda value, indent=None: json.dumps(plain(value), indent=indent, ensure_ascii=False),
         quote=lambda value: shlex.quote(as_text(plain(value))),
         b64encode=lambda text: base64.b64encode(plain(text).encode("utf-8", "surrogateescape")).decode(),
@@ -145,6 +161,9 @@ def evaluate(text: str | nodes.Template, names: Mapping[str, Any], template: str
         return _compiled(text, bool(template))(names)
     except AgentError:
         raise
+    except MemoryError as error:
+        message = f"{template or shorten(str(text), 60)} ran out of memory"
+        raise AgentError("expression_failed", message, "look for a huge range, repetition or power in it") from error
     except Exception as error:  # an expression can raise whatever Python can
         line = getattr(error, "lineno", None) if isinstance(error, jinja2.TemplateSyntaxError) else None
         where = ":".join(str(part) for part in (template, template and line) if part)

@@ -72,6 +72,8 @@ def _option(option: Option) -> Schema:
         schema = _block(option.type.block)
         if "boolean" in option.type.schema["type"]:
             schema = {"anyOf": [schema, _widened({"type": "boolean"}, False)]}
+        elif "string" in option.type.schema["type"]:
+            schema = {"anyOf": [schema, _widened({"type": "string", "pattern": option.type.schema["pattern"]}, True)]}
     else:
         schema = _widened(option.type.schema, not (option.literal or option.names_steps))
     return {**schema, "description": option.help}

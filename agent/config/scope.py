@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Callable, TypeVar
 from agent.aws import parameters
 from agent.aws.connection import Aws
 from agent.aws.instance import INSTANCE_FACTS
+from agent.aws.known_secrets import mask_keys
 from agent.aws.tags import read_imds_tags, read_tags
 from agent.config.batching import Batch
 from agent.deadline import Deadline
@@ -20,6 +21,7 @@ from agent.promise import bounds
 from agent.redaction import SECRETS
 from agent.retry import retry
 from agent.steps.options import Expression, Invalid, options_of
+from agent.terminal import shorten
 
 if TYPE_CHECKING:
     from jinja2.nodes import Template
@@ -54,11 +56,21 @@ class Scope:
         self.inputs: dict[str, str] = {}  # the version of each thing that was read from AWS
         self.texts: dict[str, str] = {}  # of the templates, parameters and tags, so that the fingerprint need not ask
         self.secret_inputs: list[tuple[str, ...]] = []  # how to look each secret up again
+        self.secret_keys: dict[str, list[str]] = {}  # of the secrets that were only ever read by key
 
     def set(self, name: str, value: str, secret: bool) -> None:
         if secret:
             SECRETS.add(value)
         self.known[name] = value, secret
+
+    def note_secret_input(self, kind: str, name: str, keys: Sequence[str] | None) -> None:
+        is_new = (kind, name) not in self.secret_inputs
+        if is_new:
+            self.secret_inputs.append((kind, name))
+        if kind == "secret" and keys is None:
+            self.secret_keys.pop(name, None)
+        elif keys and (is_new or name in self.secret_keys):
+            self.secret_keys[name] = sorted({*self.secret_keys.get(name, ()), *keys})
 
     def may_get_tag(self, key: str) -> bool:
         """Whether a missing tag is worth waiting for."""
@@ -144,7 +156,15 @@ class Evaluation:
             **{name: self._lookup(getattr(self, f"_{name}")) for name in expressions.LOOKUPS},
             expressions.WATCHER: printed,
         }
-        return expressions.evaluate(text, names, template)
+        try:
+            return expressions.evaluate(text, names, template)
+        except expressions.NotJson as error:
+            scope = self._scope
+            known = {**{f"vars.{name}": value for name, (value, _) in scope.known.items()}, **scope.texts}
+            name = next((name for name, value in known.items() if value == error.text), "")
+            what = name or f'"{shorten(SECRETS.mask(error.text), 40)}"'
+            where = f"{template}: " if template else ""
+            raise AgentError(error.code, f"{where}from_json: {what} {error.message}", "check that value") from None
 
     def _var(self, name: str) -> Any:
         scope = self._scope
@@ -238,19 +258,19 @@ class Evaluation:
         return self._parameter("ssm", name, self._batch.read)
 
     def _secret(self, name: str, key: str | None = None) -> Any:
-        text = self._parameter("secret", name, parameters.read_secret)
+        text = self._parameter("secret", name, parameters.read_secret, key)
         if key is None:
             return text
         try:
-            value = dict(json.loads(text))[key]
+            return dict(json.loads(text))[key]
         except (ValueError, TypeError):
             raise AgentError("lookup_failed", f"secret {name} is not a JSON object", "leave out the key") from None
         except KeyError:
             raise Missing("not_found", f'secret {name} has no key "{key}"', "check the key, or add default=") from None
-        SECRETS.add(value if isinstance(value, str) else json.dumps(value))
-        return value
 
-    def _parameter(self, kind: str, name: str, read: Callable[[Aws, str, Deadline], parameters.Value]) -> str:
+    def _parameter(
+        self, kind: str, name: str, read: Callable[[Aws, str, Deadline], parameters.Value], key: str | None = None
+    ) -> str:
         """Read once a step, not once a run: an earlier step may have written it."""
         if (kind, name) not in self._read:
             try:
@@ -262,14 +282,16 @@ class Evaluation:
         self._scope.inputs[f"{kind}:{name}"] = value.version
         self._scope.texts[f"{kind}:{name}"] = value.text
         if value.secret:
-            self._note_secret(value.text)
-            if (kind, name) not in self._scope.secret_inputs:
-                self._scope.secret_inputs.append((kind, name))
+            self._note_secret(value.text, key)
+            self._scope.note_secret_input(kind, name, None if key is None else [key])
         return value.text
 
-    def _note_secret(self, text: str) -> None:
+    def _note_secret(self, text: str, key: str | None = None) -> None:
         self._secrets_seen += 1
-        SECRETS.add_document(text)
+        if key is None:
+            SECRETS.add_document(text)
+        else:
+            mask_keys(text, [key])
 
 
 class _Fields:

@@ -143,6 +143,22 @@ class Signals:
 
 
 @dataclass(frozen=True)
+class EvidenceSettings:
+    to: str = option(url("s3"), "The prefix. `run --evidence` overrides it.", "")
+    files: tuple[str, ...] = option(list_of(PATH), "Logs to add to a failure's evidence. Globs work.", ())
+    successes: bool = option(BOOLEAN, "A good boot leaves a line too, for `fleet`.", False)
+
+
+def _evidence(value: Any) -> Any:
+    return value if isinstance(value, dict) else url("s3").convert(value)
+
+
+EVIDENCE = ValueType(
+    "s3 URL or mapping", _evidence, {**url("s3").schema, "type": ["object", "string"]}, block=EvidenceSettings
+)
+
+
+@dataclass(frozen=True)
 class HealthCheck:
     check: Any = option(PROBE, "As for `wait`.")
     every: float = option(DURATION, "The pause between checks.", 30.0)
@@ -174,7 +190,7 @@ class Settings:
         "What a failed launch does to the instance. By default `unhealthy`, or `keep` where CodeDeploy is declared.",
         "",
     )
-    evidence: str = option(url("s3"), "The status and the logs go under here before a failure is signalled.", "")
+    evidence: Any = option(EVIDENCE, "The status and the logs go under here before a failure is signalled.", "")
     steps: Any = option(STEPS, "Run once, at launch.", ())
     on_service: Any = option(STEPS, "Run on entering service: straight after `steps`, or on leaving a warm pool.", ())
     on_boot: Any = option(STEPS, "Run at each later boot.", ())

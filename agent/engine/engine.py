@@ -13,13 +13,14 @@ from agent.config.plan import Plan, Step
 from agent.config.scope import Evaluation, Scope
 from agent.engine import agenda
 from agent.engine.execution import Execution, Shared
-from agent.engine.fingerprint import note_fingerprint
 from agent.engine.limits import Limits
 from agent.engine.lookahead import start_downloads
+from agent.engine.part import leave_out
 from agent.engine.prefetch import Prefetcher
 from agent.engine.preparation import Preparation
 from agent.engine.schedule import Schedule
 from agent.engine.values import Values
+from agent.engine.wrap_up import leave_line, note_fingerprint
 from agent.errors import AgentError, explain
 from agent.host.anchor import Anchor
 from agent.host.cloud_init import CloudInit
@@ -141,9 +142,13 @@ class Engine:
 
                 note_directories(self._layout)  # a script may have changed their owners
 
-    def note_fingerprint(self) -> None:
-        if self._schedule and self._preparation.has_config:
-            note_fingerprint(self._run, self._plan, self._preparation.documents, self._scope)
+    def wrap_up(self) -> None:
+        leave_line(self._run, self._scope, self._fingerprint())
+
+    def _fingerprint(self) -> str:
+        if not (self._schedule and self._preparation.has_config):
+            return ""
+        return note_fingerprint(self._run, self._plan, self._preparation.documents, self._scope)
 
     def _allow_time(self) -> None:
         run = self._run
@@ -152,7 +157,10 @@ class Engine:
 
     def _plan_steps(self) -> Schedule:
         run, steps = self._run, self._steps
-        run.plan([_pending(step) for step in steps], self._limits.kill_at(overtime=_has_always(steps)))
+        states = [_pending(step) for step in steps]
+        if run.request.part:
+            states = leave_out(run.request.part, steps, states, self._shared.values)
+        run.plan(states, self._limits.kill_at(overtime=_has_always(steps)))
         if run.unstored:
             raise run.unstored
         self._logs.hold()

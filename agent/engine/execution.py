@@ -175,6 +175,9 @@ class Execution:
             self._apply(deadline)
         except AgentError as error:
             why_stopped = deadline.stopped()
+            if why_stopped and error.message == why_stopped.message and self.context and self.context.stragglers:
+                message = f"{error.message}; still running: {', '.join(self.context.stragglers)}"
+                raise Stopped(error.code, message, error.hint) from error
             if why_stopped and error.message != why_stopped.message:  # what it was waiting for says more
                 raise Stopped(why_stopped.code, f"{why_stopped.message}: {error.message}", error.hint) from error
             raise
@@ -195,6 +198,7 @@ class Execution:
         if self.step.sensitive:
             SECRETS.add_pieces([getattr(action, key, None) for key in ("env", "content", "line", "merge")])
             secret_options |= {"content", "line", "merge"}
+        self._shared.values.note_secrets(sensitive=self.step.sensitive)
         self.context = context = self._context(deadline, evaluation, secret_options)
         interruptions = self._limits.interruptions
         try:
@@ -241,6 +245,7 @@ class Execution:
             secret_options=secret_options,
             health=self._run.request.watch.health or {},
             launch=self._run,
+            is_sensitive=self.step.sensitive,
             meanwhile=shared.meanwhile,
         )
 

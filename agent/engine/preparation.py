@@ -201,6 +201,8 @@ def listening_of(settings: Mapping[str, Any], shows_on_failure: bool, evaluation
         details(keys.StackSignal, signals.cloudformation),
         details(keys.HookSignal, signals.lifecycle),
     )
+    written = given.get("evidence", "")
+    evidence = details(keys.EvidenceSettings, written) if isinstance(written, dict) else keys.EvidenceSettings(written)
     codedeploy = signals.codedeploy is not False
     default = ("keep" if codedeploy else "unhealthy") if shows_on_failure else ""
     SECRETS.add_url(signals.wait_handle)
@@ -215,7 +217,9 @@ def listening_of(settings: Mapping[str, Any], shows_on_failure: bool, evaluation
         codedeploy=codedeploy,
         marker=details(keys.DeploySignal, signals.codedeploy).marker,
         on_failure=given.get("on_failure", default),
-        evidence=given.get("evidence", ""),
+        evidence=evidence.to,
+        evidence_files=evidence.files,
+        evidence_successes=evidence.successes,
     )
 
 

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import threading
 from collections.abc import Mapping
 
-from agent.aws import parameters
+from agent.aws.known_secrets import relearn
 from agent.config.scope import Scope
 from agent.deadline import Deadline
-from agent.errors import AgentError
 from agent.promise.phases import LAUNCH, RERUN
 from agent.redaction import SECRETS
 from agent.state.formats import DAMAGE
@@ -21,7 +19,8 @@ class Values:
     def __init__(self, run: Run, scope: Scope) -> None:
         self._run, self._scope = run, scope
         self._captures: dict[str, tuple[str, bool]] = {}
-        self._saved_secrets = 0
+        self._has_sensitive = False
+        self._saved_secrets: object = self._secrets()
         self._lock = threading.Lock()
 
     def restore(self, deadline: Deadline) -> None:
@@ -35,37 +34,40 @@ class Values:
                         self._scope.set(name, value, secret)
                     elif secret:
                         SECRETS.add(value)
-                self._scope.secret_inputs += [
-                    item for item in map(tuple, saved["secrets"]) if item not in self._scope.secret_inputs
-                ]
+                for kind, name in saved["secrets"]:
+                    self._scope.note_secret_input(kind, name, saved.get("keys", {}).get(name))
+                self._has_sensitive |= bool(saved.get("sensitive"))
                 if store is own:
                     self._captures.update(saved["captures"])
                     self._scope.inputs.update(saved["inputs"])
             except DAMAGE as error:
                 raise Unreadable(store.directory / "values.json") from error
-        self._saved_secrets = len(self._scope.secret_inputs)
-        self._relearn_secrets(deadline)
+        # A step may print a file that an earlier run filled.
+        relearn(self._scope.aws, self._scope.secret_inputs, self._scope.secret_keys, deadline.at_most(10))
 
     def capture(self, values: Mapping[str, str], secret: bool) -> None:
         for name, value in values.items():
             secret = secret or SECRETS.mask(value) != value.encode("utf-8", "backslashreplace").decode()
             self._scope.set(name, value, secret)
             self._captures[name] = value, secret
-        if values or len(self._scope.secret_inputs) > self._saved_secrets:
+        if values:
+            self.save()
+        self.note_secrets(sensitive=False)
+
+    def note_secrets(self, *, sensitive: bool) -> None:
+        """Before a step can print them, so that the guard knows what to mask if the runner dies."""
+        self._has_sensitive |= sensitive
+        if self._secrets() != self._saved_secrets:
             self.save()
 
     def save(self) -> None:
         with self._lock:
-            secrets = list(self._scope.secret_inputs)
-            saved = {"captures": dict(self._captures), "inputs": dict(self._scope.inputs), "secrets": secrets}
+            secrets = self._secrets()
+            saved = {"captures": dict(self._captures), "inputs": dict(self._scope.inputs), **secrets}
             if any(saved.values()):
                 self._run.save_private("values", saved)
-            self._saved_secrets = len(secrets)
+            self._saved_secrets = secrets
 
-    def _relearn_secrets(self, deadline: Deadline) -> None:
-        """A step may print a file that an earlier run filled. Secrets are not stored, so they are read again."""
-        brief = deadline.at_most(10)
-        for kind, name in self._scope.secret_inputs:
-            read = parameters.read_secret if kind == "secret" else parameters.read_parameter
-            with contextlib.suppress(AgentError):
-                SECRETS.add_document(read(self._scope.aws, name, brief).text)
+    def _secrets(self) -> dict[str, object]:
+        scope = self._scope
+        return {"secrets": list(scope.secret_inputs), "keys": dict(scope.secret_keys), "sensitive": self._has_sensitive}

@@ -9,6 +9,7 @@ import re
 import time
 from pathlib import Path
 
+from agent.errors import is_our_trouble
 from agent.host import systemd
 from agent.host.identity import all_processes, read_word, stat_of
 from agent.host.layout import Layout
@@ -104,7 +105,9 @@ def tail(path: Path, size: int) -> bytes:
         with open(path, "rb") as file:
             file.seek(max(0, os.fstat(file.fileno()).st_size - size))
             return file.read(size)
-    except (FileNotFoundError, NotADirectoryError, PermissionError):
+    except OSError as error:
+        if is_our_trouble(error):  # that says nothing of the file
+            raise
         return b""
 
 

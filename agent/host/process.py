@@ -58,6 +58,7 @@ def run(
     user: pwd.struct_passwd | None = None,
     cwd: str | None = None,
     register: Path | None = None,
+    before_stop: Callable[[ProcessTree], None] = lambda _: None,
 ) -> int:
     """Return the exit status, negative for a signal. Stdout goes to `output` too, unless it has a sink.
 
@@ -94,6 +95,7 @@ def run(
                     _pump(selector, POLL_SECONDS)
             _await_last_lines(tree, selector, LAST_LINES_SECONDS if child.returncode else LAST_LINES_SECONDS / 10)
         except BaseException:
+            before_stop(tree)
             _stop(child, tree, selector)
             raise
         finally:

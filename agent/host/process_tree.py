@@ -7,7 +7,7 @@ import os
 import signal
 from pathlib import Path
 
-from agent.host.identity import ProcessId, Stat, all_processes
+from agent.host.identity import ProcessId, Stat, all_processes, read_word
 
 # In a command's environment. It is the only trace of a process that has left the session and lost its parent.
 MARK_VARIABLE = "BOOTSTRAP_AGENT_COMMAND"
@@ -36,6 +36,16 @@ class ProcessTree:
 
     def is_running(self) -> bool:
         return bool(self._members())
+
+    def command_lines(self) -> list[list[str]]:
+        """The newest first, as the others are mostly waiting for those. One that is stuck gives only its name."""
+        members = sorted(self._members().items(), key=lambda member: (-int(member[1].started), -member[0].pid))
+        lines = []
+        for member, stat in members:
+            with contextlib.suppress(OSError):
+                text = read_word(f"/proc/{member.pid}/{'comm' if stat.state == 'D' else 'cmdline'}")
+                lines += [text.rstrip("\0").split("\0")] if text else []
+        return lines
 
     def is_busy(self) -> bool:
         return any(stat.state in "RD" for stat in self._members().values())

@@ -25,16 +25,22 @@ def as_argv(command: str | Sequence[str], user: pwd.struct_passwd | None, layout
     if not isinstance(command, str):
         yield command
         return
+    with private_file(command, user, layout) as path:
+        # The interpreter is started by name, as /run is often mounted noexec.
+        yield [*(interpreter_of(command) or SHELL), path]
+
+
+@contextlib.contextmanager
+def private_file(text: str, user: pwd.struct_passwd | None, layout: Layout) -> Iterator[str]:
     # /run has room when the disk has none. Another user may be unable to reach into a moved root.
     directory = None if user and layout.moved else layout.runtime
     fd, path = tempfile.mkstemp(prefix="script-", dir=directory)
     try:
         with open(fd, "wb") as file:
-            file.write(command.encode("utf-8", "surrogateescape"))
+            file.write(text.encode("utf-8", "surrogateescape"))
             if user and os.geteuid() == 0:
                 os.fchown(fd, user.pw_uid, -1)
-        # The interpreter is started by name, as /run is often mounted noexec.
-        yield [*(interpreter_of(command) or SHELL), path]
+        yield path
     finally:
         with contextlib.suppress(OSError):
             os.unlink(path)

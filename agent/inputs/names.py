@@ -118,10 +118,12 @@ class Names(Evaluation):
         known = self.scope.texts.get(f"tag:{key}")
         return super()._tag(key, False) if known is None else known
 
-    def _parameter(self, kind: str, name: str, read: Callable[[Aws, str, Any], parameters.Value]) -> str:
+    def _parameter(
+        self, kind: str, name: str, read: Callable[[Aws, str, Any], parameters.Value], key: str | None = None
+    ) -> str:
         if not self._reads_values:
             raise Unknown(f"{kind}('{name}')", "can change")
         if self.scope.inputs.get(f"{kind}:{name}") == "absent":
             raise Missing("not_found", f"{kind}:{name} does not exist", "check the name and the region")
         known = self.scope.texts.get(f"{kind}:{name}")
-        return super()._parameter(kind, name, read) if known is None else known
+        return super()._parameter(kind, name, read, key) if known is None else known

@@ -11,7 +11,7 @@ import threading
 import time
 from collections.abc import Mapping
 
-from agent.terminal import paint, printable, shorten, wants_colour
+from agent.terminal import Labels, paint, printable, shorten, wants_colour
 
 _COLOURS = {"error": "red", "warning": "yellow"}
 _FILE_ONLY = {"event", "level", "timestamp", "exception"}
@@ -27,7 +27,7 @@ class Console:
         self.shows_events = True
         self.silent = False  # for commands whose own output scripts read
         self._began = time.monotonic()
-        self._live = ""
+        self._live, self._labels = "", Labels(24)
         self._waiting: queue.Queue[tuple[int, str]] = queue.Queue(_MOST_WAITING)
         self._started = threading.Lock()
 
@@ -42,7 +42,7 @@ class Console:
 
     def step_output(self, step: str, lines: list[str]) -> None:
         if not self.silent:
-            prefix = paint(f"{self._stamp()} {printable(shorten(step, 24))} |", "dim", wants_colour(2))
+            prefix = paint(f"{self._stamp()} {printable(self._labels.of(step))} |", "dim", wants_colour(2))
             self._put(2, "".join(f"{prefix} {printable(line)}\n" for line in lines))
 
     def write(self, text: str, fd: int = 2) -> None:

@@ -74,6 +74,7 @@ class Record(NamedTuple):
     deliver_until: float = 0.0  # monotonic, in that boot
     warnings: tuple[str, ...] = ()
     fingerprint: str = ""
+    has_codedeploy: bool = False  # it was declared. The marker is written even so
 
     @property
     def owes(self) -> bool:

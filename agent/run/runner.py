@@ -80,7 +80,7 @@ def carry_out(parts: Parts, run: Run, proof: Proof | None = None) -> Record:
         delivery.finish(limits.patience)
         leave_watcher(run, discovery, limits.patience.at_most(bounds.DELIVERY))
     background.stop()
-    engine.note_fingerprint()
+    engine.wrap_up()
     return run.record
 
 

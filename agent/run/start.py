@@ -9,8 +9,8 @@ from agent.errors import AgentError, explain
 from agent.host import systemd
 from agent.host.machine import Machine
 from agent.promise import bounds
-from agent.promise.phases import CFN_INIT, LAUNCH, RERUN
-from agent.promise.record import PENDING, RUNNING, Record
+from agent.promise.phases import CFN_INIT, LAUNCH, ON_SERVICE, RERUN
+from agent.promise.record import FAILED, PENDING, RUNNING, Record
 from agent.promise.second_run import Meeting
 from agent.promise.standing import BEGIN, DELIVER, LEAVE, WAIT, Role, Standing
 from agent.run.entry import Entry, enter, would_retell
@@ -18,7 +18,7 @@ from agent.run.parts import Parts
 from agent.run.second_run import SecondRun
 from agent.state.look import look
 from agent.state.reasons import reason_of
-from agent.state.request import Init, Request
+from agent.state.request import Init, Part, Request
 from agent.state.run import Run, awaits_cloud_init
 from agent.state.store import Store
 
@@ -39,6 +39,8 @@ def run(parts: Parts, request: Request, phase: str = LAUNCH, *, detach: bool = F
     if phase == RERUN and not request.source and (first := parts.store(LAUNCH).request()):
         init = (request.init or Init()).over(first.init) if first.init else request.init
         request = request._replace(source="" if init else first.source, vars={**first.vars, **request.vars}, init=init)
+    if request.part:
+        request = request._replace(part=_after_last_run(parts, request.part))
     not_a_launch = machine.why_not_a_launch()
     with contextlib.suppress(OSError):  # the lock will fail too, and that is signalled
         machine.repair()
@@ -93,6 +95,18 @@ def guard(parts: Parts, phase: str) -> None:
 
         systemd.show_status("waiting for the runner")
         Guard(parts, phase).keep_watch()
+
+
+def _after_last_run(parts: Parts, part: Part) -> Part:
+    """Read now, as the new run takes the last re-run's place."""
+    captures, changed = {}, list[str]()
+    for store in map(parts.store, (LAUNCH, ON_SERVICE, RERUN)):
+        if record := store.peek():
+            earlier = (store.request() or Request()).part or Part()
+            captures.update({**earlier.captures, **(store.private("values") or {}).get("captures", {})})
+            steps = store.known_steps(record)
+            changed = [step.name for step in steps if step.changed and record.state == FAILED] if steps else changed
+    return part._replace(captures=captures, changed=changed)
 
 
 def _enter_or_follow(

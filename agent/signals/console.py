@@ -12,6 +12,7 @@ from agent.deadline import Deadline
 from agent.host.identity import read_word
 from agent.promise.delivery import Answer
 from agent.promise.record import DELIVERED, NOT_NEEDED
+from agent.signals.diagnostics import gather
 from agent.signals.listener import Listener
 from agent.state.summary import Summary, runs_of
 from agent.state.view import status_view
@@ -22,8 +23,9 @@ class SerialConsole(Listener):
 
     def send(self, deadline: Deadline) -> Answer:
         record, layout = self.run.record, self.machine.layout
+        gather(self.run, self.aws)
         view = runs_of(status_view(self.machine, record))[record.phase]
-        lines = Summary(layout).failure(record.phase, view).splitlines()
+        lines = Summary(layout, for_later=True).failure(record.phase, view).splitlines()
         text = "".join(f"bootstrap-agent: {line}\n" for line in lines).encode()
         written = [_write(device, text, deadline.at_most(2)) for device in _consoles(layout.root)]
         return Answer(DELIVERED) if any(written) else Answer(NOT_NEEDED, "there is no console")

@@ -22,12 +22,19 @@ class Removal(Listener):
         record = self.run.record
         policy = "unhealthy" if record.phase == HEALTH else self.listening.on_failure
         if not policy:
-            return Answer(NOT_NEEDED, "the config's on_failure is not known, so the instance is kept")
+            return self._do_nothing("the config's on_failure is not known")
         if policy == "keep":
             return Answer(NOT_NEEDED, "on_failure is keep")
         if reason := why_not_a_launch(record, self._pending_time(deadline)):
-            return Answer(NOT_NEEDED, f"the instance is kept, as this run is not a launch: {reason}")
+            return self._do_nothing(f"this run is not a launch: {reason}")
         return self._power_off() if policy == "poweroff" else self._mark_unhealthy(deadline)
+
+    def _do_nothing(self, why: str) -> Answer:
+        hook = self.run.record.signal("lifecycle")
+        if self.run.record.has_told("lifecycle"):
+            return Answer(NOT_NEEDED, "the launch was abandoned")
+        outcome = "only its hook can remove the instance" if hook and hook.open else "the instance is kept"
+        return Answer(NOT_NEEDED, f"{outcome}, as {why}")
 
     def _pending_time(self, deadline: Deadline) -> float | None:
         try:

@@ -7,7 +7,7 @@ from typing import Any
 
 from agent.promise.life import Watch
 from agent.promise.record import FAILED, RUNNING, SUCCEEDED, Owner, Reason, Record, Signal, StepState
-from agent.state.request import Init, Listening, Request
+from agent.state.request import Init, Listening, Part, Request
 
 FORMAT = 1
 DAMAGE = (ValueError, TypeError, LookupError, AttributeError, RecursionError)  # what reading anything else raises
@@ -56,6 +56,7 @@ def request_from_json(data: dict[str, Any]) -> Request:
         watch=_made(Watch, data["watch"]),
         refusal=_made(Reason, data["refusal"]),
         init=_made(Init, data.get("init")),
+        part=_made(Part, data.get("part")),
     )
 
 

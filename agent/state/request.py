@@ -36,6 +36,8 @@ class Listening(NamedTuple):
     marker: str = ""
     on_failure: str = ""  # empty until a config has shown it
     evidence: str = ""
+    evidence_files: tuple[str, ...] = ()
+    evidence_successes: bool = False
 
     def under(self, flags: Listening) -> Listening:
         """These settings, with those that flags gave on top."""
@@ -65,6 +67,15 @@ class Init(NamedTuple):
         return earlier._replace(**{key: value for key, value in self._asdict().items() if value})
 
 
+class Part(NamedTuple):
+    """The steps that a re-run is to do, and what the last run left for the others."""
+
+    start: str = ""
+    only: Sequence[str] = ()
+    captures: Mapping[str, tuple[str, bool]] = {}  # each with whether it is a secret
+    changed: Sequence[str] = ()
+
+
 class Request(NamedTuple):
     source: str = ""
     vars: Mapping[str, str] = {}
@@ -76,6 +87,7 @@ class Request(NamedTuple):
     refusal: Reason | None = None  # the run must fail for this reason, once the config has shown its listeners
     init: Init | None = None
     after_cloud_init: str = ""  # who asked for that, if anyone
+    part: Part | None = None
 
     @property
     def call(self) -> Call:

@@ -219,6 +219,7 @@ class Run:
             signals=tuple(signal for signal in signals if signal.target == "codedeploy" or not silent),
             owner=self.machine.me(),
             queued=False,
+            has_codedeploy=listening.codedeploy,
             delivery_boot=self.machine.boot_id(),
             deliver_until=now + bounds.DELIVERY,
             kill_at=now + bounds.DELIVERY_LEASE,

@@ -214,6 +214,19 @@ class Store:
         with contextlib.suppress(OSError):
             self.directory.rename(self.directory.with_name(f"{self.phase}.damaged-{time.time_ns()}"))
 
+    def save_diagnostics(self, sections: Sequence[tuple[str, str, bool]]) -> None:
+        """Each has a title, a text, and whether it is a clue. Under /run too, as the disk may be what has failed."""
+        self.remember("diagnostics", sections)
+        with contextlib.suppress(OSError):
+            self._write("diagnostics.json", encoded(sections), 0o600)
+
+    def diagnostics(self) -> list[tuple[str, str, bool]]:
+        """Empty for all but root."""
+        try:
+            return self._read("diagnostics", lambda data: [(title, text, clue) for title, text, clue in data]) or []
+        except Unreadable:
+            return []
+
     def recall(self, name: str) -> Any:
         """Something learnt in this boot, or None. Losing it costs only a second look."""
         try:

@@ -110,6 +110,7 @@ def _run_view(machine: Machine, store: Store, own: Record | None) -> View | None
         "seconds": round(elapsed, 3),
         "boots": record.boots,
         "warnings": list(record.warnings),
+        "codedeploy": record.has_codedeploy,
         **({"cause": record.termination["cause"]} if record.termination else {}),
     }
 

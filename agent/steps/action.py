@@ -12,12 +12,17 @@ from agent.deadline import Deadline
 from agent.errors import AgentError
 from agent.host import process
 from agent.host.layout import Layout
+from agent.host.process_tree import ProcessTree
 from agent.provision.tools import Tools
+from agent.redaction import SECRETS
+from agent.terminal import shorten
 
 if TYPE_CHECKING:
     from agent.aws.connection import Aws
     from agent.state.run import Run
     from agent.steps.prefetched import Prefetched
+
+MOST_STRAGGLERS = 4
 
 
 class Skip(Exception):
@@ -47,6 +52,8 @@ class Context:
     health: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # the check, as the watcher will make it
     launch: Run | None = None  # these two are for the steps that stand for the userdata
     meanwhile: Callable[[], None] = lambda: None
+    is_sensitive: bool = False
+    stragglers: list[str] = dataclasses.field(default_factory=list)  # what was running when a command was stopped
     progress: str = ""  # shown while the step runs
     captured: dict[str, str] = dataclasses.field(default_factory=dict)  # become vars if the step succeeds
     ran_command: bool = False  # then the disks are synced before the step counts as finished
@@ -77,7 +84,14 @@ class Context:
             user=user,
             cwd=cwd,
             register=self.register,
+            before_stop=self._note_stragglers,
         )
+
+    def _note_stragglers(self, tree: ProcessTree) -> None:
+        # Masked before any is cut short. The shell that runs our own copy of the script says nothing.
+        lines = [argv for argv in tree.command_lines() if "/script-" not in argv[-1]]
+        shown = (argv[0] if self.is_sensitive else shorten(SECRETS.mask(" ".join(argv)), 100) for argv in lines)
+        self.stragglers = list(dict.fromkeys(shown))[:MOST_STRAGGLERS]
 
 
 @dataclasses.dataclass(frozen=True)

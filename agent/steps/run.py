@@ -6,9 +6,12 @@ from dataclasses import dataclass
 
 from agent.host import process
 from agent.host.accounts import find_user
+from agent.host.failed_line import Place, tracing
 from agent.host.scripts import as_argv
+from agent.redaction import SECRETS
 from agent.steps.action import Action, Context, failure
 from agent.steps.options import ACCOUNT, COMMAND, ENVIRONMENT, IDENTIFIER, PATH, option
+from agent.terminal import shorten
 
 LARGEST_CAPTURE = 1 << 20
 
@@ -46,10 +49,17 @@ class Run(Action):
         def keep(data: bytes) -> None:
             printed.extend(data[: LARGEST_CAPTURE + 1 - len(printed)])
 
-        with as_argv(self.run, user, context.layout) as argv:
-            status = context.run(argv, env=self.env, user=user, cwd=self.cwd, stdout=keep if self.capture else None)
+        variables = {**os.environ, **context.env, **(self.env or {})}
+        with (
+            as_argv(self.run, user, context.layout) as argv,
+            tracing(self.run, user, context.layout, variables) as trace,
+        ):
+            env = {**(self.env or {}), **trace.variables}
+            status = context.run(argv, env=env, user=user, cwd=self.cwd, stdout=keep if self.capture else None)
+            place = trace.place(argv[-1]) if status > 0 else None
         if status != 0:
             what, hint = process.describe_exit(status)
+            what += self._in_words(place, context) if place else ""
             raise failure(what, (status in (126, 127) and self._windows_script_hint()) or hint)
         if len(printed) > LARGEST_CAPTURE:
             raise failure("it printed more than the 1 MiB that capture takes", "write the output to a file")
@@ -59,6 +69,12 @@ class Run(Action):
 
     def rehearse(self, context: Context) -> None:
         refuse_secret_arguments(self.run, "run", context)
+
+    def _in_words(self, place: Place, context: Context) -> str:
+        if place.command == str(self.run).strip() and place.command.startswith("exit"):  # "exit 3" says it all
+            return ""
+        line = f" at line {place.line}" if place.line else ""
+        return line if context.is_sensitive else f"{line}: {shorten(SECRETS.mask(place.command).splitlines()[0], 160)}"
 
     def _windows_script_hint(self) -> str:
         """The kernel looks for an interpreter whose name ends in CR, and the shell then says "not found"."""

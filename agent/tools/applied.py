@@ -40,7 +40,9 @@ def last_applied(layout: Layout) -> Applied:
         phase: record for phase, record in all_records(layout).items() if not is_foreign(record, firmware_id(layout))
     }
     launch = Store(layout, LAUNCH)
-    record = records.get(RERUN) if RERUN in records and records[RERUN].state == SUCCEEDED else records.get(LAUNCH)
+    is_whole = not (Store(layout, RERUN).request() or Request()).part
+    has_rerun = is_whole and RERUN in records and records[RERUN].state == SUCCEEDED
+    record = records.get(RERUN if has_rerun else LAUNCH)
     if not record:
         launch.load()  # damage is not the same as never
         raise AgentError("never_ran", "nothing has run on this instance", "see bootstrap-agent status")

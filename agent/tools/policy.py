@@ -17,6 +17,7 @@ from agent.errors import AgentError
 from agent.inputs.configs import Config
 from agent.inputs.names import ANY, Names
 from agent.inputs.survey import OBJECT, PARAMETER, PREFIX, SECRET, TAG, Gap, Survey
+from agent.state.boot_line import FOLDER
 from agent.steps.options import Expression, options_of
 
 LARGEST_MANAGED_POLICY = 6144
@@ -50,6 +51,7 @@ class Fleet(NamedTuple):
     tags_in_imds: bool = False
     other_stack: str = ""
     source: str = ""  # where instances read the config, if not where it was read just now
+    evidence: str = ""  # as `run --evidence` gives it
 
     def arn(self, service: str, resource: str) -> str:
         return f"arn:{self.partition}:{service}:{self.region}:{self.account}:{resource}"
@@ -115,7 +117,8 @@ class Policy:
             self.notes.append("an instance signals its own stack without IAM; for any other, add --other-stack NAME")
 
     def _add_s3(self) -> None:
-        evidence = self._config.plan.settings.get("evidence")
+        written = self._config.plan.settings.get("evidence")
+        evidence = self._fleet.evidence or (written.get("to") if isinstance(written, dict) else written)
         objects = self._in_s3({**self._config_sources(), **self._named[OBJECT]})
         prefixes = self._in_s3(self._named[PREFIX])
         folders = self._in_s3(dict.fromkeys(self._patterns(evidence, "evidence"), "evidence") if evidence else {})
@@ -134,7 +137,10 @@ class Policy:
             keys = sorted({_pattern(prefix.key) for prefix in prefixes if prefix.bucket == bucket})
             limit = {} if "" in keys else {"StringLike": {"s3:prefix": keys}}
             self._allow(f"ListPrefixes{number}", ["s3:ListBucket"], [self._bucket_arn(bucket)], **limit)
-        self._allow("WriteEvidence", ["s3:PutObject"], (self._s3_arn(f).rstrip("/") + "/i-*" for f in folders))
+        keys_written = (
+            f"{self._s3_arn(folder).rstrip('/')}/{start}*" for folder in folders for start in ("i-", FOLDER)
+        )
+        self._allow("WriteEvidence", ["s3:PutObject"], keys_written)
 
     def _add_sessions(self, read: set[str], written: set[str]) -> None:
         """A directory bucket has one permission for all its objects. Its name fixes its zone, but not its account."""
@@ -184,7 +190,7 @@ class Policy:
             self.notes.append("commands are not looked into: add whatever AWS calls they make themselves")
         if any(statement["Sid"].startswith("Read") and statement["Sid"] != "ReadTags" for statement in self.statements):
             self.notes.append("whatever is encrypted with a customer managed KMS key also needs kms:Decrypt on it")
-        if "evidence" in self._config.plan.settings:
+        if self._fleet.evidence or "evidence" in self._config.plan.settings:
             self.notes.append("an evidence bucket with a customer managed KMS key also needs kms:GenerateDataKey on it")
         for kind in (OBJECT, PREFIX, PARAMETER, SECRET):
             for name, where in self._named[kind].items():

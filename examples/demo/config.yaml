@@ -1,6 +1,6 @@
 # What `make demo` boots. vars.home is a temporary folder, given with --var.
 deadline: 2m
-evidence: s3://demo-logs/boot/
+evidence: {to: s3://demo-logs/boot/, successes: true}
 vars:
   home: /opt/demo
   stage: "{{ tag('Stage') }}"

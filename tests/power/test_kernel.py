@@ -17,6 +17,7 @@ def test_a_step_that_takes_all_the_memory_of_its_cgroup_signals_failure(vm, aws)
 
     assert_failure(vm, aws)
     assert vm.unit("cloud-final", "Result") == "oom-kill"
+    assert "out of memory: Killed process" in vm.run("bootstrap-agent status", check=False).stdout
 
 
 def test_a_root_disk_that_turns_read_only_signals_failure(vm, aws):

@@ -64,7 +64,7 @@ class ModelEngine:
     def close(self):
         pass
 
-    def note_fingerprint(self):
+    def wrap_up(self):
         pass
 
     def _do(self, indexes):

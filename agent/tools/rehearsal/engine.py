@@ -91,8 +91,9 @@ class RehearsedEngine(Engine):
     preparation_type = _Preparation
     execution_type: type[Execution] = _Running
 
-    def note_fingerprint(self) -> None:
+    def _fingerprint(self) -> str:
         """A rehearsal's versions are made up."""
+        return ""
 
     def _health(self) -> dict[str, Any] | None:
         health = super()._health()

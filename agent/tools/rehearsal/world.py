@@ -85,6 +85,15 @@ class World:
                 hooks += _hooks(declared.terminate_hooks or ["bootstrap-terminate"], "terminate")
             self.group.replace_hooks(hooks if declared.lifecycle else [])
 
+    def save_evidence(self, folder: Path) -> None:
+        bucket, prefix = Location.parse(self.listening().evidence).folder()
+        folder.mkdir(parents=True, exist_ok=True)
+        for key in self.aws.s3.keys(bucket) if bucket else ():
+            if key.startswith(prefix) and self.aws.instance.id in key and ".." not in key.split("/"):
+                path = folder / key[len(prefix) :].lstrip("/")
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(self.aws.s3.get(bucket, key))
+
     def _name_stack(self, name: str) -> None:
         if name.startswith("arn:"):
             self.stack.id = name

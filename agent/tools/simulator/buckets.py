@@ -6,7 +6,7 @@ import hashlib
 import os
 import time
 import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 
@@ -38,8 +38,11 @@ class Buckets:
     def create(self, bucket: str) -> None:
         self._objects.setdefault(bucket, {})
 
-    def put(self, bucket: str, key: str, content: bytes, content_encoding: str | None = None) -> Object:
+    def put(
+        self, bucket: str, key: str, content: bytes, content_encoding: str | None = None, modified: float | None = None
+    ) -> Object:
         stored = _object(content, uuid.uuid4().hex if bucket in self.versioned else "null", content_encoding)
+        stored = stored if modified is None else replace(stored, modified=modified)
         self._objects.setdefault(bucket, {})[key] = self._versions[bucket, key, stored.version] = stored
         return stored
 
@@ -57,11 +60,11 @@ class Buckets:
         if bucket not in self.versioned:
             self._versions.pop((bucket, key, "null"), None)
 
-    def keys(self, bucket: str) -> list[str]:
+    def keys(self, bucket: str, prefix: str = "", after: str = "") -> list[str]:
         names = set(self._objects.get(bucket, {}))
         if root := self._path(bucket):
             names.update(path.relative_to(root).as_posix() for path in root.rglob("*"))
-        return sorted(name for name in names if self.find(bucket, name))
+        return sorted(name for name in names if name > after and name.startswith(prefix) and self.find(bucket, name))
 
     def exists(self, bucket: str) -> bool:
         root = self._path(bucket)

@@ -92,10 +92,9 @@ def list_objects(aws: SimulatedAws, request: Request) -> Reply:
         raise invalid(request, "The continuation token or max-keys is incorrect") from None
 
     rolled_up: dict[str, bool] = {}  # each entry, and whether it stands for all the keys below it
-    for key in aws.s3.keys(bucket):
-        if key.startswith(prefix):
-            end = key.find(delimiter, len(prefix)) if delimiter else -1
-            rolled_up[key[:end] + delimiter if delimiter and end >= 0 else key] = end >= 0
+    for key in aws.s3.keys(bucket, prefix, after):
+        end = key.find(delimiter, len(prefix)) if delimiter else -1
+        rolled_up[key[:end] + delimiter if delimiter and end >= 0 else key] = end >= 0
     names = [name for name in rolled_up if name > after]
     page = names[: min(limit, aws.s3.page_size)]
     truncated = 0 < len(page) < len(names)

@@ -1,0 +1,66 @@
+"""Gathers what may explain a failure, for the summary and the evidence. Nothing in it can hold up a signal for long."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+
+from agent.aws.connection import Aws
+from agent.aws.known_secrets import relearn
+from agent.deadline import Deadline
+from agent.errors import AgentError
+from agent.host import symptoms
+from agent.host.symptoms import Symptom
+from agent.logs import log
+from agent.promise.phases import LAUNCH
+from agent.redaction import SECRETS
+from agent.state.run import Run
+from agent.state.store import Store
+
+SECONDS = 2
+
+
+def gather(run: Run, aws: Aws) -> None:
+    """In a thread, as a file or a command can hang. With no thread to spare, the failure goes without."""
+    found: list[Symptom] = []
+    deadline, done = run.machine.deadline(SECONDS), list[bool]()
+
+    def work() -> None:
+        try:
+            for symptom in _symptoms(run, aws, deadline):
+                found.append(symptom._replace(title=SECRETS.mask(symptom.title), text=SECRETS.mask(symptom.text)))
+        except Exception:
+            log.debug("diagnostics_error", exc_info=True)
+        finally:
+            done.append(True)
+
+    with contextlib.suppress(RuntimeError):
+        run.machine.in_background(work)
+        is_done = run.clock.wait(lambda: done, SECONDS)
+        cut = [] if is_done else [Symptom("the rest", f"left out, as it took over {SECONDS} s")]
+        run.store.save_diagnostics([*found, *cut])
+
+
+def _symptoms(run: Run, aws: Aws, deadline: Deadline) -> Iterator[Symptom]:
+    machine, record = run.machine, run.record
+    # A health report begins only after the trouble, and a run's clock is set back at a reboot.
+    since = record.origin if run.phase.sections and not record.began_before(machine.boot_id()) else 0
+    yield from symptoms.of_machine(machine.layout, since)
+    if not (run.steps or _knows_the_secrets(run, aws, deadline)):
+        yield Symptom("journals and files", "left out, as the run's secrets could not be read again to mask them")
+        return
+    with contextlib.suppress(AgentError, OSError):
+        if machine.has_units():
+            yield from symptoms.of_units(since, deadline)
+    yield from symptoms.of_logs(machine.layout, run.request.listening.evidence_files)
+
+
+def _knows_the_secrets(run: Run, aws: Aws, deadline: Deadline) -> bool:
+    """For the guard, and a phase with no steps of its own."""
+    for phase in {LAUNCH, run.record.phase}:
+        saved = Store(run.machine.layout, phase).private("values") or {}
+        for value, is_secret in saved.get("captures", {}).values():
+            SECRETS.add(value if is_secret else "")
+        if saved.get("sensitive") or not relearn(aws, saved.get("secrets", ()), saved.get("keys", {}), deadline):
+            return False
+    return True

@@ -1,0 +1,44 @@
+"""The one line of JSON that a run leaves for `fleet`, and its key. The day is in the key, so a window lists little."""
+
+from __future__ import annotations
+
+import re
+import time
+from typing import Any, NamedTuple
+
+SCHEMA = 1
+FOLDER = "runs/"
+TIME = "%Y-%m-%dT%H:%M:%SZ"
+KEY = re.compile(rf"{FOLDER}day=(\d{{4}}-\d\d-\d\d)/(\d\d)(\d\d)(\d\d)-(i-\w+)-(\w+)-(succeeded|failed)\.json")
+
+
+class BootLine(NamedTuple):
+    ended_at: str
+    instance_id: str
+    phase: str
+    state: str
+    seconds: float = 0.0
+    zone: str = ""
+    image: str = ""
+    instance_type: str = ""
+    group_name: str = ""
+    config: str = ""
+    fingerprint: str = ""
+    code: str = ""
+    step: str = ""
+    message: str = ""
+    last_lines: tuple[str, ...] = ()
+    slowest: tuple[dict[str, Any], ...] = ()  # each step's name and seconds
+
+    @property
+    def key(self) -> str:
+        return f"{key_from(self.ended_at)}-{self.instance_id}-{self.phase}-{self.state}.json"
+
+
+def key_from(stamp: str) -> str:
+    """Every key of that time, or a later one, sorts after this."""
+    return f"{FOLDER}day={stamp[:10]}/{stamp[11:19].replace(':', '')}"
+
+
+def stamp_of(seconds: float) -> str:
+    return time.strftime(TIME, time.gmtime(seconds))

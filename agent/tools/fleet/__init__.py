@@ -1,0 +1,1 @@
+"""`fleet`: the boots under an evidence prefix, by cause."""

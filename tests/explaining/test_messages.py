@@ -1,0 +1,74 @@
+"""Where a script failed, what to run again, and names that stay apart."""
+
+import shlex
+import subprocess
+
+from harness.one_run import outcomes
+
+from agent.terminal import Labels
+
+SCRIPTS = {
+    "f() {\n  false $UNSET\n}\nf": "exit 1 at line 2: false $UNSET",
+    "true\nfalse | cat": "exit 1 at line 2: false | cat",
+    "false || true\ntest -e /absent || exit 4": "exit 4 at line 2: exit 4",
+    "set +e\nfalse\nexit 5": "exit 5 at line 3: exit 5",
+    "trap 'echo bye' EXIT\nf() { false; }\nf": "exit 1 at line 2: false",
+    "trap 'echo oops' ERR\nf() { false; }\nf": "exit 1 at line 2: false",
+    "set -uC\nx=$(false)": "exit 1 at line 2: x=$(false)",
+    "#!/bin/sh\ntrue\nfalse": "exit 1",
+    "exit 3": "exit 3",
+}
+# What a script can see of its shell, and the status that it ends with.
+PROBE = """
+echo "${BASH_ENV-unset} $0 $#" | sed 's|/[^ ]*||'; bash -c 'trap -p; echo ${BASH_ENV-unset}'
+set +e; false word; echo "$? $_"; true | false; echo "${PIPESTATUS[*]}"; ls /proc/$$/fd | wc -l
+trap 'echo own' ERR; f() { false; true; }; f
+set -x; exit 7
+"""
+
+
+def test_the_line_and_the_command_are_named(offline):
+    steps = [*({"run": script} for script in SCRIPTS), {"run": "true\nfalse hunter2", "sensitive": True}]
+    assert [text.partition("; ")[0] for text in outcomes(offline, steps)] == [*SCRIPTS.values(), "exit 1 at line 2"]
+
+
+def test_the_script_does_just_what_it_would_do_alone(offline):
+    script = offline.config(PROBE.encode(), "probe.sh")
+    streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    alone = subprocess.run(["bash", "-e", "-o", "pipefail", script], env=offline.env, text=True, **streams)
+
+    assert offline.fail({"steps": [{"name": "probe", "run": PROBE}]})["message"].startswith("exit 7")
+    assert (alone.returncode, offline.agent("logs", "probe").stdout) == (7, alone.stdout)
+
+
+def test_the_suggested_rerun_repeats_no_finished_step_and_keeps_its_capture(offline):
+    config = """
+        steps:
+          - {name: first, run: 'echo first >> $WORK/ran; echo word', capture: word}
+          - {name: "it's next", run: 'test -e $WORK/mended; echo $W >> $WORK/ran', env: {W: '{{ vars.word }}'}}
+          - {name: last, run: 'echo last >> $WORK/ran'}
+    """
+    output = offline.run(config).stdout
+    suggested = shlex.split(output.rstrip().split("`")[-2])
+    assert (suggested, "codedeploy" in output) == (["bootstrap-agent", "run", "--again", "--from", "it's next"], False)
+    typo = offline.agent("run", "--again", "--only", "lats")
+    assert (typo.code, 'did you mean "last"' in typo.output) == (2, True)
+    (offline.work / "mended").touch()
+
+    assert offline.agent(*suggested[1:]).code == 0
+    assert offline.agent("run", "--again", "--only", "it's next").code == 0
+
+    assert offline.lines("ran") == ["first", "word", "last", "word"]
+
+
+def test_a_step_that_finished_after_the_failure_is_not_suggested_again(offline):
+    steps = [{"name": "a", "run": "false"}, {"name": "b", "run": "true", "always": True}, {"name": "c", "run": "true"}]
+    assert "`bootstrap-agent run --again --only a --only c`" in offline.run({"steps": steps}).stdout
+
+
+def test_shortened_names_stay_distinct():
+    names = [f"fetch s3://releases/{part}/a/long/way/down/{end}" for part in ("one", "two") for end in "ab"]
+    names += ["x" * 60 + str(number) + "y" * 60 for number in range(30)]
+    labels = Labels(24)
+    short = [labels.of(name) for name in names]
+    assert (len(set(short)), max(map(len, short)), labels.of(names[2])) == (len(names), 24, short[2])
