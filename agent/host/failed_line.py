@@ -40,12 +40,12 @@ class Tracer:
         noted = {fields[start]: _Note(*fields[start + 1 : start + 4]) for start in range(0, len(fields) - 4, 4)}
         error, end = noted.get("ERR"), noted.get("EXIT")
         # An error that the script went on from is not why it ended.
-        if error and error.file == script_path and (not end or end.command == error.command):
+        if error and error.command.strip() and error.file == script_path and (not end or end.command == error.command):
             number = int(error.line) if error.line.isdecimal() else 0
             text = "".join(self._lines[number - 1 : number]).strip()
             # Of a pipeline, bash names only the last command.
             return Place(number, text if "|" in text else error.command)
-        if not (end and end.command):
+        if not (end and end.command.strip()):
             return None
         numbers = [number for number, line in enumerate(self._lines, 1) if end.command in line]
         return Place(numbers[0] if len(numbers) == 1 else 0, end.command)

@@ -71,9 +71,9 @@ class Run(Action):
         refuse_secret_arguments(self.run, "run", context)
 
     def _in_words(self, place: Place, context: Context) -> str:
-        if place.command == str(self.run).strip() and place.command.startswith("exit"):  # "exit 3" says it all
-            return ""
         line = f" at line {place.line}" if place.line else ""
+        if place.command.split()[0] == "exit":  # which the message says already
+            return line if "\n" in str(self.run).strip() else ""
         return line if context.is_sensitive else f"{line}: {shorten(SECRETS.mask(place.command).splitlines()[0], 160)}"
 
     def _windows_script_hint(self) -> str:

@@ -10,8 +10,8 @@ from agent.terminal import Labels
 SCRIPTS = {
     "f() {\n  false $UNSET\n}\nf": "exit 1 at line 2: false $UNSET",
     "true\nfalse | cat": "exit 1 at line 2: false | cat",
-    "false || true\ntest -e /absent || exit 4": "exit 4 at line 2: exit 4",
-    "set +e\nfalse\nexit 5": "exit 5 at line 3: exit 5",
+    "false || true\ntest -e /absent || exit 4": "exit 4 at line 2",
+    "set +e\nfalse\nexit 5": "exit 5 at line 3",
     "trap 'echo bye' EXIT\nf() { false; }\nf": "exit 1 at line 2: false",
     "trap 'echo oops' ERR\nf() { false; }\nf": "exit 1 at line 2: false",
     "set -uC\nx=$(false)": "exit 1 at line 2: x=$(false)",
