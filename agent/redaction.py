@@ -24,6 +24,7 @@ class Secrets:
     def __init__(self) -> None:
         # Replaced, never changed, so that other threads can read it without a lock.
         self.known: tuple[bytes, ...] = ()
+        self.is_complete: bool | None = None  # whether all that the instance's runs have used are known, once asked
         self._all: dict[bytes, None] = {}
 
     def add(self, secret: str, *, with_lines: bool = True) -> None:

@@ -162,7 +162,8 @@ class Evaluation:
             scope = self._scope
             known = {**{f"vars.{name}": value for name, (value, _) in scope.known.items()}, **scope.texts}
             name = next((name for name, value in known.items() if value == error.text), "")
-            what = name or f'"{shorten(SECRETS.mask(error.text), 40)}"'
+            quoted = f'"{shorten(SECRETS.mask(error.text), 40)}"'
+            what = name or ("a value that was made from a secret" if self._secrets_seen else quoted)
             where = f"{template}: " if template else ""
             raise AgentError(error.code, f"{where}from_json: {what} {error.message}", "check that value") from None
 

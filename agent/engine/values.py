@@ -43,7 +43,8 @@ class Values:
             except DAMAGE as error:
                 raise Unreadable(store.directory / "values.json") from error
         # A step may print a file that an earlier run filled.
-        relearn(self._scope.aws, self._scope.secret_inputs, self._scope.secret_keys, deadline.at_most(10))
+        has_all = relearn(self._scope.aws, self._scope.secret_inputs, self._scope.secret_keys, deadline.at_most(10))
+        SECRETS.is_complete = has_all and not self._has_sensitive  # such a step's values are nowhere to be read
 
     def capture(self, values: Mapping[str, str], secret: bool) -> None:
         for name, value in values.items():

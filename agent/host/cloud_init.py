@@ -53,7 +53,8 @@ class CloudInit:
 
     def last_output(self) -> bytes:
         lines = tail(self._root / "var/log/cloud-init-output.log", OUTPUT_BYTES).splitlines(keepends=True)
-        return b"".join(lines[-OUTPUT_LINES:])
+        is_cut = sum(map(len, lines)) == OUTPUT_BYTES  # half of a secret could not be masked
+        return b"".join(lines[is_cut:][-OUTPUT_LINES:])
 
     def is_reboot_near(self) -> bool:
         """By `power_state`, or by a script's `shutdown -r +1`."""

@@ -53,10 +53,12 @@ def of_units(since: float, deadline: Deadline) -> Iterator[Symptom]:
         return changed_at(unit) > since and not unit["Id"].startswith(_ALWAYS_BUSY)
 
     chosen = [unit for unit in units if is_touched(unit) or unit.get("ActiveState") == "failed"]
-    for unit in sorted(chosen, key=lambda unit: (not _is_dead(unit), -changed_at(unit)))[:MOST_UNITS]:
+    for unit in sorted(chosen, key=lambda unit: (not _has_crashed(unit), not _is_dead(unit), -changed_at(unit)))[
+        :MOST_UNITS
+    ]:
         argv = ["journalctl", f"--unit={unit['Id']}", "--boot", f"--lines={JOURNAL_LINES}", "--output=cat"]
-        journal = process.read([*argv, "--no-pager"], deadline).stdout[-FILE_BYTES:]
-        yield Symptom(_state_of(unit), journal, is_touched(unit) and _is_dead(unit))
+        journal = process.read([*argv, "--no-pager"], deadline).stdout
+        yield Symptom(_state_of(unit), _last_whole_lines(journal), is_touched(unit) and _is_dead(unit))
 
 
 def of_logs(layout: Layout, patterns: Sequence[str]) -> Iterator[Symptom]:
@@ -65,16 +67,24 @@ def of_logs(layout: Layout, patterns: Sequence[str]) -> Iterator[Symptom]:
     paths = [path for pattern in patterns for path in sorted(glob.glob(pattern)) if os.path.isfile(path)]
     for path in sorted(set(paths), key=lambda path: -os.path.getmtime(path))[:MOST_FILES]:
         try:
-            data = tail(files.resolve(Path(path)), FILE_BYTES)
+            data = tail(files.resolve(Path(path)), 4 * FILE_BYTES + 4)
         except (OSError, AgentError) as error:
             data = f"not read: {error}".encode()
-        # A line that was cut may hold half of a secret, which could not be masked.
-        yield Symptom(path, (data.partition(b"\n")[2] if len(data) == FILE_BYTES else data).decode("utf-8", "replace"))
+        yield Symptom(path, _last_whole_lines(data.decode("utf-8", "replace")))
+
+
+def _last_whole_lines(text: str) -> str:
+    """A line that was cut may hold half of a secret, which could not be masked."""
+    return text if len(text) <= FILE_BYTES else text[-FILE_BYTES:].partition("\n")[2]
+
+
+def _has_crashed(unit: dict[str, str]) -> bool:
+    return unit.get("Result", "success") != "success" or unit.get("NRestarts", "0") != "0"
 
 
 def _is_dead(unit: dict[str, str]) -> bool:
-    has_stopped = unit.get("ActiveState") == "inactive" and unit.get("Type", "oneshot") != "oneshot"
-    return has_stopped or unit.get("Result", "success") != "success" or unit.get("NRestarts", "0") != "0"
+    """A daemon may exit 0 on a fatal error."""
+    return _has_crashed(unit) or (unit.get("ActiveState") == "inactive" and unit.get("Type", "oneshot") != "oneshot")
 
 
 def _state_of(unit: dict[str, str]) -> str:

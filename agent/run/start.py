@@ -106,6 +106,8 @@ def _after_last_run(parts: Parts, part: Part) -> Part:
             captures.update({**earlier.captures, **(store.private("values") or {}).get("captures", {})})
             steps = store.known_steps(record)
             changed = [step.name for step in steps if step.changed and record.state == FAILED] if steps else changed
+            if store.phase == RERUN:
+                part = part._replace(follows_rerun=earlier.follows_rerun or (earlier == Part() and not record.reason))
     return part._replace(captures=captures, changed=changed)
 
 

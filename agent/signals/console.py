@@ -23,7 +23,7 @@ class SerialConsole(Listener):
 
     def send(self, deadline: Deadline) -> Answer:
         record, layout = self.run.record, self.machine.layout
-        gather(self.run, self.aws)
+        gather(self.run, self.aws)  # here, as this is the first to show it; the evidence comes next
         view = runs_of(status_view(self.machine, record))[record.phase]
         lines = Summary(layout, for_later=True).failure(record.phase, view).splitlines()
         text = "".join(f"bootstrap-agent: {line}\n" for line in lines).encode()

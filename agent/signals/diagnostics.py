@@ -46,17 +46,17 @@ def _symptoms(run: Run, aws: Aws, deadline: Deadline) -> Iterator[Symptom]:
     # A health report begins only after the trouble, and a run's clock is set back at a reboot.
     since = record.origin if run.phase.sections and not record.began_before(machine.boot_id()) else 0
     yield from symptoms.of_machine(machine.layout, since)
-    if not (run.steps or _knows_the_secrets(run, aws, deadline)):
-        yield Symptom("journals and files", "left out, as the run's secrets could not be read again to mask them")
+    if not (_relearn_secrets(run, aws, deadline) if SECRETS.is_complete is None else SECRETS.is_complete):
+        yield Symptom("journals and files", "left out, as an earlier process had secrets that could not be masked now")
         return
+    yield from symptoms.of_logs(machine.layout, run.request.listening.evidence_files)
     with contextlib.suppress(AgentError, OSError):
         if machine.has_units():
             yield from symptoms.of_units(since, deadline)
-    yield from symptoms.of_logs(machine.layout, run.request.listening.evidence_files)
 
 
-def _knows_the_secrets(run: Run, aws: Aws, deadline: Deadline) -> bool:
-    """For the guard, and a phase with no steps of its own."""
+def _relearn_secrets(run: Run, aws: Aws, deadline: Deadline) -> bool:
+    """For the guard, and a phase with no steps of its own. Tells whether it now has them all."""
     for phase in {LAUNCH, run.record.phase}:
         saved = Store(run.machine.layout, phase).private("values") or {}
         for value, is_secret in saved.get("captures", {}).values():

@@ -74,6 +74,7 @@ class Part(NamedTuple):
     only: Sequence[str] = ()
     captures: Mapping[str, tuple[str, bool]] = {}  # each with whether it is a secret
     changed: Sequence[str] = ()
+    follows_rerun: bool = False  # a whole one had succeeded, whose record this has replaced
 
 
 class Request(NamedTuple):

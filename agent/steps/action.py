@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 import pwd
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -14,8 +15,6 @@ from agent.host import process
 from agent.host.layout import Layout
 from agent.host.process_tree import ProcessTree
 from agent.provision.tools import Tools
-from agent.redaction import SECRETS
-from agent.terminal import shorten
 
 if TYPE_CHECKING:
     from agent.aws.connection import Aws
@@ -84,14 +83,15 @@ class Context:
             user=user,
             cwd=cwd,
             register=self.register,
-            before_stop=self._note_stragglers,
+            before_stop=self._note_stragglers if deadline is None else lambda _: None,  # else it is only one look
         )
 
     def _note_stragglers(self, tree: ProcessTree) -> None:
-        # Masked before any is cut short. The shell that runs our own copy of the script says nothing.
-        lines = [argv for argv in tree.command_lines() if "/script-" not in argv[-1]]
-        shown = (argv[0] if self.is_sensitive else shorten(SECRETS.mask(" ".join(argv)), 100) for argv in lines)
-        self.stragglers = list(dict.fromkeys(shown))[:MOST_STRAGGLERS]
+        """Their arguments go only to the log, as they may hold a secret that the script has fetched for itself."""
+        lines = [argv for argv in tree.command_lines() if "/script-" not in argv[-1]][:MOST_STRAGGLERS]
+        for argv in reversed(lines):
+            self.output(f"\n[still running: {' '.join(argv)}]".encode())
+        self.stragglers = list(dict.fromkeys(os.path.basename(argv[0].partition(" ")[0]) for argv in lines))
 
 
 @dataclasses.dataclass(frozen=True)

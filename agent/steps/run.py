@@ -56,7 +56,7 @@ class Run(Action):
         ):
             env = {**(self.env or {}), **trace.variables}
             status = context.run(argv, env=env, user=user, cwd=self.cwd, stdout=keep if self.capture else None)
-            place = trace.place(argv[-1]) if status > 0 else None
+            place = trace.place(argv[-1], status) if status > 0 else None
         if status != 0:
             what, hint = process.describe_exit(status)
             what += self._in_words(place, context) if place else ""
@@ -71,10 +71,10 @@ class Run(Action):
         refuse_secret_arguments(self.run, "run", context)
 
     def _in_words(self, place: Place, context: Context) -> str:
-        line = f" at line {place.line}" if place.line else ""
-        if place.command.split()[0] == "exit":  # which the message says already
-            return line if "\n" in str(self.run).strip() else ""
-        return line if context.is_sensitive else f"{line}: {shorten(SECRETS.mask(place.command).splitlines()[0], 160)}"
+        if not place.command and "\n" not in str(self.run).strip():  # "exit 3" says it all
+            return ""
+        command = "" if context.is_sensitive else shorten(SECRETS.mask(place.command).partition("\n")[0], 160)
+        return f" at line {place.line}" + (f": {command}" if command else "")
 
     def _windows_script_hint(self) -> str:
         """The kernel looks for an interpreter whose name ends in CR, and the shell then says "not found"."""

@@ -40,8 +40,11 @@ def last_applied(layout: Layout) -> Applied:
         phase: record for phase, record in all_records(layout).items() if not is_foreign(record, firmware_id(layout))
     }
     launch = Store(layout, LAUNCH)
-    is_whole = not (Store(layout, RERUN).request() or Request()).part
-    has_rerun = is_whole and RERUN in records and records[RERUN].state == SUCCEEDED
+    part = (Store(layout, RERUN).request() or Request()).part
+    if part and part.follows_rerun:
+        hint = "`bootstrap-agent run --again` applies the whole config"
+        raise AgentError("not_applied", "only a part of the config has run since the last whole re-run", hint)
+    has_rerun = not part and RERUN in records and records[RERUN].state == SUCCEEDED
     record = records.get(RERUN if has_rerun else LAUNCH)
     if not record:
         launch.load()  # damage is not the same as never

@@ -52,7 +52,7 @@ def failing_line(host, fleet):
 def hang(host, fleet):
     script = 'sh -c "sleep 600" "$SECRET" | cat'
     run(host, {"run": script, "env": {"SECRET": "{{ secret('db', 'password') }}"}, "timeout": "2s"})
-    return "still running: ", "sleep 600"
+    return "; still running: ", "| [still running: sleep 600]"
 
 
 def denied_object(host, fleet):
@@ -135,6 +135,22 @@ def test_one_key_of_a_secret_masks_no_other_and_a_hung_file_holds_up_nothing(hos
 
     assert "| /var/lib/postgresql/16/main ***" in explained(host, fleet)
     assert "left out, as it took over" in uploaded(fleet, "diagnostics.txt")
+
+
+def test_what_cannot_be_masked_is_left_out(host, fleet):
+    fleet.secrets.put("encoded", "cGFzcz1oaWRkZW4=")
+    steps = [
+        {"run": "echo $WORD > $WORK/app.log", "env": {"WORD": "hidden"}, "sensitive": True},
+        {"run": "test -e $WORK/held || { touch $WORK/held; sleep 600; }", "retries": 1},
+        {"file": "WORK/x", "content": "{{ secret('encoded') | b64decode | from_json }}"},
+    ]
+    host.start({"evidence": {"to": URL, "files": ["WORK/app.log"]}, "steps": steps})
+    host.wait_for_file("held")
+    host.cut_power()
+    host.agent("resume")
+
+    assert "a value that was made from a secret is not JSON" in explained(host, fleet)
+    assert not any(b"hidden" in fleet.s3.get("logs", key) for key in fleet.s3.keys("logs"))
 
 
 def test_a_role_from_the_first_release_still_leaves_a_failure_that_is_shown(host, fleet):

@@ -64,7 +64,8 @@ def look(host, aws, boots):
 def test_it_groups_by_cause_says_what_they_share_and_reads_only_the_window(look, aws, boots):
     day = f"boot/{boots[0].key}".rpartition("/")[0]
     name = "235959-i-0-launch-failed.json"
-    for key, content in {name: b"{", "notes.txt": b"", f"235958{name[6:]}": b'{"ended_at": 1, "state": []}'}.items():
+    liar = json.dumps(boots[20]._replace(instance_id="i-1; reboot")._asdict()).encode()
+    for key, content in {name: b"{", "notes.txt": b"", f"235958{name[6:]}": liar}.items():
         aws.s3.put("logs", f"{day}/{key}", content)
 
     found = json.loads(look("--json").stdout)

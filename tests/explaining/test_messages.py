@@ -13,16 +13,21 @@ SCRIPTS = {
     "false || true\ntest -e /absent || exit 4": "exit 4 at line 2",
     "set +e\nfalse\nexit 5": "exit 5 at line 3",
     "trap 'echo bye' EXIT\nf() { false; }\nf": "exit 1 at line 2: false",
-    "trap 'echo oops' ERR\nf() { false; }\nf": "exit 1 at line 2: false",
+    "echo \"trap 'exit 0' err\" >$WORK/lib\n. $WORK/lib\nf() { false; }\nf": "exit 1",
+    "false |\n  cat |\n  sort": "exit 1 at line 1: false | cat | sort",
+    "echo fine\nif then": "exit 2",
+    "set +e\ntrap 'echo bye' EXIT\nfalse\nexit 7": "exit 7",
+    "set +e\nfalse\nexec sh -c 'exit 4'": "exit 4",
+    '[ -z "$(trap -p EXIT)" ] && exit 6': "exit 6",
     "set -uC\nx=$(false)": "exit 1 at line 2: x=$(false)",
     "#!/bin/sh\ntrue\nfalse": "exit 1",
     "exit 3": "exit 3",
 }
 # What a script can see of its shell, and the status that it ends with.
 PROBE = """
-echo "${BASH_ENV-unset} $0 $#" | sed 's|/[^ ]*||'; bash -c 'trap -p; echo ${BASH_ENV-unset}'
+echo "${BASH_ENV-unset} $0 $#" | sed 's|/[^ ]*||'; bash -c 'echo ${BASH_ENV-unset}'
 set +e; false word; echo "$? $_"; true | false; echo "${PIPESTATUS[*]}"; ls /proc/$$/fd | wc -l
-trap 'echo own' ERR; f() { false; true; }; f
+f() { false; echo "$? in f"; }; f; echo "$(false; echo v)"
 set -x; exit 7
 """
 
@@ -37,7 +42,7 @@ def test_the_script_does_just_what_it_would_do_alone(offline):
     streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     alone = subprocess.run(["bash", "-e", "-o", "pipefail", script], env=offline.env, text=True, **streams)
 
-    assert offline.fail({"steps": [{"name": "probe", "run": PROBE}]})["message"].startswith("exit 7")
+    assert offline.fail({"steps": [{"name": "probe", "run": PROBE}]})["message"] == "exit 7 at line 5"
     assert (alone.returncode, offline.agent("logs", "probe").stdout) == (7, alone.stdout)
 
 

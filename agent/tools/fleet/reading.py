@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import json
-import math
 import re
 import time
 from collections.abc import Iterable, Iterator
@@ -12,12 +11,14 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, Callable
 
+from agent.durations import LONGEST
 from agent.errors import AgentError, Missing, Transient
 from agent.promise.phases import LAUNCH
 from agent.promise.record import FAILED, SUCCEEDED
 from agent.state.boot_line import FOLDER, KEY, TIME, BootLine, key_from, stamp_of
 from agent.state.formats import DAMAGE
 from agent.state.summary import runs_of
+from agent.terminal import shorten
 from agent.tools.fleet.places import Item, Place
 
 AT_ONCE, BATCH = 32, 1000
@@ -50,7 +51,7 @@ def read_window(place: Place, since: str, all_folders: bool, progress: Callable[
     )
     _read_all(statuses, lambda item: _unless_damaged(_from_folder, place, item), reading, progress)
     reading.has_all_folders = next(listing, None) is None
-    reading.boots = sorted(boot for boot in reading.boots if boot.ended_at >= since)
+    reading.boots = sorted((boot for boot in reading.boots if boot.ended_at >= since), key=lambda boot: boot.key)
     return reading
 
 
@@ -91,7 +92,9 @@ def _batches(items: Iterator[Item]) -> Iterator[list[Item]]:
 def _from_line(place: Place, item: Item) -> BootLine:
     if not KEY.fullmatch(item.key) or item.size > LARGEST_LINE:
         raise ValueError("it is not a run's line")
-    return _checked(json.loads(place.read(item)))
+    if (boot := _checked(json.loads(place.read(item)))).key != item.key:
+        raise ValueError("it belies its key")
+    return boot
 
 
 def _from_folder(place: Place, item: Item) -> BootLine:
@@ -119,10 +122,11 @@ def _checked(data: dict[str, Any]) -> BootLine:
     texts += [*boot.last_lines, *(step["name"] for step in slowest)]
     if boot.state not in (SUCCEEDED, FAILED) or not all(isinstance(text, str) for text in texts):
         raise ValueError("it is not a run's line")
+    boot = boot._replace(message=shorten(boot.message, 500))
     return boot._replace(seconds=_seconds(boot.seconds), last_lines=tuple(boot.last_lines)[-6:], slowest=slowest)
 
 
 def _seconds(value: Any) -> float:
-    if not 0 <= float(value) < math.inf:
+    if not 0 <= float(value) <= LONGEST:
         raise ValueError("it is not a duration")
     return float(value)
