@@ -142,6 +142,7 @@ class ModelStore:
 
     def set_aside(self):
         self.machine.point()
+        self._world.judge.end_if_unfenced(self.machine, self.phase)
         if not self._world.faults.active.get("read-only disk"):
             self._disk.durable.pop(self.phase, None)
 

@@ -33,7 +33,7 @@ class Story:
 
     def __init__(self, record):
         self.record, self.verdict, self.is_durable, self.decided_in = record, None, False, 0
-        self.decided_at = 0.0
+        self.decided_at, self.was_proved = 0.0, False
         self.heard, self.began, self.done, self.recorded = {}, Counter(), set(), set()
 
 
@@ -51,7 +51,7 @@ class Judge:
         raise Broken(invariant, words)
 
     def stored(self, machine, record, durably):
-        self._end_if_unfenced(machine, record)
+        self.end_if_unfenced(machine, record.phase)
         story = self.runs.get(record.phase)
         if not story or (record.phase != "launch" and record.started_at != story.record.started_at):
             story = self.runs[record.phase] = Story(record)
@@ -72,14 +72,14 @@ class Judge:
             self._judge_verdict(machine, story, durably)
         story.is_durable |= durably and record.state != "running"
 
-    def _end_if_unfenced(self, machine, record):
+    def end_if_unfenced(self, machine, phase):
         """A limit that the manual gives: it has lost its lock, and its last look before the write could not show it."""
         froze = machine.process.writer and self.kernel.now - machine.acting_since > 0.1
         is_blind = froze or self.faults.active.get("no file descriptors")
-        if is_blind and self._writers.get(record.phase, machine.process) is not machine.process and self._lost_lock():
+        if is_blind and self._writers.get(phase, machine.process) is not machine.process and self._lost_lock():
             self.world.end("a process that has lost its lock writes blindly")
             machine.quit()
-        self._writers[record.phase] = machine.process
+        self._writers[phase] = machine.process
 
     def _lost_lock(self):
         return self.faults.struck("locks deleted", "state deleted")
@@ -95,7 +95,8 @@ class Judge:
         record = story.record
         if record.state == "failed":
             self._judge_failure(story)
-        elif record.phase in ("launch", "on_service"):
+        elif record.phase in ("launch", "on_service") and not story.was_proved:
+            story.was_proved = True  # a guard may later put it back from memory, in place of a damaged one
             if not durably:
                 self.fail(2, "a success is not on the disk")
             if record.phase == "launch":
