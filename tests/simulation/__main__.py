@@ -32,7 +32,8 @@ def main():
     names = [*pairs, *map(str, range(options.first, options.first + options.lives))]
     batches = [names[start : start + BATCH] for start in range(0, len(names), BATCH)]
     began, findings, played, complete = time.monotonic(), [], 0, 0
-    with multiprocessing.Pool(options.jobs, collect_less_garbage) as pool:
+    # Forked, so that the workers too refuse every address but loopback.
+    with multiprocessing.get_context("fork").Pool(options.jobs, collect_less_garbage) as pool:
         for batch, (found, met) in zip(batches, pool.imap(search.play, batches)):
             findings, played, complete = findings + found, played + len(batch), complete + met
             if played % 50_000 < len(batch):
