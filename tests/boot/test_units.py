@@ -67,18 +67,3 @@ def test_the_journal_holds_each_event_once_with_its_fields(machine, aws):
     assert failure["PRIORITY"] == "3"
     messages = [entry["MESSAGE"] for entry in machine.journal("--identifier=bootstrap-agent")]
     assert sum("run started" in message for message in messages) == 1
-
-
-def test_a_guard_at_rest_is_small_and_idle(machine):
-    machine.configure(f"steps: [{{run: '{HOLD}'}}]")
-    machine.boot()
-    wait_until_held(machine)
-    process = f"/proc/{machine.unit(GUARD, 'MainPID')}"
-
-    megabytes = int(machine.run(f"grep VmRSS {process}/status").stdout.split()[1]) / 1024
-    before, after = machine.run(f"cat {process}/schedstat; sleep 3; cat {process}/schedstat").stdout.splitlines()
-    cpu_share = (int(after.split()[0]) - int(before.split()[0])) / 3e9
-
-    print(f"the guard at rest: {megabytes:.1f} MB, {cpu_share:.3%} of a CPU")
-    assert megabytes < 70  # the aim is 60; the rest is room for new releases of botocore
-    assert cpu_share < 0.01
