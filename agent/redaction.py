@@ -55,6 +55,13 @@ class Secrets:
         elif isinstance(value, str) and len(value.strip()) >= SHORTEST_PIECE:
             self.add(value)
 
+    def add_value(self, value: object) -> None:
+        """A capture, which need not be text."""
+        if isinstance(value, str):
+            self.add(value)
+        else:
+            self.add_pieces(value)
+
     def add_document(self, text: str) -> None:
         """A secret that may be JSON, whose fields a script could print one by one."""
         self.add(text)

@@ -141,8 +141,8 @@ class _Models(botocore.loaders.Loader):
 
 
 class Clients:
-    def __init__(self, current_keys: Callable[[], Keys] | None) -> None:
-        """Without a source of keys, boto3 finds them as it would on a laptop."""
+    def __init__(self, current_keys: Callable[[], Keys] | None, *, whole: bool = False) -> None:
+        """Without a source of keys, boto3 finds them as it would on a laptop. `whole` takes botocore's own models."""
         if current_keys:
             # A step may write ~/.aws for its own ends. That must not redirect or break a signal.
             unset: Any = dict.fromkeys(("config_file", "credentials_file"), (None, None, os.devnull, None))
@@ -151,9 +151,9 @@ class Clients:
             core.register_component("credential_provider", resolver)
         else:
             core = botocore.session.Session()
-        core.register_component(
-            "data_loader", _Models([_MODELS, _Models.BUILTIN_DATA_PATH], include_default_search_paths=False)
-        )
+        folders = [_Models.BUILTIN_DATA_PATH] if whole else [_MODELS, _Models.BUILTIN_DATA_PATH]
+        loader = botocore.loaders.Loader if whole else _Models
+        core.register_component("data_loader", loader(folders, include_default_search_paths=False))
         with translated("AWS settings"):
             self.session = boto3.session.Session(botocore_session=core)
         self._made: dict[object, Any] = {}

@@ -36,7 +36,7 @@ def signal_resource(
     )
 
 
-def call(aws: Aws, route: Route, action: str, deadline: Deadline, **request: str) -> Any:
+def call(aws: Aws, route: Route, action: str, deadline: Deadline, **request: Any) -> Any:
     """One attempt."""
 
     def signed() -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import threading
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -32,17 +33,18 @@ class Aws:
         self.instance = Instance(self.imds, saved_in, signer)
         self.on_instance, self._region = on_instance, region
         self._began = time.monotonic()
-        self._clients: Clients | None = None
+        self._clients: dict[bool, Clients] = {}
         self._loading = threading.Lock()
 
-    def clients(self) -> Clients:
+    def clients(self, whole: bool = False) -> Clients:
         """boto3 is imported here, by one thread, and only by the processes that need it."""
         with self._loading:
-            if self._clients is None:
+            if whole not in self._clients:
                 from agent.aws.clients import Clients
 
-                self._clients = Clients((lambda: self.instance.keys(Deadline(2))) if self.on_instance else None)
-            return self._clients
+                keys = (lambda: self.instance.keys(Deadline(2))) if self.on_instance else None
+                self._clients[whole] = Clients(keys, whole=whole)
+            return self._clients[whole]
 
     def region(self, deadline: Deadline) -> str:
         region = self._region or os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
@@ -53,8 +55,8 @@ class Aws:
             raise AgentError("aws_error", "no AWS region is known", "set AWS_REGION")
         return region
 
-    def client(self, service: str, deadline: Deadline, region: str = "") -> Any:
-        return self.clients().get(service, region or self.region(deadline))
+    def client(self, service: str, deadline: Deadline, region: str = "", whole: bool = False) -> Any:
+        return self.clients(whole).get(service, region or self.region(deadline))
 
     def load_signal_clients(self, *, s3: bool) -> None:
         """Read now all that a signal will need: a step may fill the memory, or delete our site-packages."""
@@ -75,10 +77,15 @@ class Aws:
         *,
         region: str = "",
         subject: str = "",
+        whole: bool = False,
+        parameters: Mapping[str, Any] | None = None,
         **request: Any,
     ) -> Any:
-        """One attempt. The deadline also bounds a body that the caller reads from the reply."""
-        client = self.client(service, deadline, region)
+        """One attempt. The deadline also bounds a body that the caller reads from the reply.
+
+        A user's own call needs the `whole` of its model, and has `parameters` whose names may be those of ours.
+        """
+        client = self.client(service, deadline, region, whole)
         from agent.aws.clients import STALE_KEYS, translated
 
         if self.on_instance:
@@ -86,7 +93,7 @@ class Aws:
         try:
             subject = subject or f"{service}:{client.meta.method_to_api_mapping[operation]}"
             with translated(subject), sockets.within(deadline):
-                return getattr(client, operation)(**request)
+                return getattr(client, operation)(**request, **(parameters or {}))
         except Denied as error:
             if error.answer in STALE_KEYS and self.instance.distrust_keys():
                 raise Transient(error.code, error.message, error.hint, answer=error.answer) from error

@@ -51,12 +51,16 @@ def send(
     deadline: Deadline,
     proxies: Mapping[str, str],
     read_seconds: float,
+    trust: str | bool | None = None,
 ) -> requests.Response:
     """Up to the reply's headers, which have a bound of their own, so that there is time to try again."""
     upload = prepared.headers.get("Content-Length") or prepared.headers.get("X-Amz-Decoded-Content-Length") or 0
     bound = deadline.at_most(CONNECT_SECONDS + int(upload) / SLOWEST_BYTES_A_SECOND + read_seconds)
+    verify = ca_bundle() if trust is None else trust
+    if not verify:
+        urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
     with sockets.within(bound):
-        response = adapter.send(prepared, stream=True, timeout=read_seconds, verify=ca_bundle(), proxies=proxies)
+        response = adapter.send(prepared, stream=True, timeout=read_seconds, verify=verify, proxies=proxies)
     bound.reset(math.inf)  # the body may be a long download
     return response
 
@@ -71,9 +75,10 @@ def request(
     body: bytes | None = None,
     direct: bool = False,
     read_seconds: float = READ_SECONDS,
+    trust: str | bool | None = None,
 ) -> Iterator[requests.Response]:
-    """One request, with no redirect."""
-    with _exchange(_prepare(method, url, headers, body), deadline, direct, read_seconds) as response:
+    """One request, with no redirect. `trust` is a file of certificates, or False for any."""
+    with _exchange(_prepare(method, url, headers, body), deadline, direct, read_seconds, trust) as response:
         yield response
 
 
@@ -121,12 +126,16 @@ def _redirected(response: requests.Response) -> requests.PreparedRequest:
 
 @contextlib.contextmanager
 def _exchange(
-    prepared: requests.PreparedRequest, deadline: Deadline, direct: bool, read_seconds: float
+    prepared: requests.PreparedRequest,
+    deadline: Deadline,
+    direct: bool,
+    read_seconds: float,
+    trust: str | bool | None = None,
 ) -> Iterator[requests.Response]:
     url, adapter = str(prepared.url), Adapter()
     try:
         proxies = {} if direct else requests.utils.get_environ_proxies(url)
-        with send(adapter, prepared, deadline, proxies, read_seconds) as response:
+        with send(adapter, prepared, deadline, proxies, read_seconds, trust) as response:
             yield response
     except (ValueError, *NETWORK_ERRORS) as error:
         raise network_error(error, public_url(url)) from error

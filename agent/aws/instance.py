@@ -38,6 +38,7 @@ INSTANCE_FACTS = {
     "zone_id": "/placement/availability-zone-id",
     "partition": "/services/partition",
     "life_cycle": "/instance-life-cycle",
+    "group": "",  # from neither
 }
 
 

@@ -8,6 +8,7 @@ from agent.aws.connection import Aws
 from agent.deadline import Deadline
 from agent.errors import AgentError
 
+GROUP_TAG = "aws:autoscaling:groupName"
 _KEY_IN_IMDS = re.compile(r"[A-Za-z0-9+=.,_:@-]+")
 
 

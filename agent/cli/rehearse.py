@@ -8,7 +8,7 @@ import os
 import re
 import signal
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Callable
 
@@ -18,14 +18,16 @@ from agent.cli.output import say
 from agent.config.text import LARGEST_CONFIG
 from agent.deadline import Deadline
 from agent.errors import AgentError, Stopped, suggestion
+from agent.host.facts import typed_fact
 from agent.state.store import all_records
 from agent.terminal import printable, wants_colour
 from agent.tools.rehearsal.lives import LIVES, POOLS, Director, check_order
 from agent.tools.rehearsal.narrator import Narrator
-from agent.tools.rehearsal.report import report
+from agent.tools.rehearsal.report import report, report_as_json
 from agent.tools.rehearsal.sandbox import Sandbox
 from agent.tools.rehearsal.world import Supplies, World
 from agent.tools.simulator import FAULTS, SimulatedAws
+from agent.tools.simulator.policy import statements_in
 
 _FAULTS = {name: scenario.description for name, scenario in FAULTS.items()}
 
@@ -47,7 +49,9 @@ def _parser() -> Parser:
         add(flag, metavar=metavar, type=type, action="append", default=[], help=help)
 
     add("config", metavar="CONFIG", nargs="?", help="as for `run`; an s3:// one is read from the simulated S3")
-    add("--metadata", metavar="FILE", type=_metadata, help="a resource's Metadata, as JSON; alone, it means run --init")
+    add(
+        "--metadata", metavar="FILE", type=_json_file, help="a resource's Metadata, as JSON; alone, it means run --init"
+    )
     add("--execute", action="store_true", help="really run the steps, on this machine, as you")
     add("--strict", action="store_true", help="fail on what no flag supplies, as --execute does")
     repeated("--fault", "NAME", _one_of(_FAULTS, "fault"), "make something go wrong; may be repeated")
@@ -64,8 +68,11 @@ def _parser() -> Parser:
     repeated("--parameter", "NAME=VALUE", assignment, "an SSM parameter")
     repeated("--secure-parameter", "NAME=VALUE", assignment, "an SSM SecureString")
     repeated("--secret", "NAME=VALUE", assignment, "a secret in Secrets Manager")
+    repeated("--reply", "CALL=JSON", _reply, "for an aws step, or attach.volume and the like; or CALL=FILE")
+    repeated("--policy", "FILE", _policy, "an IAM policy of the role's, to enforce; may be repeated")
+    add("--json", action="store_true", help="print only the outcome, as JSON")
     add("--keep-evidence", metavar="DIR", type=Path, help="save what the boot uploads there, for `fleet DIR`")
-    parser.add_vars()
+    parser.add_vars("set vars.KEY; or host.os, instance.zone, tag.Stage and the like")
     add("--deadline", metavar="D", type=positive_duration, help="for the whole run, over the config's own")
     return parser
 
@@ -78,7 +85,7 @@ def rehearse(arguments: list[str]) -> int:
         parser.error("name a CONFIG, or give --metadata to rehearse `run --init`")
     check_order(options.life)
     run_arguments = [options.config or "--init", *arguments[cut + 1 :]]
-    run_arguments += [f"--var={key}={value}" for key, value in options.var]
+    run_arguments += [f"--var={key}={value}" for key, value in options.var if "." not in key]
     run_arguments += [f"--deadline={options.deadline:f}"] if options.deadline else []
     stdin = sys.stdin.buffer.read(LARGEST_CONFIG + 1) if options.config == "-" else b""
     interruption, colour = _interruption(), wants_colour(1)
@@ -94,10 +101,11 @@ def rehearse(arguments: list[str]) -> int:
             stands_in=not (options.execute or options.strict),
         )
         _supply_versions(aws, options)
-        narrator = Narrator(aws, sandbox.layout, say, colour=colour)
-        say(f"Rehearsing against a simulated AWS. Steps are {'RUN on this machine' if options.execute else 'shown'}.")
+        tell = (lambda _: True) if options.json else say
+        narrator = Narrator(aws, sandbox.layout, tell, colour=colour)
+        tell(f"Rehearsing against a simulated AWS. Steps are {'RUN on this machine' if options.execute else 'shown'}.")
         for name in options.fault:
-            say(f"Fault {name}: {_FAULTS[name]}.")
+            tell(f"Fault {name}: {_FAULTS[name]}.")
         try:
             code = Director(world, sandbox, narrator, interruption).play(run_arguments, stdin, options.life)
         except Stopped as why:
@@ -105,7 +113,9 @@ def rehearse(arguments: list[str]) -> int:
             return 128 + signal.Signals[why.message]
         if options.keep_evidence:
             world.save_evidence(options.keep_evidence)
-        if all_records(sandbox.layout):
+        if options.json:
+            say(report_as_json(world, sandbox.layout, narrator.not_supplied, code))
+        elif all_records(sandbox.layout):
             say(report(world, sandbox.layout, narrator.not_supplied, colour=colour))
         else:  # no run began, so only the agent's own words can say why
             say(printable(sandbox.console.read_text(errors="replace")), fd=2, end="")
@@ -124,16 +134,69 @@ def _interruption() -> Deadline:
 
 
 def _supplies(options: argparse.Namespace) -> Supplies:
+    facts = _facts(options.var)
+    tags, items = ({k[len(start) :]: v for k, v in facts.items() if k.startswith(start)} for start in ("tag.", "imds."))
     return Supplies(
         folder=options.s3,
         objects={source.location: path for source, path in _all_objects(options)},
-        tags=dict(options.tag),
-        imds={re.sub("^/*(latest/)?(meta-data/)?", "", path): value for path, value in options.imds},
+        tags={**tags, **dict(options.tag)},
+        imds={re.sub("^/*(latest/)?(meta-data/)?", "", path): value for path, value in [*items.items(), *options.imds]},
         parameters=dict(options.parameter),
         secure_parameters=dict(options.secure_parameter),
-        secrets=dict(options.secret),
+        secrets=_secrets(options.secret),
         metadata=options.metadata,
+        facts=facts,
+        replies=dict(options.reply),
+        statements=[one for statements in options.policy for one in statements] if options.policy else None,
     )
+
+
+def _facts(given: Sequence[tuple[str, str]]) -> dict[str, str]:
+    from agent.config.expressions import FIELDS
+
+    known = [f"{namespace}.{field}" for namespace, fields in FIELDS.items() for field in fields]
+    facts = {key: value for key, value in given if "." in key}
+    for key, value in facts.items():
+        if key not in known and not key.startswith(("tag.", "imds.")):
+            raise AgentError("bad_usage", f"--var: there is no {key}", suggestion(key, known))
+        try:
+            typed_fact(key.partition(".")[2] if key in known else "", value)
+        except ValueError:
+            raise AgentError("bad_usage", f"--var: {key} must be a whole number") from None
+    return facts
+
+
+def _secrets(given: Sequence[tuple[str, str]]) -> dict[str, str]:
+    """Each key that is missing suggests a flag of its own, so those of one secret add up."""
+    secrets: dict[str, str] = {}
+    for name, text in given:
+        try:
+            secrets[name] = json.dumps({**json.loads(secrets[name]), **json.loads(text)})
+        except (KeyError, ValueError, TypeError):
+            secrets[name] = text
+    return secrets
+
+
+def _reply(text: str) -> tuple[str, object]:
+    name, value = assignment(text)
+    if not re.fullmatch(r"attach\.(volume|address|interface)", name):
+        from agent.aws.operations import find
+
+        try:
+            name = str(find(name))
+        except AgentError as error:
+            raise argparse.ArgumentTypeError(error.message) from None
+    try:
+        return name, json.loads(value) if value.lstrip().startswith("{") else _json_file(os.path.expanduser(value))
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(f"the reply is not JSON: {error}") from None
+
+
+def _policy(path: str) -> list[object]:
+    try:
+        return statements_in(_json_file(path))
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(f"{path}: {error}") from None
 
 
 def _all_objects(options: argparse.Namespace) -> list[tuple[Object, Path]]:
@@ -170,7 +233,7 @@ def _folder(text: str) -> Path:
     return Path(text)
 
 
-def _metadata(path: str) -> object:
+def _json_file(path: str) -> object:
     try:
         return json.loads(Path(path).read_bytes())
     except (OSError, ValueError, RecursionError) as error:

@@ -8,6 +8,7 @@ from typing import Any
 from agent.cfn.template import template_problems
 from agent.cli.arguments import Parser
 from agent.cli.output import say
+from agent.config.cautions import cautions
 from agent.config.loader import Document, Loader
 from agent.config.problems import ConfigError, Position, Problem
 from agent.config.sources import beside, is_remote, read_document
@@ -48,12 +49,12 @@ def _problems(file: str, given_vars: Collection[str]) -> list[Problem]:
         document = read_document(file, None, Deadline())
         if (of_template := template_problems(document)) is not None:
             return of_template
-        loader.load(document)
+        plan = loader.load(document)
     except ConfigError as error:
         return loader.problems or error.problems
     except AgentError as error:
         return [Problem(Position(file), error.message)]
-    return loader.problems
+    return [*loader.problems, *cautions(plan)]
 
 
 def _local_include(item: Any, parent: Document, _settings: Mapping[str, Any]) -> Document | None:

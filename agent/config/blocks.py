@@ -17,6 +17,8 @@ _OWN_EXPRESSION = re.compile(
     r"\{\{-?[ \t(]*((?:instance|host|vars|termination)(?:\.\w|\[)|(?:imds|tag|ssm|secret)[ \t]*\()[^\n}]{0,200}\}\}"
 )
 
+_ITEM = re.compile(r"\{\{-?[ \t(]*item\b[^\n}]{0,200}\}\}")
+
 
 def is_expression(text: str) -> bool:
     return "{{" in text or "{%" in text
@@ -26,6 +28,7 @@ class BlockReader:
     def __init__(self) -> None:
         self.problems: list[Problem] = []
         self.used_vars: list[tuple[str, Position, bool]] = []  # the last is whether its absence is provided for
+        self.has_item = False  # while a step with `each` is read
 
     def complain(self, position: Position, message: str, *, warning: bool = False) -> None:
         self.problems.append(Problem(position, message, warning))
@@ -57,7 +60,7 @@ class BlockReader:
     def check_expression(self, text: str, position: Position) -> None:
         from agent.config import expressions
 
-        mistakes = list(expressions.mistakes(text))
+        mistakes = list(expressions.mistakes(text, ["item"] if self.has_item else []))
         for mistake in mistakes:
             self.complain(position, mistake)
         if not mistakes:
@@ -84,7 +87,7 @@ class BlockReader:
             return {key: self._marked(item, position_in(value, (key,), position), shell) for key, item in value.items()}
         if isinstance(value, list):
             return [self._marked(item, position_in(value, (i,), position), False) for i, item in enumerate(value)]
-        if shell and (own := _OWN_EXPRESSION.search(value)):
+        if shell and (own := _OWN_EXPRESSION.search(value) or (self.has_item and _ITEM.search(value))):
             self.complain(
                 position,
                 f"shell text is never expanded, so that no value can become a command. Pass it beside the step's "

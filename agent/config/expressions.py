@@ -7,7 +7,7 @@ import functools
 import json
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Callable
 
 import jinja2
@@ -103,6 +103,10 @@ def tokens(text: str) -> list[tuple[str, Any]]:
     return [(kind, "" if kind.endswith(("_begin", "_end")) else value) for _, kind, value in lexer.tokenize(text)]
 
 
+def mentions(text: str | nodes.Template, name: str) -> bool:
+    return name in text if isinstance(text, str) else any(node.name == name for node in text.find_all(nodes.Name))
+
+
 def references(tree: nodes.Node, namespace: str) -> Iterator[str]:
     """The x of each `namespace.x` and `namespace['x']`."""
     for node in tree.find_all((nodes.Getattr, nodes.Getitem)):
@@ -121,7 +125,7 @@ def written_arguments(tree: nodes.Node, function: str) -> Iterator[str]:
             yield from (str(first.value) for first in call.args[:1] if isinstance(first, nodes.Const))
 
 
-def mistakes(text: str) -> Iterator[str]:
+def mistakes(text: str, extra_names: Sequence[str] = ()) -> Iterator[str]:
     """What is wrong with this text whatever the instance."""
     try:
         tree = parse(text)
@@ -129,10 +133,11 @@ def mistakes(text: str) -> Iterator[str]:
         yield f"bad expression: {getattr(error, 'message', 'it is nested too deeply')}; {_RAW_HINT}"
         return
     environment, names = _environment(), list(tree.find_all(nodes.Name))
-    known = {*NAMES, *environment.globals, "loop", *(name.name for name in names if name.ctx != "load")}
+    known = {*NAMES, *extra_names, *environment.globals, "loop", *(name.name for name in names if name.ctx != "load")}
     known.update(macro.name for macro in tree.find_all(nodes.Macro))
     for name in dict.fromkeys(name.name for name in names if name.name not in known):
-        advice = suggestion(name, list(NAMES)) or f"a var is written vars.{name}; {_RAW_HINT}"
+        advice = "it needs `each` on the step" if name == "item" else suggestion(name, list(NAMES))
+        advice = advice or f"a var is written vars.{name}; {_RAW_HINT}"
         yield f'"{name}" is not defined; {advice}'
     for namespace, fields in FIELDS.items():
         for field in (field for field in references(tree, namespace) if field not in fields):

@@ -6,10 +6,10 @@ from collections.abc import Collection, Mapping
 from typing import Any, Callable, NamedTuple
 
 from agent.config.blocks import BlockReader, is_expression
-from agent.config.plan import Plan, Step, named, order_problems
+from agent.config.plan import Plan, Step, named, order_problems, with_items
 from agent.config.problems import ConfigError, Position, Problem
 from agent.config.reader import Map, Reader, position_in
-from agent.config.settings import SECTIONS, Controls, Settings
+from agent.config.settings import EACH, SECTIONS, Controls, Settings
 from agent.config.text import STARTER, is_script, refuse_other_formats
 from agent.errors import AgentError, suggestion
 from agent.host.scripts import interpreter_of
@@ -178,7 +178,9 @@ class Loader(BlockReader):
         ours = Map(item.position)
         for key in (key for key in item if key in options_of(Controls)):
             ours.put(key, item[key], item.key_positions[key], item.positions[key])
+        self.has_item = "each" in item
         controls = self.read(Controls, ours)
+        each = EACH.convert(controls.pop("each")) if "each" in controls else None
         fixed = {
             key: option.type.convert(controls.pop(key))
             for key, option in options_of(Controls).items()
@@ -187,11 +189,15 @@ class Loader(BlockReader):
         options = self.read(action, item, raw=fixed.pop("raw", False), others=options_of(Controls))
         if "when" in fixed:
             fixed["when"] = self._condition(item["when"], item.positions["when"])
+        self.has_item = False
+        if "each" in item and action.alone:
+            self.complain(item.key_positions["each"], "each: a reboot cannot be repeated")
         if section == "on_terminate" and action.alone:
             self.complain(position, "a drain cannot reboot: remove this step")
         if len(self.problems) > before and not fixed.get("name"):
             fixed["name"] = str(position)
-        self._sections[section].append(Step(action, options, position, controls=controls, **fixed))
+        step = Step(action, options, position, controls=controls, places=item.positions, each=each, **fixed)
+        self._sections[section].append(step)
 
     def _unclear_kind(self, item: Map, kinds: list[str]) -> None:
         if kinds:
@@ -231,12 +237,14 @@ class Loader(BlockReader):
         for section, steps in sections.items():
             earlier = sections["steps"] if section == "on_service" else []
             self.problems += order_problems(steps, earlier, self._complete and self._all_steps_read)
+        sections = {section: with_items(steps) for section, steps in sections.items()}
+        for section, steps in sections.items():
+            if len(steps) > MOST_STEPS:
+                self.complain(steps[MOST_STEPS].position, f"{section} may hold {MOST_STEPS:,} steps and items at most")
         return sections
 
     def _check_vars(self, sections: Mapping[str, list[Step]]) -> None:
-        captures = [
-            step.options["capture"] for steps in sections.values() for step in steps if "capture" in step.options
-        ]
+        captures = [name for steps in sections.values() for step in steps for name in step.captures()]
         declared = self.settings.get("vars")
         known = {*(declared if isinstance(declared, dict) else ()), *captures, *self._given_vars}
         unknown = [(name, at) for name, at, provided_for in self.used_vars if name not in known and not provided_for]

@@ -3,19 +3,27 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from agent.config.problems import Position, Problem
 from agent.errors import suggestion
 from agent.redaction import Secrets
 from agent.steps.action import Action
-from agent.steps.options import options_of
+from agent.steps.options import as_text, options_of
 from agent.terminal import shorten
 
-LONGEST_DEFAULT_NAME = 80
+LONGEST_DEFAULT_NAME, LONGEST_ITEM = 80, 60
+
+
+class Item(NamedTuple):
+    value: Any
+    number: int = 0
+    family: str = ""
+    is_secret: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,10 +38,25 @@ class Step:
     needs: tuple[str, ...] | None = None
     controls: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # those that may be expressions
     has_default_name: bool = False
+    places: Mapping[str, Position] = dataclasses.field(default_factory=dict)  # of its options' values
+    each: Any = None  # a list that is known only when its turn comes. One that is written out makes a step an item
+    item: Item | None = None
 
     @property
     def kind(self) -> str:
         return next(iter(options_of(self.action)))
+
+    @property
+    def family(self) -> str:
+        """Its name in the config, by which other steps know all of its items."""
+        return self.item.family if self.item else self.name
+
+    @property
+    def is_repeatable(self) -> bool:
+        return self.action.is_repeatable(self.options)
+
+    def captures(self) -> list[str]:
+        return [str(self.options[key]) for key in ("capture", "capture_error") if key in self.options]
 
     def mentions(self) -> list[str]:
         """The steps that its options name, as `restart_on` does."""
@@ -62,6 +85,25 @@ def named(steps: Iterable[Step], taken: Iterable[str] = ()) -> list[Step]:
     return steps
 
 
+def with_items(steps: Iterable[Step]) -> list[Step]:
+    """A step for each item of a written list. It is named for its item, so that adding one renames no other."""
+    steps, found = list(steps), list[Step]()
+    used = {step.name for step in steps}
+    for step in steps:
+        if not (step.each and isinstance(step.each, list)):
+            found.append(step)
+            continue
+        for number, value in enumerate(step.each):
+            label = str(number + 1) if step.sensitive else shorten(" ".join(as_text(value).split()), LONGEST_ITEM)
+            names = (f"{step.name} [{label}]" + f" ({count})" * (count > 1) for count in itertools.count(1))
+            used.add(name := next(name for name in names if name not in used))
+            needs = (found[-1].name,) if number and step.needs is not None else step.needs
+            found.append(
+                dataclasses.replace(step, name=name, needs=needs, each=None, item=Item(value, number, step.name))
+            )
+    return found
+
+
 def _default_name(step: Step) -> str:
     subject = step.options.get(step.kind, "")
     if step.sensitive and step.kind in ("run", "wait", "fetch"):
@@ -79,7 +121,7 @@ def _default_name(step: Step) -> str:
 
 def prerequisites(steps: Sequence[Step]) -> list[set[int]]:
     """For each step, those that it waits for directly. Names from outside the list have finished already."""
-    index_of = {step.name: index for index, step in enumerate(steps)}
+    index_of = {name: index for index, step in enumerate(steps) for name in (step.name, step.family)}
     waits: list[set[int]] = []
     # A step without `needs` stands for all before it, which keeps the number of edges linear.
     last_in_line, last_alone = 0, None

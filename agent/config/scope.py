@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any, Callable, TypeVar
 
 from agent.aws import parameters
 from agent.aws.connection import Aws
-from agent.aws.instance import INSTANCE_FACTS
+from agent.aws.instance import INSTANCE_FACTS, read_notice
 from agent.aws.known_secrets import mask_keys
-from agent.aws.tags import read_imds_tags, read_tags
+from agent.aws.tags import GROUP_TAG, read_imds_tags, read_tags
 from agent.config.batching import Batch
+from agent.config.plan import Item
 from agent.deadline import Deadline
 from agent.errors import AgentError, Missing, Transient, suggestion
-from agent.host.facts import host_facts
+from agent.host.facts import host_facts, typed_fact
 from agent.promise import bounds
 from agent.redaction import SECRETS
 from agent.retry import retry
@@ -58,9 +59,9 @@ class Scope:
         self.secret_inputs: list[tuple[str, ...]] = []  # how to look each secret up again
         self.secret_keys: dict[str, list[str]] = {}  # of the secrets that were only ever read by key
 
-    def set(self, name: str, value: str, secret: bool) -> None:
+    def set(self, name: str, value: Any, secret: bool) -> None:
         if secret:
-            SECRETS.add(value)
+            SECRETS.add_value(value)
         self.known[name] = value, secret
 
     def note_secret_input(self, kind: str, name: str, keys: Sequence[str] | None) -> None:
@@ -71,6 +72,10 @@ class Scope:
             self.secret_keys.pop(name, None)
         elif keys and (is_new or name in self.secret_keys):
             self.secret_keys[name] = sorted({*self.secret_keys.get(name, ()), *keys})
+
+    def given_facts(self) -> Mapping[str, str]:
+        """In place of the machine's own, by names such as host.os. Only a rehearsal has any."""
+        return {}
 
     def may_get_tag(self, key: str) -> bool:
         """Whether a missing tag is worth waiting for."""
@@ -89,6 +94,7 @@ class Evaluation:
         self._batch = batch or Batch()
         self._secrets_seen = 0
         self._open_vars: list[str] = []
+        self.item: Item | None = None  # of the step's `each`
         self._read: dict[tuple[str, str], parameters.Value] = {}
 
     def expand(self, value: Any) -> tuple[Any, bool]:
@@ -148,14 +154,16 @@ class Evaluation:
                 seen = self._secrets_seen
             return value
 
-        names = {
-            "instance": _Fields("instance", self._instance_fact),
-            "host": _Fields("host", self._host_fact),
-            "termination": _Fields("termination", self._termination_fact),
+        names: dict[str, Any] = {
+            "instance": _Fields("instance", self._fact("instance", self._instance_fact)),
+            "host": _Fields("host", self._fact("host", self._host_fact)),
+            "termination": _Fields("termination", self._fact("termination", self._termination_fact)),
             "vars": _Fields("vars", self._var, [*self._scope.declared, *self._scope.known]),
             **{name: self._lookup(getattr(self, f"_{name}")) for name in expressions.LOOKUPS},
             expressions.WATCHER: printed,
         }
+        if self.item and not self._open_vars and expressions.mentions(text, "item"):
+            names["item"] = self._item(self.item)
         try:
             return expressions.evaluate(text, names, template)
         except expressions.NotJson as error:
@@ -166,6 +174,14 @@ class Evaluation:
             what = name or ("a value that was made from a secret" if self._secrets_seen else quoted)
             where = f"{template}: " if template else ""
             raise AgentError(error.code, f"{where}from_json: {what} {error.message}", "check that value") from None
+
+    def _item(self, item: Item) -> Any:
+        self._secrets_seen += item.is_secret
+        self.item = None  # its own text may not name it
+        try:
+            return self._expanded(item.value)
+        finally:
+            self.item = item
 
     def _var(self, name: str) -> Any:
         scope = self._scope
@@ -186,7 +202,31 @@ class Evaluation:
             self._open_vars.pop()
         return value if self._early else scope.known.setdefault(name, (value, secret))[0]
 
+    def _fact(self, namespace: str, read: Callable[[str], Any]) -> Callable[[str], Any]:
+        given = self._scope.given_facts()
+        return lambda name: typed_fact(name, given[key]) if (key := f"{namespace}.{name}") in given else read(name)
+
+    def _group(self) -> str:
+        """From its tag, else from the group itself. Either can be late; IMDS's target shows that one is coming."""
+        aws, deadline = self._scope.aws, self._deadline
+        waiting = deadline.at_most(LATE_TAG_SECONDS)
+
+        def look() -> str:
+            if tags := read_imds_tags(aws, [GROUP_TAG], deadline):
+                return tags[GROUP_TAG]
+            request = {"region": aws.own_region(deadline), "InstanceIds": [aws.instance.identity(deadline).id]}
+            reply = aws.call_patiently("autoscaling", "describe_auto_scaling_instances", deadline, **request)
+            for entry in reply.get("AutoScalingInstances", []):
+                return str(entry["AutoScalingGroupName"])
+            if waiting.stopped() or not read_notice(aws.imds, deadline.at_most(bounds.IMDS), with_spot=False)[0]:
+                raise KeyError("group")
+            raise Transient("not_found", "the group does not list this instance yet")
+
+        return retry(look, deadline.at_most(bounds.IMDS), longest=2)
+
     def _instance_fact(self, name: str) -> str:
+        if name == "group":
+            return self._group()
         facts = self._scope.aws.instance.identity(self._deadline.at_most(bounds.IMDS)).facts()
         if name in facts or name not in INSTANCE_FACTS or not INSTANCE_FACTS[name].startswith("/"):
             return facts[name]

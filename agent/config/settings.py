@@ -32,6 +32,7 @@ from agent.steps.options import (
 from agent.steps.probe import PROBE
 
 SECTIONS = ("steps", "on_service", "on_boot", "on_terminate")
+MOST_ITEMS = 1000
 _WEB_URL = url("https", "http")
 
 
@@ -72,6 +73,13 @@ def _version(value: Any) -> int:
     return 1
 
 
+def _each(value: Any) -> Any:
+    if not isinstance(value, list) or len(value) > MOST_ITEMS:
+        raise Invalid(f"must be a list of at most {MOST_ITEMS:,} items")
+    return DATA.convert(value)
+
+
+EACH = ValueType("list", _each, {"type": "array"})
 WAIT_HANDLE = ValueType("URL", _wait_handle, {"type": "string"})
 STEPS = ValueType("list of steps", _steps, {"type": "array"})
 
@@ -107,6 +115,9 @@ class Controls:
         "Start as soon as these steps have finished, instead of after all earlier ones.",
         None,
         literal=True,
+    )
+    each: Any = option(
+        EACH, "Do the step once for each item of this list, which is `item` in its values and its `when`.", None
     )
     raw: bool = option(BOOLEAN, "Expand nothing in this step.", False, literal=True)
 

@@ -199,12 +199,12 @@ class Engine:
 
     def _has_changed(self, name: str) -> bool:
         steps, states = self._steps, self._run.steps
-        if all(step.name != name for step in steps):  # `on_service` may name one of the launch's steps
+        if all(step.family != name for step in steps):  # `on_service` may name one of the launch's steps
             records = all_records(self._layout)
             if self._run.record.phase != ON_SERVICE or not is_pooled(records[LAUNCH]) or ON_TERMINATE in records:
                 return False  # it has served already, with those changes
             steps, states = list(self._plan.sections["steps"]), Store(self._layout, LAUNCH).steps()
-        return any(state.changed for step, state in zip(steps, states) if step.name == name)
+        return any(state.changed for step, state in zip(steps, states) if step.family == name)
 
     @contextlib.contextmanager
     def _despite_errors(self, *, always: bool = False) -> Iterator[None]:

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import json
 import re
 import threading
-from collections import defaultdict
-from typing import Callable
+import zlib
+from collections import Counter, defaultdict
+from typing import Any, Callable
 
 import tenacity
 
 from agent.config.batching import Batch
-from agent.config.plan import Step
+from agent.config.plan import Item, Step
 from agent.config.scope import Evaluation, Scope
 from agent.config.settings import Controls
 from agent.deadline import POLL_SECONDS, Deadline
@@ -30,8 +33,14 @@ from agent.retry import backoff
 from agent.state.reasons import reason_of
 from agent.state.run import Run
 from agent.steps.action import Action, Context, Reboot, Skip
+from agent.steps.options import as_text
+from agent.terminal import shorten
 
 REBOOT_SECONDS = 180
+
+
+class _Unset(Exception):
+    """The step names a variable that a drain has had to go on without."""
 
 
 @dataclasses.dataclass
@@ -62,6 +71,7 @@ class Execution:
         self._controls = Controls()
         self._has_begun = self.state.attempts > 0
         self._given_up = False
+        self._item, self._item_key, self._is_item_secret = step.item, "", False
         log_path = self._run.machine.layout.step_log(self._run.record.phase, index)
         self._output = StepOutput(log_path, self.state.name, withheld=step.sensitive)
 
@@ -73,19 +83,15 @@ class Execution:
         started = self._run.elapsed() if self.state.started is None else self.state.started
         self.state = self.state._replace(started=started)
         try:
-            evaluation = Evaluation(self._shared.scope, self.deadline)
-            # `when` comes first, as the step's other values may not exist if it is false.
-            if self.step.when and not cut_off and not evaluation.condition(self.step.when):
-                raise Skip("its condition is false")
-            self._controls = evaluation.build(Controls, self.step.controls)[0]
-            if error := self._missing_variable():
-                return self.fail(error, ignored=True)  # the run fails for it, but the other steps go on
-            if cut_off:
-                self._account_for_cut()
-            self._attempts()
+            if self.step.each is None:
+                self._do(cut_off)
+            else:
+                self._do_items(cut_off)
             return self._finish(SUCCEEDED)
         except Skip as skip:
             return self._finish(SKIPPED, detail=SECRETS.mask(str(skip)))
+        except _Unset as unset:
+            return self.fail(unset.args[0], ignored=True)  # the run fails for it, but the other steps go on
         except Reboot:
             return self._reboot()
         except (Suspended, Relieved):
@@ -98,6 +104,10 @@ class Execution:
 
     def fail(self, error: BaseException, *, ignored: bool = False) -> StepState:
         cause = explain(error, "step_failed")
+        if self._item_key and self._item:
+            is_shown = not (self._is_item_secret or self.step.sensitive)
+            label = shorten(SECRETS.mask(as_text(self._item.value)), 60) if is_shown else self._item.number + 1
+            cause = AgentError(cause.code, f"item {label}: {cause.message}", cause.hint)
         if cause.code == "internal_error":
             log.debug("step_error", step=self.step.name, exc_info=error)
         ignored = ignored or (self._controls.ignore_errors and not self.deadline.stopped())
@@ -109,6 +119,55 @@ class Execution:
         self._given_up = True
         return state
 
+    def _do(self, cut_off: bool) -> None:
+        evaluation = self._evaluation(self.deadline)
+        # `when` comes first, as the step's other values may not exist if it is false.
+        if self.step.when and not cut_off and not self._holds(self.step.when, evaluation):
+            raise Skip("its condition is false")
+        self._controls = evaluation.build(Controls, self.step.controls)[0]
+        if error := self._missing_variable():
+            raise _Unset(error)
+        if cut_off:
+            self._account_for_cut()
+        self._attempts()
+
+    def _do_items(self, cut_off: bool) -> None:
+        """Each is stored as it is done, by its value: after a reboot, the list may come in another order."""
+        evaluation, when = self._evaluation(self.deadline), self.step.when
+        if when and not re.search(r"\bitem\b", when) and not cut_off and not self._holds(when, evaluation):
+            raise Skip("its condition is false")
+        items, self._is_item_secret = self._items(evaluation)
+        counts, has_run = Counter[str](), bool(self.state.items_done)
+        for number, value in enumerate(items):
+            counts[text := json.dumps(value, sort_keys=True)] += 1
+            self._item, self._item_key = (
+                Item(value, number),
+                f"{zlib.crc32(text.encode()):x}-{len(text)}-{counts[text]}",
+            )
+            if self._item_key not in self.state.items_done:
+                with contextlib.suppress(Skip):
+                    self._do(cut_off and self.state.attempts > 0)
+                    has_run = True
+                self._note(attempts=0, items_done=(*self.state.items_done, self._item_key), sync=True)
+                self._has_begun = cut_off = False
+        if not items:
+            self._shared.values.capture({name: [] for name in self.step.captures()}, False)
+        if not has_run:
+            raise Skip("every item was skipped" if items else "its list is empty")
+        self.state = self.state._replace(attempts=1)
+
+    def _items(self, evaluation: Evaluation) -> tuple[list[Any], bool]:
+        values, secret_keys = evaluation.values(Controls, {"each": self.step.each})
+        return values["each"], bool(secret_keys)
+
+    def _holds(self, when: str, evaluation: Evaluation) -> bool:
+        return evaluation.condition(when)
+
+    def _evaluation(self, deadline: Deadline, batch: Batch | None = None) -> Evaluation:
+        evaluation = Evaluation(self._shared.scope, deadline, batch=batch)
+        evaluation.item = self._item and self._item._replace(is_secret=self._is_item_secret)
+        return evaluation
+
     def _missing_variable(self) -> AgentError | None:
         """Without it, a script might take `rm -r "$DIR/"` at its word."""
         missing = self._shared.missing_env
@@ -116,15 +175,16 @@ class Execution:
         return next((error for name, error in missing.items() if re.search(rf"(?<![A-Z_]){name}\b", text)), None)
 
     def _account_for_cut(self) -> None:
-        if not may_repeat(self.state, self.step.action.repeatable, self._controls.retries):
+        if not may_repeat(self.state, self.step.is_repeatable, self._controls.retries):
             raise AgentError(
                 "interrupted",
                 "a reboot or a power cut ended it, and it is not known how far it got",
                 "if it is safe to repeat, give it retries: 1; to reboot on purpose, use a reboot step",
             )
-        if self.step.action.repeatable:
+        if self.step.is_repeatable:
             # It may have made its change before the cut, and would now find nothing to do.
-            self.state = self.state._replace(attempts=max(0, self.state.attempts - 1), changed=self.state.attempts > 0)
+            changed = self.state.changed or self.state.attempts > 0
+            self.state = self.state._replace(attempts=max(0, self.state.attempts - 1), changed=changed)
 
     def _may_retry(self, error: BaseException) -> bool:
         if self._run.unstored or self._given_up or error is self._limits.interrupted:
@@ -185,11 +245,11 @@ class Execution:
     def _apply(self, deadline: Deadline) -> None:
         attempts = self.state.attempts
         batch = None if attempts else self._shared.batches.get(self.step.name)  # a retry reads afresh
-        evaluation = Evaluation(self._shared.scope, deadline, batch=batch)
+        evaluation = self._evaluation(deadline, batch)
         if self.state.state != RUNNING:
             log.info("step_started", step=self.step.name)
         # A step that may not be repeated has used its attempt only once it is on disk that it began.
-        self._note(state=RUNNING, attempts=attempts + self.step.action.repeatable, sync=False)
+        self._note(state=RUNNING, attempts=attempts + self.step.is_repeatable, sync=False)
         try:
             action, secret_options = self._build(evaluation)
         except AgentError:
@@ -210,7 +270,7 @@ class Execution:
             sync_disks()  # or a power cut could keep the record of this step and lose its work
             if self._limits.interrupted and self._limits.interruptions > interruptions:
                 raise self._limits.interrupted  # it may have had the same TERM, and exited 0 with its work undone
-        self._shared.values.capture(context.captured, self.step.sensitive)
+        self._shared.values.capture(context.captured, self.step.sensitive, self._item.number if self._item else None)
         self.state = self.state._replace(changed=changed or self.state.changed)
 
     def _build(self, evaluation: Evaluation) -> tuple[Action, frozenset[str]]:
@@ -219,7 +279,7 @@ class Execution:
     def _perform(self, action: Action, context: Context, evaluation: Evaluation) -> bool:
         if not self._has_begun and (why := action.why_skip()):
             raise Skip(why)
-        if not action.repeatable:
+        if not self.step.is_repeatable:
             self._limits.suspend_if_stopping()
             context.deadline.check()
             self._note(attempts=self.state.attempts + 1, sync=True)
@@ -245,6 +305,7 @@ class Execution:
             secret_options=secret_options,
             health=self._run.request.watch.health or {},
             launch=self._run,
+            item_key=self._item_key,
             is_sensitive=self.step.sensitive,
             meanwhile=shared.meanwhile,
         )

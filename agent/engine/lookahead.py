@@ -21,13 +21,14 @@ def start_downloads(
     prefetcher: Prefetcher,
     deadline: Deadline,
 ) -> None:
-    scope.captured_later = frozenset(step.options["capture"] for step in steps if "capture" in step.options)
+    scope.captured_later = frozenset(name for step in steps for name in step.captures())
     early = Evaluation(scope, deadline, early=True)
     stretch, only_downloads_so_far = 0, True
     for step, state in zip(steps, states):
         if not is_due(state):
             continue
-        if step.kind == "fetch":
+        if step.kind == "fetch" and step.each is None:
+            early.item = step.item
             with contextlib.suppress(AgentError):  # not known yet, or wrong: the step will say so
                 if not step.when or early.condition(step.when):
                     known = {key: step.options[key] for key in ("fetch", "sha256") if key in step.options}

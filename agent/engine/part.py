@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
 from agent.config.plan import Step
@@ -13,16 +14,18 @@ from agent.state.request import Part
 
 def leave_out(part: Part, steps: Sequence[Step], states: Sequence[StepState], values: Values) -> list[StepState]:
     names = [state.name for state in states]
-    for name in filter(lambda name: name not in names, [part.start] if part.start else part.only):
+    known = [{state.name, step.family} for step, state in zip(steps, states)]
+    for name in filter(lambda name: not any(name in both for both in known), [part.start] if part.start else part.only):
         hint = suggestion(name, names) or "`bootstrap-agent status --json` lists the steps"
         raise AgentError("bad_usage", f'there is no step "{name}"', hint)
-    wanted = set(names[names.index(part.start) :] if part.start else part.only)
+    chosen = [bool(both & {part.start, *part.only}) for both in known]
+    wanted = set(names[chosen.index(True) :] if part.start else itertools.compress(names, chosen))
     marked = []
     for step, state in zip(steps, states):
         if state.name not in wanted:
             # A service that a failure kept from its restart is still owed one.
             state = state._replace(state=SKIPPED, detail="left out", changed=state.name in part.changed)
-            if (capture := str(step.options.get("capture", ""))) in part.captures:
+            for capture in filter(part.captures.__contains__, step.captures()):
                 value, is_secret = part.captures[capture]
                 values.capture({capture: value}, is_secret)
         marked.append(state)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Mapping
+from typing import Any
 
 from agent.aws.known_secrets import relearn
 from agent.config.scope import Scope
@@ -13,12 +14,13 @@ from agent.redaction import SECRETS
 from agent.state.formats import DAMAGE
 from agent.state.run import Run
 from agent.state.store import Store, Unreadable
+from agent.steps.options import as_text
 
 
 class Values:
     def __init__(self, run: Run, scope: Scope) -> None:
         self._run, self._scope = run, scope
-        self._captures: dict[str, tuple[str, bool]] = {}
+        self._captures: dict[str, tuple[Any, bool]] = {}
         self._has_sensitive = False
         self._saved_secrets: object = self._secrets()
         self._lock = threading.Lock()
@@ -33,7 +35,7 @@ class Values:
                     if store is own or own.phase != RERUN:
                         self._scope.set(name, value, secret)
                     elif secret:
-                        SECRETS.add(value)
+                        SECRETS.add_value(value)
                 for kind, name in saved["secrets"]:
                     self._scope.note_secret_input(kind, name, saved.get("keys", {}).get(name))
                 self._has_sensitive |= bool(saved.get("sensitive"))
@@ -46,11 +48,17 @@ class Values:
         has_all = relearn(self._scope.aws, self._scope.secret_inputs, self._scope.secret_keys, deadline.at_most(10))
         SECRETS.is_complete = has_all and not self._has_sensitive  # such a step's values are nowhere to be read
 
-    def capture(self, values: Mapping[str, str], secret: bool) -> None:
+    def capture(self, values: Mapping[str, Any], secret: bool, item: int | None = None) -> None:
+        """The items of an `each` add theirs to a list, and `item` is the number of this one."""
         for name, value in values.items():
-            secret = secret or SECRETS.mask(value) != value.encode("utf-8", "backslashreplace").decode()
-            self._scope.set(name, value, secret)
-            self._captures[name] = value, secret
+            text, is_secret = as_text(value), secret
+            is_secret |= SECRETS.mask(text) != text.encode("utf-8", "backslashreplace").decode()
+            if item is not None:
+                earlier, was_secret = self._captures.get(name, ([], False))
+                value = [*(earlier[:item] if isinstance(earlier, list) else ()), value]
+                is_secret |= was_secret
+            self._scope.set(name, value, is_secret)
+            self._captures[name] = value, is_secret
         if values:
             self.save()
         self.note_secrets(sensitive=False)

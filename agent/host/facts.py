@@ -28,5 +28,10 @@ def host_facts() -> dict[str, object]:
     }
 
 
+def typed_fact(name: str, text: str) -> object:
+    """One that a flag gave. Raises ValueError."""
+    return int(text) if name in ("cpus", "memory_mb", "seconds_left") else text.split() if name == "os_like" else text
+
+
 def uptime() -> float:
     return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))

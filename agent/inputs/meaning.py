@@ -35,7 +35,9 @@ def document_digest(document: Document) -> str:
 
 def _step(step: Step) -> dict[str, Any]:
     fixed = {
-        "name": "" if step.has_default_name else step.name,
+        "name": "" if step.has_default_name else step.family,
+        "each": step.each is not None and [_value(step.each)],
+        "item": step.item and [_value(step.item.value)],
         "when": step.when and _value(Expression("{{ " + step.when + " }}")),
         "always": step.always,
         "sensitive": step.sensitive,

@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any, Callable
 
 from agent.aws import parameters
 from agent.aws.connection import Aws
+from agent.config.plan import Item, Step
 from agent.config.scope import Evaluation, Scope
 from agent.errors import AgentError, Missing
+from agent.host.facts import typed_fact
 from agent.steps.options import Expression, as_text
 
 if TYPE_CHECKING:
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
     from agent.inputs.lookups import Frames
 
 ANY = "\0"  # in a name, the part that is not known
+_SOME_ITEM = object()
 
 
 class Unknown(AgentError):
@@ -91,6 +94,15 @@ class Names(Evaluation):
             raise Unknown(shown or name, "only an instance knows", name)
         return self._facts[name]
 
+    def turn_to(self, step: Step) -> None:
+        """Give `item` that step's value."""
+        self.item = step.item or (None if step.each is None else Item(_SOME_ITEM))
+
+    def _item(self, item: Item) -> Any:
+        if item.value is _SOME_ITEM:
+            raise Unknown("item", "is of a list that shows only when the step runs")
+        return super()._item(item)
+
     def _var(self, name: str) -> Any:
         if name in self.scope.captured_later and name not in self.scope.known:
             raise Unknown(f"vars.{name}", "a step captures", name)
@@ -102,12 +114,10 @@ class Names(Evaluation):
     def _host_fact(self, name: str) -> Any:
         if self.scope.aws.on_instance:
             return super()._host_fact(name)
-        text = self._given(f"host.{name}")
-        return int(text) if name in ("cpus", "memory_mb") else text.split() if name == "os_like" else text
+        return typed_fact(name, self._given(f"host.{name}"))
 
     def _termination_fact(self, name: str) -> Any:
-        text = self._given(f"termination.{name}")
-        return int(text) if name == "seconds_left" else text
+        return typed_fact(name, self._given(f"termination.{name}"))
 
     def _imds(self, path: str) -> str:
         return super()._imds(path) if self.scope.aws.on_instance else self._given(f"imds.{path}", f"imds('{path}')")

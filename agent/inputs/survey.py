@@ -56,10 +56,11 @@ class Survey:
         self._names, self._scope, self._patterns = names, names.scope, patterns
         self._step: Step | None = None
         steps = [step for section in config.plan.sections.values() for step in section]
-        self._scope.captured_later = frozenset(step.options["capture"] for step in steps if "capture" in step.options)
+        self._scope.captured_later = frozenset(name for step in steps for name in step.captures())
         self._settings(config)
         for self._step in steps:
             self._walk_step(self._step)
+        names.item = None
 
     def _settings(self, config: Config) -> None:
         for parent, _, item in (key.partition("\n") for key in config.documents):
@@ -75,6 +76,9 @@ class Survey:
     def _walk_step(self, step: Step) -> None:
         where = str(step.position)
         condition = [Expression("{{ " + step.when + " }}")] if step.when else []
+        self._names.item = None
+        self._expressions([step.each, step.item and step.item.value], where)
+        self._names.turn_to(step)
         self._expressions([*condition, dict(step.controls), dict(step.options)], where)
         if step.kind != "fetch":
             return

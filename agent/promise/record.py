@@ -33,6 +33,7 @@ class StepState(NamedTuple):
     detail: str = ""
     reason: Reason | None = None
     ignored: bool = False
+    items_done: tuple[str, ...] = ()  # of an `each` whose list was not written out
 
     @property
     def ended(self) -> float:

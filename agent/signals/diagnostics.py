@@ -60,7 +60,7 @@ def _relearn_secrets(run: Run, aws: Aws, deadline: Deadline) -> bool:
     for phase in {LAUNCH, run.record.phase}:
         saved = Store(run.machine.layout, phase).private("values") or {}
         for value, is_secret in saved.get("captures", {}).values():
-            SECRETS.add(value if is_secret else "")
+            SECRETS.add_value(value if is_secret else "")
         if saved.get("sensitive") or not relearn(aws, saved.get("secrets", ()), saved.get("keys", {}), deadline):
             return False
     return True

@@ -10,7 +10,7 @@ from typing import Any, Callable, NamedTuple
 from agent.aws.cloudformation import Route, signal_resource
 from agent.aws.connection import Aws
 from agent.aws.instance import read_notice
-from agent.aws.tags import read_imds_tags, read_tags
+from agent.aws.tags import GROUP_TAG, read_imds_tags, read_tags
 from agent.deadline import Deadline
 from agent.errors import AgentError, Denied
 from agent.state.store import Store
@@ -20,7 +20,6 @@ _STACK_TAGS = [
     "aws:cloudformation:stack-id",
     "aws:cloudformation:logical-id",
 ]
-_GROUP_TAG = "aws:autoscaling:groupName"
 # For a hook whose timeout cannot be read: the shortest that AWS allows.
 SHORTEST_HOOK_SECONDS = 30
 NOT_OPEN = "No active Lifecycle Action"
@@ -75,17 +74,17 @@ class Discovery:
 
     def group(self, deadline: Deadline) -> str | None:
         def look() -> str | None:
-            tags = read_imds_tags(self.aws, [_GROUP_TAG], deadline)
+            tags = read_imds_tags(self.aws, [GROUP_TAG], deadline)
             if tags:
-                return tags[_GROUP_TAG]
+                return tags[GROUP_TAG]
             try:
                 return self.membership(deadline)[0]
             except AgentError as error:
                 if tags is not None and self.target(deadline) == "" and not self.last_target():
                     return None  # IMDS has said twice that there is none
                 with contextlib.suppress(AgentError):
-                    if isinstance(error, Denied) and (tags := read_tags(self.aws, [_GROUP_TAG], deadline)):
-                        return tags[_GROUP_TAG]
+                    if isinstance(error, Denied) and (tags := read_tags(self.aws, [GROUP_TAG], deadline)):
+                        return tags[GROUP_TAG]
                 raise
 
         name: str | None = self._once("group", look, deadline)
@@ -148,8 +147,8 @@ class Discovery:
         """Whether anything names a group, without a call to an API. None if IMDS shows no tags."""
         if self._known("group"):
             return True
-        if tags := read_imds_tags(self.aws, [_GROUP_TAG], deadline):
-            self._keep("group", tags[_GROUP_TAG])
+        if tags := read_imds_tags(self.aws, [GROUP_TAG], deadline):
+            self._keep("group", tags[GROUP_TAG])
         return None if tags is None else bool(tags)
 
     def heartbeat(self, hook: str, deadline: Deadline) -> bool:

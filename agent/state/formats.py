@@ -42,7 +42,7 @@ def record_from_json(data: dict[str, Any]) -> Record:
 
 def step_from_json(data: dict[str, Any]) -> StepState:
     step: StepState = _made(StepState, data)
-    return step._replace(reason=_made(Reason, data["reason"]))
+    return step._replace(reason=_made(Reason, data["reason"]), items_done=tuple(step.items_done))
 
 
 def request_from_json(data: dict[str, Any]) -> Request:

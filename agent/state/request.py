@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from agent.host.layout import ROOT_VARIABLE, Layout
 from agent.promise.life import Watch
@@ -72,7 +72,7 @@ class Part(NamedTuple):
 
     start: str = ""
     only: Sequence[str] = ()
-    captures: Mapping[str, tuple[str, bool]] = {}  # each with whether it is a secret
+    captures: Mapping[str, tuple[Any, bool]] = {}  # each with whether it is a secret
     changed: Sequence[str] = ()
     follows_rerun: bool = False  # a whole one had succeeded, whose record this has replaced
 

@@ -122,7 +122,8 @@ def _step_view(step: StepState, run_state: str, elapsed: float, progress: str) -
         step = step._replace(state=FAILED, detail="cut short")
     elif run_state != RUNNING and step.state == PENDING:
         step = step._replace(state=SKIPPED, detail="not reached")
-    return {**step._asdict(), "reason": _reason(step.reason)}
+    shown = {key: value for key, value in step._asdict().items() if key != "items_done"}
+    return {**shown, "reason": _reason(step.reason)}
 
 
 def _reason(reason: Reason | None) -> View | None:

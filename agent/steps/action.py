@@ -49,12 +49,13 @@ class Context:
     note_input: Callable[[str, str], None]  # the name and version of something that was read from AWS
     secret_options: frozenset[str] = frozenset()  # the options whose values came from a secret
     health: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # the check, as the watcher will make it
-    launch: Run | None = None  # these two are for the steps that stand for the userdata
-    meanwhile: Callable[[], None] = lambda: None
+    launch: Run | None = None  # the run itself, for the few steps that need its record
+    meanwhile: Callable[[], None] = lambda: None  # to be called again and again while cloud-init is awaited
+    item_key: str = ""  # tells the items of one step apart
     is_sensitive: bool = False
     stragglers: list[str] = dataclasses.field(default_factory=list)  # what was running when a command was stopped
     progress: str = ""  # shown while the step runs
-    captured: dict[str, str] = dataclasses.field(default_factory=dict)  # become vars if the step succeeds
+    captured: dict[str, Any] = dataclasses.field(default_factory=dict)  # become vars if the step succeeds
     ran_command: bool = False  # then the disks are synced before the step counts as finished
 
     @property
@@ -106,6 +107,10 @@ class Action:
     takes_turns: ClassVar[str] = ""
     # Whether every other step must be wholly before it or wholly after it.
     alone: ClassVar[bool] = False
+
+    @classmethod
+    def is_repeatable(cls, given: Mapping[str, Any]) -> bool:
+        return cls.repeatable
 
     def why_skip(self) -> str:
         """Judged before the first attempt only, as one that failed may have left just what this looks for."""

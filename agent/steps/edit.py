@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import contextlib
 import json
 import re
 from collections.abc import Iterator, Mapping
@@ -12,7 +13,7 @@ from agent.host.accounts import find_owner
 from agent.provision.json_edit import NotAnObject, with_merged
 from agent.provision.line_edit import with_line
 from agent.steps.action import Action, Context, failure
-from agent.steps.options import DATA, LINE, MODE, OWNER, PATH, TEXT, Invalid, ValueType, mapping_of, option
+from agent.steps.options import DATA, LINE, MODE, OWNER, PATH, TEXT, Invalid, ValueType, mapping_of, one_of, option
 
 
 def _pattern(value: Any) -> re.Pattern[str]:
@@ -30,7 +31,7 @@ def _section(value: Any) -> str:
 
 @dataclass(frozen=True)
 class Edit(Action):
-    """Sets one line of a file, or merges into a JSON file. A missing file is made; writing is as for `file`.
+    """Sets one line of a file, or merges into a JSON or YAML file. A missing file is made; writing is as for `file`.
 
     See [Files and edits](files.md).
     """
@@ -52,8 +53,9 @@ class Edit(Action):
         None,
     )
     merge: Mapping[str, Any] | None = option(
-        mapping_of(DATA), "Merged deeply into the file's JSON object. Lists are replaced.", None
+        mapping_of(DATA), "Merged deeply into the file's object or mapping. Lists are replaced.", None
     )
+    format: str = option(one_of("json", "yaml"), "For `merge`. By default `yaml` for .yaml and .yml, else `json`.", "")
     owner: str | None = option(OWNER, "As for `file`.", None)
     mode: int | None = option(MODE, "As for `file`.", None)
 
@@ -63,6 +65,8 @@ class Edit(Action):
             yield "edit", "needs either line or merge"
         elif "merge" in given:
             yield from ((key, "goes with line, not with merge") for key in ("match", "section") if key in given)
+        elif "format" in given:
+            yield "format", "goes with merge"
 
     def apply(self, context: Context) -> bool:
         path = files.resolve(Path(self.edit))
@@ -73,6 +77,8 @@ class Edit(Action):
         return files.write(path, new.encode("utf-8", "surrogateescape"), find_owner(self.owner), self.mode, new_mode)
 
     def _merged(self, text: str) -> str:
+        if self.format == "yaml" or (not self.format and self.edit.endswith((".yaml", ".yml"))):
+            return self._merged_yaml(text)
         try:
             json.dumps(self.merge, allow_nan=False)
         except ValueError:
@@ -83,3 +89,19 @@ class Edit(Action):
             raise failure(f"{self.edit} does not hold a JSON object", "replace it with a file step") from None
         except (ValueError, RecursionError) as error:
             raise failure(f"{self.edit} is not JSON: {error}", "mend it, or replace it with a file step") from None
+
+    def _merged_yaml(self, text: str) -> str:
+        from agent.provision import yaml_edit
+
+        if not self.format:
+            with contextlib.suppress(ValueError, RecursionError):  # a file of JSON stays so, whatever its name
+                if json.loads(text.removeprefix("\ufeff")) is not None:
+                    return with_merged(text, self.merge or {})
+        try:
+            return yaml_edit.with_merged(text, self.merge or {})
+        except NotAnObject:
+            raise failure(f"{self.edit} does not hold a YAML mapping", "replace it with a file step") from None
+        except (ValueError, RecursionError) as error:
+            raise failure(
+                f"cannot merge into {self.edit}: {error}", "mend it, or replace it with a file step"
+            ) from None

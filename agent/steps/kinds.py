@@ -21,6 +21,8 @@ _CLASSES = {
     "wait": "Wait",
     "mount": "Mount",
     "swap": "Swap",
+    "aws": "CallAws",
+    "attach": "Attach",
     "reboot": "RebootHost",
 }
 KINDS = tuple(_CLASSES)

@@ -48,7 +48,7 @@ PROBE = ValueType(
 )
 
 
-def complaint(probe: Any, deadline: Deadline, run: Callable[[Any], int]) -> str | None:
+def complaint(probe: Any, deadline: Deadline, run: Callable[[Any], int], trust: str | bool | None = None) -> str | None:
     """What is wrong; empty if the probe passes, and None if the trouble is the agent's own."""
     try:
         if isinstance(probe, dict):
@@ -60,7 +60,8 @@ def complaint(probe: Any, deadline: Deadline, run: Callable[[Any], int]) -> str 
             address = urlsplit(probe)
             sockets.connect(address.hostname, address.port, deadline, 10).close()
             return ""
-        with http.request("GET", probe, deadline, direct=http.is_loopback(probe), read_seconds=3600) as response:
+        direct = http.is_loopback(probe)
+        with http.request("GET", probe, deadline, direct=direct, read_seconds=3600, trust=trust) as response:
             return "" if response.status_code // 100 == 2 else f"HTTP {response.status_code}"
     except AgentError as error:
         return None if is_our_trouble(error) else error.message

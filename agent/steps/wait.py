@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +9,7 @@ from agent.errors import Stopped, Transient
 from agent.host.accounts import find_user
 from agent.host.scripts import as_argv
 from agent.steps.action import Action, Context
-from agent.steps.options import ACCOUNT, DURATION, ENVIRONMENT, option
+from agent.steps.options import ACCOUNT, BOOLEAN, DURATION, ENVIRONMENT, PATH, Expression, option
 from agent.steps.probe import PROBE, complaint
 from agent.steps.run import refuse_secret_arguments
 
@@ -27,12 +28,20 @@ class Wait(Action):
     every: float | None = option(DURATION, "The pause between looks. By default it grows from 0.05 s to 2 s.", None)
     env: Mapping[str, str] | None = option(ENVIRONMENT, "Variables for a command.", None)
     as_: str | None = option(ACCOUNT, "The user to run a command as.", None)
+    ca: str | None = option(PATH, "For https, trust this file's certificates in place of the system's.", None)
+    insecure: bool = option(BOOLEAN, "For https, take any certificate, as that of a self-signed server.", False)
 
     @classmethod
     def conflicts(cls, given: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         for key in ("env", "as"):
             if key in given and isinstance(given.get("wait"), str):
                 yield key, "goes only with a command: wait: {run: ...}"
+        probe = given.get("wait")
+        for key in ("ca", "insecure"):
+            if given.get(key) and not (isinstance(probe, Expression) or str(probe).startswith("https://")):
+                yield key, "goes only with an https:// URL"
+        if "ca" in given and given.get("insecure") is True:
+            yield "insecure", "cannot go with ca"
 
     def apply(self, context: Context) -> bool:
         refuse_secret_arguments(isinstance(self.wait, dict) and self.wait["run"], "wait", context)
@@ -58,4 +67,6 @@ class Wait(Action):
             with as_argv(command, user, context.layout) as argv:
                 return context.run(argv, env=self.env, user=user, deadline=bound)
 
-        return complaint(self.wait, bound, run)
+        if self.ca and not os.path.exists(self.ca):  # the server may write it as it starts
+            return f"{self.ca} does not exist"
+        return complaint(self.wait, bound, run, False if self.insecure else self.ca)

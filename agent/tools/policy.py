@@ -6,11 +6,12 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from agent.aws.parameters import SECRET_REFERENCE
 from agent.aws.s3_names import VERSION_MARK, Object
 from agent.config.blocks import is_expression
+from agent.config.plan import Step
 from agent.config.settings import Signals
 from agent.config.sources import beside
 from agent.errors import AgentError
@@ -19,6 +20,9 @@ from agent.inputs.names import ANY, Names
 from agent.inputs.survey import OBJECT, PARAMETER, PREFIX, SECRET, TAG, Gap, Survey
 from agent.state.boot_line import FOLDER
 from agent.steps.options import Expression, options_of
+
+if TYPE_CHECKING:
+    from agent.tools.grants import Grant
 
 LARGEST_MANAGED_POLICY = 6144
 DIRECTORY_BUCKET = "--x-s3"
@@ -73,6 +77,7 @@ class Policy:
         self._add_stack()
         self._add_s3()
         self._add_values()
+        self._add_calls()
         self._note_the_unseen()
 
     @property
@@ -180,6 +185,31 @@ class Policy:
         # DescribeSecret lets the fingerprint and `drift` learn a version without reading the value.
         actions = ["secretsmanager:DescribeSecret", "secretsmanager:GetSecretValue"]
         self._allow("ReadSecrets", actions, (arn for name in secrets for arn in _secret_arns(name, fleet)))
+
+    def _add_calls(self) -> None:
+        grants: dict[tuple[tuple[str, ...], str], set[str]] = {}
+        for step in (step for section in self._config.plan.sections.values() for step in section):
+            if step.kind in ("aws", "attach"):
+                for grant in self._grants(step):
+                    tags = json.dumps({f"aws:ResourceTag/{k}": [*map(_pattern, v)] for k, v in grant.tags.items()})
+                    grants.setdefault((grant.actions, tags), set()).update(grant.resources)
+                    self.notes += [
+                        said for note in grant.notes if (said := f"{step.position}: {note}") not in self.notes
+                    ]
+        for number, ((actions, tags), resources) in enumerate(grants.items(), 1):
+            limit = {"StringLike": json.loads(tags)} if json.loads(tags) else {}
+            self._allow(f"Call{number}", actions, (re.sub(f"{ANY}+", "*", arn) for arn in resources), **limit)
+
+    def _grants(self, step: Step) -> list[Grant]:
+        from agent.tools.grants import grants_of
+
+        def patterns(value: Any) -> list[str]:
+            return self._patterns(value, str(step.position))
+
+        self._names.turn_to(step)
+        region = step.options.get("region")
+        fleet = self._fleet._replace(region=patterns(region)[0]) if region else self._fleet
+        return grants_of(step.kind, step.options, patterns, fleet.arn)
 
     def _note_the_unseen(self) -> None:
         steps = [step for section in self._config.plan.sections.values() for step in section]

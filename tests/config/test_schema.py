@@ -23,6 +23,7 @@ GOOD = [
     "steps: [{fetch: 's3://a/b', to: /a, extract: true, strip: 1}, {edit: /a, merge: {a: {b: 1}}}, {wait: 'tcp://a:1'}]",
     "on_boot: [{package: [a, \"{{ 'b' }}\"]}, {user: a, groups: [\"{{ 'b' }}\"], uid: 5}, {group: a}, {service: a}]",
     "on_service: [{mount: /a, from: instance-store}, {swap: /a, size: 2G}]",
+    "steps: [{aws: ec2.DescribeTags, with: {MaxResults: 5}, each: [a]}, {attach: address, id: eipalloc-1}]",
 ]
 BAD = [
     *("{}", "[a]", "stpes: []", "steps: {run: a}", "version: 2", "deadline: soon", "deadline: -1", "on_failure: halt"),

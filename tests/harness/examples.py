@@ -32,6 +32,7 @@ class Example(NamedTuple):
     secrets: dict
     lives: tuple  # to play after the launch
     run_flags: tuple = ()
+    replies: tuple = ()  # for --reply. The simulator has too little of EC2 for these, so tests/peers boots them
 
     @property
     def path(self):
@@ -50,6 +51,7 @@ class Example(NamedTuple):
             "--secret": self.secrets,
         }
         flags = [f"{flag}={key}={value}" for flag, values in given.items() for key, value in values.items()]
+        flags += [f"--reply={call}={json.dumps(reply)}" for call, reply in self.replies]
         return [f"--s3={S3_FOLDER}", *flags, *(f"--life={life}" for life in self.lives), "--", *self.run_flags]
 
     def put_in(self, aws):
@@ -104,5 +106,28 @@ EXAMPLES = [
         secure_parameters={},
         secrets={"prod/orders/db": _DATABASE},
         lives=(),
+    ),
+    Example(
+        "nat-instance",
+        tags={"Nat": "a"},
+        objects={},
+        parameters={},
+        secure_parameters={},
+        secrets={},
+        lives=(),
+        replies=(("ec2.DescribeRouteTables", {"RouteTables": [{"RouteTableId": "rtb-1"}]}),),
+    ),
+    Example(
+        "search-node",
+        tags={},
+        objects={},
+        parameters={},
+        secure_parameters={},
+        secrets={"search/tls": json.dumps(dict.fromkeys(("ca.crt", "tls.crt", "tls.key"), PASSWORD))},
+        lives=(),
+        replies=(
+            ("attach.volume", {"tags": {"Name": "data-1"}}),
+            ("autoscaling.DescribeAutoScalingGroups", {"AutoScalingGroups": [{"DesiredCapacity": 3}]}),
+        ),
     ),
 ]

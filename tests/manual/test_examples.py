@@ -39,7 +39,7 @@ def test_an_example_rehearses_to_its_last_step(offline, example):
     sections = ["steps", "on_service", *["on_terminate"] * bool(example.lives)]
     steps = [step for key in sections for step in config.get(key, [])]
     names = {step.get("name") or f"service {step['service']}" for step in steps}
-    assert set(re.findall(r'would run step "(.*)"', result.stdout)) - {"health check"} == names
+    assert set(re.findall(r'would run step "(.*?)(?: \[.*\])?"', result.stdout)) - {"health check"} == names
     assert PASSWORD not in result.output
 
 

@@ -6,17 +6,8 @@ import random
 
 import boto3
 import pytest
-from moto.server import ThreadedMotoServer
 
 ODD_KEYS = ["a b+c.txt", "100%25 & more?.txt", "día/日本語#1", "deep/er/key=value;x", "empty"]
-
-
-@pytest.fixture(scope="module")
-def moto_url():
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    yield f"http://127.0.0.1:{server.get_host_and_port()[1]}"
-    server.stop()
 
 
 @pytest.fixture

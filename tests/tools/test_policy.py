@@ -124,7 +124,7 @@ def test_a_failed_boot_needs_every_statement(host, stocked, asked):
     assert unneeded(stocked.policy, asked) == ["Spare"]
 
 
-@pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.name)
+@pytest.mark.parametrize("example", [one for one in EXAMPLES if not one.replies], ids=lambda example: example.name)
 def test_each_example_can_read_and_signal_with_its_policy_and_needs_all_of_it(host, look, fleet, asked, example):
     example.put_in(fleet)
     fleet.instance.tags_in_imds = False

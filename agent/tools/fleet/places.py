@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from agent.aws import sockets
 from agent.aws.clients import translated
@@ -81,7 +81,7 @@ class Bucket:
         deadline, place = Deadline(READ_SECONDS), self._prefix._replace(key=self._prefix.key + item.key)
 
         def attempt() -> bytes:
-            request = {"region": self._region, "subject": f"cannot read {place}"}
+            request: dict[str, Any] = {"region": self._region, "subject": f"cannot read {place}"}
             reply = self._aws.call("s3", "get_object", deadline, Bucket=place.bucket, Key=place.key, **request)
             with translated(request["subject"]), sockets.within(deadline):
                 return bytes(reply["Body"].read())

@@ -26,10 +26,18 @@ from agent.tools.rehearsal.settings import SHOWN, Rehearsal
 
 HEALTH_PAUSE_SECONDS = 0.5
 _STAND_IN = "STAND-IN"
+_CALLS = ("aws", "attach")
 _FLAGS = {"tag": "--tag", "ssm": "--parameter", "secret": "--secret", "imds": "--imds"}
 
 
 class RehearsedScope(Scope):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._rehearsal = Rehearsal.of(Layout())
+
+    def given_facts(self) -> Mapping[str, str]:
+        return self._rehearsal.facts
+
     def may_get_tag(self, key: str) -> bool:
         return key in Rehearsal.of(Layout()).tags
 
@@ -53,9 +61,21 @@ class _Preparation(Preparation):
 
 
 class _Running(Execution):
+    def _holds(self, when: str, evaluation: Evaluation) -> bool:
+        with self._unless_it_lacks_a_capture(when):
+            holds = super()._holds(when, evaluation)
+        if not holds:
+            self._skip_for_want_of_capture(when)
+        return holds
+
+    def _items(self, evaluation: Evaluation) -> tuple[list[Any], bool]:
+        with self._unless_it_lacks_a_capture(self.step.each):
+            return super()._items(evaluation)
+
     def _build(self, evaluation: Evaluation) -> tuple[Action, frozenset[str]]:
         try:
-            return super()._build(evaluation)
+            with self._unless_it_lacks_a_capture(dict(self.step.options)):
+                return super()._build(evaluation)
         except AgentError as error:
             # That a stand-in is no digest, say, is not the config's fault.
             if error.code == "expression_failed" and _STAND_IN in error.message and Rehearsal.of(Layout()).stands_in:
@@ -64,24 +84,89 @@ class _Running(Execution):
             raise
 
     def _perform(self, action: Action, context: Context, evaluation: Evaluation) -> bool:
+        if (changed := self._take_reply(action, context)) is not None:
+            return changed
         with _missing_object_forgiven(getattr(action, "fetch", "")):
             return super()._perform(action, context, evaluation)
         return False
+
+    def _take_reply(self, action: Action, context: Context) -> bool | None:
+        """None unless it is a call whose reply a flag has given."""
+        if self.step.kind not in _CALLS:
+            return None
+        from agent.tools.rehearsal import calls
+
+        rehearsal = Rehearsal.of(Layout())
+        calls.check_policy(action, context, rehearsal)
+        name = calls.name_of(action)
+        return calls.take_reply(action, rehearsal.replies[name], context) if name in rehearsal.replies else None
+
+    def _stand_in(self, flag: str) -> None:
+        """For what the step would have captured."""
+        for name in self.step.captures():
+            if name not in self._shared.scope.known:
+                self._shared.values.capture({name: f"{_STAND_IN}-{name}"}, False)
+                log.warning("not_supplied", flag=flag or f"--var {name}=VALUE", stood_in=True)
+
+    @contextlib.contextmanager
+    def _unless_it_lacks_a_capture(self, value: object) -> Iterator[None]:
+        try:
+            yield
+        except AgentError as error:
+            if error.code == "expression_failed":
+                self._skip_for_want_of_capture(value)
+            raise
+
+    def _skip_for_want_of_capture(self, value: object) -> None:
+        scope = self._shared.scope
+        stood_in = {name for name, (known, _) in scope.known.items() if known == f"{_STAND_IN}-{name}"}
+        if not (lacking := sorted(stood_in & _vars_in(value, scope.declared))):
+            return
+        why = f"it depends on vars.{lacking[0]}, which a step that was only shown would capture"
+        if not Rehearsal.of(Layout()).stands_in:
+            raise AgentError("input_unknown", why, "supply that with the --var or the --reply that is listed above")
+        self._stand_in("")
+        raise Skip(why)
 
 
 class _Showing(_Running):
     def _may_retry(self, error: BaseException) -> bool:
         return False  # nothing runs, so nothing would be different next time
 
+    def _do_items(self, cut_off: bool) -> None:
+        try:
+            super()._do_items(cut_off)
+        except Skip:
+            if self.context:  # some item got as far as being shown
+                raise Skip(SHOWN) from None
+            raise
+
     def _perform(self, action: Action, context: Context, evaluation: Evaluation) -> bool:
         """Put the step's values in its log, where secrets are masked, and check what can be checked."""
         _show_values(self.step, evaluation, context.output)
         with _missing_object_forgiven(getattr(action, "fetch", "")):
             action.rehearse(context)
-        if (name := getattr(action, "capture", None)) and name not in self._shared.scope.known:
-            self._shared.values.capture({name: f"{_STAND_IN}-{name}"}, False)
-            log.warning("not_supplied", flag=f"--var {name}=VALUE", stood_in=True)
+        if self._take_reply(action, context) is not None:
+            self._shared.values.capture(
+                context.captured, self.step.sensitive, self._item.number if self._item else None
+            )
+        elif self.step.kind in _CALLS:
+            from agent.tools.rehearsal.calls import name_of
+
+            self._stand_in(f"--reply {name_of(action)}=FILE")
+        else:
+            self._stand_in("")
         raise Skip("sensitive, so neither shown nor run" if self.step.sensitive else SHOWN)
+
+
+def _vars_in(value: object, declared: Mapping[str, Any]) -> set[str]:
+    """Those that it names, and those that they name in turn."""
+    found, texts = set[str](), [str(value)]
+    while texts:
+        names = set(re.findall(r"\bvars(?:\.|\[\W+)(\w+)", texts.pop())) - found
+        found |= names
+        texts += [str(declared[name]) for name in names if name in declared]
+    return found
 
 
 class RehearsedEngine(Engine):

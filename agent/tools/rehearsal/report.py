@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 
 from agent.host.layout import Layout
@@ -39,6 +40,17 @@ def report(world: World, layout: Layout, not_supplied: Mapping[str, bool], *, co
     if not Rehearsal.of(layout).executes:
         lines.append("No step was run, so this does not show that they work. --execute runs them on this machine.")
     return "\n".join(lines)
+
+
+def report_as_json(world: World, layout: Layout, not_supplied: Mapping[str, bool], code: int) -> str:
+    found = {
+        "exit_code": code,
+        "heard": _heard(world, layout),
+        "instance_state": world.group.state,
+        "not_supplied": list(not_supplied),
+        "status": status_view(MovedMachine(layout)),
+    }
+    return json.dumps(found, indent=2)
 
 
 def _heard(world: World, layout: Layout) -> dict[str, list[str]]:

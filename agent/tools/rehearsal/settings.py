@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from agent.host.durable import write_file
 from agent.host.layout import Layout
@@ -20,6 +20,9 @@ class Rehearsal(NamedTuple):
     stands_in: bool = False  # for a lookup or an object that no flag supplied
     buckets: Sequence[str] = ()  # these were supplied, so what they lack is really missing
     failing_health: bool = False
+    facts: Mapping[str, str] = {}  # such as host.os
+    replies: Mapping[str, Any] = {}  # for `aws` and `attach` steps
+    policy: Mapping[str, Any] = {}
 
     @staticmethod
     def is_in(layout: Layout) -> bool:

@@ -34,6 +34,9 @@ class Supplies:
     secure_parameters: Mapping[str, str]
     secrets: Mapping[str, str]
     metadata: object  # of whichever resource is asked for
+    facts: Mapping[str, str]
+    replies: Mapping[str, object]
+    statements: Sequence[object] | None  # of the role's policy; None lets it do anything
 
 
 class World:
@@ -62,7 +65,9 @@ class World:
             aws.secrets.put(name, value)
         buckets = [location.bucket for location in supplies.objects]
         buckets += [path.name for path in supplies.folder.iterdir()] if supplies.folder else []
-        Rehearsal(executes, aws.wait_handle(), list(aws.instance.tags), stands_in, buckets).save(self._layout)
+        aws.policy = None if supplies.statements is None else {"Statement": supplies.statements}
+        rehearsal = Rehearsal(executes, aws.wait_handle(), list(aws.instance.tags), stands_in, buckets)
+        rehearsal._replace(facts=supplies.facts, replies=supplies.replies, policy=aws.policy or {}).save(self._layout)
         for name in faults:
             FAULTS[name].apply(aws)
 

@@ -12,6 +12,8 @@ from .request import Request
 if TYPE_CHECKING:
     from .simulator import SimulatedAws
 
+_OPERATOR = re.compile(r"(?P<kind>String|Arn|Bool|Null)(?P<not>Not)?(?P<test>Equals|Like)?(?P<optional>IfExists)?")
+
 
 def permitted(
     aws: SimulatedAws, request: Request, action: str, resource: str, context: Mapping[str, str] | None = None
@@ -19,7 +21,7 @@ def permitted(
     if request.call.auth != "role" or aws.policy is None:
         return True
     keys = {key.lower(): value for key, value in (context or {}).items()}
-    keys["aws:requestedregion"] = request.region or ""
+    keys.update({"aws:requestedregion": request.region or "", "aws:securetransport": "true"})
     statements = _listed(aws.policy["Statement"])
     return {each["Effect"] for each in statements if _applies(each, action, resource, keys)} == {"Allow"}
 
@@ -49,10 +51,48 @@ def wildcard_match(pattern: str, text: str) -> bool:
     return re.fullmatch(expression, text, re.DOTALL) is not None
 
 
+def could_allow(policy: Mapping[str, Any], action: str, resource: str | None) -> bool:
+    """For a call that is not made, so that its conditions are not known; nor perhaps its resource."""
+    effects = set()
+    for statement in _listed(policy["Statement"]):
+        is_sure = "Condition" not in statement and (resource or "*" in _listed(statement.get("Resource")))
+        names_it = _names(statement, "Action", action.lower()) and (
+            not resource or _names(statement, "Resource", resource)
+        )
+        if names_it and (statement["Effect"] == "Allow" or is_sure):
+            effects.add(statement["Effect"])
+    return effects == {"Allow"}
+
+
+def statements_in(document: Any) -> list[Any]:
+    """Of a policy, or of what `aws iam get-role-policy` or `get-policy-version` prints. Raises ValueError."""
+    for key in ("PolicyVersion", "Document", "PolicyDocument"):
+        document = document.get(key, document) if isinstance(document, dict) else document
+    statements = _listed(document.get("Statement")) if isinstance(document, dict) else [None]
+    for number, one in enumerate(statements, 1):
+        parts = ({"Effect"}, {"Action", "NotAction"}, {"Resource", "NotResource"})
+        if not (isinstance(one, dict) and all(keys & one.keys() for keys in parts)):
+            raise ValueError(f"statement {number} needs an Effect, an Action and a Resource")
+        texts = [text for key in one.keys() & (parts[1] | parts[2]) for text in _listed(one[key])]
+        tests = one.get("Condition", {})
+        if not (all(isinstance(text, str) for text in texts) and isinstance(tests, dict)):
+            raise ValueError(f"statement {number} is not plain JSON, with no Ref or Fn:: left in it")
+        for operator in tests:
+            if not (_OPERATOR.fullmatch(operator) and isinstance(tests[operator], dict)):
+                raise ValueError(f"the condition {operator} of statement {number} is not simulated")
+    return statements
+
+
+def _names(statement: Mapping[str, Any], key: str, text: str) -> bool:
+    patterns = _listed(statement.get(key) or statement.get(f"Not{key}", []))
+    matches = any(wildcard_match(pattern.lower() if key == "Action" else pattern, text) for pattern in patterns)
+    return matches == (key in statement)
+
+
 def _applies(statement: Mapping[str, Any], action: str, resource: str, keys: Mapping[str, str]) -> bool:
     return (
-        any(wildcard_match(pattern.lower(), action.lower()) for pattern in _listed(statement["Action"]))
-        and any(wildcard_match(pattern, resource) for pattern in _listed(statement["Resource"]))
+        _names(statement, "Action", action.lower())
+        and _names(statement, "Resource", resource)
         and all(
             _holds(operator, _listed(wanted), keys.get(key.lower()))
             for operator, tests in statement.get("Condition", {}).items()
@@ -61,12 +101,16 @@ def _applies(statement: Mapping[str, Any], action: str, resource: str, keys: Map
     )
 
 
-def _holds(operator: str, wanted: list[str], value: str | None) -> bool:
-    if operator == "StringEquals":
-        return value in wanted
-    if operator == "StringLike":
-        return value is not None and any(wildcard_match(pattern, value) for pattern in wanted)
-    raise NotImplementedError(f"the condition operator {operator} is not simulated")
+def _holds(operator: str, wanted: list[Any], value: str | None) -> bool:
+    if not (parts := _OPERATOR.fullmatch(operator)):
+        raise NotImplementedError(f"the condition operator {operator} is not simulated")
+    texts = [str(one).lower() if isinstance(one, bool) else str(one) for one in wanted]
+    if parts["kind"] == "Null":
+        return str(value is None).lower() in texts
+    if value is None:
+        return bool(parts["not"] or parts["optional"])
+    is_exact = parts["kind"] != "Arn" and parts["test"] != "Like"
+    return (value in texts if is_exact else any(wildcard_match(text, value) for text in texts)) != bool(parts["not"])
 
 
 def _listed(value: Any) -> list[Any]:

@@ -68,6 +68,7 @@ class SimulatedAws:
         self.clock_offset = 0.0  # how far AWS's clock is ahead, for signatures and the Date header
         # Called with "before" and "after". Raising ConnectionError from it drops the call there.
         self.on_call: Callable[[Call, str], object] | None = None
+        self.fallback: Callable[[SimulatedAws, Request], Reply] | None = None  # for calls that are not simulated
         self._faults: list[Fault] = []
         self._bugs: list[Exception] = []
 
@@ -183,7 +184,7 @@ class SimulatedAws:
 
     def _act(self, request: Request) -> Reply:
         call = request.call
-        handler = imds.serve if call.service == "imds" else _HANDLERS.get((call.service, call.action))
+        handler = imds.serve if call.service == "imds" else _HANDLERS.get((call.service, call.action), self.fallback)
         if call.fault == "unauthorized":
             self.instance.expire_tokens()  # so that trying the same token again does not help
         try:

@@ -1,0 +1,75 @@
+"""What `validate` warns of beyond the rules: steps that are well formed, and will probably fail."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Iterator, Sequence
+
+from agent.config.plan import Plan, Step
+from agent.config.problems import Problem
+from agent.host.scripts import interpreter_of
+from agent.steps.options import Expression
+
+_NEITHER_JSON_NOR_YAML = (".cnf", ".env", ".ini", ".properties", ".repo", ".service", ".sh", ".toml", ".xml")
+
+
+def cautions(plan: Plan) -> list[Problem]:
+    launch = [*plan.sections["steps"], *plan.sections["on_service"]]
+    found = list(_late_accounts([], launch))
+    for section in ("on_boot", "on_terminate"):
+        found += _late_accounts(launch, plan.sections[section])
+    # The items of an `each` share their text.
+    for step in {step.position: step for steps in plan.sections.values() for step in steps}.values():
+        found += [*_shell_mistakes(step), *_hopeless_merges(step)]
+    return list(dict.fromkeys(found))
+
+
+def _shell_mistakes(step: Step) -> Iterator[Problem]:
+    script = step.options[step.kind] if step.kind in ("run", "wait", "script") else None
+    script = script.get("run") if isinstance(script, dict) else None if step.kind == "wait" else script
+    if not isinstance(script, str) or not (bash := shutil.which("bash")):
+        return
+    if not re.search(r"\b(ba)?sh\b", " ".join(interpreter_of(script)) or "bash"):
+        return
+    # -n only reads. A script may turn extglob on for itself, and may end in an archive after an `exit`.
+    text = re.split(r"(?m)(?<=^exit 0)\n|(?<=^exit)\n", script)[0] if "\0" in script else script
+    data = text.encode("utf-8", "surrogateescape")
+    checked = subprocess.run([bash, "-n", "-O", "extglob"], input=data, capture_output=True, env={"LC_ALL": "C"})
+    if found := re.search(r"line (\d+): (.*)", checked.stderr.decode("utf-8", "replace")):
+        place, lines = step.places.get(step.kind, step.position), script.rstrip("\n").count("\n") + 1
+        number = min(int(found[1]), lines)
+        place = place._replace(line=place.line + number, column=1) if "\n" in script else place
+        yield Problem(place, f"the script's line {number}: {found[2].removeprefix('warning: ')}", warning=True)
+
+
+def _hopeless_merges(step: Step) -> Iterator[Problem]:
+    if step.kind == "edit" and "merge" in step.options and "format" not in step.options:
+        suffix = os.path.splitext(step.options["edit"])[1]
+        if suffix in (*_NEITHER_JSON_NOR_YAML, ".conf", ".cfg"):
+            advice = "use line and match; or if it is JSON or YAML after all, say which with format"
+            message = f"merge takes JSON or YAML, and a {suffix} file is seldom either: {advice}"
+            yield Problem(step.places.get("merge", step.position), message, warning=True)
+
+
+def _late_accounts(before: Sequence[Step], steps: Sequence[Step]) -> Iterator[Problem]:
+    made = {account for step in before for account in _accounts_made(step)}
+    later = {account: step for step in reversed(steps) for account in _accounts_made(step)}
+    for step in steps:
+        made.update(_accounts_made(step))
+        for key in ("owner", "as"):
+            user, _, group = str(step.options.get(key, "")).partition(":")
+            for account in sorted(({("user", user), ("group", group)} - made) & later.keys()):
+                if later[account].name not in (step.needs or ()):
+                    message = f'{account[0]} "{account[1]}" is made only by a later step, at {later[account].position}'
+                    yield Problem(step.places.get(key, step.position), f"{message}: move that one up", warning=True)
+
+
+def _accounts_made(step: Step) -> list[tuple[str, str]]:
+    """A user comes with a group of the same name."""
+    name = step.options[step.kind]
+    if step.kind not in ("user", "group") or isinstance(name, Expression):
+        return []
+    return [("group", str(name)), *([("user", str(name))] if step.kind == "user" else [])]

@@ -1,0 +1,100 @@
+from __future__ import annotations
+
+import json
+import uuid
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import jmespath
+
+from agent.aws import operations
+from agent.aws.any_call import Caller
+from agent.errors import AgentError
+from agent.redaction import SECRETS
+from agent.steps.action import Action, Context, failure
+from agent.steps.options import BOOLEAN, DATA, IDENTIFIER, LINE, Expression, list_of, mapping_of, option
+
+
+@dataclass(frozen=True)
+class CallAws(Action):
+    """Makes any AWS call, with the agent's credentials and backoff. See [AWS calls](aws-steps.md)."""
+
+    aws: str = option(LINE, "`ec2.DescribeTags`; or as the CLI or boto3 spell it.", literal=True)
+    with_: Mapping[str, Any] | None = option(mapping_of(DATA), "The parameters, as in the API.", None)
+    query: str = option(LINE, "JMESPath, as the CLI's `--query`. It picks what is captured.", "")
+    capture: str | None = option(IDENTIFIER, "Put the reply in `vars.NAME`, with its types.", None, literal=True)
+    waiter: str = option(LINE, "Repeat the call until this waiter of its own is satisfied.", "", literal=True)
+    allow: tuple[str, ...] = option(list_of(LINE), "Error codes that count as success.", ())
+    capture_error: str | None = option(
+        IDENTIFIER, "Put the allowed code that came in `vars.NAME`; empty if none did.", None, literal=True
+    )
+    idempotent: bool = option(BOOLEAN, "It is safe to make again when its reply is lost.", False, literal=True)
+    region: str = option(LINE, "By default, the instance's.", "")
+
+    @classmethod
+    def conflicts(cls, given: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+        key = "aws"
+        try:
+            operation = operations.find(given["aws"])
+            if given.get(key := "waiter"):
+                operation.waiter(given[key])
+            if not isinstance(given.get(key := "with"), Expression):
+                key = key if key in given else "aws"
+                operation.request(given.get("with", {}), lambda value: isinstance(value, Expression))
+            if given.get(key := "query") and not isinstance(given[key], Expression):
+                jmespath.compile(given[key])
+        except (AgentError, ValueError) as error:
+            yield key, " ".join(str(error).rstrip("^ ").split())
+        if "capture_error" in given and not given.get("allow"):
+            yield "capture_error", "goes with allow, which names the codes"
+
+    @classmethod
+    def is_repeatable(cls, given: Mapping[str, Any]) -> bool:
+        return BOOLEAN.convert(given.get("idempotent", False)) or operations.find(given["aws"]).is_safe_to_repeat
+
+    def apply(self, context: Context) -> bool:
+        operation = operations.find(self.aws)
+        may_repeat = self.idempotent or operation.is_safe_to_repeat
+        caller = Caller(context.aws, operation, context.deadline, self.region, may_repeat=may_repeat)
+        request = self._request(operation, context)
+        try:
+            if self.waiter:
+                reply = caller.until(self.waiter, request, lambda text: setattr(context, "progress", text))
+            else:
+                reply = caller.all_pages(request)
+        except AgentError as error:
+            return self.take_error(error, context)
+        return self.take_reply(reply, context)
+
+    def take_reply(self, reply: Any, context: Context) -> bool:
+        operation = operations.find(self.aws)
+        if self.capture:
+            SECRETS.add_pieces(list(operation.secrets_in(reply)))
+            try:
+                context.captured[self.capture] = jmespath.search(self.query, reply) if self.query else reply
+            except ValueError as error:  # its own words may quote the reply
+                raise failure(f"query: it does not fit the reply ({type(error).__name__})") from None
+        if self.capture_error:
+            context.captured[self.capture_error] = ""
+        return not operation.name.startswith(("Describe", "Get", "Head", "List"))
+
+    def take_error(self, error: AgentError, context: Context) -> bool:
+        if error.answer not in self.allow:
+            raise error
+        context.output(f"{error.message}\n".encode())
+        if self.capture:
+            context.captured[self.capture] = None
+        if self.capture_error:
+            context.captured[self.capture_error] = error.answer
+        return False
+
+    def _request(self, operation: operations.Operation, context: Context) -> dict[str, Any]:
+        """Its tokens are the same for each attempt of this step in this run, even after a reboot."""
+        assert context.launch
+        request = operation.request(self.with_ or {})
+        seed = json.dumps([context.launch.record.started_at, context.name, context.item_key, request], sort_keys=True)
+        for name in set(operation.tokens) - set(request):
+            instance_id = context.aws.instance.identity(context.deadline).id
+            request[name] = str(uuid.uuid5(uuid.NAMESPACE_OID, instance_id + seed))
+        return request

@@ -1,0 +1,74 @@
+"""`edit` with `merge`, on YAML."""
+
+import pytest
+import yaml
+
+from agent.provision.yaml_edit import with_merged
+
+SETTINGS = """\
+# The cluster
+---
+cluster.name: 'prod'   # quoted
+
+version: 1.10
+mode: 0644
+enabled: yes
+nothing: ~
+path:
+    data: /var/lib/a  # the disk
+    logs: "/var/log/a"
+hosts:
+    - a
+# the end
+"""
+
+
+@pytest.mark.parametrize(
+    ("before", "merge", "after"),
+    [
+        (SETTINGS, {"path": {"data": "/data"}}, SETTINGS.replace("/var/lib/a  #", "/data       #")),
+        (SETTINGS, {"cluster.name": "prod", "hosts": ["a"]}, SETTINGS),
+        (SETTINGS, {"hosts": ["b", "c"]}, SETTINGS.replace("    - a\n", "    - b\n    - c\n")),
+        (SETTINGS, {"new": {"a": 1}}, SETTINGS + "new:\n    a: 1\n"),
+        ("", {"a": [1]}, "a:\n- 1\n"),
+        ("# only\n#a: 1", {"a": 2}, "# only\n#a: 1\na: 2\n"),
+        ("\ufeffa: 1\r\nb: 2\r\n", {"a": 3}, "\ufeffa: 3\r\nb: 2\r\n"),
+        ("a: [x, y]\nb: !Ref c\n", {"a": ["z"]}, "a: [z]\nb: !Ref c\n"),
+    ],
+)
+def test_only_what_is_named_changes(before, merge, after):
+    assert with_merged(before, merge) == after
+    assert with_merged(after, merge) == after
+
+
+@pytest.mark.parametrize("text", ["no", "1.10", "0644", "a: b", "# x", "two\nlines\n", "", "*a", "22:22", "é"])
+def test_text_stays_text(text):
+    assert yaml.safe_load(with_merged("a: 1\nb: 2\n", {"a": text})) == {"a": text, "b": 2}
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("a: &x {b: 1}\nc: *x\n", "through an anchor"),
+        ("# one\na: [\n", "on line 3"),
+        ("- a\n", "does not hold a YAML mapping"),
+        ("a: 1\n---\nb: 2\n", "another document"),
+    ],
+)
+def test_a_file_that_cannot_take_it_is_left_alone(offline, text, words):
+    (offline.work / "a.yml").write_text(text)
+
+    assert words in offline.fail({"steps": [{"edit": "WORK/a.yml", "merge": {"a": {"b": 2}}}]})["message"]
+    assert (offline.work / "a.yml").read_text() == text
+
+
+def test_the_name_or_format_chooses_and_json_stays_json(offline):
+    for name, text in {"a.yaml": "a: 1 # one\n", "b.conf": "a: 1\n", "c.yml": '{"a": 1}'}.items():
+        (offline.work / name).write_text(text)
+    edits = [{"edit": "WORK/a.yaml"}, {"edit": "WORK/b.conf", "format": "yaml"}, {"edit": "WORK/c.yml"}]
+
+    offline.succeed({"steps": [{**edit, "merge": {"b": True}} for edit in edits]})
+
+    assert offline.lines("a.yaml") == ["a: 1 # one", "b: true"]
+    assert offline.lines("b.conf") == ["a: 1", "b: true"]
+    assert offline.lines("c.yml") == ["{", '  "a": 1,', '  "b": true', "}"]

@@ -1,0 +1,108 @@
+"""What `validate`, `policy` and `rehearse` catch with no instance."""
+
+import json
+import shlex
+
+import pytest
+
+SIZE = {"aws": "autoscaling.DescribeAutoScalingGroups", "query": "length(AutoScalingGroups)", "capture": "size"}
+BRANCH = {"name": "branch", "run": "true", "when": "vars.size == 1"}
+
+
+@pytest.mark.parametrize(
+    ("steps", "words"),
+    [
+        ("- aws: ec2.DescribeTgas", ':2:3: aws: ec2 has no "DescribeTgas"; did you mean "DescribeTags"?'),
+        ("- {aws: ec2.DescribeTags, with: {Filtres: []}}", 'did you mean "Filters"?'),
+        ("- aws: ec2.AttachVolume", 'needs "Device"'),
+        ("- {aws: ec2.DescribeTags, with: {MaxResults: many}}", "MaxResults must be of the type integer"),
+        ("- {aws: ec2.DescribeTags, waiter: VolumeInUse}", "polls DescribeVolumes"),
+        ("- {aws: ec2.DescribeTags, query: 'a['}", "query: "),
+        ("- attach: address", "needs tags or an id"),
+        ("- {attach: volume, id: vol-1}", "needs a device"),
+        ("- {file: /a, content: '{{ item }}'}", "needs `each`"),
+        ("- {run: 'echo {{ item }}', each: [a]}", "env"),
+    ],
+)
+def test_validate_refuses(look, host, steps, words):
+    result = look("validate", host.config(f"steps:\n{steps}\n"))
+    assert result.code == 1 and words in result.output, result.output
+
+
+@pytest.mark.parametrize(
+    ("steps", "words"),
+    [
+        ("- run: |\n    true\n    if true; fi", ":4:1: warning: the script's line 2: syntax error"),
+        ("- {edit: /etc/a.ini, merge: {a: 1}}", ":2:29: warning: merge takes JSON or YAML"),
+        ("- {directory: /a, owner: app}\n- user: app", ':2:26: warning: user "app" is made only by a later step'),
+        ("- user: app\n- {directory: /a, owner: 'app:app'}", None),
+        ("- run: |\n    #!/usr/bin/python3\n    print(1)", None),
+        ("- run: touch $WORK/ran", None),
+    ],
+)
+def test_validate_warns(look, host, steps, words):
+    result = look("validate", host.config(f"steps:\n{steps}\n"))
+    assert result.code == 0 and ("warning" in result.output) == bool(words), result.output
+    assert (words or "") in result.output and not (host.work / "ran").exists()
+
+
+def test_policy_narrows_what_it_can_and_says_what_it_cannot(look, host):
+    steps = [
+        {"aws": "s3api.head-object", "with": {"Bucket": "b", "Key": "{{ item }}"}, "each": ["k", "l"]},
+        {"aws": "sqs.ListQueues"},
+        {"attach": "volume", "tags": {"Cluster": "search"}, "device": "/dev/xvdh"},
+    ]
+
+    result = look("policy", host.config({"steps": steps}), "--region=eu-west-1", "--account=111122223333")
+
+    calls = [one for one in json.loads(result.stdout)["Statement"] if one["Sid"].startswith("Call")]
+    arn = "arn:aws:ec2:eu-west-1:111122223333"
+    assert [(one["Action"], one["Resource"], one.get("Condition")) for one in calls] == [
+        (["s3:GetObject"], ["arn:aws:s3:::b/k", "arn:aws:s3:::b/l"], None),
+        (["sqs:ListQueues"], ["*"], None),
+        (["ec2:DescribeVolumes"], ["*"], None),
+        (["ec2:AttachVolume"], [f"{arn}:volume/*"], {"StringLike": {"aws:ResourceTag/Cluster": ["search"]}}),
+        (["ec2:AttachVolume"], [f"{arn}:instance/*"], None),
+    ]
+    assert "IAM calls it s3:GetObject" in result.stderr and "sqs.ListQueues: its resource cannot" in result.stderr
+
+
+def test_strict_fails_on_a_branch_that_lacks_a_capture_and_a_reply_supplies_it(offline):
+    config = offline.config({"steps": [SIZE, BRANCH]})
+    lacking = offline.agent("rehearse", config, "--strict")
+    assert lacking.code == 1 and "--reply autoscaling.DescribeAutoScalingGroups=FILE" in lacking.output
+
+    reply = offline.config('{"AutoScalingGroups": [{}]}', "reply.json")
+    result = offline.agent("rehearse", config, "--strict", f"--reply=autoscaling.describe-auto-scaling-groups={reply}")
+    assert result.code == 0 and 'would run step "branch"' in result.stdout, result.output
+
+
+def test_rehearse_enforces_a_policy_and_answers_in_json(offline):
+    statement = {"Effect": "Allow", "NotAction": "autoscaling:DescribeAutoScalingGroups", "Resource": "*"}
+    policy = offline.config({"Statement": statement}, "policy.json")
+
+    result = offline.agent("rehearse", offline.config({"steps": [SIZE]}), "--policy", policy, "--json")
+
+    found = json.loads(result.stdout)
+    assert (result.code, found["exit_code"], found["heard"]["cloudformation"]) == (1, 1, ["FAILURE"])
+    assert found["status"]["reason"]["code"] == "access_denied"
+
+
+def test_rehearse_takes_facts_and_refuses_one_that_there_is_not(offline):
+    config = offline.config({"steps": [{"file": "/a", "content": "{{ host.os }} {{ host.cpus + 1 }} {{ tag('A') }}"}]})
+
+    result = offline.agent("rehearse", config, "--strict", "--var=host.os=amzn", "--var=host.cpus=63", "--var=tag.A=b")
+    mistyped = offline.agent("rehearse", config, "--var=host.oss=amzn")
+
+    assert "amzn 64 b" in result.stdout, result.output
+    assert mistyped.code == 2 and '"host.os"' in mistyped.stderr
+
+
+def test_the_flags_that_rehearse_suggests_work_when_pasted(offline):
+    content = "{{ secret('db', 'user') }} {{ secret('db', 'password') }} {{ tag('A b') }}"
+    config = offline.config({"steps": [{"file": "/a", "content": content}]})
+    suggested = json.loads(offline.agent("rehearse", config, "--json").stdout)["not_supplied"]
+
+    result = offline.agent("rehearse", config, "--strict", *shlex.split(" ".join(suggested)))
+
+    assert len(suggested) > 1 and result.code == 0, result.output
