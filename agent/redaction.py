@@ -68,6 +68,13 @@ class Secrets:
         with contextlib.suppress(ValueError, RecursionError):
             self.add_pieces(json.loads(text))
 
+    def add_documents(self, value: object) -> None:
+        """The same for each text in a reply from AWS."""
+        for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+            self.add_documents(item)
+        if isinstance(value, str) and len(value.strip()) >= SHORTEST_PIECE:
+            self.add_document(value)
+
     def add_url(self, url: str) -> None:
         with contextlib.suppress(ValueError):
             parts = urlsplit(url)

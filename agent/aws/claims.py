@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import random
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, Callable, NamedTuple
 
@@ -109,8 +110,8 @@ class Claim:
         return f"{chosen} is still being attached"
 
     def _is_ours(self, thing: Thing) -> bool:
-        device = self._wanted.device
-        return thing.holder == self._me and not thing.is_leaving and (not device or thing.device == device)
+        wanted, has = (re.sub("^(/dev/)?(sd|xvd)", "", name) for name in (self._wanted.device, thing.device))
+        return thing.holder == self._me and not thing.is_leaving and wanted in ("", has)
 
     def _why_none(self, things: Sequence[Thing]) -> str:
         wanted = self._wanted

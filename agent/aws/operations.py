@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Callable
 
 import botocore.exceptions
@@ -16,6 +16,13 @@ _CLI_NAMES = {"s3api": "s3", "deploy": "codedeploy", "configservice": "config"}
 # These only read, or set a value outright. EC2's model does not say so.
 _SAFE_NAMES = re.compile(
     r"(Batch)?(Describe|Get|Head|List|Lookup|Search)\w*|Query|Scan|Modify\w+Attribute|CreateTags|DeleteTags|ReplaceRoute"
+)
+# With one of these, a repeat of a call that worked is refused, and so looks like a lost race.
+_CONDITIONS = {"ifmatch", "ifnonematch", "writeoffsetbytes"}
+# Some calls answer 200, and say in one of these that all or part of the work has failed.
+_FAILURES = (
+    *("FunctionError", "FailedEntryCount", "FailedRecordCount", "FailedPutCount", "Failed", "failures", "Errors"),
+    *("UnprocessedItems", "UnprocessedKeys", "Unsuccessful"),
 )
 _WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
@@ -42,7 +49,15 @@ class Operation:
         return list(self.model.idempotent_members)
 
     @property
-    def is_safe_to_repeat(self) -> bool:
+    def only_reads(self) -> bool:
+        return self.name.startswith(("Describe", "Get", "Head", "List"))
+
+    def failure_in(self, reply: Mapping[str, Any]) -> str:
+        return "" if self.only_reads else next((field for field in _FAILURES if reply.get(field)), "")
+
+    def is_safe_to_repeat(self, parameters: Iterable[str]) -> bool:
+        if not self.only_reads and _CONDITIONS & set(map(_plain, parameters)):
+            return False
         is_rest = self.model.metadata["protocol"].startswith("rest")
         by_method = is_rest and self.model.http.get("method") in ("GET", "HEAD", "PUT", "DELETE")
         return bool(_SAFE_NAMES.fullmatch(self.name) or self.tokens or by_method)
@@ -137,6 +152,8 @@ def _scalar(value: Any, kind: str) -> Any:
 
 
 def _sensitive(value: Any, shape: Any) -> Iterator[Any]:
+    if shape.name == "Parameter" and isinstance(value, dict) and value.get("Type") in ("String", "StringList"):
+        return  # SSM's model calls every value sensitive
     if shape.metadata.get("sensitive"):
         yield value
     elif shape.type_name == "structure" and isinstance(value, dict):
@@ -145,3 +162,6 @@ def _sensitive(value: Any, shape: Any) -> Iterator[Any]:
     elif shape.type_name == "list" and isinstance(value, list):
         for item in value:
             yield from _sensitive(item, shape.member)
+    elif shape.type_name == "map" and isinstance(value, dict):
+        for item in value.values():
+            yield from _sensitive(item, shape.value)

@@ -187,9 +187,12 @@ def _reply(text: str) -> tuple[str, object]:
         except AgentError as error:
             raise argparse.ArgumentTypeError(error.message) from None
     try:
-        return name, json.loads(value) if value.lstrip().startswith("{") else _json_file(os.path.expanduser(value))
+        reply = json.loads(value) if value.lstrip().startswith("{") else _json_file(os.path.expanduser(value))
     except ValueError as error:
         raise argparse.ArgumentTypeError(f"the reply is not JSON: {error}") from None
+    if not isinstance(reply, dict):
+        raise argparse.ArgumentTypeError("the reply must be a JSON object, as the CLI prints with no --query")
+    return name, reply
 
 
 def _policy(path: str) -> list[object]:

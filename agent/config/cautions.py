@@ -34,15 +34,20 @@ def _shell_mistakes(step: Step) -> Iterator[Problem]:
         return
     if not re.search(r"\b(ba)?sh\b", " ".join(interpreter_of(script)) or "bash"):
         return
-    # -n only reads. A script may turn extglob on for itself, and may end in an archive after an `exit`.
-    text = re.split(r"(?m)(?<=^exit 0)\n|(?<=^exit)\n", script)[0] if "\0" in script else script
-    data = text.encode("utf-8", "surrogateescape")
-    checked = subprocess.run([bash, "-n", "-O", "extglob"], input=data, capture_output=True, env={"LC_ALL": "C"})
-    if found := re.search(r"line (\d+): (.*)", checked.stderr.decode("utf-8", "replace")):
+    # A script may end in an archive, after an `exit`.
+    before_exit = re.split(r"(?m)(?<=^exit 0)\n|(?<=^exit)\n", script)[0]
+    if _syntax_error(bash, before_exit) and (found := _syntax_error(bash, script)):
         place, lines = step.places.get(step.kind, step.position), script.rstrip("\n").count("\n") + 1
         number = min(int(found[1]), lines)
         place = place._replace(line=place.line + number, column=1) if "\n" in script else place
         yield Problem(place, f"the script's line {number}: {found[2].removeprefix('warning: ')}", warning=True)
+
+
+def _syntax_error(bash: str, script: str) -> re.Match[str] | None:
+    """-n only reads. A script may turn extglob on for itself."""
+    data = script.encode("utf-8", "surrogateescape")
+    checked = subprocess.run([bash, "-n", "-O", "extglob"], input=data, capture_output=True, env={"LC_ALL": "C"})
+    return re.search(r"line (\d+): (.*)", checked.stderr.decode("utf-8", "replace"))
 
 
 def _hopeless_merges(step: Step) -> Iterator[Problem]:

@@ -83,6 +83,8 @@ class Execution:
         started = self._run.elapsed() if self.state.started is None else self.state.started
         self.state = self.state._replace(started=started)
         try:
+            if self.step.item and not self.step.item.number:
+                self._begin_lists()
             if self.step.each is None:
                 self._do(cut_off)
             else:
@@ -137,7 +139,9 @@ class Execution:
         if when and not re.search(r"\bitem\b", when) and not cut_off and not self._holds(when, evaluation):
             raise Skip("its condition is false")
         items, self._is_item_secret = self._items(evaluation)
-        counts, has_run = Counter[str](), bool(self.state.items_done)
+        counts, has_run, ignored = Counter[str](), bool(self.state.items_done), []
+        if not has_run:
+            self._begin_lists()
         for number, value in enumerate(items):
             counts[text := json.dumps(value, sort_keys=True)] += 1
             self._item, self._item_key = (
@@ -145,16 +149,30 @@ class Execution:
                 f"{zlib.crc32(text.encode()):x}-{len(text)}-{counts[text]}",
             )
             if self._item_key not in self.state.items_done:
-                with contextlib.suppress(Skip):
-                    self._do(cut_off and self.state.attempts > 0)
-                    has_run = True
+                try:
+                    with contextlib.suppress(Skip):
+                        self._do(cut_off and self.state.attempts > 0)
+                        has_run = True
+                except (AgentError, OSError) as error:
+                    self._limits.suspend_if_stopping()
+                    if not self._controls.ignore_errors or self.deadline.stopped():
+                        raise
+                    ignored.append((self._item, error))
                 self._note(attempts=0, items_done=(*self.state.items_done, self._item_key), sync=True)
                 self._has_begun = cut_off = False
-        if not items:
-            self._shared.values.capture({name: [] for name in self.step.captures()}, False)
+        if ignored:
+            self._item, first = ignored[0]
+            raise first
         if not has_run:
             raise Skip("every item was skipped" if items else "its list is empty")
         self.state = self.state._replace(attempts=1)
+
+    def _begin_lists(self) -> None:
+        self._shared.values.capture({name: [] for name in self.step.captures()}, False)
+
+    def _capture(self, context: Context) -> None:
+        item = f"{self.step.name} {self._item_key}" if self._item else ""
+        self._shared.values.capture(context.captured, self.step.sensitive, item)
 
     def _items(self, evaluation: Evaluation) -> tuple[list[Any], bool]:
         values, secret_keys = evaluation.values(Controls, {"each": self.step.each})
@@ -270,7 +288,7 @@ class Execution:
             sync_disks()  # or a power cut could keep the record of this step and lose its work
             if self._limits.interrupted and self._limits.interruptions > interruptions:
                 raise self._limits.interrupted  # it may have had the same TERM, and exited 0 with its work undone
-        self._shared.values.capture(context.captured, self.step.sensitive, self._item.number if self._item else None)
+        self._capture(context)
         self.state = self.state._replace(changed=changed or self.state.changed)
 
     def _build(self, evaluation: Evaluation) -> tuple[Action, frozenset[str]]:

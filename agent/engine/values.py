@@ -21,6 +21,7 @@ class Values:
     def __init__(self, run: Run, scope: Scope) -> None:
         self._run, self._scope = run, scope
         self._captures: dict[str, tuple[Any, bool]] = {}
+        self._last_items: dict[str, str] = {}
         self._has_sensitive = False
         self._saved_secrets: object = self._secrets()
         self._lock = threading.Lock()
@@ -34,13 +35,15 @@ class Values:
                 for name, (value, secret) in saved["captures"].items():
                     if store is own or own.phase != RERUN:
                         self._scope.set(name, value, secret)
-                    elif secret:
+                    if secret:
                         SECRETS.add_value(value)
+                        SECRETS.add_documents(value)
                 for kind, name in saved["secrets"]:
                     self._scope.note_secret_input(kind, name, saved.get("keys", {}).get(name))
                 self._has_sensitive |= bool(saved.get("sensitive"))
                 if store is own:
                     self._captures.update(saved["captures"])
+                    self._last_items.update(saved.get("last_items", {}))
                     self._scope.inputs.update(saved["inputs"])
             except DAMAGE as error:
                 raise Unreadable(store.directory / "values.json") from error
@@ -48,14 +51,15 @@ class Values:
         has_all = relearn(self._scope.aws, self._scope.secret_inputs, self._scope.secret_keys, deadline.at_most(10))
         SECRETS.is_complete = has_all and not self._has_sensitive  # such a step's values are nowhere to be read
 
-    def capture(self, values: Mapping[str, Any], secret: bool, item: int | None = None) -> None:
-        """The items of an `each` add theirs to a list, and `item` is the number of this one."""
+    def capture(self, values: Mapping[str, Any], secret: bool, item: str = "") -> None:
+        """Each `item` of a step adds to a list: once, even if a power cut has it done again."""
         for name, value in values.items():
             text, is_secret = as_text(value), secret
             is_secret |= SECRETS.mask(text) != text.encode("utf-8", "backslashreplace").decode()
-            if item is not None:
+            is_again, self._last_items[name] = self._last_items.get(name) == item, item
+            if item:
                 earlier, was_secret = self._captures.get(name, ([], False))
-                value = [*(earlier[:item] if isinstance(earlier, list) else ()), value]
+                value = [*(earlier[: len(earlier) - is_again] if isinstance(earlier, list) else ()), value]
                 is_secret |= was_secret
             self._scope.set(name, value, is_secret)
             self._captures[name] = value, is_secret
@@ -72,7 +76,12 @@ class Values:
     def save(self) -> None:
         with self._lock:
             secrets = self._secrets()
-            saved = {"captures": dict(self._captures), "inputs": dict(self._scope.inputs), **secrets}
+            saved = {
+                "captures": dict(self._captures),
+                "last_items": dict(self._last_items),
+                "inputs": dict(self._scope.inputs),
+                **secrets,
+            }
             if any(saved.values()):
                 self._run.save_private("values", saved)
             self._saved_secrets = secrets

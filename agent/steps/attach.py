@@ -7,7 +7,7 @@ from typing import Any
 
 from agent.aws.claims import KINDS, Claim, Wanted
 from agent.provision import devices
-from agent.steps.action import Action, Context
+from agent.steps.action import Action, Context, failure
 from agent.steps.options import IDENTIFIER, LINE, TEXT, Expression, list_of, mapping_of, one_of, option
 
 _DEVICES = {"volume": (r"/dev/(sd|xvd)[a-z]{1,2}", "/dev/xvdh"), "interface": (r"[1-9][0-9]?", "1")}
@@ -21,7 +21,9 @@ class Attach(Action):
 
     attach: str = option(one_of(*KINDS), "What to claim.", literal=True)
     tags: Mapping[str, str] | None = option(mapping_of(TEXT), "It must have all of these.", None)
-    id: tuple[str, ...] = option(list_of(LINE), "It must be one of these. An address's is its allocation id.", ())
+    id: tuple[str, ...] | None = option(
+        list_of(LINE), "It must be one of these. An address's is its allocation id.", None
+    )
     device: str = option(
         LINE, "For a volume, its name, such as `/dev/xvdh`. For an interface, its index: 1 by default.", ""
     )
@@ -45,8 +47,10 @@ class Attach(Action):
                 yield "device" if device else "attach", f"needs a device such as {example}"
 
     def apply(self, context: Context) -> bool:
+        if self.id == ():
+            raise failure("id: the list is empty, so there is nothing to claim")
         device = self.device or ("1" if self.attach == "interface" else "")
-        claim = Claim(context.aws, Wanted(self.attach, self.tags or {}, self.id, device), context.deadline)
+        claim = Claim(context.aws, Wanted(self.attach, self.tags or {}, self.id or (), device), context.deadline)
         thing, has_claimed = claim.make(lambda text: setattr(context, "progress", text))
         if self.attach == "volume":
             context.progress, device = f"waiting for {device}", devices.wait_for(context.tools, device)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import jmespath
+import jmespath.functions
 
 from agent.aws import operations
 from agent.aws.any_call import Caller
@@ -43,7 +44,7 @@ class CallAws(Action):
                 key = key if key in given else "aws"
                 operation.request(given.get("with", {}), lambda value: isinstance(value, Expression))
             if given.get(key := "query") and not isinstance(given[key], Expression):
-                jmespath.compile(given[key])
+                _check_functions(jmespath.compile(given[key]).parsed)
         except (AgentError, ValueError) as error:
             yield key, " ".join(str(error).rstrip("^ ").split())
         if "capture_error" in given and not given.get("allow"):
@@ -51,11 +52,14 @@ class CallAws(Action):
 
     @classmethod
     def is_repeatable(cls, given: Mapping[str, Any]) -> bool:
-        return BOOLEAN.convert(given.get("idempotent", False)) or operations.find(given["aws"]).is_safe_to_repeat
+        operation, parameters = operations.find(given["aws"]), given.get("with", {})
+        if isinstance(parameters, Expression):  # so it may have any
+            parameters = operation.model.input_shape.members if operation.model.input_shape else ()
+        return BOOLEAN.convert(given.get("idempotent", False)) or operation.is_safe_to_repeat(parameters)
 
     def apply(self, context: Context) -> bool:
         operation = operations.find(self.aws)
-        may_repeat = self.idempotent or operation.is_safe_to_repeat
+        may_repeat = self.idempotent or operation.is_safe_to_repeat(self.with_ or ())
         caller = Caller(context.aws, operation, context.deadline, self.region, may_repeat=may_repeat)
         request = self._request(operation, context)
         try:
@@ -69,15 +73,18 @@ class CallAws(Action):
 
     def take_reply(self, reply: Any, context: Context) -> bool:
         operation = operations.find(self.aws)
+        if (failed := operation.failure_in(reply)) and failed not in self.allow:
+            hint = f"to go on, and read the reply in a capture, add allow: {failed}"
+            raise failure(f"{operation} was accepted, but its reply has {failed}", hint)
         if self.capture:
-            SECRETS.add_pieces(list(operation.secrets_in(reply)))
+            SECRETS.add_documents(list(operation.secrets_in(reply)))
             try:
                 context.captured[self.capture] = jmespath.search(self.query, reply) if self.query else reply
             except ValueError as error:  # its own words may quote the reply
                 raise failure(f"query: it does not fit the reply ({type(error).__name__})") from None
         if self.capture_error:
-            context.captured[self.capture_error] = ""
-        return not operation.name.startswith(("Describe", "Get", "Head", "List"))
+            context.captured[self.capture_error] = failed
+        return not operation.only_reads
 
     def take_error(self, error: AgentError, context: Context) -> bool:
         if error.answer not in self.allow:
@@ -98,3 +105,12 @@ class CallAws(Action):
             instance_id = context.aws.instance.identity(context.deadline).id
             request[name] = str(uuid.uuid5(uuid.NAMESPACE_OID, instance_id + seed))
         return request
+
+
+def _check_functions(node: Any) -> None:
+    """JMESPath itself looks a function up only when it comes to it."""
+    if isinstance(node, dict):
+        if node["type"] == "function_expression" and node["value"] not in jmespath.functions.Functions.FUNCTION_TABLE:
+            raise ValueError(f"there is no function {node['value']}()")
+        for child in node["children"]:
+            _check_functions(child)

@@ -13,7 +13,10 @@ from agent.inputs.names import ANY
 # Services whose prefix in IAM is not the name that their requests are signed for.
 _PREFIXES = {"monitoring": "cloudwatch", "tagging": "tag"}
 _ACTIONS = {
+    "dynamodb.TransactGetItems": ("GetItem",),
+    "dynamodb.TransactWriteItems": ("ConditionCheckItem", "DeleteItem", "PutItem", "UpdateItem"),
     "lambda.Invoke": ("InvokeFunction",),
+    **{f"s3.{name}": ("PutObject",) for name in ("CreateMultipartUpload", "UploadPart", "CompleteMultipartUpload")},
     "s3.CopyObject": ("GetObject", "PutObject"),
     "s3.DeleteObjects": ("DeleteObject",),
     "s3.GetBucketEncryption": ("GetEncryptionConfiguration",),
@@ -64,12 +67,14 @@ def _of_call(options: Mapping[str, Any], patterns: Patterns, arn: Arn) -> Grant:
     operation = operations.find(options["aws"])
     signed_as = operation.model.service_model.signing_name
     prefix, names = _PREFIXES.get(signed_as, signed_as), _ACTIONS.get(str(operation), (operation.name,))
+    given = options.get("with")
+    given = {re.sub("[-_]", "", key).lower(): value for key, value in given.items()} if isinstance(given, dict) else {}
+    if prefix == "s3" and "versionid" in given:
+        names = tuple(name.replace("Object", "ObjectVersion") for name in names)
     actions = tuple(f"{prefix}:{name}" for name in names)
     notes = [] if actions == (f"{operation.service}:{operation.name}",) else [f"IAM calls it {' and '.join(actions)}"]
     if prefix in ("apigateway", "execute-api"):
         notes.append("this service's actions are not named for its operations: check this one")
-    given = options.get("with")
-    given = {re.sub("[-_]", "", key).lower(): value for key, value in given.items()} if isinstance(given, dict) else {}
     resources = _resources(str(operation), prefix, given, patterns, arn)
     if not (resources or _TAKES_NO_RESOURCE.fullmatch(str(operation))):
         notes.append("its resource cannot be told here, so it is allowed on all: narrow that")
@@ -88,8 +93,19 @@ def _resources(call: str, prefix: str, given: Mapping[str, Any], patterns: Patte
             names = patterns(given[parameter.lower()])
             if form == "{}" and not all(name.startswith("arn:") for name in names):
                 return []
-            return [name if name.startswith("arn:") else arn(prefix, form.format(name.lstrip("/"))) for name in names]
+            arns = [name if name.startswith("arn:") else arn(prefix, form.format(name.lstrip("/"))) for name in names]
+            return [one for found in arns for one in _as_iam_sees(found, prefix, given, patterns)]
     return []
+
+
+def _as_iam_sees(arn: str, prefix: str, given: Mapping[str, Any], patterns: Patterns) -> list[str]:
+    if prefix == "ssm":  # with no version or label
+        return [":".join(arn.split(":")[:6])]
+    if prefix == "lambda" and "qualifier" in given:
+        return [f"{arn}:{qualifier}" for qualifier in patterns(given["qualifier"])]
+    if prefix == "secretsmanager" and not arn.endswith("??????"):  # it may have been given without its ending
+        return [arn, f"{arn}-??????"]
+    return [arn]
 
 
 def _of_claim(options: Mapping[str, Any], patterns: Patterns, arn: Arn) -> list[Grant]:

@@ -105,6 +105,19 @@ def test_it_waits_for_a_predecessor_and_then_for_the_device(ec2, host, aws):
     assert (ec2.holder(volume), aws.stack.signals) == (aws.instance.id, ["FAILURE"])
 
 
+@needs_root
+def test_sdh_is_xvdh_and_an_empty_list_of_ids_is_not_any(ec2, host, aws):
+    ours, free = (ec2.make("volume", Pool=ec2.vpc) for _ in range(2))
+    ec2.launch(aws)
+    ec2.client.attach_volume(VolumeId=ours, InstanceId=aws.instance.id, Device="/dev/sdh")
+    step = {"attach": "volume", "tags": {"Pool": ec2.vpc}, "device": "/dev/xvdh"}
+    config = host.config({"steps": [step, {**step, "device": "/dev/xvdi", "id": "{{ [] }}", "timeout": 20}]})
+
+    result = host.agent("run", config, program=WITH_DEVICE)
+
+    assert "the list is empty" in result.output and ec2.holder(free) is None
+
+
 def test_the_nat_example_takes_over_the_address_and_the_routes(ec2, host, aws):
     address, new, old = (ec2.make(kind, Nat=ec2.vpc) for kind in ("address", "table", "table"))
     ec2.client.create_route(RouteTableId=old, DestinationCidrBlock="0.0.0.0/0", InstanceId=ec2.instance())

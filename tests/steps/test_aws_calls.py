@@ -7,7 +7,7 @@ import pytest
 
 from agent.aws import operations
 from agent.tools.simulator import Fault
-from agent.tools.simulator.server import Reply
+from agent.tools.simulator.server import Reply, Server
 
 SEND = {"aws": "ssm.SendCommand", "with": {"DocumentName": "a"}}
 
@@ -40,7 +40,34 @@ def test_each_spelling_names_the_same_call(name):
     ],
 )
 def test_which_calls_may_be_repeated(name, is_safe):
-    assert operations.find(name).is_safe_to_repeat == is_safe
+    assert operations.find(name).is_safe_to_repeat(()) == is_safe
+
+
+def test_a_conditional_write_whose_reply_is_lost_is_not_taken_for_a_lost_race(host, aws):
+    aws.s3.create("locks")
+    aws.inject(Fault("lose_reply", "s3", "PutObject", times=1))
+    given = {"Bucket": "locks", "Key": "leader", "IfNoneMatch": "*"}
+
+    reason = host.fail({"steps": [{"aws": "s3.PutObject", "with": given, "allow": "PreconditionFailed"}]})
+
+    assert (reason["code"], len(calls(aws, "PutObject"))) == ("reply_lost", 1)
+
+
+def test_a_reply_that_reports_a_failure_fails_the_step_unless_that_is_allowed(host, request):
+    crashed = Server(
+        "127.0.0.1", 0, lambda _: Reply(200, b'{"errorMessage": "no"}', {"X-Amz-Function-Error": "Unhandled"})
+    )
+    request.addfinalizer(crashed.close)
+    host.env["AWS_ENDPOINT_URL_LAMBDA"] = f"http://127.0.0.1:{crashed.port}"
+    invoke = {"aws": "lambda.Invoke", "with": {"FunctionName": "f"}}
+    steps = [
+        {**invoke, "allow": "FunctionError", "capture": "reply"},
+        {"file": "WORK/a", "content": "{{ (vars.reply.Payload | from_json).errorMessage }}!"},
+        invoke,
+    ]
+
+    assert "its reply has FunctionError" in host.fail({"steps": steps})["message"]
+    assert host.lines("a") == ["no!"]
 
 
 def test_pages_are_followed_and_a_capture_keeps_its_type(host, fleet):
@@ -114,13 +141,18 @@ def test_a_waiter_polls_until_it_is_settled(host, aws, last, words):
 
 
 def test_what_the_model_calls_sensitive_is_masked(host, aws):
-    aws.secrets.put("db", "correct-horse")
+    aws.secrets.put("db", '{"password": "correct-horse"}')
+    aws.parameters.put("stage", "production")
+    stage = {"aws": "ssm.GetParameter", "with": {"Name": "stage"}, "capture": "stage"}
     call = {"aws": "secretsmanager.GetSecretValue", "with": {"SecretId": "db"}, "capture": "reply"}
-    echo = {"run": 'echo "is $A"; false', "env": {"A": "{{ vars.reply.SecretString }}"}}
+    echo = {
+        "run": """echo production is $(echo "$A" | cut -d'"' -f4); false""",
+        "env": {"A": "{{ vars.reply.SecretString }}"},
+    }
 
-    result = host.run({"steps": [call, echo]})
+    result = host.run({"steps": [stage, call, echo]})
 
-    assert "is ***" in result.output and "correct-horse" not in result.output + host.read_log()
+    assert "production is ***" in result.output and "correct-horse" not in result.output + host.read_log()
 
 
 def test_a_boot_that_uses_none_of_it_loads_none_of_it(host, fleet):

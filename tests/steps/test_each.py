@@ -78,3 +78,18 @@ def test_an_item_from_a_secret_is_not_shown(host, aws):
 
     assert result.code == 1 and "item 1:" in result.output
     assert "correct-horse" not in result.output + host.read_log() + (host.state / "status.json").read_text()
+
+
+@pytest.mark.parametrize("each", [["a", "b", "c", "d"], "{{ ['a', 'b', 'c', 'd'] }}"])
+def test_an_ignored_failure_stops_no_other_item_and_a_capture_holds_only_those_that_ran(offline, each):
+    item = {"run": 'echo "$ITEM"; test "$ITEM" != b', "env": {"ITEM": "{{ item }}"}, "each": each, "capture": "x"}
+    steps = [
+        {**item, "each": ["stale"]},
+        {**item, "when": "item != 'a'", "ignore_errors": True},
+        {**item, "when": "item == 'none'", "capture": "y"},
+        {"file": "WORK/said", "content": "{{ vars.x | join }} {{ vars.y }}"},
+    ]
+
+    offline.succeed({"steps": steps})
+
+    assert offline.lines("said") == ["cd []"]

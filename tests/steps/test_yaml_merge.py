@@ -33,6 +33,12 @@ hosts:
         ("", {"a": [1]}, "a:\n- 1\n"),
         ("# only\n#a: 1", {"a": 2}, "# only\n#a: 1\na: 2\n"),
         ("\ufeffa: 1\r\nb: 2\r\n", {"a": 3}, "\ufeffa: 3\r\nb: 2\r\n"),
+        ("a: 1\n", {"b": "012345678901", "c": "1234e56"}, 'a: 1\nb: "012345678901"\nc: "1234e56"\n'),
+        ("a: on\n", {"a": "on"}, "a: 'on'\n"),
+        ("a: [x]\n", {"a": ["::1"]}, 'a: ["::1"]\n'),
+        ("a: &one {b: 1}\nc: *one\n", {"d": 1}, "a: &one {b: 1}\nc: *one\nd: 1\n"),
+        ("a:\n  x: 1 # x\n\n# on b\nb: 2\n", {"a": {"z": 2}}, "a:\n  x: 1 # x\n  z: 2\n\n# on b\nb: 2\n"),
+        ("a:\n  x: 1\n# on b\nb: 2\n", {"a": {"z": [2]}}, "a:\n  x: 1\n  z:\n  - 2\n# on b\nb: 2\n"),
         ("a: [x, y]\nb: !Ref c\n", {"a": ["z"]}, "a: [z]\nb: !Ref c\n"),
     ],
 )
@@ -51,6 +57,9 @@ def test_text_stays_text(text):
     [
         ("a: &x {b: 1}\nc: *x\n", "through an anchor"),
         ("# one\na: [\n", "on line 3"),
+        ("base: &x {a: {c: 1}}\n<<: *x\n", "through an anchor"),
+        ("s: !!str on\n", "a tag"),
+        ("s: secret\ns: other\n", 'duplicate key "s" on line 2'),
         ("- a\n", "does not hold a YAML mapping"),
         ("a: 1\n---\nb: 2\n", "another document"),
     ],

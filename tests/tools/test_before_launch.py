@@ -18,6 +18,7 @@ BRANCH = {"name": "branch", "run": "true", "when": "vars.size == 1"}
         ("- {aws: ec2.DescribeTags, with: {MaxResults: many}}", "MaxResults must be of the type integer"),
         ("- {aws: ec2.DescribeTags, waiter: VolumeInUse}", "polls DescribeVolumes"),
         ("- {aws: ec2.DescribeTags, query: 'a['}", "query: "),
+        ("- {aws: ec2.DescribeTags, query: 'lenght(Tags)'}", "no function lenght()"),
         ("- attach: address", "needs tags or an id"),
         ("- {attach: volume, id: vol-1}", "needs a device"),
         ("- {file: /a, content: '{{ item }}'}", "needs `each`"),
@@ -37,6 +38,7 @@ def test_validate_refuses(look, host, steps, words):
         ("- {directory: /a, owner: app}\n- user: app", ':2:26: warning: user "app" is made only by a later step'),
         ("- user: app\n- {directory: /a, owner: 'app:app'}", None),
         ("- run: |\n    #!/usr/bin/python3\n    print(1)", None),
+        ("- run: |\n    true\n    exit 0\n    a (payload", None),
         ("- run: touch $WORK/ran", None),
     ],
 )
@@ -65,6 +67,36 @@ def test_policy_narrows_what_it_can_and_says_what_it_cannot(look, host):
         (["ec2:AttachVolume"], [f"{arn}:instance/*"], None),
     ]
     assert "IAM calls it s3:GetObject" in result.stderr and "sqs.ListQueues: its resource cannot" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("call", "given", "action", "ending"),
+    [
+        ("s3.GetObject", {"Bucket": "b", "Key": "k", "VersionId": "1"}, "s3:GetObjectVersion", ":b/k"),
+        ("s3.CreateMultipartUpload", {"Bucket": "b", "Key": "k"}, "s3:PutObject", ":b/k"),
+        ("ssm.GetParameter", {"Name": "/a/b:3"}, "ssm:GetParameter", ":parameter/a/b"),
+        ("lambda.Invoke", {"FunctionName": "f", "Qualifier": "live"}, "lambda:InvokeFunction", ":function:f:live"),
+        ("secretsmanager.DescribeSecret", {"SecretId": "arn:aws:a:b:1:secret:s"}, "secretsmanager:DescribeSecret", "?"),
+    ],
+)
+def test_policy_names_a_call_as_iam_does(look, host, call, given, action, ending):
+    result = look("policy", host.config({"steps": [{"aws": call, "with": given}]}))
+
+    statement = json.loads(result.stdout)["Statement"][-1]
+    assert statement["Action"] == [action] and statement["Resource"][-1].endswith(ending)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        {"run": "true", "when": "vars.x != 'a'"},
+        {"run": "true", "each": "{{ ['a'] if vars.x == 'a' else [] }}"},
+        {"file": "/a", "content": "{% if vars.x == 'a' %}b{% endif %}"},
+    ],
+)
+def test_strict_takes_no_turn_on_a_stand_in(offline, step):
+    result = offline.agent("rehearse", offline.config({"steps": [{"run": "true", "capture": "x"}, step]}), "--strict")
+    assert result.code == 1 and "--var x=VALUE" in result.output, result.output
 
 
 def test_strict_fails_on_a_branch_that_lacks_a_capture_and_a_reply_supplies_it(offline):

@@ -35,7 +35,10 @@ def check_policy(action: Any, context: Context, rehearsal: Rehearsal) -> None:
 
 
 def take_reply(action: Any, reply: Any, context: Context) -> bool:
-    if isinstance(reply, dict) and isinstance(reply.get("Error"), dict) and hasattr(action, "take_error"):
+    if isinstance(reply, dict) and isinstance(reply.get("Error"), dict):
         code = str(reply["Error"].get("Code"))
-        return bool(action.take_error(AgentError("aws_error", f"{name_of(action)}: {code}", answer=code), context))
+        error = AgentError("aws_error", f"{name_of(action)}: {code}", answer=code)
+        if not hasattr(action, "take_error"):
+            raise error
+        return bool(action.take_error(error, context))
     return bool(action.take_reply(reply, context))

@@ -27,6 +27,7 @@ from agent.tools.rehearsal.settings import SHOWN, Rehearsal
 HEALTH_PAUSE_SECONDS = 0.5
 _STAND_IN = "STAND-IN"
 _CALLS = ("aws", "attach")
+_CHOICE = re.compile(r"\{[{%][^}]*?\b(?:if|elif|for)\b([^}]*)")
 _FLAGS = {"tag": "--tag", "ssm": "--parameter", "secret": "--secret", "imds": "--imds"}
 
 
@@ -64,15 +65,20 @@ class _Running(Execution):
     def _holds(self, when: str, evaluation: Evaluation) -> bool:
         with self._unless_it_lacks_a_capture(when):
             holds = super()._holds(when, evaluation)
-        if not holds:
+        if not holds or self._is_strict():
             self._skip_for_want_of_capture(when)
         return holds
 
     def _items(self, evaluation: Evaluation) -> tuple[list[Any], bool]:
-        with self._unless_it_lacks_a_capture(self.step.each):
-            return super()._items(evaluation)
+        self._skip_for_want_of_capture(self.step.each)
+        return super()._items(evaluation)
+
+    def _is_strict(self) -> bool:
+        return not Rehearsal.of(Layout()).stands_in
 
     def _build(self, evaluation: Evaluation) -> tuple[Action, frozenset[str]]:
+        if self._is_strict():  # a value has branches too
+            self._skip_for_want_of_capture(_CHOICE.findall(str(dict(self.step.options))))
         try:
             with self._unless_it_lacks_a_capture(dict(self.step.options)):
                 return super()._build(evaluation)
@@ -105,7 +111,7 @@ class _Running(Execution):
         """For what the step would have captured."""
         for name in self.step.captures():
             if name not in self._shared.scope.known:
-                self._shared.values.capture({name: f"{_STAND_IN}-{name}"}, False)
+                self._shared.values.capture({name: f"{_STAND_IN}-{name}"}, False, "all" if self._item else "")
                 log.warning("not_supplied", flag=flag or f"--var {name}=VALUE", stood_in=True)
 
     @contextlib.contextmanager
@@ -119,11 +125,11 @@ class _Running(Execution):
 
     def _skip_for_want_of_capture(self, value: object) -> None:
         scope = self._shared.scope
-        stood_in = {name for name, (known, _) in scope.known.items() if known == f"{_STAND_IN}-{name}"}
+        stood_in = {name for name, (known, _) in scope.known.items() if f"{_STAND_IN}-{name}" in str(known)}
         if not (lacking := sorted(stood_in & _vars_in(value, scope.declared))):
             return
         why = f"it depends on vars.{lacking[0]}, which a step that was only shown would capture"
-        if not Rehearsal.of(Layout()).stands_in:
+        if self._is_strict():
             raise AgentError("input_unknown", why, "supply that with the --var or the --reply that is listed above")
         self._stand_in("")
         raise Skip(why)
@@ -132,6 +138,9 @@ class _Running(Execution):
 class _Showing(_Running):
     def _may_retry(self, error: BaseException) -> bool:
         return False  # nothing runs, so nothing would be different next time
+
+    def _begin_lists(self) -> None:
+        """What is not captured must be seen to be missing."""
 
     def _do_items(self, cut_off: bool) -> None:
         try:
@@ -147,9 +156,7 @@ class _Showing(_Running):
         with _missing_object_forgiven(getattr(action, "fetch", "")):
             action.rehearse(context)
         if self._take_reply(action, context) is not None:
-            self._shared.values.capture(
-                context.captured, self.step.sensitive, self._item.number if self._item else None
-            )
+            self._capture(context)
         elif self.step.kind in _CALLS:
             from agent.tools.rehearsal.calls import name_of
 
