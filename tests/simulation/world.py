@@ -13,7 +13,7 @@ from .kernel import Kernel, Timer
 from .machine import Host
 
 EPOCH = 1_800_000_000
-QUIET_SECONDS = 400  # for all that is owed to arrive, once the faults have ended: the steps alone can take 140
+QUIET_SECONDS = 400  # for all that is owed to arrive, after the last fault or move: the steps alone can take 140
 
 
 class World:
@@ -80,7 +80,7 @@ class World:
         """Tells whether it came true in the time that is allowed once the faults have ended."""
         began = self.kernel.now
         while not condition():
-            if self.kernel.now > max(began, self.faults.over_at) + QUIET_SECONDS:
+            if self.kernel.now > max(began, self.faults.over_at, self.group.shown_since) + QUIET_SECONDS:
                 return False
             self._clock.sleep(3)
         return True
