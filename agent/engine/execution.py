@@ -143,11 +143,10 @@ class Execution:
         if not has_run:
             self._begin_lists()
         for number, value in enumerate(items):
-            counts[text := json.dumps(value, sort_keys=True)] += 1
-            self._item, self._item_key = (
-                Item(value, number),
-                f"{zlib.crc32(text.encode()):x}-{len(text)}-{counts[text]}",
-            )
+            text = json.dumps(value, sort_keys=True)
+            counts[text] += 1
+            self._item = Item(value, number)
+            self._item_key = f"{zlib.crc32(text.encode()):x}-{len(text)}-{counts[text]}"
             if self._item_key not in self.state.items_done:
                 try:
                     with contextlib.suppress(Skip):

@@ -80,7 +80,9 @@ class World:
         """Tells whether it came true in the time that is allowed once the faults have ended."""
         began = self.kernel.now
         while not condition():
-            if self.kernel.now > max(began, self.faults.over_at, self.group.shown_since) + QUIET_SECONDS:
+            is_gated = self.is_sick and (launch := self.judge.runs.get("launch")) is not None and not launch.verdict
+            allowed = QUIET_SECONDS + self.setup.deadline * is_gated  # a launch waits that long for its first check
+            if self.kernel.now > max(began, self.faults.over_at, self.group.shown_since) + allowed:
                 return False
             self._clock.sleep(3)
         return True
