@@ -8,7 +8,7 @@ from typing import Callable, TypeVar
 import tenacity
 
 from agent.deadline import Deadline
-from agent.errors import Transient
+from agent.errors import Throttled, Transient
 from agent.logs import log
 from agent.promise import bounds
 
@@ -27,10 +27,14 @@ def retry(call: Callable[[], T], deadline: Deadline, *, longest: float = 10, qui
         error = state.outcome.exception() if state.outcome else None
         last[:] = [error] if error else []
         number = state.attempt_number
-        if (
-            not quiet and not deadline.stopped() and number & (number - 1) == 0
-        ):  # 1, 2, 4, 8: an outage must not flood the log
+        is_power_of_two = number & (number - 1) == 0  # an outage must not flood the log
+        if is_power_of_two and not quiet and not deadline.stopped():
             log.warning("retrying", attempt=number, error=str(error))
+
+    def wait(state: tenacity.RetryCallState) -> float:
+        """Throttling is cured only by fewer calls."""
+        is_throttled = state.outcome and isinstance(state.outcome.exception(), Throttled)
+        return (backoff(1, 2 * longest) if is_throttled else backoff(0.2, longest))(state)
 
     def pause(seconds: float) -> None:
         deadline.sleep(seconds)
@@ -39,7 +43,7 @@ def retry(call: Callable[[], T], deadline: Deadline, *, longest: float = 10, qui
 
     return tenacity.Retrying(
         retry=tenacity.retry_if_exception_type(Transient),
-        wait=backoff(0.2, longest),
+        wait=wait,
         before_sleep=note,
         sleep=pause,
     )(call)

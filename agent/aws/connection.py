@@ -13,7 +13,7 @@ from agent.aws import sockets
 from agent.aws.imds import Imds, is_disabled
 from agent.aws.instance import Instance, Keys, NoCredentials
 from agent.deadline import Deadline
-from agent.errors import AgentError, Denied, Transient
+from agent.errors import AgentError, Denied, Throttled, Transient
 from agent.retry import retry
 
 if TYPE_CHECKING:
@@ -101,9 +101,18 @@ class Aws:
 
     def call_patiently(self, service: str, operation: str, deadline: Deadline, **request: Any) -> Any:
         """Retry through an outage, and through the first seconds in which a role has no credentials."""
+
+        def attempt() -> Any:
+            try:
+                return self.call(service, operation, bound, **request)
+            except Throttled:
+                if self.on_instance:  # that is no outage: in a large launch, our turn comes in the end
+                    bound.reset(OUTAGE_SECONDS)
+                raise
+
         self.await_role(deadline)
         bound = deadline.at_most(OUTAGE_SECONDS if self.on_instance else 20)
-        return retry(lambda: self.call(service, operation, bound, **request), bound)
+        return retry(attempt, bound)
 
     def await_role(self, deadline: Deadline) -> None:
         def look() -> None:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import time
 from typing import Any, NamedTuple
 
 from agent.aws.connection import Aws
 from agent.deadline import Deadline
-from agent.errors import AgentError, Denied, Missing
+from agent.errors import AgentError, Denied, Missing, Transient
 
 SECRET_REFERENCE = "/aws/reference/secretsmanager/"
 
@@ -35,11 +34,15 @@ def read_parameter(aws: Aws, name: str, deadline: Deadline) -> Value:
 def read_parameters(aws: Aws, names: list[str], deadline: Deadline) -> dict[str, Value]:
     """As many as can be had, ten a call. It is an IAM action of its own, which the role need not have."""
     plain, found = [name for name in names if ":" not in name], {}
-    with contextlib.suppress(AgentError):
+    try:
         for start in range(0, len(plain), 10):
             some = plain[start : start + 10]
-            reply = aws.call_patiently("ssm", "get_parameters", deadline.at_most(30), Names=some, WithDecryption=True)
+            reply = aws.call_patiently("ssm", "get_parameters", deadline, Names=some, WithDecryption=True)
             found.update({parameter["Name"]: _parameter(parameter) for parameter in reply.get("Parameters", [])})
+    except Transient:
+        raise  # reading them one by one would make it ten times worse
+    except AgentError:
+        pass
     return found
 
 

@@ -21,7 +21,6 @@ LOOK_AGAIN = 60  # tags and group membership can be this late
 SEARCH = 15  # `run` waits this long to learn whether anyone listens
 TOO_EARLY = 30  # a stack that is between two states refuses signals for a while
 HELD_BY_ANOTHER = 45  # after this, a wait state with no open hook of ours no longer holds up `run`
-LONGEST_HEARTBEAT = 60
 LAUNCH_AGE = 3600  # a run that begins later than this after the instance's start is not a launch
 
 POLL = 5  # of IMDS by the watcher, as AWS advises for Spot notices

@@ -15,10 +15,11 @@ from agent.promise.record import RUNNING
 from agent.run.follow_up import ask_group, keep_watcher
 from agent.signals.delivery import load_clients
 from agent.signals.discovery import Discovery
-from agent.signals.heartbeats import send_heartbeats
+from agent.signals.heartbeats import Heartbeats
 from agent.state.run import Run
 
 SUPERVISE_SECONDS = 1
+RENEW_SECONDS = 2  # a shutdown waits for it
 CONFIG_SECONDS = 5  # a config that is slow to come must not let the hook time out
 
 
@@ -28,6 +29,9 @@ class Background:
         self._guard = run.machine.guard(run.record.phase)
         self._running = run.machine.deadline()
         self._late_imds = run.machine.deadline(bounds.IMDS)
+        # On the way out of a warm pool, the launch hook's timer is already running during `on_boot`.
+        self._hook = run.phase.hook or (LAUNCH_HOOK if run.record.phase == ON_BOOT and run.request.watch.group else "")
+        self._heartbeats = Heartbeats(run, discovery, self._hook)
         self._is_loaded = self._is_guarded = False
         self.configured = False  # the config has said who listens, or never will
 
@@ -37,6 +41,9 @@ class Background:
 
     def stop(self) -> None:
         self._running.cancel(Stopped("stopped", "the run is over"))
+
+    def renew_hooks(self) -> None:
+        self._heartbeats.renew(self._run.machine.deadline(RENEW_SECONDS))
 
     def identify(self, deadline: Deadline) -> AgentError | None:
         """Save who we are. Returns what went wrong, if IMDS does not say."""
@@ -83,12 +90,10 @@ class Background:
 
     def _hold_hooks(self) -> None:
         run, discovery = self._run, self._discovery
-        # On the way out of a warm pool, the launch hook's timer is already running during `on_boot`.
-        kind = run.phase.hook or (LAUNCH_HOOK if run.record.phase == ON_BOOT and run.request.watch.group else "")
-        if kind and not imds.is_disabled():
+        if self._hook and not imds.is_disabled():
             discovery.target(self._running)  # first, so that it is known whenever the identity is
         self.identify(self._running)
-        if not kind or imds.is_disabled():
+        if not self._hook or imds.is_disabled():
             return
         with contextlib.suppress(AgentError):
             discovery.aws.instance.keys(self._running.at_most(3))
@@ -96,7 +101,7 @@ class Background:
             with contextlib.suppress(RuntimeError):  # with no thread to spare, the signal looks for itself
                 self._in_background(self._find_stack)
         run.clock.wait(lambda: self.configured, CONFIG_SECONDS)
-        send_heartbeats(run, discovery, kind, self._running, lambda: self.configured, lambda: ask_group(run, discovery))
+        self._heartbeats.keep_up(self._running, lambda: self.configured, lambda: ask_group(run, discovery))
 
     def _find_stack(self) -> None:
         self._run.clock.wait(lambda: self.configured, 1)

@@ -56,4 +56,7 @@ def _calls_again(request: Request, discovery: Discovery, deadline: Deadline) -> 
         if discovery.hooks(False, listening.terminate_hooks, deadline)[0]:
             return True
         launch_hooks = discovery.hooks(True, listening.hooks, deadline)[0]
-    return bool(launch_hooks or request.watch.on_service) and discovery.returns_to_pool(deadline)
+    if not (launch_hooks or request.watch.on_service):
+        return False
+    # In a throttled launch, other instances need that call for their answers. An idle watcher costs less.
+    return discovery.was_throttled or discovery.returns_to_pool(deadline)

@@ -73,7 +73,7 @@ class Parts:
         from agent.aws.connection import Aws
         from agent.signals.discovery import Discovery
 
-        return Discovery(Aws(self.machine.layout.runtime), store)
+        return Discovery(Aws(self.machine.layout.runtime), store, self.machine.jitter)
 
     def engine(self, run: Run, aws: Aws, limits: Limits, before_command: Callable[[], None]) -> Engine:
         from agent.engine.engine import Engine

@@ -54,7 +54,7 @@ def carry_out(parts: Parts, run: Run, proof: Proof | None = None) -> Record:
             elif destination not in (Target.UNKNOWN, Target.TERMINATED) and engine.run_on_service():
                 destination = bound_for.learn(patient=not engine.has_failed)
         except Suspended:
-            return _suspend(run)
+            return _suspend(run, background)
         except Relieved:
             log.info("run_relieved", why="the userdata has called `run` itself")
             run.step_aside()
@@ -68,7 +68,7 @@ def carry_out(parts: Parts, run: Run, proof: Proof | None = None) -> Record:
         # Even a failure waits for a late IMDS, or the instance could be powered off with no one told.
         unidentified = background.identify(limits.deadline)
         if run.machine.is_stopping():
-            return _suspend(run)
+            return _suspend(run, background)
         proof = _proof(run, engine, limits, error or engine.error or unidentified, destination)
 
     delivery = settle(parts, run, discovery, proof, limits.patience)
@@ -90,9 +90,10 @@ def _check_boots(record: Record) -> None:
         raise AgentError("too_many_boots", message, "look for what reboots the machine")
 
 
-def _suspend(run: Run) -> Record:
+def _suspend(run: Run, background: Background) -> Record:
     log.info("run_suspended", why="the system is shutting down; the next boot goes on with it")
     run.suspend()
+    background.renew_hooks()
     return run.record
 
 

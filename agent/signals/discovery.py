@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import fnmatch
+import random
 import threading
 from typing import Any, Callable, NamedTuple
 
@@ -12,7 +13,8 @@ from agent.aws.connection import Aws
 from agent.aws.instance import read_notice
 from agent.aws.tags import GROUP_TAG, read_imds_tags, read_tags
 from agent.deadline import Deadline
-from agent.errors import AgentError, Denied
+from agent.errors import AgentError, Denied, Throttled
+from agent.promise.pace import throttle_pause
 from agent.state.store import Store
 
 _STACK_TAGS = [
@@ -32,6 +34,13 @@ class Hook(NamedTuple):
     default_result: str = ""
 
 
+class _Throttle(NamedTuple):
+    refusals: int = 0  # in a row
+    until: float = 0
+    message: str = ""
+    hint: str = ""
+
+
 def is_codedeploys(name: str) -> bool:
     return name.lower().startswith("codedeploy-managed-")
 
@@ -47,8 +56,8 @@ def claims(hook: Hook, patterns: tuple[str, ...]) -> bool:
 class Discovery:
     """Each method makes one try. An empty answer means that we found nothing; an error, that we could not look."""
 
-    def __init__(self, aws: Aws, store: Store | None) -> None:
-        self.aws, self._store = aws, store
+    def __init__(self, aws: Aws, store: Store | None, jitter: Callable[[], float] = random.random) -> None:
+        self.aws, self._store, self._jitter = aws, store, jitter
         self._found: dict[str, Any] = {}
         self._asking: set[str] = set()
         self._keeping = threading.Lock()
@@ -58,6 +67,10 @@ class Discovery:
         """Whether a hook or a warm pool can call on this instance after its launch; None until that is known."""
         answer: bool | None = self._known("calls_again")
         return answer
+
+    @property
+    def was_throttled(self) -> bool:
+        return bool(self._known("throttle"))
 
     def note_calls_again(self, answer: bool) -> None:
         self._keep("calls_again", answer)
@@ -83,7 +96,7 @@ class Discovery:
                 if tags is not None and self.target(deadline) == "" and not self.last_target():
                     return None  # IMDS has said twice that there is none
                 with contextlib.suppress(AgentError):
-                    if isinstance(error, Denied) and (tags := read_tags(self.aws, [GROUP_TAG], deadline)):
+                    if isinstance(error, (Denied, Throttled)) and (tags := read_tags(self.aws, [GROUP_TAG], deadline)):
                         return tags[GROUP_TAG]
                 raise
 
@@ -106,7 +119,8 @@ class Discovery:
             ]
 
         try:
-            hooks = [Hook(*fields) for fields in self._once("hooks", look, deadline) or []]
+            is_bare = self._known("hooks") == [] and not patterns  # a hook that is named may only be late
+            hooks = [Hook(*fields) for fields in ([] if is_bare else self._once("hooks", look, deadline) or [])]
         except Denied:
             if not patterns or any(set(pattern) & set("*?[") for pattern in patterns):
                 raise
@@ -178,8 +192,21 @@ class Discovery:
         return self.aws.instance.identity(deadline.at_most(3)).id
 
     def call(self, operation: str, deadline: Deadline, **request: Any) -> Any:
+        """After a throttled call, no other is made for a while, by any thread or by the guard."""
         region = self.aws.own_region(deadline.at_most(3))
-        return self.aws.call("autoscaling", operation, deadline, region=region, **request)
+        throttle = _Throttle(*self._known("throttle") or ())
+        if deadline.clock.now() < throttle.until:
+            raise Throttled("aws_error", throttle.message, throttle.hint)
+        try:
+            reply = self.aws.call("autoscaling", operation, deadline, region=region, **request)
+        except Throttled as error:
+            timeout = min((Hook(*fields).timeout for fields in self._known("hooks") or ()), default=None)
+            until = deadline.clock.now() + throttle_pause(throttle.refusals + 1, timeout, self._jitter())
+            self._keep("throttle", _Throttle(throttle.refusals + 1, until, error.message, error.hint))
+            raise
+        if throttle.refusals:
+            self._keep("throttle", _Throttle())
+        return reply
 
     def _once(self, name: str, look: Callable[[], Any], deadline: Deadline) -> Any:
         # Another thread may be asking already. Half the time is kept for a try of our own.
@@ -188,7 +215,7 @@ class Discovery:
         if not self._known(name):
             self._asking.add(name)
             try:
-                if found := look():
+                if (found := look()) or found == []:
                     self._keep(name, found)
             finally:
                 self._asking.discard(name)

@@ -2,54 +2,83 @@
 
 from __future__ import annotations
 
+import contextlib
+import math
 from typing import Callable
 
 from agent.deadline import Deadline
 from agent.errors import AgentError, Transient
 from agent.logs import log
 from agent.promise import bounds
-from agent.promise.phases import LAUNCH_HOOK
-from agent.signals.discovery import Discovery
+from agent.promise.pace import heartbeat_pause
+from agent.promise.phases import LAUNCH, LAUNCH_HOOK
+from agent.signals.discovery import Discovery, Hook
 from agent.signals.lifecycle import warn_about_hooks
 from agent.state.run import Run
 
 
-def send_heartbeats(
-    run: Run,
-    discovery: Discovery,
-    kind: str,
-    running: Deadline,
-    is_configured: Callable[[], bool],
-    after_first: Callable[[], None],
-) -> None:
-    """Until `running` is cancelled. `after_first` is for lookups that must not delay the first heartbeat."""
-    misses, has_looked = 0, False
-    while not running.stopped() and (listening := run.request.listening).lifecycle:
-        is_final = is_configured()  # until then, the config may yet claim another hook
-        patterns = listening.hooks if kind == LAUNCH_HOOK else listening.terminate_hooks
-        first, longest = 2.0, float(bounds.LONGEST_HEARTBEAT if is_final else bounds.CALL)
-        try:
-            group = discovery.group(running.at_most(bounds.CALL))
-            ours, others = (
-                discovery.hooks(kind == LAUNCH_HOOK, patterns, running.at_most(bounds.CALL)) if group else ([], [])
-            )
-            for hook in ours:
-                discovery.heartbeat(hook.name, running.at_most(bounds.CALL))
-            if ours:
-                first = longest = min(bounds.LONGEST_HEARTBEAT, min(hook.timeout for hook in ours) / 3)
-                misses = 0
-            elif discovery.seems_in_group():
-                longest = bounds.CALL
-            if group and is_final and not has_looked:
-                has_looked = True
-                if kind == LAUNCH_HOOK:
-                    warn_about_hooks(run, ours, others)
-                after_first()
-                if not ours:
-                    return
-        except AgentError as error:
-            report = log.warning if misses == 0 and discovery.seems_in_group() and not running.stopped() else log.debug
-            report("heartbeat_failed", error=error.message)
-            first, longest = (0.2, bounds.CALL) if isinstance(error, Transient) else (2, 10)
-        misses += 1
-        running.sleep(bounds.backoff(misses, first, longest, run.machine.jitter()))
+class Heartbeats:
+    def __init__(self, run: Run, discovery: Discovery, kind: str) -> None:
+        self._run, self._discovery, self._is_launch = run, discovery, kind == LAUNCH_HOOK
+        self._due_at: dict[str, float] = {}
+
+    def keep_up(self, running: Deadline, is_configured: Callable[[], bool], after_first: Callable[[], None]) -> None:
+        """Until the hooks are being answered. `after_first` is for lookups that must not delay a heartbeat."""
+        run, discovery = self._run, self._discovery
+        misses, has_looked = 0, False
+        while not running.stopped() and run.request.listening.lifecycle and not self._is_answering():
+            is_final = is_configured()  # until then, the config may yet claim another hook
+            first, longest = 2.0, 60.0 if is_final and not discovery.seems_in_group() else bounds.CALL
+            try:
+                group = discovery.group(running.at_most(bounds.CALL))
+                ours, others = self._hooks(running) if group else ([], [])
+                for hook in ours:
+                    self._send_if_due(hook, running)
+                if group and is_final and not has_looked:
+                    has_looked = True
+                    if self._is_launch:
+                        warn_about_hooks(run, ours, others)
+                    after_first()
+                    if not ours:
+                        return
+                if ours:
+                    misses, pause = 0, min(self._due_at[hook.name] for hook in ours) - run.clock.now()
+                    running.sleep(pause if is_final else min(pause, bounds.CALL))
+                    continue
+            except AgentError as error:
+                is_news = misses == 0 and discovery.seems_in_group() and not running.stopped()
+                (log.warning if is_news else log.debug)("heartbeat_failed", error=error.message)
+                first, longest = (0.2, bounds.CALL) if isinstance(error, Transient) else (2, 10)
+            misses += 1
+            running.sleep(bounds.backoff(misses, first, longest, run.machine.jitter()))
+
+    def renew(self, deadline: Deadline) -> None:
+        """Before a reboot, which then has the whole of each hook's timeout."""
+        for name in list(self._due_at):
+            with contextlib.suppress(AgentError):
+                self._discovery.heartbeat(name, deadline)
+
+    def _hooks(self, running: Deadline) -> tuple[list[Hook], list[Hook]]:
+        listening = self._run.request.listening
+        patterns = listening.hooks if self._is_launch else listening.terminate_hooks
+        return self._discovery.hooks(self._is_launch, patterns, running.at_most(bounds.CALL))
+
+    def _send_if_due(self, hook: Hook, running: Deadline) -> None:
+        now, pause = self._run.clock.now(), heartbeat_pause(hook.timeout, self._run.machine.jitter())
+        if hook.name not in self._due_at:
+            self._due_at[hook.name] = now + pause - self._timer_age(running)
+        if self._due_at[hook.name] <= now:
+            self._discovery.heartbeat(hook.name, running.at_most(bounds.CALL))
+            self._due_at[hook.name] = now + pause
+
+    def _timer_age(self, running: Deadline) -> float:
+        """The longest that a hook can have been open. Only a launch's has a known start: the instance's own."""
+        record = self._run.record
+        started = self._discovery.aws.instance.identity(running.at_most(bounds.CALL)).pending_time
+        age = self._run.machine.wall_time() - started if started else -1
+        return age if record.phase == LAUNCH and record.boots == 1 and age >= 0 else math.inf
+
+    def _is_answering(self) -> bool:
+        """From its first try on, the answer is the better use of any call that gets through."""
+        answer = self._run.record.signal("lifecycle")
+        return bool(answer and answer.detail)

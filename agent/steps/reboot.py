@@ -15,7 +15,7 @@ def _true(value: Any) -> bool:
 
 @dataclass(frozen=True)
 class RebootHost(Action):
-    """Reboots, and goes on with the next step. No heartbeat is sent meanwhile. A run may take 5 boots."""
+    """Reboots, and goes on with the next step. It must take less than the hook's timeout. A run may take 5 boots."""
 
     alone = True
 

@@ -321,7 +321,7 @@ class ModelParts(Parts):
         return ModelAws(self.machine)
 
     def discovery(self, store):
-        return ModelDiscovery(ModelAws(self.machine), store)
+        return ModelDiscovery(ModelAws(self.machine), store, self.machine.jitter)
 
     def engine(self, run, aws, limits, before_command):
         return ModelEngine(run, limits, before_command, self)
