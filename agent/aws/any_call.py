@@ -12,9 +12,9 @@ import botocore.paginate
 import urllib3
 
 from agent.aws import sockets
-from agent.aws.clients import translated
 from agent.aws.connection import OUTAGE_SECONDS, Aws
 from agent.aws.operations import Operation
+from agent.aws.refusals import translated
 from agent.deadline import Deadline
 from agent.errors import AgentError, Throttled, Transient
 from agent.retry import retry
@@ -68,7 +68,7 @@ class Caller:
         def attempt() -> Any:
             try:
                 reply = self._aws.call(
-                    operation.service, operation.method, bound, region=self._region, whole=True, parameters=request
+                    operation.service, operation.method, bound, region=self._region, parameters=request
                 )
                 with translated(str(operation)), sockets.within(bound):
                     return {key: _read(value) for key, value in reply.items()}

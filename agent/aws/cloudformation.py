@@ -46,7 +46,7 @@ def call(aws: Aws, route: Route, action: str, deadline: Deadline, **request: Any
     if route.signed:
         aws.await_role(deadline)
         return signed()
-    endpoint = aws.client("cloudformation", deadline, route.region).meta.endpoint_url
+    endpoint = aws.endpoint("cloudformation", deadline, route.region)
     try:
         return call_as_instance(aws, action, deadline, endpoint, **request)
     except AgentError as error:
@@ -66,8 +66,8 @@ def call_as_instance(aws: Aws, action: str, deadline: Deadline, endpoint: str = 
     identity = aws.instance.signed_identity(
         deadline.at_most(min(5, deadline.remaining() / 2))
     )  # the role needs time too
-    endpoint = endpoint or aws.client("cloudformation", deadline, aws.own_region(deadline)).meta.endpoint_url
-    from agent.aws.clients import refusal_error
+    endpoint = endpoint or aws.endpoint("cloudformation", deadline, aws.own_region(deadline))
+    from agent.aws.refusals import refusal_error
 
     document = base64.b64encode(identity.document.rstrip().encode()).decode()
     headers = {

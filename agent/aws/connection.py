@@ -33,30 +33,29 @@ class Aws:
         self.instance = Instance(self.imds, saved_in, signer)
         self.on_instance, self._region = on_instance, region
         self._began = time.monotonic()
-        self._clients: dict[bool, Clients] = {}
+        self._clients: Clients | None = None
         self._loading = threading.Lock()
 
-    def clients(self, whole: bool = False) -> Clients:
-        """boto3 is imported here, by one thread, and only by the processes that need it."""
+    def clients(self) -> Clients:
+        """botocore is imported here, by one thread, and only by the processes that need it."""
         with self._loading:
-            if whole not in self._clients:
+            if not self._clients:
                 from agent.aws.clients import Clients
 
-                keys = (lambda: self.instance.keys(Deadline(2))) if self.on_instance else None
-                self._clients[whole] = Clients(keys, whole=whole)
-            return self._clients[whole]
+                self._clients = Clients((lambda: self.instance.keys(Deadline(2))) if self.on_instance else None)
+            return self._clients
 
     def region(self, deadline: Deadline) -> str:
         region = self._region or os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
         if not region and self.on_instance and not is_disabled():
             return self.instance.identity(deadline).facts()["region"]
-        region = region or self.clients().session.region_name
+        region = region or self.clients().default_region()
         if not region:
             raise AgentError("aws_error", "no AWS region is known", "set AWS_REGION")
         return region
 
-    def client(self, service: str, deadline: Deadline, region: str = "", whole: bool = False) -> Any:
-        return self.clients(whole).get(service, region or self.region(deadline))
+    def endpoint(self, service: str, deadline: Deadline, region: str = "") -> str:
+        return self.clients().get(service, region or self.region(deadline)).endpoint
 
     def load_signal_clients(self, *, s3: bool) -> None:
         """Read now all that a signal will need: a step may fill the memory, or delete our site-packages."""
@@ -77,23 +76,22 @@ class Aws:
         *,
         region: str = "",
         subject: str = "",
-        whole: bool = False,
         parameters: Mapping[str, Any] | None = None,
         **request: Any,
     ) -> Any:
         """One attempt. The deadline also bounds a body that the caller reads from the reply.
 
-        A user's own call needs the `whole` of its model, and has `parameters` whose names may be those of ours.
+        A user's own call has `parameters`, whose names may be those of ours, and gets boto3's client as it comes.
         """
-        client = self.client(service, deadline, region, whole)
-        from agent.aws.clients import STALE_KEYS, translated
+        client = self.clients().get(service, region or self.region(deadline), stock=parameters is not None)
+        from agent.aws.refusals import STALE_KEYS, translated
 
         if self.on_instance:
             self.instance.keys(deadline.at_most(5))
         try:
-            subject = subject or f"{service}:{client.meta.method_to_api_mapping[operation]}"
+            subject = subject or f"{service}:{client.api_name(operation)}"
             with translated(subject), sockets.within(deadline):
-                return getattr(client, operation)(**request, **(parameters or {}))
+                return client.call(operation, {**request, **(parameters or {})})
         except Denied as error:
             if error.answer in STALE_KEYS and self.instance.distrust_keys():
                 raise Transient(error.code, error.message, error.hint, answer=error.answer) from error

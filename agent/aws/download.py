@@ -214,7 +214,7 @@ class _ObjectDownload:
         retry(attempt, patience.deadline)
 
     def _read_part(self, reply: Any, start: int, end: int, patience: _Patience) -> None:
-        from agent.aws.clients import translated
+        from agent.aws.refusals import translated
 
         position = self._received[start]
         with contextlib.closing(reply["Body"]) as body, translated(f"cannot read {self._source}"):

@@ -306,9 +306,11 @@ def _evidence(text: str) -> str:
 
 
 def _wait_handle(text: str) -> str:
+    if not text:
+        return ""
     from agent.config.settings import WAIT_HANDLE
 
     try:
-        return str(WAIT_HANDLE.convert(text)) if text else ""
+        return str(WAIT_HANDLE.convert(text))
     except ValueError as error:
         raise argparse.ArgumentTypeError(f"the URL {error}") from None

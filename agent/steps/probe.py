@@ -6,7 +6,6 @@ import os
 from typing import Any, Callable
 from urllib.parse import urlsplit
 
-from agent.aws import http, sockets
 from agent.deadline import Deadline
 from agent.errors import AgentError, is_our_trouble
 from agent.host.process import describe_exit
@@ -50,6 +49,8 @@ PROBE = ValueType(
 
 def complaint(probe: Any, deadline: Deadline, run: Callable[[Any], int], trust: str | bool | None = None) -> str | None:
     """What is wrong; empty if the probe passes, and None if the trouble is the agent's own."""
+    from agent.aws import http, sockets  # not above: `run` reads its flags by these options, before it has a guard
+
     try:
         if isinstance(probe, dict):
             status = run(probe["run"])

@@ -45,7 +45,7 @@ def calls(aws, connection, url):
     aws.s3.put("b", "k", b"x" * 1000)
 
     def read_object(deadline):
-        from agent.aws.clients import translated
+        from agent.aws.refusals import translated
 
         body = connection.call("s3", "get_object", deadline, Bucket="b", Key="k")["Body"]
         with translated("the body"):

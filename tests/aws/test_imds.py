@@ -81,7 +81,7 @@ def test_late_credentials_are_waited_for_and_expired_ones_replaced(host, fleet):
 def test_credentials_are_refreshed_before_they_expire(host, fleet):
     fleet.instance.rotate_credentials(lifetime=200)
     runner = host.start("steps: [{wait: WORK/go}]")
-    until(lambda: fleet.group.heartbeats)
+    until(lambda: "hooks" in host.found())
     saved = (host.runtime / "credentials.json").read_text()
     fleet.instance.rotate_credentials()
     runner.kill()

@@ -127,7 +127,7 @@ def test_an_upload_passes_object_lock_in_any_region_with_or_without_tls(aws, con
 
 def test_us_east_1_is_reached_by_its_regional_name(connection, monkeypatch):
     def address():  # only worked out: nothing connects
-        return Aws(None).client("s3", Deadline(), "us-east-1").meta.endpoint_url
+        return Aws(None).endpoint("s3", Deadline(), "us-east-1")
 
     monkeypatch.delenv("AWS_ENDPOINT_URL")
     assert address() == "https://s3.us-east-1.amazonaws.com"

@@ -1,5 +1,6 @@
 """Userdata that is not rewritten, under real cloud-init. ALL_FORMS=1 plays each form in each case."""
 
+import datetime
 import itertools
 import json
 import os
@@ -66,6 +67,7 @@ def assert_failed_for(machine, aws, code, words):
 
 
 def success(machine, aws, boot):
+    aws.instance.pending_time -= datetime.timedelta(seconds=500)  # so that a heartbeat is due
     boot(HOLD, apt_update=False)  # a deprecated key, which is a warning
     wait_until_held(machine)
     machine.wait_until(lambda: any(call.action == "RecordLifecycleActionHeartbeat" for call in aws.calls), "a beat")

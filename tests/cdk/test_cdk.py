@@ -1,5 +1,6 @@
 """The CDK example, as it synthesises. `make check` runs this, as it needs Node.js."""
 
+import datetime
 import json
 import os
 import runpy
@@ -168,6 +169,9 @@ def test_the_role_has_what_policy_prints_and_this_stacks_configs_before_the_grou
 def test_a_good_boot_holds_the_hook_and_then_succeeds(harmless, host, aws):
     userdata = harmless.deploy(aws)
     group = aws.add_group("web", [harmless.hook])
+    aws.instance.pending_time -= datetime.timedelta(
+        seconds=harmless.hook.heartbeat_timeout / 2
+    )  # so that a heartbeat is due
 
     boot = start(host, aws, userdata, 0)
     until(lambda: group.heartbeats or denied(aws) or boot.poll() is not None)

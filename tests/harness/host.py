@@ -168,6 +168,11 @@ class Host:
     def published_signals(self):
         return {entry["target"]: entry["state"] for entry in self.published()["signals"]}
 
+    def found(self):
+        """What the launch has learnt of its listeners so far."""
+        path = self.runtime / "launch/found.json"
+        return json.loads(path.read_text()) if path.exists() else {}
+
     def marker(self):
         try:
             return (self.state / "exit-code").read_text()

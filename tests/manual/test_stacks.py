@@ -1,5 +1,6 @@
 """The example stacks: their own userdata, config, hook and role, taken from the files that a user would deploy."""
 
+import datetime
 import json
 import re
 import shlex
@@ -182,6 +183,10 @@ def test_the_role_is_enough(host, aws, example, launch_of, hook_is_open):
     launch = launch_of(aws, with_steps(example, HELD if hook_is_open else "exit 3"))
     aws.policy, aws.instance.tags_in_imds = launch.policy, False
     group = aws.add_group("shop", [launch.hook], state=None if hook_is_open else "InService")
+
+    aws.instance.pending_time -= datetime.timedelta(
+        seconds=launch.hook.heartbeat_timeout / 2
+    )  # so that a heartbeat is due
 
     userdata = host.spawn(program=[executable(host, launch.userdata, "userdata")])
     if hook_is_open:

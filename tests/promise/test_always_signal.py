@@ -98,7 +98,7 @@ def test_a_success_that_cannot_be_stored_is_a_failure(host, fleet):
 @pytest.mark.parametrize("kill", [False, True])
 def test_signals_outlast_imds(host, fleet, kill):
     runner = host.start(GATE)
-    until(lambda: fleet.group.heartbeats and any("logical-id" in call.action and call.status for call in fleet.calls))
+    until(lambda: {"hooks", "stack"} <= host.found().keys())
     host.wait_for_file("held")
     fleet.inject(Fault("reset", "imds"))
     runner.kill() if kill else (host.work / "go").touch()

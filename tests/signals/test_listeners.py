@@ -39,7 +39,7 @@ def test_the_address_that_a_signal_would_go_to(monkeypatch, region, variable, ex
         monkeypatch.delenv(name)
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     monkeypatch.setenv(variable or "UNUSED", "true")
-    assert Aws(None).client("cloudformation", Deadline(), region).meta.endpoint_url == f"https://{expected}"
+    assert Aws(None).endpoint("cloudformation", Deadline(), region) == f"https://{expected}"
 
 
 def test_tags_come_from_the_api_and_the_role_signs_where_the_identity_is_refused(host, fleet):

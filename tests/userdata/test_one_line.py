@@ -48,7 +48,7 @@ def test_a_config_that_the_userdata_writes_later_runs_once_it_has_ended(host, fl
 
 
 def test_settings_that_the_userdata_writes_apply_while_it_is_still_at_work(host, aws):
-    aws.add_group(hooks=[Hook("launching")])
+    aws.add_group(hooks=[Hook("launching", heartbeat_timeout=60)])
     host.config("signals: {lifecycle: {hook: launching}}", "late.yaml")
     planned = f"until grep -qs cloud_init {host.state}/runs/launch/steps.jsonl; do sleep 0.05; done"
     start_cloud_init(host, f"{LINE} now.yaml; {planned}; cp late.yaml now.yaml; {HOLD}")

@@ -62,7 +62,7 @@ class Cloud:
     def check_endpoint(self, service: str) -> Iterator[Finding]:
         """Any answer shows the way, so this needs no permission. Its Date header shows AWS's time."""
         own = service in ("autoscaling", "cloudformation", "ec2")
-        url = self._aws.client(service, self._deadline, self._aws.own_region(self._deadline) * own).meta.endpoint_url
+        url = self._aws.endpoint(service, self._deadline, self._aws.own_region(self._deadline) * own)
 
         def knock(bound: Deadline) -> None:
             with http.request("GET", url, bound) as response:

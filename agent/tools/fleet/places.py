@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from agent.aws import sockets
-from agent.aws.clients import translated
 from agent.aws.connection import Aws
+from agent.aws.refusals import translated
 from agent.aws.s3_names import Location
 from agent.deadline import Deadline
 from agent.errors import AgentError, Denied, Missing

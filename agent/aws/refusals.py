@@ -1,0 +1,71 @@
+"""botocore's failures, and AWS's refusals, as the agent's own errors."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import botocore.exceptions as boto_errors
+import botocore.parsers
+
+from agent.aws import clock_skew, http
+from agent.errors import AgentError, Denied, Missing, Throttled, Transient
+
+STALE_KEYS = {
+    *("ExpiredToken", "ExpiredTokenException", "TokenRefreshRequired", "InvalidToken", "RequestExpired"),
+    *("InvalidClientTokenId", "InvalidAccessKeyId", "UnrecognizedClientException", "AuthFailure"),
+}
+_THROTTLES = {
+    *("Throttling", "ThrottlingException", "RequestLimitExceeded", "TooManyRequestsException"),
+    *("RequestThrottled", "SlowDown"),
+}
+_PASSING = {"RequestTimeout", "ResourceContention"}
+_DENIALS = {"AccessDenied", "AccessDeniedException", "UnauthorizedOperation"}
+_ABSENCES = {"ParameterNotFound", "ParameterVersionNotFound", "ResourceNotFoundException"}
+_TRANSPORT_ERRORS = (
+    boto_errors.ConnectionError,
+    boto_errors.HTTPClientError,
+    boto_errors.IncompleteReadError,
+    botocore.parsers.ResponseParserError,
+    *http.NETWORK_ERRORS,
+)
+
+
+@contextlib.contextmanager
+def translated(subject: str) -> Iterator[None]:
+    try:
+        yield
+    except boto_errors.ClientError as error:
+        reply: Any = error.response
+        answer, said = (reply.get("Error", {}).get(key) or "" for key in ("Code", "Message"))
+        status = reply.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+        date = reply.get("ResponseMetadata", {}).get("HTTPHeaders", {}).get("date", "")
+        refusal = refusal_error(subject, status, answer, said)
+        skewed = "Signature" in answer or answer in ("RequestTimeTooSkewed", "RequestExpired", "AuthFailure", "403")
+        if skewed and (clock_skew.learn(date) or answer == "RequestTimeTooSkewed"):
+            refusal = Transient("aws_error", refusal.message, "check the clock", answer=answer)
+        raise refusal from error
+    except _TRANSPORT_ERRORS as error:
+        raise http.network_error(error, subject) from error
+    except boto_errors.NoCredentialsError as error:
+        raise Denied("no_credentials", f"{subject}: no AWS credentials", "log in, or set AWS_PROFILE") from error
+    except (boto_errors.BotoCoreError, ValueError) as error:
+        raise AgentError("aws_error", f"{subject}: {' '.join(str(error).split())}") from error
+
+
+def refusal_error(subject: str, status: int, answer: str, said: str) -> AgentError:
+    message = ": ".join(filter(None, (subject, answer or f"HTTP {status}", said)))
+    busy = "AWS was busy or down for too long; try again"
+    if answer in _THROTTLES or status == 429:
+        return Throttled("aws_error", message, busy, answer=answer)
+    if answer in _PASSING or status == 408 or status >= 500:
+        return Transient("aws_error", message, busy, answer=answer)
+    if answer in _DENIALS or answer in STALE_KEYS or status in (401, 403):
+        hint = "`bootstrap-agent policy CONFIG` prints what the instance's role needs"
+        if answer in STALE_KEYS or answer == "SignatureDoesNotMatch":
+            hint = "check that the credentials are right and have not expired: AWS_ACCESS_KEY_ID hides a role's"
+        return Denied("access_denied", message, hint, answer=answer)
+    if answer in _ABSENCES or status == 404:
+        return Missing("not_found", message, "check the name and the region", answer=answer)
+    return AgentError("aws_error", message, answer=answer)
