@@ -5,7 +5,7 @@ import os
 import platform
 import sys
 
-from . import boots, calibration, fleet, footprint
+from . import boots, calibration, cold, fleet, footprint, launches
 from .trial import Bench, Unfair
 
 MEASURES = {
@@ -13,6 +13,9 @@ MEASURES = {
     "reference": boots.reference,
     "large": boots.large,
     "one-step": boots.one_step,
+    "cold": cold.cold,
+    "opened": boots.opened,
+    "launches": launches.launches,
     "status": boots.status,
     "scaling": boots.scaling,
     "fleet": fleet.fleet,

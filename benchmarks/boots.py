@@ -1,7 +1,14 @@
 """The measures of time."""
 
+import re
+import shutil
 import sys
+import sysconfig
+from collections import Counter
 from functools import partial
+from pathlib import Path
+
+from harness import COMMAND
 
 from . import peers
 from .report import figure, times
@@ -13,11 +20,11 @@ def reference(bench):
     """40 small objects, 256 MiB with a sha256, a 2,000-file archive, 10 commands, both signals"""
     work = workload(bench.scaled(40), bench.scaled(256), bench.scaled(2000), bench.scaled(10))
     rivals = [
-        ("s5cmd run", peers.s5cmd_run, 1.5),
-        ("aws s3 cp --recursive", peers.aws_recursive, 1.5),
-        ("aws s3 cp, a file each", peers.aws_each, 15),
+        ("s5cmd run", peers.s5cmd_run, 0.5),
+        ("aws s3 cp --recursive", peers.aws_recursive, 0.67),
+        ("aws s3 cp, a file each", peers.aws_each, 0.067),
     ]
-    turns = [(name, partial(bench.peer, peers.script(work, how), work.files), ">=", goal) for name, how, goal in rivals]
+    turns = [(name, partial(bench.peer, peers.script(work, how), work.files), goal) for name, how, goal in rivals]
     _race(bench, work, turns)
 
 
@@ -25,12 +32,35 @@ def large(bench):
     """one 1 GiB object with its sha256; only the agent has to signal"""
     work = workload(large_mib=bench.scaled(1024))
     turn = partial(bench.peer, peers.script(work, peers.s5cmd_cp, signals=False), work.files, [])
-    _race(bench, work, [("s5cmd cp, sha256sum", turn, ">=", 1)])
+    _race(bench, work, [("s5cmd cp, sha256sum", turn, 1)])
 
 
 def one_step(bench):
     """one command and both signals, beside a single call of the AWS CLI"""
-    _race(bench, workload(commands=1), [("one aws call", partial(bench.peer, peers.ONE_CALL, {}, ["SUCCESS"]), ">", 1)])
+    _race(bench, workload(commands=1), [("one aws call", partial(bench.peer, peers.ONE_CALL, {}, ["SUCCESS"]), 0.75)])
+
+
+def opened(bench):
+    """the files that a one-step boot reads, over all its processes, and its calls to Auto Scaling"""
+    if not (strace := shutil.which("strace")):
+        print("  left out: it needs strace")
+        return
+    with bench.instance() as host:
+        trace, config = host.directory / "trace", host.config(workload(commands=1).config())
+        timed(host, "-f", "-e", "trace=openat", "-o", trace, COMMAND, "run", config, program=[strace])
+        named = map(Path, set(re.findall(r'openat\(\w+, "(.*?)"', trace.read_text())))
+        files = [path for path in named if path.is_file() and not {"proc", host.directory.name} & set(path.parts)]
+        calls = bench.stand_in.heard().calls["autoscaling"]
+    owners = Counter(_owner(path) for path in files)
+    print("  " + ", ".join(f"{owner} {count}" for owner, count in owners.most_common()))
+    figure("files opened", len(files), "", "<=", 450)
+    figure("calls to Auto Scaling", calls, "", "<=", 3)
+
+
+def _owner(path):
+    if "site-packages" in path.parts:
+        return path.parts[path.parts.index("site-packages") + 1]
+    return "Python" if path.is_relative_to(sysconfig.get_path("stdlib")) else "the system"
 
 
 def status(bench):
@@ -60,5 +90,5 @@ def _race(bench, work, rivals):
     medians = times(
         bench.interleave({"agent": partial(bench.agent, work), **{name: turn for name, turn, *_ in rivals}})
     )
-    for name, _, comparison, target in rivals:
-        figure(f"{name} / agent", medians[name] / medians["agent"], "x", comparison, target)
+    for name, _, target in rivals:
+        figure(f"agent / {name}", medians["agent"] / medians[name], "x", "<=", target)

@@ -16,7 +16,7 @@ BYTES_PER_SECOND = 90e6
 class Heard(NamedTuple):
     signals: list
     last_signal: float  # as time.time()
-    calls: Counter
+    calls: Counter  # by service, and by action
     cpu: float
 
 
@@ -53,11 +53,11 @@ def _serve(pipe, folder):
             aws.s3.latency, aws.s3.bytes_per_second = LATENCY, BYTES_PER_SECOND
             aws.s3.public.add(BUCKET)  # for the calibration's bare client
             aws.add_stack(STACK, RESOURCE)
-            aws.add_group(GROUP, [Hook(HOOK, heartbeat_timeout=3600), *draining])
+            aws.add_group(GROUP, [Hook(HOOK, heartbeat_timeout=300), *draining])
             began = time.process_time()
             pipe.send((aws.environment(), aws.user_credentials))
             while pipe.recv() == "report":
                 signals = [result for _, result in aws.group.results] + aws.stack.signals
                 times = [event.time for event in aws.events if event.text.startswith(("CONTINUE", "SUCCESS"))]
-                calls = Counter(call.action for call in aws.calls)
+                calls = Counter(name for call in aws.calls for name in (call.service, call.action))
                 pipe.send(Heard(signals, max(times, default=0), calls, time.process_time() - began))

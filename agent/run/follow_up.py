@@ -49,6 +49,8 @@ def leave_watcher(run: Run, discovery: Discovery, patience: Deadline) -> bool:
 
 
 def _calls_again(request: Request, discovery: Discovery, deadline: Deadline) -> bool:
+    if discovery.was_throttled:  # other instances need these calls for their answers, and an idle watcher costs less
+        return True
     listening, launch_hooks = request.listening, []
     if not discovery.group(deadline):
         raise AgentError("aws_error", "the group does not list this instance yet")
@@ -56,7 +58,4 @@ def _calls_again(request: Request, discovery: Discovery, deadline: Deadline) -> 
         if discovery.hooks(False, listening.terminate_hooks, deadline)[0]:
             return True
         launch_hooks = discovery.hooks(True, listening.hooks, deadline)[0]
-    if not (launch_hooks or request.watch.on_service):
-        return False
-    # In a throttled launch, other instances need that call for their answers. An idle watcher costs less.
-    return discovery.was_throttled or discovery.returns_to_pool(deadline)
+    return bool(launch_hooks or request.watch.on_service) and discovery.returns_to_pool(deadline)

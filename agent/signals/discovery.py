@@ -103,7 +103,9 @@ class Discovery:
         name: str | None = self._once("group", look, deadline)
         return name
 
-    def hooks(self, launch: bool, patterns: tuple[str, ...], deadline: Deadline) -> tuple[list[Hook], list[Hook]]:
+    def hooks(
+        self, launch: bool, patterns: tuple[str, ...], deadline: Deadline, *, to_answer: bool = False
+    ) -> tuple[list[Hook], list[Hook]]:
         """The group's launch or termination hooks: ours, and other people's."""
 
         def look() -> list[Hook]:
@@ -118,13 +120,20 @@ class Discovery:
                 for hook in reply.get("LifecycleHooks", [])
             ]
 
+        # Whole names are enough for an answer, if the lookup is denied or would take the answer's turn.
+        named = [] if set("".join(patterns)) & set("*?[") else [Hook(name, launch) for name in patterns]
+        known = self._known("hooks")
         try:
-            is_bare = self._known("hooks") == [] and not patterns  # a hook that is named may only be late
-            hooks = [Hook(*fields) for fields in ([] if is_bare else self._once("hooks", look, deadline) or [])]
+            if named and to_answer and self.was_throttled and not known:
+                hooks = named
+            elif known == [] and not patterns:  # one that is named may only be late
+                hooks = []
+            else:
+                hooks = [Hook(*fields) for fields in self._once("hooks", look, deadline) or []]
         except Denied:
-            if not patterns or any(set(pattern) & set("*?[") for pattern in patterns):
+            if not named:
                 raise
-            hooks = [Hook(name, launch) for name in patterns]
+            hooks = named
         hooks = [hook for hook in hooks if hook.launch == launch]
         return [h for h in hooks if claims(h, patterns)], [h for h in hooks if not claims(h, patterns)]
 

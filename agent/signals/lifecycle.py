@@ -41,11 +41,11 @@ class Lifecycle(Listener):
                 return Answer(UNKNOWN, "the group does not list this instance yet", bounds.DELIVERY)
             if not group:
                 return nobody("the instance is not in a group")
-            ours, others = self.discovery.hooks(self._is_launch, self._patterns, deadline)
+            if self.run.record.phase == LAUNCH and self.discovery.calls_again is not False:
+                self.run.watch(group=True)  # before the answer, after which a power cut would leave nothing to ask
+            ours, others = self.discovery.hooks(self._is_launch, self._patterns, deadline, to_answer=True)
         except AgentError as error:
             return self.cannot_find_group(error, FIXES, deadline)
-        if self.run.record.phase == LAUNCH and self.discovery.calls_again is not False:
-            self.run.watch(group=True)  # before the answer, after which a power cut would leave nothing to ask
         if self._is_launch:
             warn_about_hooks(self.run, ours, others)
         if self._result == "ABANDON" and self.listening.on_failure == "keep":

@@ -70,7 +70,10 @@ def test_a_signal_is_the_request_that_boto3_would_make(clients, service):
     for settings in SETTINGS:
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(Transport, "send", send)
-            patch.setattr(os, "environ", settings)
+            for name in [name for name in os.environ if name.startswith("AWS_")]:
+                patch.delenv(name)
+            for name, value in settings.items():
+                patch.setenv(name, value)
             for region in REGIONS if "AWS_ENDPOINT_URL" not in settings else REGIONS[:1]:
                 quick, stock = (request_of(clients, service, region, stock) for stock in (False, True))
                 assert quick == stock, (settings, region)
@@ -85,8 +88,7 @@ def imported_by(host, config, *flags):
 
 
 def test_a_boot_loads_only_what_it_uses_and_nothing_slow_before_its_guard(host, fleet):
-    handle = fleet.add_wait_handle()
-    modules = imported_by(host, "steps: [{run: 'true'}]", "--wait-handle", handle.url)
+    modules = imported_by(host, "steps: [{run: 'true'}]", "--wait-handle", fleet.wait_handle())
     assert not {"boto3", "botocore.client", "jinja2", "tarfile"} & set(modules)
     assert modules.index("agent.run.ownership") < modules.index("requests")
 

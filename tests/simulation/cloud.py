@@ -71,7 +71,7 @@ class ModelAws:
         self._clock.wait(never, LATENCY)
         if active.get("outage"):
             self._fail(Transient, operation, "Connection refused")
-        if active.get(f"{service} throttles"):
+        if self._world.throttles(service):
             self._fail(Throttled, operation, "Throttling")
         if active.get(f"{service} denies"):
             self._fail(Denied, operation, "AccessDenied")

@@ -11,7 +11,7 @@ class Group:
         self.state, self.target, self.since = "", "", 0.0
         self.shown, self.shown_since = "", 0.0  # IMDS's target
         self.open = {}  # each open hook, with the time at which it times out
-        self.opened_at, self._wait = 0.0, ""
+        self.opened_at, self.closed_at, self._wait = 0.0, 0.0, ""
         self.openings = 0  # of the launch hook
         self.services = 0  # how often it has headed into service
 
@@ -67,6 +67,7 @@ class Group:
 
     def close(self, hook, result):
         del self.open[hook]
+        self.closed_at = self.kernel.now
         if result == "ABANDON" and hook == LAUNCH:
             self.terminate()
         elif not self.open:

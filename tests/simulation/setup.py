@@ -18,6 +18,18 @@ ACTS_FOR = {
 }
 PASSING_ACTS = ("reboot", "standby", "pool", "spot stop", "blip")
 LAST_ACTS = ("scale in", "spot", "sicken", "replace root")
+PLAIN = {
+    **dict.fromkeys(("has_group", "has_stack", "tags_in_imds"), True),
+    **dict.fromkeys(("starts_in_pool", "replaces_root", "standby_opens_hook", "is_invalid", "spot_time_moves"), False),
+    **dict.fromkeys(("target_lag", "listing_lag", "tag_lag"), 0),
+    "hooks": [LAUNCH],
+    "hook_timeout": 300,
+    "default_result": "ABANDON",
+    "pool": "",
+    "health": None,
+    "acts": [],
+    "deadline": 1800,
+}
 
 
 class Step(NamedTuple):
@@ -91,3 +103,13 @@ class Setup:
 
     def __str__(self):
         return "\n".join(f"  {key}: {value}" for key, value in vars(self).items())
+
+
+def plain_setup(chance, steps=(), on_service=(), on_terminate=(), on_failure="unhealthy", **given):
+    """A group with a launch hook, in a stack, and nothing else but what is given."""
+    setup = Setup(chance)
+    vars(setup).update({**PLAIN, **given})
+    setup.steps = {"steps": [*steps], "on_service": [*on_service], "on_terminate": [*on_terminate], "on_boot": []}
+    setup.serving = [*on_service]
+    setup.listening = setup.listening._replace(wait_handle="", evidence="", on_failure=on_failure)
+    return setup

@@ -7,21 +7,9 @@ import pytest
 from . import search
 from .faults import Fault
 from .group import LAUNCH, OTHER, TERMINATION
-from .setup import Setup, Step
+from .setup import Step, plain_setup
 from .world import World
 
-PLAIN = {
-    **dict.fromkeys(("has_group", "has_stack", "tags_in_imds"), True),
-    **dict.fromkeys(("starts_in_pool", "replaces_root", "standby_opens_hook", "is_invalid", "spot_time_moves"), False),
-    **dict.fromkeys(("target_lag", "listing_lag", "tag_lag"), 0),
-    "hooks": [LAUNCH],
-    "hook_timeout": 300,
-    "default_result": "ABANDON",
-    "pool": "",
-    "health": None,
-    "acts": [],
-    "deadline": 1800,
-}
 HEALTH = {"every": 6, "failures": 3}
 SUCCESS, FAILURE = ["hook success", "stack success"], ["stack failure", "hook failure"]
 
@@ -31,14 +19,9 @@ def fault(kind, after, seconds=0, phase="launch"):
 
 
 class Life:
-    def __init__(self, seed, *faults, steps=(), on_service=(), on_terminate=(), on_failure="unhealthy", **given):
+    def __init__(self, seed, *faults, **given):
         chance = random.Random(seed)
-        setup = Setup(chance)
-        vars(setup).update({**PLAIN, **given})
-        setup.steps = {"steps": [*steps], "on_service": [*on_service], "on_terminate": [*on_terminate], "on_boot": []}
-        setup.serving = [*on_service]
-        setup.listening = setup.listening._replace(wait_handle="", evidence="", on_failure=on_failure)
-        self.world = world = World(chance, setup, faults)
+        self.world = world = World(chance, plain_setup(chance, **given), faults)
         with search.quiet_log() as log:
             log.world = world
             world.play()

@@ -19,7 +19,7 @@ QUIET_SECONDS = 400  # for all that is owed to arrive, after the last fault or m
 class World:
     def __init__(self, random, setup, faults):
         self.random, self.setup, self.kernel, self.disk = random, setup, Kernel(), Disk()
-        self.timeline, self.ending = [], ""
+        self.timeline, self.calls, self.ending = [], [], ""
         self.faults, self.host, self.group = Faults(self, faults), Host(self), Group(self)
         self.judge = Judge(self)
         self.has_runtime, self.is_sick, self.spot = True, False, None
@@ -37,6 +37,11 @@ class World:
 
     def note(self, *words):
         self.timeline.append((self.kernel.now, words))
+
+    def throttles(self, service):
+        """Asked once for each call that arrives."""
+        self.calls.append((self.kernel.now, service))
+        return self.faults.active.get(f"{service} throttles")
 
     def wall_time(self):
         return EPOCH + self.kernel.now
