@@ -3,7 +3,8 @@
 import os
 import shutil
 import subprocess
-from contextlib import ExitStack
+import time
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -24,7 +25,7 @@ from harness import until
 from agent.tools.simulator import Hook, SimulatedAws
 
 from . import peers
-from .lazy_volume import lazy_volume
+from .lazy_volume import FETCH_SECONDS, lazy_volume
 from .report import figure, spread
 from .stand_in import GROUP, HOOK, RESOURCE, STACK
 from .trial import Unfair
@@ -49,7 +50,7 @@ def cold(bench):
     if os.geteuid() or not bench.peer_count:
         print("  left out: it needs root on Debian, and the AWS CLI")
         return
-    host(Path(__file__).parents[1] / "tests/boot/install-tools", "--fuse")
+    host(Path(__file__).parents[1] / "tests/boot/install-tools")
     peers.environment()
     layers = [*images_of(DEBIAN_12).installed, cached("peers", _peer_versions(), _copy_peers)]
     image = cached("volume", layers, partial(_make_image, layers)) / "disk"
@@ -58,9 +59,10 @@ def cold(bench):
         turns = {name: partial(_turn, image if is_cold else None, layers, has_systemd, name) for name in SCRIPTS}
         medians = {}
         for name, samples in bench.interleave(turns).items():
-            _, reads, blocks = map(median, zip(*samples))
-            note = f"  {reads:.0f} reads, {blocks:.0f} blocks fetched" * is_cold
-            medians[name] = spread(f"  {name}", [sample.seconds for sample in samples], "s", note)
+            seconds, reads, blocks = map(median, zip(*samples))
+            note = f"  {seconds:.2f} s measured, {reads:.0f} reads, {blocks:.0f} blocks" if is_cold else ""
+            modelled = [sample.seconds + sample.blocks * FETCH_SECONDS for sample in samples]
+            medians[name] = spread(f"  {name}", modelled, "s", note)
         figure(f"  {AGENT} / {PEER}", medians[AGENT] / medians[PEER], "x", "<=", target)
 
 
@@ -75,7 +77,7 @@ def _copy_peers(layer):
 
 def _make_image(layers, directory):
     with overlay(layers) as root:
-        host("mke2fs", "-q", "-t", "ext4", "-d", root, directory / "disk", "8G")
+        host("mke2fs", "-q", "-t", "ext4", "-d", root, directory / "disk", "4G")
 
 
 def _turn(image, layers, has_systemd, name):
@@ -90,26 +92,44 @@ def _turn(image, layers, has_systemd, name):
         if name == PEER:
             variables.update(peers.environment(), **aws.user_credentials)
         write(root, "/etc/bootstrap-agent/config.yaml", "steps: [{run: /bin/echo 0 > /done}]")
-        script = f"#!/bin/bash\necho $EPOCHREALTIME > /began\n{SCRIPTS[name]}"
-        if has_systemd:
-            machine = Machine(root, Path(stack.enter_context(TemporaryDirectory()), "console"), {}, network)
-            stack.callback(machine.kill)
-            exports = "".join(f"export {key}='{value}'\n" for key, value in variables.items())
-            machine.boot(script.replace("\n", f"\n{exports}", 1))
-            until(lambda: aws.stack.signals, 300)
-        else:
-            _run_alone(root, network, script, variables)
-        if aws.stack.signals != ["SUCCESS"] or (name == AGENT and aws.group.results != [(HOOK, "CONTINUE")]):
-            raise Unfair(f"AWS heard {aws.stack.signals} and {aws.group.results} from {name}")
-        began = float((root / "began").read_text())
+        # The script waits at a gate, so that what the boot read before it is not counted.
+        os.mkfifo(root / "gate")
+        exports = "".join(f"export {key}='{value}'\n" for key, value in variables.items())
+        script = f"#!/bin/bash\n{exports}: > /ready\nread < /gate\n{SCRIPTS[name]}"
+        stack.enter_context((_under_systemd if has_systemd else _alone)(root, network, script))
+        until((root / "ready").exists, 300)
+        before = volume.counts() if volume else ()
+        began = time.time()
+        (root / "gate").write_text("\n")
+        until(lambda: aws.stack.signals, 300)
+        after = volume.counts() if volume else ()
+        if aws.stack.signals != ["SUCCESS"]:
+            raise Unfair(f"the stack heard {aws.stack.signals} from {name}")
+        if name == AGENT and until(lambda: aws.group.results) != [(HOOK, "CONTINUE")]:
+            raise Unfair(f"the hook heard {aws.group.results}")
         ended = next(event.time for event in aws.events if event.text.startswith("SUCCESS"))
-        return Sample(ended - began, *(volume.reads(began, ended) if volume else ()))
+        return Sample(ended - began, *(now - then for now, then in zip(after, before)))
 
 
-def _run_alone(root, network, script, variables):
+@contextmanager
+def _under_systemd(root, network, script):
+    with TemporaryDirectory() as directory:
+        machine = Machine(root, Path(directory, "console"), {}, network)
+        try:
+            machine.boot(script)
+            yield
+        finally:
+            machine.kill()
+
+
+@contextmanager
+def _alone(root, network, script):
     settings.prepare(root)
     write(root, "/userdata", script, 0o755)
-    options = ["--as-pid2", "--console=pipe", f"--network-namespace-path={network}"]
-    with nspawn(root) as container:
-        argv = [*container, *options, *(f"--setenv={key}={value}" for key, value in variables.items()), "/userdata"]
-        subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+    options = ["--as-pid2", "--console=pipe", f"--network-namespace-path={network}", "/userdata"]
+    quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+    with nspawn(root) as container, subprocess.Popen([*container, *options], **quiet) as process:
+        try:
+            yield
+        finally:
+            process.terminate()

@@ -1,74 +1,62 @@
 """A model of an EBS volume that is new from a snapshot: the first read of each block waits for it to be fetched.
 
-FUSE serves an ext4 image as one file, and the kernel mounts that. So directories and inodes are cold too, and
-read-ahead and parallel reads count for what they would.
+The kernel mounts an ext4 image that is not in the page cache, so directories and inodes are cold too. What the cache
+then holds of the image shows which blocks were touched.
 """
 
-import multiprocessing
+import ctypes
+import fcntl
+import mmap
 import os
-import stat
-import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from boot.harness.commands import host
-from harness import until
 
 from .stand_in import BYTES_PER_SECOND, LATENCY
+from .trial import Unfair
 
 BLOCK = 512 << 10  # that of a snapshot
 FETCH_SECONDS = LATENCY + BLOCK / BYTES_PER_SECOND  # as from the simulated S3
+LOOP_SET_FD = 0x4C00
 
 
 class Volume:
-    def __init__(self, directory):
-        self.root, self.log = directory / "root", directory / "reads"
+    def __init__(self, image, device, root):
+        self._image, self._device, self.root = image, device, root
 
-    def reads(self, began, ended):
-        """How many reads the disk got in that time, and how many blocks they had to fetch."""
-        lines = [line.split() for line in self.log.read_text().splitlines()]
-        fetched = [int(blocks) for at, blocks in lines if began <= float(at) <= ended]
-        return len(fetched), sum(fetched)
+    def counts(self):
+        """The reads that the disk has had so far, and the blocks that they touched."""
+        return int(Path("/sys/block", self._device.name, "stat").read_text().split()[0]), _cached_blocks(self._image)
 
 
 @contextmanager
-def lazy_volume(image):
-    """Mounted read-only, with none of it in the page cache."""
+def lazy_volume(path):
+    """Mounted read-only."""
     with ExitStack() as stack:
-        directory = Path(stack.enter_context(TemporaryDirectory()))
-        volume, served = Volume(directory), directory / "served"
-        volume.root.mkdir()
-        served.mkdir()
-        server = multiprocessing.get_context("spawn").Process(target=_serve, args=(image, served, volume.log))
-        server.start()
-        stack.callback(server.join)
-        stack.callback(host, "umount", "--lazy", served)
-        until((served / "disk").exists)
-        device = host("losetup", "--find", "--show", "--read-only", "--direct-io=on", served / "disk").stdout.strip()
+        image = stack.enter_context(path.open("rb"))
+        os.fsync(image)
+        os.posix_fadvise(image.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        if _cached_blocks(image):
+            raise Unfair(f"{path} stays in the page cache; is it on a tmpfs?")
+        # The image must not read ahead by itself, and losetup would open it anew without this advice.
+        os.posix_fadvise(image.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
+        device = Path(host("losetup", "--find").stdout.strip())
+        with device.open("rb") as loop:
+            fcntl.ioctl(loop, LOOP_SET_FD, image.fileno())
         stack.callback(host, "losetup", "--detach", device)
-        host("mount", "-o", "ro", device, volume.root)
-        stack.callback(host, "umount", "--lazy", volume.root)
-        yield volume
+        root = Path(stack.enter_context(TemporaryDirectory()))
+        host("mount", "-o", "ro", device, root)
+        stack.callback(host, "umount", "--lazy", root)
+        yield Volume(image, device, root)
 
 
-def _serve(image, directory, log):
-    import mfusepy
-
-    source, notes = os.open(image, os.O_RDONLY), os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
-    ready_at = {}
-
-    class Disk(mfusepy.Operations):
-        use_ns = True
-
-        def getattr(self, path, handle=None):
-            kind = stat.S_IFDIR if path == "/" else stat.S_IFREG
-            return {"st_mode": kind | 0o500, "st_size": os.fstat(source).st_size}
-
-        def read(self, path, size, offset, handle):
-            now, blocks = time.time(), range(offset // BLOCK, (offset + size - 1) // BLOCK + 1)
-            os.write(notes, f"{now} {sum(block not in ready_at for block in blocks)}\n".encode())
-            time.sleep(max(0, max(ready_at.setdefault(block, now + FETCH_SECONDS) for block in blocks) - now))
-            return os.pread(source, size, offset)
-
-    mfusepy.FUSE(Disk(), str(directory), foreground=True, ro=True)
+def _cached_blocks(image):
+    with mmap.mmap(image.fileno(), 0, access=mmap.ACCESS_COPY) as mapped:
+        pages = ctypes.create_string_buffer(len(mapped) // mmap.PAGESIZE)
+        start = ctypes.addressof(ctypes.c_char.from_buffer(mapped))
+        if ctypes.CDLL(None).mincore(ctypes.c_void_p(start), ctypes.c_size_t(len(mapped)), pages):
+            raise Unfair("the kernel does not say what it has cached")
+    is_cached, each = pages.raw, BLOCK // mmap.PAGESIZE
+    return sum(1 in is_cached[first : first + each] for first in range(0, len(is_cached), each))
