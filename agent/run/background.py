@@ -19,7 +19,7 @@ from agent.signals.heartbeats import Heartbeats
 from agent.state.run import Run
 
 SUPERVISE_SECONDS = 1
-RENEW_SECONDS = 2  # a shutdown waits for it
+RENEW_SECONDS = 4  # a shutdown waits for it
 CONFIG_SECONDS = 5  # a config that is slow to come must not let the hook time out
 
 

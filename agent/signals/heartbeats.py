@@ -2,31 +2,33 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 from typing import Callable
 
 from agent.deadline import Deadline
-from agent.errors import AgentError, Transient
+from agent.errors import AgentError, Throttled, Transient
 from agent.logs import log
 from agent.promise import bounds
-from agent.promise.pace import heartbeat_pause
+from agent.promise.pace import heartbeat_pause, needs_heartbeats
 from agent.promise.phases import LAUNCH, LAUNCH_HOOK
 from agent.signals.discovery import Discovery, Hook
 from agent.signals.lifecycle import warn_about_hooks
 from agent.state.run import Run
+
+THROTTLED_PAUSE = 1  # short, as `Discovery.call` keeps a longer one of its own
 
 
 class Heartbeats:
     def __init__(self, run: Run, discovery: Discovery, kind: str) -> None:
         self._run, self._discovery, self._is_launch = run, discovery, kind == LAUNCH_HOOK
         self._due_at: dict[str, float] = {}
+        self._shortest = math.inf  # of our hooks' timeouts
 
     def keep_up(self, running: Deadline, is_configured: Callable[[], bool], after_first: Callable[[], None]) -> None:
-        """Until the hooks are being answered. `after_first` is for lookups that must not delay a heartbeat."""
+        """Until the hooks need no more. `after_first` is for lookups that must not delay a heartbeat."""
         run, discovery = self._run, self._discovery
         misses, has_looked = 0, False
-        while not running.stopped() and run.request.listening.lifecycle and not self._is_answering():
+        while not running.stopped() and run.request.listening.lifecycle and self._is_needed():
             is_final = is_configured()  # until then, the config may yet claim another hook
             first, longest = 2.0, 60.0 if is_final and not discovery.seems_in_group() else bounds.CALL
             try:
@@ -49,14 +51,26 @@ class Heartbeats:
                 is_news = misses == 0 and discovery.seems_in_group() and not running.stopped()
                 (log.warning if is_news else log.debug)("heartbeat_failed", error=error.message)
                 first, longest = (0.2, bounds.CALL) if isinstance(error, Transient) else (2, 10)
+                if isinstance(error, Throttled):
+                    longest = THROTTLED_PAUSE
             misses += 1
             running.sleep(bounds.backoff(misses, first, longest, run.machine.jitter()))
 
     def renew(self, deadline: Deadline) -> None:
         """Before a reboot, which then has the whole of each hook's timeout."""
         for name in list(self._due_at):
-            with contextlib.suppress(AgentError):
-                self._discovery.heartbeat(name, deadline)
+            try:
+                self._insist(name, deadline)
+            except AgentError as error:
+                log.warning("heartbeat_failed", error=error.message)
+
+    def _insist(self, hook: str, deadline: Deadline) -> bool:
+        while deadline.remaining() > 1.5 * THROTTLED_PAUSE:
+            try:
+                return self._discovery.heartbeat(hook, deadline)
+            except Throttled:
+                deadline.sleep(THROTTLED_PAUSE)
+        return self._discovery.heartbeat(hook, deadline)
 
     def _hooks(self, running: Deadline) -> tuple[list[Hook], list[Hook]]:
         listening = self._run.request.listening
@@ -66,6 +80,7 @@ class Heartbeats:
     def _send_if_due(self, hook: Hook, running: Deadline) -> None:
         now, pause = self._run.clock.now(), heartbeat_pause(hook.timeout, self._run.machine.jitter())
         if hook.name not in self._due_at:
+            self._shortest = min(self._shortest, hook.timeout)
             self._due_at[hook.name] = now + pause - self._timer_age(running)
         if self._due_at[hook.name] <= now:
             self._discovery.heartbeat(hook.name, running.at_most(bounds.CALL))
@@ -78,7 +93,6 @@ class Heartbeats:
         age = self._run.machine.wall_time() - started if started else -1
         return age if record.phase == LAUNCH and record.boots == 1 and age >= 0 else math.inf
 
-    def _is_answering(self) -> bool:
-        """From its first try on, the answer is the better use of any call that gets through."""
+    def _is_needed(self) -> bool:
         answer = self._run.record.signal("lifecycle")
-        return bool(answer and answer.detail)
+        return not answer or (answer.open and needs_heartbeats(self._shortest, bool(answer.detail)))

@@ -33,11 +33,12 @@ class Bucket:
     """Holds one second's calls. A call that is refused takes nothing from it."""
 
     def __init__(self, rate):
-        self._rate, self._tokens, self._at = rate, rate, 0.0
+        self._rate, self._size = rate, max(1, rate)
+        self._tokens, self._at = self._size, 0.0
         self.calls = Counter()
 
     def admits(self, now):
-        self._tokens, self._at = min(self._rate, self._tokens + (now - self._at) * self._rate), now
+        self._tokens, self._at = min(self._size, self._tokens + (now - self._at) * self._rate), now
         is_admitted = self._tokens >= 1
         self._tokens -= is_admitted
         self.calls["admitted" if is_admitted else "refused"] += 1

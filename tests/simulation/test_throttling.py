@@ -21,7 +21,7 @@ def test_a_throttled_minute_has_few_calls_from_runner_and_guard_together(seed, b
 
 
 @pytest.mark.parametrize("seed", range(4))
-@pytest.mark.parametrize(("timeout", "most"), [(30, 60), (300, 6), (3600, 0)])
+@pytest.mark.parametrize(("timeout", "most"), [(30, 100), (300, 6), (3600, 0)])
 def test_a_long_step_has_as_few_heartbeats_as_keep_the_hook_open(seed, timeout, most):
     life = Life(seed, fault("IMDS is down", 300, 1), steps=[Step("slow", 600)], hook_timeout=timeout)
     assert (life.heard, life.has_timed_out) == (SUCCESS, False)
@@ -35,11 +35,33 @@ def test_a_reboot_has_the_whole_of_the_hooks_timeout(seed):
     assert [at for at in calls_to_group(life) if down <= at < down + 3]
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_the_heartbeat_before_a_reboot_outlasts_a_moment_of_throttling(seed):
+    faults = fault("autoscaling throttles", 39.9, 1), fault("reboot", 40)
+    life = Life(seed, *faults, steps=[Step("slow", 50, repeatable=True)])
+    [(_, _, throttled_until), *_] = life.world.faults.spans
+    assert [at for at in calls_to_group(life) if throttled_until < at < throttled_until + 3]
+
+
+@pytest.mark.parametrize("seed", range(15))
+@pytest.mark.parametrize("begins", [0, 20])
+def test_a_short_hook_outlasts_throttling_of_half_its_time(seed, begins):
+    throttling = fault("autoscaling throttles", begins * (1 + seed / 15), 14)
+    life = Life(seed, throttling, steps=[Step("slow", 70)], hook_timeout=30)
+    assert (life.heard, life.has_timed_out) == (SUCCESS, False)
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_a_short_hook_is_kept_open_while_its_answer_waits_behind_a_stack_that_hangs(seed):
+    faults = fault("autoscaling throttles", 39 + seed, 11), fault("cloudformation hangs", 0, 200)
+    assert not Life(seed, *faults, steps=[Step("slow", 39.5 + seed)], hook_timeout=30).has_timed_out
+
+
 @pytest.mark.parametrize("names_hook", [False, True])
 def test_a_crowd_is_answered_at_nearly_the_rate_of_the_limit(names_hook):
     outcome = crowd.launch(60, rate=1, hook_timeout=300, names_hook=names_hook)
     assert outcome.calls["refused"] > 60
-    assert (outcome.lost, outcome.last < (2 if names_hook else 2.6) * outcome.least) == (0, True), outcome
+    assert (outcome.lost, outcome.last < (2.2 if names_hook else 2.8) * outcome.least) == (0, True), outcome
 
 
 def test_a_hook_that_is_too_short_for_the_crowd_loses_instances():
