@@ -119,7 +119,9 @@ class Claim:
         where = "" if wanted.kind == "address" else f" in {self._zone}"
         if not things:
             return f"there is no {wanted.kind} with {which}{where}"
-        held = ", ".join(f"{thing.id} ({thing.holder})" for thing in things[:3]) + ", ..." * (len(things) > 3)
+        held = ", ".join(f"{thing.id} ({thing.holder})" for thing in things[:3])
+        if len(things) > 3:
+            held += ", ..."
         return f"no {wanted.kind} with {which}{where} is free, of {len(things)}: {held}"
 
     def _look(self) -> list[Thing]:

@@ -29,7 +29,7 @@ class ConfigSets:
         """Unless `complete`, a transform may add configs."""
         self.problems: list[Problem] = []
         self.configs = [name for name in init if name != KEY]
-        self._sets = {"default": [Member("config", False, init.position)] * ("config" in init)}
+        self._sets = {"default": [Member("config", False, init.position)] if "config" in init else []}
         declared = init.get(KEY)
         if isinstance(declared, Map):
             self._sets = {

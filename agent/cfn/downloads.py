@@ -42,7 +42,9 @@ def s3_object(url: str) -> S3Object | None:
     bucket, key = host["bucket"], parts.path[1:]
     if not bucket:
         bucket, _, key = key.partition("/")
-    region = "fips-" * bool(host["fips"]) + host["region"] if host["region"] else ""  # as botocore spells it
+    region = host["region"] or ""
+    if region and host["fips"]:
+        region = f"fips-{region}"  # as botocore spells it
     return S3Object(bucket, unquote_plus(key), region, parse_qs(parts.query).get("versionId", [""])[0])
 
 

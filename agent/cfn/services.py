@@ -85,7 +85,7 @@ class _Unit:
 
     def _bring_up(self, verb: str) -> None:
         self._refuse_deadlock()
-        flags = ["--no-block"] * self._holds_us()
+        flags = ["--no-block"] if self._holds_us() else []
         self._tools.change("systemctl", verb, *flags, "--", self._name, hint=f"see: journalctl -u {self._name}")
 
     def _refuse_deadlock(self) -> None:

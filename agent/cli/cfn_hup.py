@@ -42,7 +42,7 @@ def cfn_hup(arguments: list[str]) -> int:
     is_a_unit = os.getppid() == 1 and systemd.is_running()
     with logged(layout, LOG, verbose=options.verbose or settings.verbose):
         if not (options.no_daemon or options.foreground or is_a_unit):
-            _detach(lock, "--config", str(directory), *["--verbose"] * options.verbose)
+            _detach(lock, "--config", str(directory), *(["--verbose"] if options.verbose else []))
             return 0
         stopping = Deadline()
         signal.signal(signal.SIGTERM, lambda *_: stopping.cancel(Stopped("terminated", "cfn-hup was stopped")))

@@ -70,6 +70,6 @@ class _Printer:
         if not text:
             return True
         if title and path != self._last_path:
-            text = "\n" * self._mid_line + printable(title) + "\n" + text
+            text = ("\n" if self._mid_line else "") + printable(title) + "\n" + text
         self._last_path, self._mid_line = path, not text.endswith("\n")
         return say(text, end="")

@@ -45,7 +45,7 @@ CRASHED = 70  # the units restart on this; 1 is a verdict
 def main() -> NoReturn:
     _prepare_process()
     called_as = os.path.basename(sys.argv[0])
-    arguments = [called_as] * (called_as in CFN_HELPERS) + sys.argv[1:]
+    arguments = [called_as, *sys.argv[1:]] if called_as in CFN_HELPERS else sys.argv[1:]
     if arguments[:1] != ["cfn-init"]:  # which passes its caller's on to files and commands
         os.umask(0o022)
     try:

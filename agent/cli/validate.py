@@ -35,7 +35,9 @@ def validate(arguments: list[str]) -> int:
     for file in options.files:
         problems = _problems(file, dict(options.var))
         valid = all(problem.warning for problem in problems)
-        lines = [*map(str, problems), *[f"{file}: valid"] * valid]
+        lines = [str(problem) for problem in problems]
+        if valid:
+            lines.append(f"{file}: valid")
         say(printable(SECRETS.mask("\n".join(lines))))
         invalid |= not valid
     return int(invalid)

@@ -95,7 +95,8 @@ def with_items(steps: Iterable[Step]) -> list[Step]:
             continue
         for number, value in enumerate(step.each):
             label = str(number + 1) if step.sensitive else shorten(" ".join(as_text(value).split()), LONGEST_ITEM)
-            names = (f"{step.name} [{label}]" + f" ({count})" * (count > 1) for count in itertools.count(1))
+            first = f"{step.name} [{label}]"
+            names = itertools.chain([first], (f"{first} ({count})" for count in itertools.count(2)))
             used.add(name := next(name for name in names if name not in used))
             needs = (found[-1].name,) if number and step.needs is not None else step.needs
             found.append(

@@ -46,7 +46,7 @@ def block(kind: type, *, switch: bool = False) -> ValueType:
             return BOOLEAN.convert(value)
         raise Invalid(f"must be {'true, false or ' * switch}a mapping of {', '.join(options_of(kind))}")
 
-    label = "mapping" + " or boolean" * switch
+    label = "mapping or boolean" if switch else "mapping"
     return ValueType(label, parse, {"type": ["object", "boolean"] if switch else "object"}, block=kind)
 
 

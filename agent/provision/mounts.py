@@ -64,8 +64,11 @@ def mount(tools: Tools, wanted: Wanted, *, rebuilt: bool = False) -> bool:
         old_uuid = line.source[5:] if rebuilt and line and re.fullmatch("UUID=[0-9a-f-]{36}", line.source) else ""
         content = _filesystem(tools, source, wanted, old_uuid or str(uuid.uuid4()))
         name, filesystem = f"UUID={content.uuid}" if content.uuid else wanted.source, content.type
-    own = [*["bind"] * (kind == "bind"), *filter(None, wanted.options.split(","))]
-    remote = kind == "share" or any(map(is_remote, [os.path.dirname(point), *[source] * (kind == "bind")]))
+    own, paths = [option for option in wanted.options.split(",") if option], [os.path.dirname(point)]
+    if kind == "bind":
+        own.insert(0, "bind")
+        paths.append(source)
+    remote = kind == "share" or any(map(is_remote, paths))
     entry = Entry(name, point, filesystem, ",".join(dict.fromkeys([*own, *_boot_options(remote, rebuilt, own)])))
     if current:
         # The kernel's table cannot tell whether a filesystem's own options hold, but a changed line can.
@@ -110,7 +113,9 @@ def _boot_options(remote: bool, rebuilt: bool, own: list[str]) -> list[str]:
         return ["noauto", "nofail", f"x-systemd.after={UNIT}"]
     # nofail alone would also let services start before the mount is there.
     order = [] if "x-systemd.automount" in own else [f"x-systemd.before={'remote' if remote else 'local'}-fs.target"]
-    return ["nofail", "_netdev", *order] if remote else ["nofail", *order * ("_netdev" not in own)]
+    if remote:
+        return ["nofail", "_netdev", *order]
+    return ["nofail"] if "_netdev" in own else ["nofail", *order]
 
 
 def _directory(wanted: Wanted) -> str:

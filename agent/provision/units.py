@@ -113,7 +113,7 @@ def stop(tools: Tools, name: str, *, block: bool = True) -> bool:
     if unit.ActiveState in ("inactive", "failed") and not unit.Job:  # a queued start must be called off
         return False
     tools.show_progress(f"waiting for {unit.Id} to stop")
-    tools.change("systemctl", "stop", *["--no-block"] * (not block), "--", unit.Id)
+    tools.change("systemctl", "stop", *([] if block else ["--no-block"]), "--", unit.Id)
     return True
 
 
@@ -138,7 +138,7 @@ def _bring_up(tools: Tools, verb: str, unit: Unit, block: bool) -> None:
     if unit.ActiveState == "failed":  # or its start limit may refuse this attempt too
         tools.attempt("systemctl", "reset-failed", "--", unit.Id)
     tools.show_progress(f"waiting for {unit.Id} to start")
-    status, said = tools.attempt("systemctl", verb, *["--no-block"] * (not block), "--", unit.Id)
+    status, said = tools.attempt("systemctl", verb, *([] if block else ["--no-block"]), "--", unit.Id)
     if status != 0:
         raise _failure(tools, unit.Id, f"did not start: {complaint('systemctl', status, said, '[Ff]ailed')}")
     if block:

@@ -25,7 +25,7 @@ def ensure_group(tools: Tools, name: str, *, system: bool = False, gid: int | No
     if group := _group(name):
         _refuse_other_number(f'group "{name}"', "gid", group.gr_gid, gid)
         return False
-    _edit(tools, "groupadd", *["--system"] * system, *_flag("--gid", gid), "--", name)
+    _edit(tools, "groupadd", *(["--system"] if system else []), *_flag("--gid", gid), "--", name)
     return True
 
 
@@ -51,7 +51,7 @@ def ensure_user(
         _edit(
             tools,
             "useradd",
-            *["--system"] * system,
+            *(["--system"] if system else []),
             *(["--gid", name] if _group(name) else ["--user-group"]),
             "--create-home" if make_home else "--no-create-home",
             *_flag("--home-dir", home),
@@ -69,7 +69,7 @@ def ensure_user(
         *_flag("--shell", shell if shell != user.pw_shell else None),
     ]
     if listed and (gids - has or (only_these_groups and has - gids - {user.pw_gid})):
-        changes += [*["--append"] * (not only_these_groups), "--groups", listed]
+        changes += ["--groups", listed] if only_these_groups else ["--append", "--groups", listed]
     if changes:
         _edit(tools, "usermod", *changes, "--", name)
     # Not for an account such as nobody, whose home is missing on purpose.

@@ -49,7 +49,8 @@ def with_merged(text: str, new: Mapping[str, Any]) -> str:
         raise ValueError(problem + line) from None
     if merged == body or not new:
         return text
-    whole = head + "\n" * bool(head.strip("\ufeff") and not head.endswith("\n")) + merged
+    is_mid_line = head.strip("\ufeff") and not head.endswith("\n")
+    whole = f"{head}\n{merged}" if is_mid_line else head + merged
     return whole.replace("\n", "\r\n") if "\r\n" in text else whole
 
 

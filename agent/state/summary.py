@@ -74,7 +74,8 @@ class Summary:
         return "\n".join([self.headline(phase, view), self.error(view["reason"]), *self._last_output(phase, view)])
 
     def headline(self, phase: str, view: View) -> str:
-        words = [phase] * (phase != LAUNCH) + [self._state(view["state"])]
+        words = [] if phase == LAUNCH else [phase]
+        words.append(self._state(view["state"]))
         if view["instance_id"] and phase == LAUNCH:
             words += ["on", view["instance_id"]]
         if view.get("started_at"):

@@ -118,7 +118,7 @@ def _of_claim(options: Mapping[str, Any], patterns: Patterns, arn: Arn) -> list[
     notes = (
         () if wanted or ANY not in names else (f"attach: any {options['attach']} is allowed, as none is known here",)
     )
-    ours = ["instance/*", *["network-interface/*"] * (options["attach"] == "address")]
+    ours = ["instance/*", "network-interface/*"] if options["attach"] == "address" else ["instance/*"]
     return [
         Grant((f"ec2:{kind.describe}",)),
         Grant((f"ec2:{kind.claim}",), tuple(arn("ec2", f"{kind.resource}/{name}") for name in names), wanted, notes),

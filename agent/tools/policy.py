@@ -95,10 +95,15 @@ class Policy:
         on_failure = plan.settings.get("on_failure", "unhealthy" if self._signals["codedeploy"] is False else "keep")
         marks = fleet.in_group and (on_failure not in ("keep", "poweroff") or "health" in plan.settings)
         # Outside a group, the first is how the agent learns that there is none. None of these takes a resource.
-        looks = ["DescribeAutoScalingInstances", *["DescribeLifecycleHooks"] * hooks]
-        looks += ["DescribeWarmPool"] * (hooks or (fleet.in_group and bool(plan.sections["on_service"])))
+        looks, acts = ["DescribeAutoScalingInstances"], []
+        if hooks:
+            looks.append("DescribeLifecycleHooks")
+            acts += ["CompleteLifecycleAction", "RecordLifecycleActionHeartbeat"]
+        if hooks or (fleet.in_group and plan.sections["on_service"]):
+            looks.append("DescribeWarmPool")
+        if marks:
+            acts.append("SetInstanceHealth")
         self._allow("FindTheGroup", (f"autoscaling:{name}" for name in looks), "*", **self._in_region())
-        acts = ["CompleteLifecycleAction", "RecordLifecycleActionHeartbeat"] * hooks + ["SetInstanceHealth"] * marks
         groups = [f"autoScalingGroup:*:autoScalingGroupName/{name}" for name in fleet.groups or "*"]
         tags = {f"autoscaling:ResourceTag/{key}": value for key, value in fleet.group_tags}
         self._allow(

@@ -33,13 +33,14 @@ class Boot:
         self._inputs: list[Input] = []
 
     def check_config(self, layout: Layout) -> Iterator[Finding]:
-        source = self._request.source or str(layout.default_config) * layout.default_config.exists()
+        source = self._request.source or (str(layout.default_config) if layout.default_config.exists() else "")
         if not source:
             yield Finding(
                 SKIPPED, "none is known, so its inputs are not checked", "name one: bootstrap-agent doctor CONFIG"
             )
             return
-        self.services.update(["s3"] * source.startswith("s3://"))
+        if source.startswith("s3://"):
+            self.services.add("s3")
         names = Names(Scope(self._aws, self._request.vars, self._deadline.at_most(READ_SECONDS)))
         config = read_config(source, names)
         signals = {key: value for key, value in config.plan.settings.items() if key in ("signals", "evidence")}
@@ -48,7 +49,8 @@ class Boot:
         survey = Survey(config, names)
         self._inputs = [item for item in survey.inputs if item.kind != TAG]
         self.services.update(_SERVICES[item.kind] for item in self._inputs if item.kind in _SERVICES)
-        self.services.update(["s3"] * bool(self.listening.evidence))
+        if self.listening.evidence:
+            self.services.add("s3")
         for where, error in survey.gaps:
             yield Finding(SKIPPED if error.code == "input_unknown" else FAILED, f"{where}: {error.message}", error.hint)
 

@@ -57,12 +57,13 @@ class Cloud:
         tags = read_imds_tags(self._aws, [_STACK_TAG], self._deadline)
         in_stack = listening.cloudformation and (tags is None or bool(tags or listening.stack))
         in_group = tags is None or bool(self._discovery.target(self._deadline))
-        return ["autoscaling"] * in_group + ["cloudformation"] * in_stack + ["ec2"] * (in_stack and tags is None)
+        needed = {"autoscaling": in_group, "cloudformation": in_stack, "ec2": in_stack and tags is None}
+        return [service for service, is_needed in needed.items() if is_needed]
 
     def check_endpoint(self, service: str) -> Iterator[Finding]:
         """Any answer shows the way, so this needs no permission. Its Date header shows AWS's time."""
         own = service in ("autoscaling", "cloudformation", "ec2")
-        url = self._aws.endpoint(service, self._deadline, self._aws.own_region(self._deadline) * own)
+        url = self._aws.endpoint(service, self._deadline, self._aws.own_region(self._deadline) if own else "")
 
         def knock(bound: Deadline) -> None:
             with http.request("GET", url, bound) as response:
@@ -72,8 +73,10 @@ class Cloud:
         try:
             self._ask(knock)
         except AgentError as error:
-            private = f"; a private subnet needs a NAT or a VPC endpoint for {service}" * isinstance(error, Transient)
-            yield Finding(FAILED, f"{service}: {error.message}", error.hint + private)
+            hint = error.hint
+            if isinstance(error, Transient):
+                hint += f"; a private subnet needs a NAT or a VPC endpoint for {service}"
+            yield Finding(FAILED, f"{service}: {error.message}", hint)
         else:
             yield Finding(OK, f"{service} answers at {public_url(url)}")
 

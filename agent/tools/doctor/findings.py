@@ -39,4 +39,4 @@ def examine(checks: Mapping[str, Check], deadline: Deadline) -> dict[str, list[F
     for thread in threads.values():
         thread.join(deadline.remaining())
     late = Finding(FAILED, "no answer in time", "check the route, the DNS, the security group and the proxy")
-    return {name: found[name] + [late] * threads[name].is_alive() for name in checks}
+    return {name: found[name] + ([late] if threads[name].is_alive() else []) for name in checks}
