@@ -61,8 +61,10 @@ class Aws:
         """Read now all that a signal will need: a step may fill the memory, or delete our site-packages."""
         if not is_disabled():
             region = self.instance.known_region() or "us-east-1"  # any region loads the same files
-            for service in ("autoscaling", "cloudformation", "ec2", *["s3"] * s3):
+            for service in ("autoscaling", "cloudformation", "ec2"):
                 self.clients().get(service, region)
+            if s3:
+                self.clients().get("s3", region)
 
     def own_region(self, deadline: Deadline) -> str:
         """Where this instance's group and tags are, whatever AWS_REGION says for the sake of its steps."""

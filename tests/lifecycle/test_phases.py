@@ -158,6 +158,7 @@ def test_health_marks_the_instance_once_with_evidence_first_and_never_in_an_imds
     fleet.s3.create("logs")
     (host.work / "up").touch()
     host.succeed(f"{HEALTH}evidence: s3://logs/")
+    until(lambda: '"watching"' in host.read_log())
     fleet.inject(Fault("reset", "imds"))
     host.nudge_watcher()
     until(lambda: "imds_lost" in host.read_log())
