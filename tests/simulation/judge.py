@@ -208,7 +208,8 @@ class Judge:
         is_hidden = now < self.setup.tag_lag + STALE or self.faults.struck(
             "IMDS is down", "ec2 denies", "outage", *FREEZES, since=now - 30
         )
-        return self.setup.has_stack and not is_hidden
+        was_asleep = now - self.host.woken_at < STALE  # like a freeze, that can come between a look and a call
+        return self.setup.has_stack and not (is_hidden or was_asleep)
 
     def _judge_missing_news(self, machine, listener, how):
         first_try = self._first_tries.get((machine.process.pid, NEWS[listener]))

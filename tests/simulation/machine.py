@@ -32,7 +32,7 @@ class Host:
         self.boots, self.booted_at, self.state = 0, 0.0, "off"
         self.processes, self.locks, self.units = {}, {}, {}
         self.has_guarded = False
-        self._hibernated_at = 0.0
+        self._hibernated_at, self.woken_at = 0.0, -99.0
 
     def boot(self):
         self.boots, self.state = self.boots + 1, "on"
@@ -71,6 +71,7 @@ class Host:
     def wake(self):
         self.state = "on"
         self.clock.zero += self.kernel.now - self._hibernated_at
+        self.woken_at = self.kernel.now
         self.world.note("woken")
         for process in list(self.processes.values()):
             process.thaw()

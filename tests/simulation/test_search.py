@@ -21,6 +21,7 @@ FOUND = {
     "a gap in the watch during a later phase raises a doubt": "412491 540014",
     "a watcher that is leaving is not taken for one that stays": "605029",
     "a guard puts back the request that it has from memory": "754330",
+    "a hibernation between the last look for a stack and the removal": "300677",
 }
 
 
