@@ -83,6 +83,15 @@ class Machine:
     def is_alive(self, process: Owner) -> bool:
         return ProcessId(*process).alive()
 
+    def wait_for_exit(self, process: Owner, seconds: float) -> bool:
+        """Asleep all the while. Raises OSError if it is gone already, or before Linux 5.3."""
+        import select
+
+        if not hasattr(os, "pidfd_open"):
+            raise OSError("this Python was built without pidfd_open")
+        with open(os.pidfd_open(process.pid), "rb", buffering=0) as notice:
+            return bool(select.select([notice], [], [], seconds)[0])
+
     def signal(self, process: Owner, number: int) -> None:
         ProcessId(*process).signal(number)
 

@@ -66,7 +66,7 @@ class Guard:
                     return entry
                 self._record = entry.record or self._record
                 self._load()
-            self._machine.clock.wait(self._has_news, LOOK_SECONDS)
+            self._wait_for_news()
 
     def _load(self) -> None:
         """No command starts before this is done for the config as it was read: one may delete our site-packages."""
@@ -78,6 +78,15 @@ class Guard:
         load_clients(self._discovery, self._store.phase, self._request)  # each time, as a config may come late
         if self._is_loaded:
             self._presence.mark_loaded()
+
+    def _wait_for_news(self) -> None:
+        record = self._record
+        if record and self._is_loaded and not record.queued and record.owner != self._dead:
+            with contextlib.suppress(OSError):  # only a death can be news now, and that needs no polling
+                if self._machine.wait_for_exit(record.owner, LOOK_SECONDS):
+                    self._dead = record.owner
+                return
+        self._machine.clock.wait(self._has_news, LOOK_SECONDS)
 
     def _has_news(self) -> bool:
         record = self._record

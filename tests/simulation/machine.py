@@ -217,6 +217,11 @@ class ModelMachine(Machine):
     def is_alive(self, process):
         return process.pid in self.host.processes
 
+    def wait_for_exit(self, process, seconds):
+        if not self.is_alive(process):
+            raise ProcessLookupError
+        return self.clock.wait(lambda: not self.is_alive(process), seconds)
+
     def signal(self, process, number):
         self.check_alive()
         if process.pid != self.process.pid and (target := self.host.processes.get(process.pid)):
