@@ -133,7 +133,8 @@ def test_each_example_can_read_and_signal_with_its_policy_and_needs_all_of_it(ho
     fleet.policy, _ = policy_for(look, fleet, source, "--region", fleet.instance.region, "--group", fleet.group.name)
 
     # Its steps would change this machine. `doctor` makes their reads, and a wrong flag fails a boot before any runs.
-    assert look("doctor", source).code == 0
+    checked = look("doctor", source)
+    assert checked.code == 0, checked.stdout
     assert host.agent("run", source, "--no-such-flag").code == 2
 
     assert fleet.stack.signals == ["FAILURE"]
