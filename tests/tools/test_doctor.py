@@ -2,13 +2,15 @@
 
 import json
 import os
+import time
 from types import SimpleNamespace
 
 import pytest
 
+from agent.aws import sessions
 from agent.host import systemd
 from agent.host.layout import Layout
-from agent.tools.doctor import machine
+from agent.tools.doctor import cloud, machine
 from agent.tools.simulator import Fault, Hook
 
 CONFIG = """
@@ -76,6 +78,22 @@ def test_each_fault_is_found_with_its_fix(host, look, aws, config):
     ]
     assert [problem[:2] for problem in problems] == [each[:2] for each in expected], problems
     assert all(words in problem[2] for problem, (_, _, words) in zip(problems, expected)), problems
+
+
+def test_a_client_that_is_slow_to_load_fails_no_other_check(look, fleet, config, monkeypatch):
+    fleet.parameters.put("/app/size", "2")
+    load = sessions.BotoClient
+
+    def slowly(session, service, region):
+        if service == "ssm":
+            time.sleep(cloud.CALL_SECONDS + 0.5)
+        return load(session, service, region)
+
+    monkeypatch.setattr(sessions, "BotoClient", slowly)
+
+    _, problems = examine(look, config, "--timeout", "2m")
+
+    assert problems == []
 
 
 def test_an_instance_with_no_role_is_told_what_it_cannot_find(look, fleet):

@@ -28,6 +28,9 @@ def checkup(layout: Layout, request: Request, deadline: Deadline) -> list[tuple[
     with contextlib.suppress(AgentError):  # the checks will say so
         aws.load_signal_clients(s3=False)  # now, or a busy machine would spend a call's few seconds on loading
     found |= examine({"credentials": cloud.check_credentials, "config": lambda: boot.check_config(layout)}, deadline)
+    for service in boot.services:  # likewise: every call waits while one client loads
+        with contextlib.suppress(AgentError):
+            aws.endpoint(service, deadline)
     services = sorted({*cloud.services(boot.listening), *boot.services})
     checks: dict[str, Check] = {
         **{f"endpoints {service}": functools.partial(cloud.check_endpoint, service) for service in services},
