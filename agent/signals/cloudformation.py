@@ -56,9 +56,10 @@ class CloudFormation(Listener):
         if not self._runs_userdata():
             return ""
         launch = self.surroundings.records().get(LAUNCH, self.run.record)
-        ours = (self.discovery.instance_id(deadline), status)
-        sent = [one for one in sent_by_userdata(self.machine.layout, launch) if one.is_to(stack, resource)]
-        return next((one.status for one in reversed(sent) if (one.sender, one.status) != ours), "")
+        instance_id = self.discovery.instance_id(deadline)
+        by_userdata = sent_by_userdata(self.machine.layout, launch, lambda: instance_id)
+        sent = [one for one in by_userdata if one.is_to(stack, resource)]
+        return next((one.status for one in reversed(sent) if (one.sender, one.status) != (instance_id, status)), "")
 
     def _runs_userdata(self) -> bool:
         steps = self.run.store.known_steps(self.run.record)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import time
-from typing import NamedTuple
+from typing import Callable, NamedTuple
 
 from agent.host.cloud_init import tail
 from agent.host.layout import Layout
@@ -38,10 +38,10 @@ def logged(layout: Layout) -> list[tuple[float, Sent]]:
     return found
 
 
-def sent_by_userdata(layout: Layout, launch: Record) -> list[Sent]:
-    """Not those that the image's builder sent."""
+def sent_by_userdata(layout: Layout, launch: Record, ask_id: Callable[[], str]) -> list[Sent]:
+    """Not those that the image's builder sent. The record has no id until IMDS has answered."""
     booted_at = launch.started_at - launch.uptime
-    return [sent for at, sent in logged(layout) if at >= booted_at or sent.sender == launch.instance_id]
+    return [sent for at, sent in logged(layout) if at >= booted_at or sent.sender == (launch.instance_id or ask_id())]
 
 
 def _name(stack: str) -> str:

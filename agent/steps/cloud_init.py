@@ -8,6 +8,7 @@ from agent.errors import AgentError, Relieved, Stopped
 from agent.host.cloud_init import NEAR_SECONDS, CloudInit, commands_named
 from agent.host.durable import sync_disks
 from agent.host.layout import Layout
+from agent.promise import bounds
 from agent.promise.cloud_init import ABSENT, place, why_failed
 from agent.promise.second_run import CLAIM, Meeting
 from agent.state.cfn_signals import sent_by_userdata
@@ -40,7 +41,7 @@ class AwaitCloudInit(Action):
             self._wait(cloud_init, run, context)
             if why := why_failed(cloud_init.report(), run.record.boots - passed_in - 1, bool(passed_in)):
                 raise absent() if why == ABSENT else AgentError(CODE, shorten(why, 600), "see /var/log/cloud-init.log")
-            refuse_own_failure(sent_by_userdata(context.layout, run.record), CODE)
+            refuse_own_failure(sent_by_userdata(context.layout, run.record, lambda: _instance_id(context)), CODE)
         except AgentError:
             context.output(cloud_init.last_output())
             raise
@@ -69,6 +70,12 @@ class AwaitCloudInit(Action):
         while not patience.stopped() and _is_run_starting(context.layout):
             _heed_second_run(run)
             patience.sleep(POLL_SECONDS)
+
+
+def _instance_id(context: Context) -> str:
+    from agent.aws.imds import is_disabled  # not above: it loads requests, and is seldom needed
+
+    return "" if is_disabled() else context.aws.instance.identity(context.deadline.at_most(bounds.IMDS)).id
 
 
 def _is_run_starting(layout: Layout) -> bool:

@@ -9,7 +9,7 @@ from harness import until
 from harness.cloud_init import output_of, start_cloud_init
 from harness.verdicts import FAILURE, SUCCESS, heard
 
-from agent.tools.simulator import Hook
+from agent.tools.simulator import Fault, Hook
 
 LINE = "bootstrap-agent run --after-cloud-init"
 STAND_IN = "bootstrap-agent _stand_in"
@@ -131,10 +131,13 @@ def test_the_stack_hears_only_what_the_userdatas_cfn_signal_sent(host, fleet, fl
 
 
 def test_what_awss_own_cfn_signal_logged_counts_too(host, fleet):
+    """Its time is off, so only the instance's id tells it from a line of the image's builder, and IMDS is late."""
+    fleet.inject(Fault("slow", "imds", delay=2, times=2))
     stack = fleet.stack
     words = f"resource {stack.resource} in stack {stack.id} with unique ID {fleet.instance.id} and status FAILURE"
     log = "$BOOTSTRAP_AGENT_ROOT/var/log/cfn-init.log"
     start_cloud_init(host, f"echo '2020-01-02 03:04:05,678 [DEBUG] Signaling {words}' >> {log}; {LINE}")
+    assert until(lambda: fleet.group.results) == [("bootstrap-launch", "ABANDON")]
     assert heard(fleet) == FAILURE
 
 
