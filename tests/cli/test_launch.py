@@ -186,6 +186,7 @@ def test_detach_returns_at_once_and_the_run_goes_on(host, fleet):
 
 def test_only_the_public_files_are_readable_whatever_the_umask(host, aws):
     host.succeed("steps: [{run: echo secret, capture: x}, {run: echo out}, {file: WORK/a/b, content: ''}]", umask=0o077)
+    host.kill_everything()  # the guard goes on writing while it looks for a late stack
     files = [path for path in host.root.rglob("*") if path.is_file()]
     public = {path.name for path in files if path.stat().st_mode & stat.S_IROTH}
     assert {"status.json", "exit-code", "record.json", "steps.jsonl"} <= public

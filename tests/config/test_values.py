@@ -153,6 +153,7 @@ def test_secrets_stay_masked_after_a_reboot_without_being_stored(host, aws):
     host.cut_power()
     assert host.agent("resume").code == 0
     assert host.agent("logs", "show").stdout == "***"
+    host.kill_everything()  # the guard goes on writing while it looks for a late stack
     assert not [path for path in host.state.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
 
 

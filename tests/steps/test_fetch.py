@@ -33,6 +33,13 @@ def sha256(data):
     return hashlib.sha256(data).hexdigest()
 
 
+def staged_sizes(host):
+    try:
+        return [path.stat().st_size for path in host.state.glob("staging/*/*")]
+    except FileNotFoundError:  # a download that failed has just removed its file
+        return None
+
+
 def gets(aws, key):
     return [call for call in aws.calls if call.action == "GetObject" and call.params["Key"] == key]
 
@@ -219,7 +226,7 @@ def test_downloads_start_early_with_no_change_of_meaning_and_show_their_progress
         """
     )
     until(lambda: all(gets(aws, key) for key in ("kept", "rewritten", "made", "shut out", "conf/a")))
-    until(lambda: [path.stat().st_size for path in host.state.glob("staging/*/*")] == [3, 3, 3])
+    until(lambda: staged_sizes(host) == [3, 3, 3])
     assert list(host.work.iterdir()) == []
     for key in ("rewritten", "made", "conf/a"):
         aws.s3.put("b", key, b"new")
