@@ -26,6 +26,8 @@ from agent.redaction import SECRETS
 MOST_AT_ONCE = 16
 # TERM, then KILL, take six seconds. A step that is still there after this is stuck in the kernel.
 STUCK_SECONDS = 8
+# For status.json, even with no news: a write of it can be skipped, or come just before a step's start is stored.
+REFRESH_SECONDS = 5
 
 
 class Schedule:
@@ -37,7 +39,7 @@ class Schedule:
         self._running: dict[int, Execution] = {}
         self._overdue_since: dict[int, float] = {}
         self._results: queue.SimpleQueue[tuple[int, StepState | BaseException]] = queue.SimpleQueue()
-        self._next_report = self._next_publish = 0.0
+        self._next_report = self._next_publish = self._published_at = 0.0
         self._unpublished = True
         self.has_failed = any(not (is_due(step) or ended_well(step)) for step in self._run.steps)
 
@@ -128,8 +130,9 @@ class Schedule:
         systemd.show_status(f"{position}: {line}")
         with contextlib.suppress(OSError):
             write_file(self._run.store.progress_path, json.dumps(progress).encode(), sync=False)
-        if self._unpublished and now >= self._next_publish:
+        if (self._unpublished and now >= self._next_publish) or now >= self._published_at + REFRESH_SECONDS:
             self._unpublished = any(e.state.state == PENDING for e in running)
             self._publish()
+            self._published_at = time.monotonic()
             # Rewriting a long status must stay a small share of the time.
-            self._next_publish = now + 20 * (time.monotonic() - now)
+            self._next_publish = now + 20 * (self._published_at - now)

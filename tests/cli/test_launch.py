@@ -1,5 +1,6 @@
 """The main job: one line of userdata boots an instance, and every listener hears how it went."""
 
+import fcntl
 import gzip
 import hashlib
 import io
@@ -9,7 +10,7 @@ import stat
 import tarfile
 
 import pytest
-from harness import released, until
+from harness import allow, released, until
 
 GOOD = "steps: [{name: hello, run: echo hello}]"
 
@@ -173,6 +174,22 @@ def test_status_wait_is_a_gate_that_outwaits_never_ran(offline):
     assert (offline.agent("status").code, offline.marker(), gate.poll()) == (3, None, None)
     (offline.work / "go").touch()
     assert (gate.wait(), offline.marker()) == (0, "0\n")
+
+
+def test_status_json_catches_up_with_a_step_whose_start_it_missed(offline):
+    def states():
+        return [step["state"] for step in offline.published()["steps"]]
+
+    offline.start("steps: [{name: first, wait: WORK/go}, {name: second, wait: WORK/never}]")
+    until(lambda: states() == ["running", "pending"])
+    with open(offline.runtime / "status.lock") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        (offline.work / "go").touch()
+        until(lambda: '"second"' in offline.read_log())
+        allow(3, lambda: states() != ["running", "pending"])
+        assert states() == ["running", "pending"]
+
+    until(lambda: states() == ["succeeded", "running"], 30)
 
 
 def test_detach_returns_at_once_and_the_run_goes_on(host, fleet):
