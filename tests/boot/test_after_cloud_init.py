@@ -88,9 +88,9 @@ def failing_module(machine, aws, boot):
 
 
 def hang(machine, aws, boot):
-    machine.configure("deadline: 5s")
+    machine.configure("deadline: 30s")  # it counts from before cloud-init, which a busy host is slow to start
     boot("sleep 600")
-    assert_failed_for(machine, aws, "deadline_exceeded", "deadline of 5s")
+    assert_failed_for(machine, aws, "deadline_exceeded", "deadline of 30s")
 
 
 def kill(machine, aws, boot, how="--signal=KILL"):

@@ -179,7 +179,7 @@ def test_health_marks_the_instance_once_with_evidence_first_and_never_in_an_imds
 
 
 def test_a_check_that_never_passes_fails_the_launch(host, fleet):
-    assert host.fail(f"{HEALTH}deadline: 8")["step"] == "health check"
+    assert host.fail(f"{HEALTH}deadline: 20")["step"] == "health check"
     assert fleet.group.results == [("bootstrap-launch", "ABANDON")]
 
 

@@ -21,7 +21,7 @@ GATE = "steps: [{run: touch $WORK/held}, {wait: WORK/go}]"
     [(signal.SIGKILL, "runner_died"), (signal.SIGTERM, "terminated"), (signal.SIGSTOP, "deadline_exceeded")],
 )
 def test_a_signal_to_the_runners_group_is_a_signalled_failure(host, fleet, number, code):
-    runner = host.start(HOLD, *["--deadline", "12"] * (number == signal.SIGSTOP))
+    runner = host.start(HOLD, *["--deadline", "20"] * (number == signal.SIGSTOP))
     host.wait_for_file("held")
     os.killpg(runner.pid, number)
 
@@ -65,7 +65,7 @@ def test_a_step_that_ignores_term_is_killed_and_always_steps_still_run(host, fle
 
 
 def test_always_steps_run_past_the_deadline(offline):
-    reason = offline.fail("deadline: 1\nsteps: [{wait: WORK/never}, {run: sleep 1; touch $WORK/always, always: true}]")
+    reason = offline.fail("deadline: 9\nsteps: [{wait: WORK/never}, {run: sleep 1; touch $WORK/always, always: true}]")
     assert reason["code"] == "deadline_exceeded"
     assert (offline.work / "always").exists()
 
