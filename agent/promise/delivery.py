@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
@@ -64,6 +65,14 @@ def _is_stale(news: Tries, removal: Tries, now: float) -> bool:
     if news.answer.state == PENDING:
         return news.last_at < removal.last_at
     return news.last_at < max(now, removal.due_at) - 1
+
+
+def after_hibernation(waiting: Sequence[Tries]) -> list[Tries]:
+    """The clock stood still, but a listener that was not found may have come since."""
+    return [
+        tries._replace(last_at=-math.inf) if tries.target in NEWS and tries.answer.state != PENDING else tries
+        for tries in waiting
+    ]
 
 
 def time_allowed(tries: Tries) -> float:

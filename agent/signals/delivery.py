@@ -33,7 +33,7 @@ class Delivery:
         self._run, self._discovery, self._surroundings = run, discovery, surroundings
         self._waiting = delivery.untried(run.record)
         self._listeners: dict[str, Listener] = {}
-        self._began = run.clock.now()
+        self._began, self._hibernated = run.clock.now(), self._time_hibernated()
         self._is_loaded = self._is_published = False
 
     def tell_those_waiting(self, patience: Deadline) -> None:
@@ -53,6 +53,9 @@ class Delivery:
         patience.sleep(due_at - run.clock.now())
         if patience.stopped() or (tries.made and run.store.is_erased()):
             return False
+        if (hibernated := self._time_hibernated()) > self._hibernated + 1:
+            self._hibernated, self._waiting = hibernated, delivery.after_hibernation(self._waiting)
+            return True
         run.fence()
         if run.record.kill_at - run.clock.now() < bounds.DELIVERY_LEASE / 2:
             run.take_over()
@@ -64,6 +67,9 @@ class Delivery:
         tries = delivery.after_try(tries, answer, began, run.clock.now(), run.machine.jitter())
         self._waiting[place : place + 1] = [tries] if self._note(tries) else []
         return True
+
+    def _time_hibernated(self) -> float:
+        return self._run.machine.uptime() - self._run.clock.now()
 
     def _ask(self, tries: Tries) -> Answer:
         try:

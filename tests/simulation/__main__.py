@@ -36,6 +36,8 @@ def main():
     with multiprocessing.get_context("fork").Pool(options.jobs, collect_less_garbage) as pool:
         for batch, (found, met) in zip(batches, pool.imap(search.play, batches)):
             findings, played, complete = findings + found, played + len(batch), complete + met
+            if found and len(findings) == len(found):  # a whole search takes an hour or more
+                print(found[0].report.partition("\n")[0], flush=True)
             if played % 50_000 < len(batch):
                 print(f"{played:,} lives, {len(findings)} broken", flush=True)
             if any(finding.invariant == options.until for finding in found):

@@ -195,20 +195,21 @@ class Judge:
                 self.fail(3, f"{how}, though on_failure is keep")
             if any(story.heard.values()):
                 self.fail(3, f"{how} after {phase} had told of its success")
+        has_stack = self._stack_is_found(machine)
         for signal in story.record.signals if story.verdict == "failed" else ():
             listener = {"cloudformation": "stack", "wait_handle": "handle"}.get(signal.target, signal.target)
-            if listener in NEWS and listener not in story.heard and (listener != "stack" or self._stack_is_found()):
+            if listener in NEWS and listener not in story.heard and (listener != "stack" or has_stack):
                 self._judge_missing_news(machine, listener, how)
 
     def _lost_request(self):
         return self.faults.struck(*BAD_DISK, "state deleted")
 
-    def _stack_is_found(self):
+    def _stack_is_found(self, machine):
         now = self.kernel.now
         is_hidden = now < self.setup.tag_lag + STALE or self.faults.struck(
             "IMDS is down", "ec2 denies", "outage", *FREEZES, since=now - 30
         )
-        was_asleep = now - self.host.woken_at < STALE  # like a freeze, that can come between a look and a call
+        was_asleep = self.host.woken_at > machine.trying_since  # in the midst of this very try
         return self.setup.has_stack and not (is_hidden or was_asleep)
 
     def _judge_missing_news(self, machine, listener, how):

@@ -176,7 +176,7 @@ class ModelMachine(Machine):
     def __init__(self, host, process):
         self.host, self.process, self.world, self.clock = host, process, host.world, host.clock
         self._companions, self._boot, self.jitter = {}, str(host.boots), host.world.random.random
-        self.acting_since = 0.0
+        self.acting_since = self.trying_since = 0.0
 
     def check_alive(self):
         if not self.process.alive:
@@ -307,7 +307,17 @@ class _WaitHandle(WaitHandle):
         return True
 
 
-_LISTENERS = {**LISTENERS, "console": _Console, "evidence": _Evidence, "wait_handle": _WaitHandle}
+def _timed(kind):
+    class Timed(kind):
+        def send(self, deadline):
+            self.machine.trying_since = self.machine.host.kernel.now
+            return super().send(deadline)
+
+    return Timed
+
+
+_STAND_INS = {"console": _Console, "evidence": _Evidence, "wait_handle": _WaitHandle}
+_LISTENERS = {target: _timed(kind) for target, kind in {**LISTENERS, **_STAND_INS}.items()}
 
 
 class ModelParts(Parts):
