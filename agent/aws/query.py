@@ -44,7 +44,7 @@ class QueryService:
         folder, self.harmless_call = _SERVICES[name]
         model = read_model(f"{_OUR_DATA}/{folder}/service-2") or read_model(f"{_DATA}/{folder}/service-2")
         self.model: Any = botocore.model.ServiceModel(model, name)
-        self.operations = {botocore.xform_name(operation): operation for operation in self.model.operation_names}
+        self.operations = {operation.lower(): operation for operation in self.model.operation_names}
         rules = read_model(f"{_DATA}/{folder}/endpoint-rule-set-1")
         self._rules: Any = botocore.endpoint_provider.EndpointProvider(rules, read_model(f"{_DATA}/partitions"))
 
@@ -76,7 +76,7 @@ class QueryClient:
             raise ValueError("botocore has changed")
 
     def api_name(self, operation: str) -> str:
-        return str(self._service.operations[operation])
+        return str(self._service.operations[operation.replace("_", "")])
 
     def call(self, operation: str, parameters: dict[str, Any]) -> Any:
         model = self._service.model.operation_model(self.api_name(operation))

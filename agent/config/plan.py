@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
 import re
 from collections import Counter
@@ -26,8 +25,7 @@ class Item(NamedTuple):
     is_secret: bool = False
 
 
-@dataclasses.dataclass(frozen=True)
-class Step:
+class Step(NamedTuple):
     action: type[Action]
     options: Mapping[str, Any]
     position: Position
@@ -36,9 +34,9 @@ class Step:
     always: bool = False
     sensitive: bool = False
     needs: tuple[str, ...] | None = None
-    controls: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # those that may be expressions
+    controls: Mapping[str, Any] = {}  # those that may be expressions
     has_default_name: bool = False
-    places: Mapping[str, Position] = dataclasses.field(default_factory=dict)  # of its options' values
+    places: Mapping[str, Position] = {}  # of its options' values
     each: Any = None  # a list that is known only when its turn comes. One that is written out makes a step an item
     item: Item | None = None
 
@@ -64,8 +62,7 @@ class Step:
         return [name for o in naming if o.name in self.options for name in o.type.convert(self.options[o.name])]
 
 
-@dataclasses.dataclass(frozen=True)
-class Plan:
+class Plan(NamedTuple):
     settings: Mapping[str, Any]  # the top-level keys, but for the lists of steps
     sections: Mapping[str, Sequence[Step]]
 
@@ -81,7 +78,7 @@ def named(steps: Iterable[Step], taken: Iterable[str] = ()) -> list[Step]:
                 repeats[base] += 1
                 name = f"{base} ({repeats[base] + 1})"
             used.add(name)
-            steps[index] = dataclasses.replace(step, name=name, has_default_name=True)
+            steps[index] = step._replace(name=name, has_default_name=True)
     return steps
 
 
@@ -99,9 +96,7 @@ def with_items(steps: Iterable[Step]) -> list[Step]:
             names = itertools.chain([first], (f"{first} ({count})" for count in itertools.count(2)))
             used.add(name := next(name for name in names if name not in used))
             needs = (found[-1].name,) if number and step.needs is not None else step.needs
-            found.append(
-                dataclasses.replace(step, name=name, needs=needs, each=None, item=Item(value, number, step.name))
-            )
+            found.append(step._replace(name=name, needs=needs, each=None, item=Item(value, number, step.name)))
     return found
 
 

@@ -1,4 +1,7 @@
-"""The keys of a config, other than those of the step kinds."""
+"""The keys of a config, other than those of the step kinds.
+
+Every boot loads these, and each method that a dataclass is given costs it time, so they have only `__init__`.
+"""
 
 from __future__ import annotations
 
@@ -84,7 +87,7 @@ WAIT_HANDLE = ValueType("URL", _wait_handle, {"type": "string"})
 STEPS = ValueType("list of steps", _steps, {"type": "array"})
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Controls:
     """Options of every step."""
 
@@ -122,13 +125,13 @@ class Controls:
     raw: bool = option(BOOLEAN, "Expand nothing in this step.", False, literal=True)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class StackSignal:
     stack: str = option(LINE, "The stack's name or ARN. By default, from the instance's tags.", "")
     resource: str = option(LINE, "The logical id that waits. By default, from the instance's tags.", "")
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class HookSignal:
     hook: tuple[str, ...] = option(
         list_of(LINE), "Names or globs of launch hooks. By default, those with `bootstrap` in their name.", ()
@@ -136,12 +139,12 @@ class HookSignal:
     terminate_hook: tuple[str, ...] = option(list_of(LINE), "The same, for termination hooks.", ())
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class DeploySignal:
     marker: str = option(PATH, "A second file that gets `0` or `1`.", "")
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Signals:
     cloudformation: Any = option(block(StackSignal, switch=True), "`false` turns it off.", True)
     wait_handle: str = option(WAIT_HANDLE, "A wait condition handle's presigned URL.", "")
@@ -153,7 +156,7 @@ class Signals:
     )
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class EvidenceSettings:
     to: str = option(url("s3"), "The prefix. `run --evidence` overrides it.", "")
     files: tuple[str, ...] = option(list_of(PATH), "Logs to add to a failure's evidence. Globs work.", ())
@@ -169,7 +172,7 @@ EVIDENCE = ValueType(
 )
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class HealthCheck:
     check: Any = option(PROBE, "As for `wait`.")
     every: float = option(DURATION, "The pause between checks.", 30.0)
@@ -179,7 +182,7 @@ class HealthCheck:
     as_: str | None = option(ACCOUNT, "The user to run a command as.", None)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Settings:
     """The top level. A key that starts with `x-` is ignored, so it can hold anchors."""
 

@@ -15,8 +15,7 @@ from agent.errors import AgentError, Missing
 from agent.inputs.configs import Config
 from agent.inputs.names import ANY, Names, Unknown
 from agent.redaction import SECRETS, public_url
-from agent.steps.fetch import LARGEST_TEMPLATE
-from agent.steps.options import BOOLEAN, Expression, Invalid, as_text
+from agent.steps.options import BOOLEAN, LARGEST_TEMPLATE, Expression, Invalid, as_text
 
 if TYPE_CHECKING:
     from agent.inputs.lookups import Lookup

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import dataclasses
 import re
 from collections.abc import Mapping
-from typing import Callable, TypeVar
+from typing import Callable, NamedTuple, TypeVar
 
 from agent.deadline import Deadline
 from agent.errors import AgentError, Stopped, Transient
@@ -19,8 +18,7 @@ _KEPT_BYTES = 64 << 10
 _IN_ENGLISH = {"LC_ALL": "C.UTF-8", "LANGUAGE": ""}  # as what a command says is read
 
 
-@dataclasses.dataclass(frozen=True)
-class Tools:
+class Tools(NamedTuple):
     layout: Layout
     deadline: Deadline
     output: process.Sink  # the step's log

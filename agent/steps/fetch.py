@@ -20,10 +20,19 @@ from agent.host.durable import Staged, make_directories, move_content, staged_fo
 from agent.provision.tree import Tree, safe_parts, staged_tree
 from agent.redaction import public_url
 from agent.steps.action import Action, Context, Skip, failure
-from agent.steps.options import BOOLEAN, MODE, OWNER, PATH, Expression, matching, option, url, whole_number
+from agent.steps.options import (
+    BOOLEAN,
+    LARGEST_TEMPLATE,
+    MODE,
+    OWNER,
+    PATH,
+    Expression,
+    matching,
+    option,
+    url,
+    whole_number,
+)
 from agent.steps.prefetched import DOWNLOADS_AT_ONCE
-
-LARGEST_TEMPLATE = 4 << 20
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,13 @@ import json
 import math
 import re
 from collections.abc import Mapping
-from typing import Any, Callable
+from typing import Any, Callable, NamedTuple
 from urllib.parse import urlsplit
 
 from agent.durations import parse_duration
 from agent.errors import suggestion
+
+LARGEST_TEMPLATE = 4 << 20
 
 
 class Plain(str):
@@ -29,8 +31,7 @@ class Invalid(ValueError):
         self.path = path  # the keys and indexes that lead to the bad part
 
 
-@dataclasses.dataclass(frozen=True)
-class ValueType:
+class ValueType(NamedTuple):
     label: str
     parse: Callable[[Any], Any]
     schema: Mapping[str, Any]
@@ -49,8 +50,7 @@ class ValueType:
             raise Invalid(str(error)) from None
 
 
-@dataclasses.dataclass(frozen=True)
-class Option:
+class Option(NamedTuple):
     name: str  # in the config
     attribute: str
     type: ValueType

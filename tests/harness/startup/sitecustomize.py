@@ -7,8 +7,6 @@ sys.path.insert(0, os.path.dirname(os.path.dirname(__file__)))
 import loopback_only
 
 loopback_only.install_for_good()
-# No instance has it. The linters bring it here, and structlog would load it, at an eighth of each start's cost.
-sys.modules["rich"] = None
 if "TEST_CRASH_POINTS" in os.environ:
     import crash_points
 

@@ -1,0 +1,32 @@
+"""Spares every process what its libraries import and never use for us: a tenth of a boot's start-up."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+import warnings
+from types import ModuleType
+from typing import Any
+
+# A library does without each of these, but loads any that is installed.
+_OPTIONAL = ("better_exceptions", "chardet", "charset_normalizer", "greenlet", "rich", "tornado", "twisted")
+# Imported whatever happens. Nothing of ours uses one; if a later release of a library does, it is loaded then.
+_DEFERRED = ("asyncio", "structlog.stdlib", "structlog.threadlocal", "structlog.twisted")
+
+
+def skip_unused_imports() -> None:
+    modules: dict[str, Any] = sys.modules
+    for name in _OPTIONAL:
+        modules.setdefault(name, None)  # makes its import fail
+    warnings.filterwarnings("ignore", "Unable to find acceptable character detection")  # we never guess an encoding
+    for name in _DEFERRED:
+        modules.setdefault(name, _Deferred(name))
+
+
+class _Deferred(ModuleType):
+    """importlib's LazyLoader will not do: before Python 3.13, the `import` statement itself counts as a use."""
+
+    def __getattr__(self, attribute: str) -> Any:
+        if sys.modules.get(self.__name__) is self:
+            del sys.modules[self.__name__]
+        return getattr(importlib.import_module(self.__name__), attribute)
