@@ -9,9 +9,14 @@ from types import ModuleType
 from typing import Any
 
 # A library does without each of these, but loads any that is installed.
-_OPTIONAL = ("better_exceptions", "chardet", "charset_normalizer", "greenlet", "rich", "tornado", "twisted")
+_OPTIONAL = (
+    *("better_exceptions", "greenlet", "rich", "twisted"),  # structlog's
+    *("chardet", "charset_normalizer"),  # requests'
+    "dateutil.tz.win",  # botocore's
+    "tornado",  # tenacity's
+)
 # Imported whatever happens. Nothing of ours uses one; if a later release of a library does, it is loaded then.
-_DEFERRED = ("asyncio", "structlog.stdlib", "structlog.threadlocal", "structlog.twisted")
+_DEFERRED = ("asyncio", "mimetypes", "structlog.stdlib", "structlog.threadlocal", "structlog.twisted")
 
 
 def skip_unused_imports() -> None:
