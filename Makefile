@@ -24,10 +24,9 @@ reference: installed
 demo: installed
 	@PATH="$(BIN):$$PATH" sh examples/demo/demo.sh
 
-# ARGS=--help lists the measures and the options. In an environment of its own: structlog would load the linters' rich.
-bench:
-	@$(MAKE) --no-print-directory VENV=$(VENV)-bench installed $(VENV)-bench/has-bench
-	@PYTHONPATH=tests $(VENV)-bench/bin/python -m benchmarks $(ARGS)
+# ARGS=--help lists the measures and the options.
+bench: installed $(VENV)/has-bench
+	@PYTHONPATH=tests $(BIN)/python -m benchmarks $(ARGS)
 
 # The shipped core in a model of all around it. LIVES=20000 plays fewer, and REPLAY=NAME prints one.
 LIVES ?= 1000000

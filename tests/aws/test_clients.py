@@ -2,6 +2,7 @@
 
 import os
 import sys
+import textwrap
 
 import botocore.exceptions
 import pytest
@@ -83,14 +84,27 @@ def test_a_signal_is_the_request_that_boto3_would_make(clients, service):
 
 def imported_by(host, config, *flags):
     result = host.run(config, *flags, env={"PYTHONPROFILEIMPORTTIME": "1"})
-    assert result.code == 0, result.output
+    assert result.code == 0 and "Warning" not in result.stderr, result.output
     return [line.split()[-1] for line in result.stderr.splitlines() if line.startswith("import time:")]
 
 
 def test_a_boot_loads_only_what_it_uses_and_nothing_slow_before_its_guard(host, fleet):
     modules = imported_by(host, "steps: [{run: 'true'}]", "--wait-handle", fleet.wait_handle())
-    assert not {"boto3", "botocore.client", "jinja2", "tarfile"} & set(modules)
+    unused = {"boto3", "botocore.client", "jinja2", "tarfile", "asyncio.events", "charset_normalizer.api"}
+    assert not unused & set(modules)
     assert modules.index("agent.run.ownership") < modules.index("requests")
+
+
+def test_an_import_that_was_put_off_happens_on_its_first_use(offline):
+    program = """
+        from agent.cli.unused_imports import skip_unused_imports
+        skip_unused_imports()
+        import asyncio, mimetypes, structlog
+        from structlog.stdlib import BoundLogger
+        print(asyncio.run(asyncio.sleep(0, "slept")), mimetypes.guess_type("a.png")[0], BoundLogger.__name__)
+    """
+    result = offline.agent("-c", textwrap.dedent(program), program=[sys.executable])
+    assert result.output == "slept image/png BoundLogger\n"
 
 
 # Each is a way in which a later botocore could break a quick client, and not its own.
