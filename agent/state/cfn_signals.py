@@ -17,6 +17,8 @@ _LINE = re.compile(
     + WORDS.format("(.*)", "(.*)", "(.*)", "(SUCCESS|FAILURE)")
     + rf"$(?!\n.*{NOT_SENT})"
 )
+_INSTANCE_ID = re.compile("i-[0-9a-f]{8,17}")
+_BETWEEN_ZONES = 26 * 3600  # the most that two time zones differ by
 
 
 class Sent(NamedTuple):
@@ -39,9 +41,19 @@ def logged(layout: Layout) -> list[tuple[float, Sent]]:
 
 
 def sent_by_userdata(layout: Layout, launch: Record, ask_id: Callable[[], str]) -> list[Sent]:
-    """Not those that the image's builder sent. The record has no id until IMDS has answered."""
+    """Not those that the image's builder sent. A line's time has no zone, so its sender is the better witness."""
     booted_at = launch.started_at - launch.uptime
-    return [sent for at, sent in logged(layout) if at >= booted_at or sent.sender == (launch.instance_id or ask_id())]
+
+    def is_ours(at: float, sent: Sent) -> bool:
+        if booted_at <= at <= time.time():
+            return True
+        if sent.sender == (launch.instance_id or ask_id()):  # the record has no id until IMDS has answered
+            return True
+        if _INSTANCE_ID.fullmatch(sent.sender):
+            return False
+        return at >= booted_at - _BETWEEN_ZONES and layout.cfn_log.stat().st_mtime >= booted_at
+
+    return [sent for at, sent in logged(layout) if is_ours(at, sent)]
 
 
 def _name(stack: str) -> str:

@@ -3,12 +3,16 @@
 import json
 import os
 import signal
+import time
+from types import SimpleNamespace
 
 import pytest
 from harness import until
 from harness.cloud_init import output_of, start_cloud_init
 from harness.verdicts import FAILURE, SUCCESS, heard
 
+from agent.host.layout import Layout
+from agent.state.cfn_signals import WORDS, sent_by_userdata
 from agent.tools.simulator import Fault, Hook
 
 LINE = "bootstrap-agent run --after-cloud-init"
@@ -139,6 +143,41 @@ def test_what_awss_own_cfn_signal_logged_counts_too(host, fleet):
     start_cloud_init(host, f"echo '2020-01-02 03:04:05,678 [DEBUG] Signaling {words}' >> {log}; {LINE}")
     assert until(lambda: fleet.group.results) == [("bootstrap-launch", "ABANDON")]
     assert heard(fleet) == FAILURE
+
+
+@pytest.mark.parametrize(("code", "expected"), [(0, SUCCESS), (1, FAILURE)])
+def test_a_cfn_signal_with_its_own_id_and_time_zone_counts_once(host, fleet, code, expected):
+    start_cloud_init(host, f"{LINE}; TZ=WEST+12 {cfn_signal(fleet, f'-e {code} --id web-1')}")
+    until(lambda: host.published_signals().get("cloudformation") == "not_needed")
+    assert heard(fleet) == expected
+    assert [call.params["UniqueId"] for call in fleet.calls if call.action == "SignalResource"] == ["web-1"]
+
+
+OURS, BUILDERS = "i-0123456789abcdef0", "i-0fffffffffffffff1"
+
+
+@pytest.mark.parametrize(
+    ("sender", "stamp", "last_write", "counts"),
+    [
+        (OURS, -1000, -1000, True),
+        (BUILDERS, 0.01, 0.01, True),  # this boot spoke for another instance
+        (BUILDERS, -4, 0.01, False),
+        (BUILDERS, 5, 0.01, False),  # stamped in a zone to the east
+        ("web-1", -12, 0.01, True),
+        ("web-1", 14, 0.01, True),
+        ("web-1", -30, 0.01, False),
+        ("web-1", 5, -4, False),
+    ],
+)
+def test_a_logged_signal_is_told_from_the_image_builders(tmp_path, sender, stamp, last_write, counts):
+    """The times are in hours since the boot."""
+    layout, booted_at = Layout(str(tmp_path)), time.time() - 600
+    layout.cfn_log.parent.mkdir(parents=True)
+    when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(booted_at + stamp * 3600))
+    layout.cfn_log.write_text(f"{when},000 [DEBUG] {WORDS.format('Group', 'web', sender, 'FAILURE')}\n")
+    os.utime(layout.cfn_log, (booted_at, booted_at + last_write * 3600))
+    launch = SimpleNamespace(started_at=booted_at + 20, uptime=20, instance_id="")
+    assert bool(sent_by_userdata(layout, launch, lambda: OURS)) == counts
 
 
 def test_cfn_signal_cannot_contradict_a_launch_that_has_failed(host, fleet):
