@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import _thread
 import importlib
 import sys
 import warnings
+from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
@@ -16,7 +18,7 @@ _OPTIONAL = (
     "tornado",  # tenacity's
 )
 # Imported whatever happens. Nothing of ours uses one; if a later release of a library does, it is loaded then.
-_DEFERRED = ("asyncio", "mimetypes", "structlog.stdlib", "structlog.threadlocal", "structlog.twisted")
+_DEFERRED = ("asyncio", "mimetypes", "structlog.stdlib", "structlog.threadlocal")
 
 
 def skip_unused_imports() -> None:
@@ -31,7 +33,14 @@ def skip_unused_imports() -> None:
 class _Deferred(ModuleType):
     """importlib's LazyLoader will not do: before Python 3.13, the `import` statement itself counts as a use."""
 
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.__spec__, self._making_way = ModuleSpec(name, None), _thread.allocate_lock()
+
     def __getattr__(self, attribute: str) -> Any:
-        if sys.modules.get(self.__name__) is self:
-            del sys.modules[self.__name__]
+        if attribute == "__file__":  # `inspect` asks this of every module, which is no use of it
+            raise AttributeError(attribute)
+        with self._making_way:
+            if sys.modules.get(self.__name__) is self:
+                del sys.modules[self.__name__]
         return getattr(importlib.import_module(self.__name__), attribute)

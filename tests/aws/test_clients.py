@@ -99,7 +99,8 @@ def test_an_import_that_was_put_off_happens_on_its_first_use(offline):
     program = """
         from agent.cli.unused_imports import skip_unused_imports
         skip_unused_imports()
-        import asyncio, mimetypes, structlog
+        import asyncio, importlib.util, inspect, mimetypes, structlog, sys
+        assert inspect.stack() and importlib.util.find_spec("asyncio") and "asyncio.events" not in sys.modules
         from structlog.stdlib import BoundLogger
         print(asyncio.run(asyncio.sleep(0, "slept")), mimetypes.guess_type("a.png")[0], BoundLogger.__name__)
     """
