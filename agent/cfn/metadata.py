@@ -7,7 +7,7 @@ import re
 from typing import Any, cast
 
 from agent.config.loader import Document
-from agent.config.problems import ConfigError, Position, refusal
+from agent.config.problems import ConfigError, Position, config_error
 from agent.config.reader import Map, Reader
 
 INIT = "AWS::CloudFormation::Init"
@@ -21,13 +21,13 @@ def parse(document: Document) -> Map:
         metadata = json.loads(document.text)
     except json.JSONDecodeError as error:
         position = Position(document.name, error.lineno, error.colno)
-        raise refusal(position, f"this is not a resource's Metadata as JSON: {error.msg}") from None
+        raise config_error(position, f"this is not a resource's Metadata as JSON: {error.msg}") from None
     except (ValueError, RecursionError):
-        raise refusal(top, "this JSON is nested too deeply, or has too long a number") from None
+        raise config_error(top, "this JSON is nested too deeply, or has too long a number") from None
     if not isinstance(metadata, dict) or not metadata.get(INIT):
         is_template = isinstance(metadata, dict) and "Resources" in metadata
         advice = "; give one resource's Metadata, not the whole template" if is_template else ""
-        raise refusal(top, f"there is no {INIT} here, or it is empty{advice}")
+        raise config_error(top, f"there is no {INIT} here, or it is empty{advice}")
     # YAML would take some of these for line ends.
     reader = Reader(re.sub(r"[^\x00-\x7e]", lambda found: json.dumps(found[0])[1:-1], document.text), document.name)
     try:

@@ -66,7 +66,8 @@ def fingerprint(arguments: list[str]) -> int:
             tell(f"{key}  {version or 'unknown'}")
         if version == ABSENT:
             optional = any(item.optional for item in survey.inputs if item.key == key)
-            tell(f"note: {key} does not exist{', or is hidden from you' * optional}, so it counts as absent")
+            why = "does not exist, or is hidden from you" if optional else "does not exist"
+            tell(f"note: {key} {why}, so it counts as absent")
     for gap in snapshot.gaps:
         tell(f"error: {gap}")
     if snapshot.gaps:

@@ -13,8 +13,8 @@ from collections.abc import Collection
 from agent.cli.arguments import Parser, may_write, positive_duration, require_root
 from agent.errors import AgentError
 from agent.host import process
-from agent.host.companion import DISMISSAL
 from agent.host.machine import Machine, this_machine
+from agent.host.sidecar import DISMISSAL
 from agent.promise.phases import LAUNCH, LAUNCH_HOOK, PHASES, RERUN, TERMINATION_HOOK
 from agent.promise.record import FAILED, RUNNING, Record
 from agent.promise.second_run import IMAGE, LINE

@@ -25,7 +25,7 @@ class Problem(NamedTuple):
     warning: bool = False
 
     def __str__(self) -> str:
-        return f"{self.position}: {'warning: ' * self.warning}{self.message}"
+        return f"{self.position}: {'warning: ' if self.warning else ''}{self.message}"
 
 
 class ConfigError(AgentError):
@@ -41,5 +41,5 @@ class ConfigError(AgentError):
         )
 
 
-def refusal(position: Position, message: str) -> ConfigError:
+def config_error(position: Position, message: str) -> ConfigError:
     return ConfigError([Problem(position, message)])

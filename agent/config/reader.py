@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from agent.config.problems import Position, Problem, refusal
+from agent.config.problems import Position, Problem, config_error
 from agent.steps.options import Plain
 
 DEEPEST_NESTING = 50
@@ -64,9 +64,9 @@ class Reader:
                     if value != "":
                         documents.append((value, self._position(event.start_mark)))
         except yaml.YAMLError as error:
-            raise refusal(*self._explain(error)) from None
+            raise config_error(*self._explain(error)) from None
         if len(documents) > 1:
-            raise refusal(documents[1][1], "a second YAML document starts here: remove the --- above it")
+            raise config_error(documents[1][1], "a second YAML document starts here: remove the --- above it")
         return documents[0][0] if documents else None
 
     def tagged(self, tag: str, value: Any, position: Position) -> Any:
@@ -89,7 +89,7 @@ class Reader:
         position = self._position(event.start_mark)
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
-                raise refusal(
+                raise config_error(
                     position,
                     f"*{event.anchor} names no anchor that ends above it: if it is text, put it in quotes",
                 )
@@ -131,7 +131,7 @@ class Reader:
             event = next(events)
             value_position, value = self._position(event.start_mark), self._node(event, events, depth + 1)
             if not isinstance(key, str):
-                raise refusal(position, 'a value that starts with {{ needs quotes: "{{ ... }}"')
+                raise config_error(position, 'a value that starts with {{ needs quotes: "{{ ... }}"')
             if isinstance(key, Plain) and key == "<<":
                 merges += [(item, value_position) for item in (value if isinstance(value, list) else [value])]
             elif key in mapping:
@@ -140,7 +140,7 @@ class Reader:
                 mapping.put(str(key), value, key_position, value_position)
         for merged, merge_position in merges:
             if not isinstance(merged, Map):
-                raise refusal(merge_position, "<< takes a mapping or a list of them, such as <<: *defaults")
+                raise config_error(merge_position, "<< takes a mapping or a list of them, such as <<: *defaults")
             for key in (key for key in merged if key not in mapping):
                 mapping.put(key, merged[key], merged.key_positions[key], merged.positions[key])
         return mapping
@@ -150,9 +150,9 @@ class Reader:
         self._characters += characters
         self._deepest = max(self._deepest, depth)
         if depth > DEEPEST_NESTING:
-            raise refusal(position, f"nesting may be {DEEPEST_NESTING} levels deep at most")
+            raise config_error(position, f"nesting may be {DEEPEST_NESTING} levels deep at most")
         if self._values > MOST_VALUES or self._characters > MOST_CHARACTERS:
-            raise refusal(
+            raise config_error(
                 position,
                 f"with its aliases expanded, a config may hold {MOST_VALUES:,} values and 32 MiB at most",
             )

@@ -47,7 +47,8 @@ def block(kind: type, *, switch: bool = False) -> ValueType:
             return value
         if switch and not isinstance(value, list) and str(value).lower() in ("true", "false", "yes", "no", "on", "off"):
             return BOOLEAN.convert(value)
-        raise Invalid(f"must be {'true, false or ' * switch}a mapping of {', '.join(options_of(kind))}")
+        forms = "true, false or a mapping" if switch else "a mapping"
+        raise Invalid(f"must be {forms} of {', '.join(options_of(kind))}")
 
     label = "mapping or boolean" if switch else "mapping"
     return ValueType(label, parse, {"type": ["object", "boolean"] if switch else "object"}, block=kind)

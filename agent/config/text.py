@@ -8,7 +8,7 @@ import io
 import re
 import zlib
 
-from agent.config.problems import Position, refusal
+from agent.config.problems import Position, config_error
 
 LARGEST_CONFIG = 4 << 20
 STARTER = "steps:\n  - name: hello\n    run: echo hello"
@@ -26,15 +26,15 @@ def decode(data: bytes, name: str) -> str:
         try:
             data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(LARGEST_CONFIG + 1)
         except (OSError, EOFError, zlib.error):
-            raise refusal(top, "this is gzip, but damaged or cut short: upload it again") from None
+            raise config_error(top, "this is gzip, but damaged or cut short: upload it again") from None
     if len(data) > LARGEST_CONFIG:
-        raise refusal(top, "a config may be 4 MiB at most: move large content to S3 and fetch it")
+        raise config_error(top, "a config may be 4 MiB at most: move large content to S3 and fetch it")
     if is_script(script := data.decode("utf-8-sig", "surrogateescape").lstrip()):
         # Its bytes stay as they are, unless the #! line shows that it was saved on Windows.
         return script.replace("\r\n", "\n") if script.partition("\n")[0].endswith("\r") else script
     encoding = next((encoding for mark, encoding in _MARKS if data.startswith(mark)), "utf-8")
     if encoding == "utf-8" and b"\0" in data:
-        raise refusal(
+        raise config_error(
             top,
             "this is binary, or UTF-16 with no byte-order mark: a config is YAML text, best saved as UTF-8",
         )
@@ -43,7 +43,7 @@ def decode(data: bytes, name: str) -> str:
     except UnicodeDecodeError as error:
         before = data[: error.start]
         position = Position(name, before.count(b"\n") + 1, len(before.rpartition(b"\n")[2]) + 1)
-        raise refusal(
+        raise config_error(
             position, f"byte 0x{data[error.start]:02X} is not {encoding.upper()} text: save the file as UTF-8"
         ) from None
     return re.sub(r"\r+\n|\r", "\n", text.lstrip("\ufeff")) if "\r" in text else text.lstrip("\ufeff")
@@ -59,8 +59,8 @@ def refuse_other_formats(text: str, name: str) -> None:
     first_line = text.lstrip().partition("\n")[0].strip()
     instead = "keep it as the userdata, and have it call `bootstrap-agent run --after-cloud-init`"
     if first_line.startswith(("#cloud-config", "## template: jinja")):
-        raise refusal(Position(name), f"this is a #cloud-config file, which is for cloud-init: {instead}")
+        raise config_error(Position(name), f"this is a #cloud-config file, which is for cloud-init: {instead}")
     if first_line.lower().startswith(("content-type: multipart", "mime-version:")):
-        raise refusal(Position(name), f"this is multipart userdata, which is for cloud-init: {instead}")
+        raise config_error(Position(name), f"this is multipart userdata, which is for cloud-init: {instead}")
     if is_script(text):
-        raise refusal(Position(name), "a script cannot be included: put its text in a step, under `- run: |`")
+        raise config_error(Position(name), "a script cannot be included: put its text in a step, under `- run: |`")

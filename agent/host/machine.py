@@ -20,8 +20,8 @@ from agent.promise.record import Owner
 if TYPE_CHECKING:
     import subprocess
 
-    from agent.host.companion import Companion
     from agent.host.locks import Lock
+    from agent.host.sidecar import Sidecar
 
 
 def this_machine() -> Machine:
@@ -36,7 +36,7 @@ class Machine:
     def __init__(self, layout: Layout) -> None:
         self.layout, self.clock = layout, Clock()
         self.firmware_id = firmware_id(layout)
-        self._companions: dict[str, Companion] = {}
+        self._sidecars: dict[str, Sidecar] = {}
         self._wake_pipe: tuple[int, ...] = ()
 
     def deadline(self, seconds: float = float("inf")) -> Deadline:
@@ -167,11 +167,11 @@ class Machine:
         asked = systemd.systemctl("start", "--no-block", unit, seconds=seconds)
         return (" ".join(asked.stderr.split()) or "systemctl failed") if asked.status else ""
 
-    def guard(self, phase: str) -> Companion:
-        return self._companion(f"guard-{phase}", f"bootstrap-agent-guard@{phase}.service", "_guard", phase)
+    def guard(self, phase: str) -> Sidecar:
+        return self._sidecar(f"guard-{phase}", f"bootstrap-agent-guard@{phase}.service", "_guard", phase)
 
-    def watcher(self) -> Companion:
-        return self._companion("watcher", "bootstrap-agent.service", "resume")
+    def watcher(self) -> Sidecar:
+        return self._sidecar("watcher", "bootstrap-agent.service", "resume")
 
     def write_marker(self, path: Path, code: int | None) -> None:
         """None removes it."""
@@ -206,12 +206,12 @@ class Machine:
 
         systemd.change_power(action)
 
-    def _companion(self, name: str, unit: str, *arguments: str) -> Companion:
-        if name not in self._companions:
-            from agent.host.companion import Companion
+    def _sidecar(self, name: str, unit: str, *arguments: str) -> Sidecar:
+        if name not in self._sidecars:
+            from agent.host.sidecar import Sidecar
 
-            self._companions[name] = Companion(self, name, unit, *arguments)
-        return self._companions[name]
+            self._sidecars[name] = Sidecar(self, name, unit, *arguments)
+        return self._sidecars[name]
 
     def _cloud_init_roots(self) -> list[Path]:
         return [self.layout.root]

@@ -66,7 +66,7 @@ class _Text:
         last = max(number for number, line in enumerate(self.lines) if line.strip() and not is_comment(line))
         if last in self.outline.headers and (name := self.outline.sections[last].name) not in ("", "Host *"):
             hint = f'add section: "{name}" if the line belongs in it, or section: "" if it is for everyone'
-            raise self._refusal(f'ends with the empty block "{name}"', hint)
+            raise self._error(f'ends with the empty block "{name}"', hint)
 
     def set_in(self, section: Section, line: str, hits: list[int]) -> None:
         hits = [number for number in hits if self.outline.sections[number] == section]
@@ -83,18 +83,18 @@ class _Text:
     def set_in_named(self, name: str, line: str, hits: list[int]) -> None:
         header, name = self._header(name.strip())
         if outline([line], self._path).headers and outline([header, line], self._path).headers[-1] == 1:
-            raise self._refusal(f'cannot hold "{line}" within a section, as it begins one', "leave out section")
+            raise self._error(f'cannot hold "{line}" within a section, as it begins one', "leave out section")
         named = {section for section in self.outline.sections if section.name == name} if name else {TOP}
         if len(named) > 1:
-            raise self._refusal(f"has {len(named)} sections {header}", "leave out section, and let match pick one")
+            raise self._error(f"has {len(named)} sections {header}", "leave out section, and let match pick one")
         if named:
             self.set_in(named.pop(), line, [number for number in hits if number not in self.outline.headers])
             return
         for other in self.outline.sections:
             if other.name.lower() == name.lower():
-                raise self._refusal(f'has no section "{name}"', f'did you mean "{other.name}"?')
+                raise self._error(f'has no section "{name}"', f'did you mean "{other.name}"?')
         if outline([header], self._path).sections[0].name != name:  # or each run would add it again
-            raise self._refusal(f'cannot have a section "{name}"', "check the name, or leave out section")
+            raise self._error(f'cannot have a section "{name}"', "check the name, or leave out section")
         gap = [""] if self.lines and self.lines[-1].strip() else []
         self.append(*gap, header, line)
 
@@ -104,12 +104,12 @@ class _Text:
         if not name:
             return "", ""
         if style == "nested":
-            raise self._refusal("has no [sections], nor Match or Host blocks", "leave out section")
+            raise self._error("has no [sections], nor Match or Host blocks", "leave out section")
         if style != "ini" and is_ssh_header(name, PurePath("/ssh_config")):
             return name, ssh_name(name)
         if style == "ssh" or self._path.name in ("sshd_config", "ssh_config"):
             hint = "give the block's whole first line, such as section: Match User backup"
-            raise self._refusal(f'cannot have a section "{name}"', hint)
+            raise self._error(f'cannot have a section "{name}"', hint)
         return name if name.startswith("[") else f"[{name}]", name.strip("[] ")
 
     def _insert(self, section: Section, line: str) -> None:
@@ -135,5 +135,5 @@ class _Text:
             end += 1
         return range(number + 1, end)
 
-    def _refusal(self, what: str, hint: str) -> AgentError:
+    def _error(self, what: str, hint: str) -> AgentError:
         return AgentError("step_failed", f"{self._path} {what}", hint)

@@ -71,8 +71,8 @@ def _state_is_foreign(machine: Machine) -> bool:
 
 def remove_state(machine: Machine) -> None:
     layout = machine.layout
-    for companion in (machine.watcher(), *map(machine.guard, PHASES)):
-        companion.stop()
+    for sidecar in (machine.watcher(), *map(machine.guard, PHASES)):
+        sidecar.stop()
     request = Store(layout, LAUNCH).request()
     # The markers go first: they are what a deployment would believe.
     if request and request.listening.marker:

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from agent.state.run import Run
 
 # Imported on use, here or by the machine. But by then a step may have deleted our site-packages.
-_FAILURE_PATH = ("host.companion", "host.facts", "host.files", "run.announcement", "signals.listeners", "state.view")
+_FAILURE_PATH = ("host.sidecar", "host.facts", "host.files", "run.announcement", "signals.listeners", "state.view")
 
 
 class Parts:

@@ -186,7 +186,8 @@ class Policy:
         fleet = self._fleet._replace(region=_pattern(self._patterns(region, "env")[0])) if region else self._fleet
         parameters = [_parameter_arn(name, fleet) for name in self._named[PARAMETER]]
         several = len(parameters) > 1 or any(ANY in name for name in self._named[PARAMETER])
-        self._allow("ReadParameters", ["ssm:GetParameter", *["ssm:GetParameters"] * several], parameters)
+        actions = ["ssm:GetParameter", "ssm:GetParameters"] if several else ["ssm:GetParameter"]
+        self._allow("ReadParameters", actions, parameters)
         # DescribeSecret lets the fingerprint and `drift` learn a version without reading the value.
         actions = ["secretsmanager:DescribeSecret", "secretsmanager:GetSecretValue"]
         self._allow("ReadSecrets", actions, (arn for name in secrets for arn in _secret_arns(name, fleet)))

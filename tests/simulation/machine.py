@@ -175,7 +175,7 @@ class ModelMachine(Machine):
 
     def __init__(self, host, process):
         self.host, self.process, self.world, self.clock = host, process, host.world, host.clock
-        self._companions, self._boot, self.jitter = {}, str(host.boots), host.world.random.random
+        self._sidecars, self._boot, self.jitter = {}, str(host.boots), host.world.random.random
         self.acting_since = self.trying_since = 0.0
 
     def check_alive(self):

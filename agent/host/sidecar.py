@@ -20,7 +20,7 @@ UNIT_START_SECONDS = 5
 DISMISSAL = signal.SIGINT  # systemd restarts these units after TERM or KILL, but not after this
 
 
-class Companion:
+class Sidecar:
     """A process of which there is at most one. It shows that it lives by holding its lock."""
 
     def __init__(self, machine: Machine, name: str, unit: str, *arguments: str) -> None:
