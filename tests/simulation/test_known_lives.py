@@ -1,37 +1,13 @@
 """Lives that once went wrong, or that take long waits. The judge checks the invariants; each test, its own result."""
 
-import random
-
 import pytest
 
-from . import search
-from .faults import Fault
 from .group import LAUNCH, OTHER, TERMINATION
-from .setup import Step, plain_setup
-from .world import World
+from .life import Life, fault
+from .setup import Step
 
 HEALTH = {"every": 6, "failures": 3}
 SUCCESS, FAILURE = ["hook success", "stack success"], ["stack failure", "hook failure"]
-
-
-def fault(kind, after, seconds=0, phase="launch"):
-    return Fault(kind, phase, -1, after, seconds)
-
-
-class Life:
-    def __init__(self, seed, *faults, **given):
-        chance = random.Random(seed)
-        self.world = world = World(chance, plain_setup(chance, **given), faults)
-        with search.quiet_log() as log:
-            log.world = world
-            world.play()
-        events = [words for _, words in world.timeline]
-        self.heard = [" ".join(words[2:]) for words in events if words[1:2] == ("tells the",) and words[2] != "marker"]
-        self.ran = [words[1] for words in events if words[0] == "step"]
-        self.sent = [words[2] for words in events if words[1:2] == ("sends",)]
-        self.has_timed_out = any(words[0] == "timed out" for words in events)
-
-
 SERVE, DRAIN, BREAK = Step("serve", 1), Step("drain", 1), Step("break", 1, fails=True)
 # The seed chooses when hooks open, how late IMDS is, and the jitter.
 pytestmark = pytest.mark.parametrize("seed", range(4))
