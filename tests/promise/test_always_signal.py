@@ -1,5 +1,6 @@
 """The promise: whatever happens to the agent, each listener hears one verdict."""
 
+import json
 import os
 import shutil
 import signal
@@ -9,6 +10,8 @@ import pytest
 from harness import until
 from harness.installation import Installation
 from harness.verdicts import FAILURE, SUCCESS, heard
+from simulation.life import Life, fault
+from simulation.setup import Step
 
 from agent.tools.simulator import Fault
 
@@ -16,29 +19,29 @@ HOLD = "steps: [{name: done, run: echo x >> $WORK/done}, {name: hold, run: 'touc
 GATE = "steps: [{run: touch $WORK/held}, {wait: WORK/go}]"
 
 
-@pytest.mark.parametrize(
-    ("number", "code"),
-    [(signal.SIGKILL, "runner_died"), (signal.SIGTERM, "terminated"), (signal.SIGSTOP, "deadline_exceeded")],
-)
-def test_a_signal_to_the_runners_group_is_a_signalled_failure(host, fleet, number, code):
-    runner = host.start(HOLD, *["--deadline", "20"] * (number == signal.SIGSTOP))
-    host.wait_for_file("held")
-    os.killpg(runner.pid, number)
-
+def assert_hold_failed(host, fleet, code):
     assert heard(fleet) == FAILURE
     until(lambda: not host.processes())  # the step and the guard are gone too
     reason = host.status()["reason"]
     assert (reason["code"], reason["step"], host.marker()) == (code, "hold", "1\n")
 
 
-def test_a_killed_guard_is_replaced(host, fleet):
+@pytest.mark.parametrize(("number", "code"), [(signal.SIGTERM, "terminated"), (signal.SIGSTOP, "deadline_exceeded")])
+def test_a_signal_to_the_runners_group_is_a_signalled_failure(host, fleet, number, code):
+    runner = host.start(HOLD, *["--deadline", "20"] * (number == signal.SIGSTOP))
+    host.wait_for_file("held")
+    os.killpg(runner.pid, number)
+    assert_hold_failed(host, fleet, code)
+
+
+def test_a_killed_guard_is_replaced_by_one_that_signals_a_kill_of_the_runners_group(host, fleet):
     runner = host.start(HOLD)
     host.wait_for_file("held")
     (first,) = host.processes("_guard")
     os.kill(first, signal.SIGKILL)
     until(lambda: set(host.processes("_guard")) - {first})
-    runner.kill()
-    assert heard(fleet) == FAILURE
+    os.killpg(runner.pid, signal.SIGKILL)
+    assert_hold_failed(host, fleet, "runner_died")
 
 
 def test_with_both_dead_the_status_is_failed_and_the_next_run_sends_it(host, fleet):
@@ -120,11 +123,13 @@ def test_the_guard_goes_on_through_an_outage_that_outlasts_the_runner(host, flee
 
 
 def test_a_power_cut_resumes_from_the_saved_config_and_keeps_captures(host, fleet):
+    # The second step's default name holds the proxy's password. The journal must open, however that is masked.
     host.start(
         """
+        env: {HTTPS_PROXY: "http://user:sesame@127.0.0.1:9"}
         steps:
           - {name: once, run: "echo x >> $WORK/once; echo token-1", capture: token}
-          - {name: cut, run: "test -e $WORK/held || { touch $WORK/held; sleep 600; }", retries: 1}
+          - {run: "echo sesame; test -e $WORK/held || { touch $WORK/held; sleep 600; }", retries: 1}
           - {file: WORK/out, content: "{{ vars.token }}"}
         """
     )
@@ -133,47 +138,54 @@ def test_a_power_cut_resumes_from_the_saved_config_and_keeps_captures(host, flee
     (host.directory / "config.yaml").unlink()
     assert host.agent("status").code == 3
 
-    assert host.agent("resume").code == 0
+    result = host.agent("resume")
 
+    assert result.code == 0, result.output
     assert (heard(fleet), host.lines("once"), host.lines("out")) == (SUCCESS, ["x"], ["token-1"])
-    assert (host.steps()["once"]["changed"], host.steps()["cut"]["attempts"]) == (True, 2)
+    status = host.status()
+    once, cut, _ = status["steps"]
+    assert (once["changed"], cut["attempts"], status["boots"]) == (True, 2, 2)
 
 
-def test_a_cut_off_command_with_no_retries_fails(host, fleet):
+def test_a_cut_off_run_that_cannot_go_on_is_a_failure_never_a_fresh_start(host, fleet):
     host.start(HOLD)
     host.wait_for_file("held")
     host.cut_power()
-    assert host.agent("resume").code == 1
-    assert (heard(fleet), host.status()["reason"]["code"]) == (FAILURE, "interrupted")
-
-
-def test_a_loop_of_power_cuts_ends_in_a_failure(offline):
-    offline.start("steps: [{run: 'echo x >> $WORK/boots; sleep 600', retries: 99}]")
-    for boot in range(1, 6):
-        until(lambda boot=boot: len(offline.lines("boots")) == boot)
-        offline.cut_power()
-        resume = offline.spawn("resume")
-    assert (resume.wait(), offline.status()["reason"]["code"]) == (1, "too_many_boots")
-
-
-def test_damaged_state_is_a_failure_never_a_fresh_start(host, fleet):
-    host.start(HOLD.replace("name: hold,", "name: hold, retries: 1,"))
-    host.wait_for_file("held")
-    host.cut_power()
     intact = host.state.rename(host.directory / "intact")
+    record = json.loads((intact / "runs/launch/record.json").read_text())
+    cases = [
+        ("interrupted", {}),  # the command has no retries
+        ("too_many_boots", {"record.json": json.dumps({**record, "boots": 5})}),
+        ("state_unreadable", {"record.json": '{"torn'}),
+        ("state_unreadable", {"steps.jsonl": '{"torn'}),
+        ("state_unreadable", {"config.json": '{"torn'}),
+        ("state_unreadable", {"request.json": '{"torn'}),
+    ]
 
-    for name in ("record.json", "steps.jsonl", "config.json", "request.json"):
+    for code, files in cases:
+        case = (code, *files)
         shutil.copytree(intact, host.state)
-        (host.state / "runs/launch" / name).write_bytes(b'{"torn')
+        for name, text in files.items():
+            (host.state / "runs/launch" / name).write_text(text)
 
-        assert host.agent("resume").code == 1, name
+        assert host.agent("resume").code == 1, case
 
-        assert (heard(fleet), host.lines("done")) == (FAILURE, ["x"]), name
-        assert host.status()["reason"]["code"] == "state_unreadable", name
+        assert (heard(fleet), host.lines("done")) == (FAILURE, ["x"]), case
+        assert host.status()["reason"]["code"] == code, case
         host.cut_power()
         shutil.rmtree(host.state)
         fleet.add_stack()
         fleet.add_group()
+
+
+@pytest.mark.parametrize(
+    ("cuts", "told", "code"),
+    [(4, ["hook success", "stack success"], None), (5, ["stack failure", "hook failure"], "too_many_boots")],
+)
+def test_a_loop_of_power_cuts_ends_in_a_failure_at_the_sixth_boot(cuts, told, code):
+    life = Life(0, *(fault("power cut", 5 + 20 * n) for n in range(cuts)), steps=[Step("slow", 30, retries=99)])
+    reason = life.world.disk.record("launch").reason
+    assert (life.ran, life.heard, reason and reason.code) == (["slow"] * 5, told, code)
 
 
 def test_damage_after_a_success_sends_nothing_and_removes_nothing(host, fleet):

@@ -102,26 +102,17 @@ def test_a_run_that_goes_on_after_a_rollback_keeps_the_keys_that_it_does_not_kno
     assert (run / "steps.jsonl").read_text().startswith(journal)
 
 
-def test_the_journal_opens_although_a_steps_name_holds_the_proxys_password(offline):
-    offline.start(
-        """
-        env: {HTTPS_PROXY: "http://user:sesame@127.0.0.1:9"}
-        steps:
-          - {run: "echo sesame; test -e $WORK/held || { touch $WORK/held; sleep 600; }", retries: 1}
-        """
-    )
-    offline.wait_for_file("held")
-    offline.cut_power()
-    result = offline.agent("resume")
-    assert result.code == 0, result.output
-    assert [step["attempts"] for step in offline.published()["steps"]] == [2]
-
-
-def test_a_drain_starts_once_the_package_is_back(host, aws):
+def test_a_drain_runs_although_the_package_is_away_at_first_and_a_parameter_is_gone(host, aws):
     aws.add_group(hooks=released.HOOKS)
+    aws.parameters.put("/launch/token", "a-token")
     installation = Installation(host)
-    host.succeed("on_terminate: [{run: echo x >> $WORK/drains}]", program=installation.program)
+    config = """
+        env: {TOKEN: "{{ ssm('/launch/token') }}"}
+        on_terminate: [{file: WORK/draining, content: x}, {run: echo x >> $WORK/drained}]
+        """
+    host.succeed(config, program=installation.program)
     host.nudge_watcher()
+    del aws.parameters.versions["/launch/token"]
     package, away = installation.packages / "agent", host.directory / "away"
     package.rename(away)
     # In its place is a module that only counts the starts which fail.
@@ -135,4 +126,5 @@ def test_a_drain_starts_once_the_package_is_back(host, aws):
     host.nudge_watcher()
 
     until(lambda: ("bootstrap-drain", "CONTINUE") in aws.group.results, 120)
-    assert host.lines("drains") == ["x"]
+    assert aws.group.results == [("bootstrap-launch", "CONTINUE"), ("bootstrap-drain", "CONTINUE")]
+    assert (host.lines("draining"), host.lines("drained")) == (["x"], ["x"])
