@@ -52,11 +52,9 @@ def test_a_run_that_was_cut_off_goes_on_from_its_step(offline):
     assert offline.published()["boots"] == 2
 
 
-def test_a_success_that_is_owed_goes_to_the_one_who_has_not_heard(host, fleet):
+def test_a_success_that_is_owed_opens_whole(host):
+    """test_released_units.py has each unit send it."""
     open_whole(host, "owing-success")
-    host.spawn("resume")
-    until(lambda: host.published_signals().get("cloudformation") == "delivered")
-    assert (fleet.stack.signals, fleet.group.results, host.lines("ran")) == (["SUCCESS"], [], [])
 
 
 def test_a_failure_that_is_owed_is_told_with_the_removal_last(host, fleet):

@@ -37,13 +37,15 @@ def start_unit(host):
 @pytest.mark.parametrize(
     "unit", ["bootstrap-agent.service", "bootstrap-agent-run@.service", "bootstrap-agent-guard@.service"]
 )
-def test_each_unit_of_a_run_gets_ready_and_sends_what_is_owed(host, fleet, start_unit, unit):
+def test_each_unit_of_a_run_gets_ready_and_sends_what_is_owed_to_the_one_who_has_not_heard(
+    host, fleet, start_unit, unit
+):
     released.restore(host, OWING)
     host.runtime.mkdir(parents=True)  # `run` or `resume` makes it before either of the other units starts
     process = start_unit(unit)
-    until(lambda: fleet.stack.signals)
-    assert fleet.stack.signals == ["SUCCESS"]
+    until(lambda: host.published_signals().get("cloudformation") == "delivered")
     assert process.wait() in (0, 5)
+    assert (fleet.stack.signals, fleet.group.results, host.lines("ran")) == (["SUCCESS"], [], [])
 
 
 def test_the_storage_unit_follows_a_stored_recipe(host, start_unit):
