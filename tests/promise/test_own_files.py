@@ -128,3 +128,4 @@ def test_a_drain_runs_although_the_package_is_away_at_first_and_a_parameter_is_g
     until(lambda: ("bootstrap-drain", "CONTINUE") in aws.group.results, 120)
     assert aws.group.results == [("bootstrap-launch", "CONTINUE"), ("bootstrap-drain", "CONTINUE")]
     assert (host.lines("draining"), host.lines("drained")) == (["x"], ["x"])
+    assert "env TOKEN" in host.status()["phases"]["on_terminate"]["reason"]["message"]
