@@ -6,7 +6,6 @@ import shlex
 import pytest
 
 SIZE = {"aws": "autoscaling.DescribeAutoScalingGroups", "query": "length(AutoScalingGroups)", "capture": "size"}
-BRANCH = {"name": "branch", "run": "true", "when": "vars.size == 1"}
 
 
 @pytest.mark.parametrize(
@@ -86,27 +85,35 @@ def test_policy_names_a_call_as_iam_does(look, host, call, given, action, ending
     assert statement["Action"] == [action] and statement["Resource"][-1].endswith(ending)
 
 
-@pytest.mark.parametrize(
-    "step",
-    [
-        {"run": "true", "when": "vars.x != 'a'"},
-        {"run": "true", "each": "{{ ['a'] if vars.x == 'a' else [] }}"},
-        {"file": "/a", "content": "{% if vars.x == 'a' %}b{% endif %}"},
-    ],
-)
-def test_strict_takes_no_turn_on_a_stand_in(offline, step):
-    result = offline.agent("rehearse", offline.config({"steps": [{"run": "true", "capture": "x"}, step]}), "--strict")
-    assert result.code == 1 and "--var x=VALUE" in result.output, result.output
+def test_strict_fails_each_step_that_lacks_a_value_and_the_flags_that_it_suggests_work_when_pasted(offline):
+    turns = {
+        "when": {"run": "true", "when": "vars.x != 'a'"},
+        "each": {"run": "true", "each": "{{ ['a'] if vars.x == 'a' else [] }}"},
+        "if": {"file": "/a", "content": "{% if vars.x == 'a' %}b{% endif %}"},
+        "branch": {"run": "true", "when": "vars.size == 1"},
+    }
+    lookups = {
+        "user": {"file": "/a", "content": "{{ secret('db', 'user') }}"},
+        "password": {"file": "/a", "content": "{{ secret('db', 'password') }}"},
+        "tag": {"file": "/a", "content": "{{ tag('A b') }}"},
+    }
+    cases = [{**step, "name": name, "always": True} for name, step in {**turns, **lookups}.items()]
+    config = offline.config({"steps": [{"run": "true", "capture": "x"}, SIZE, *cases]})
 
+    lacking = offline.agent("rehearse", config, "--strict", "--json")
 
-def test_strict_fails_on_a_branch_that_lacks_a_capture_and_a_reply_supplies_it(offline):
-    config = offline.config({"steps": [SIZE, BRANCH]})
-    lacking = offline.agent("rehearse", config, "--strict")
-    assert lacking.code == 1 and "--reply autoscaling.DescribeAutoScalingGroups=FILE" in lacking.output
+    found = json.loads(lacking.stdout)
+    failed = {step["name"]: step["reason"]["code"] for step in found["status"]["steps"] if step["state"] == "failed"}
+    assert (lacking.code, set(failed)) == (1, {*turns, *lookups})
+    assert [name for name in failed if failed[name] == "input_unknown"] == list(turns)
+    suggested = found["not_supplied"]
+    assert suggested[:2] == ["--var x=VALUE", "--reply autoscaling.DescribeAutoScalingGroups=FILE"]
 
     reply = offline.config('{"AutoScalingGroups": [{}]}', "reply.json")
-    result = offline.agent("rehearse", config, "--strict", f"--reply=autoscaling.describe-auto-scaling-groups={reply}")
-    assert result.code == 0 and 'would run step "branch"' in result.stdout, result.output
+    suggested[1] = f"--reply autoscaling.describe-auto-scaling-groups={shlex.quote(reply)}"
+    supplied = offline.agent("rehearse", config, "--strict", *shlex.split(" ".join(suggested)))
+
+    assert supplied.code == 0 and 'would run step "branch"' in supplied.stdout, supplied.output
 
 
 def test_rehearse_enforces_a_policy_and_answers_in_json(offline):
@@ -118,23 +125,3 @@ def test_rehearse_enforces_a_policy_and_answers_in_json(offline):
     found = json.loads(result.stdout)
     assert (result.code, found["exit_code"], found["heard"]["cloudformation"]) == (1, 1, ["FAILURE"])
     assert found["status"]["reason"]["code"] == "access_denied"
-
-
-def test_rehearse_takes_facts_and_refuses_one_that_there_is_not(offline):
-    config = offline.config({"steps": [{"file": "/a", "content": "{{ host.os }} {{ host.cpus + 1 }} {{ tag('A') }}"}]})
-
-    result = offline.agent("rehearse", config, "--strict", "--var=host.os=amzn", "--var=host.cpus=63", "--var=tag.A=b")
-    mistyped = offline.agent("rehearse", config, "--var=host.oss=amzn")
-
-    assert "amzn 64 b" in result.stdout, result.output
-    assert mistyped.code == 2 and '"host.os"' in mistyped.stderr
-
-
-def test_the_flags_that_rehearse_suggests_work_when_pasted(offline):
-    content = "{{ secret('db', 'user') }} {{ secret('db', 'password') }} {{ tag('A b') }}"
-    config = offline.config({"steps": [{"file": "/a", "content": content}]})
-    suggested = json.loads(offline.agent("rehearse", config, "--json").stdout)["not_supplied"]
-
-    result = offline.agent("rehearse", config, "--strict", *shlex.split(" ".join(suggested)))
-
-    assert len(suggested) > 1 and result.code == 0, result.output

@@ -8,6 +8,7 @@ import pytest
 
 from agent.aws import http
 from agent.aws.adapter import Adapter
+from agent.cli.rehearse import _parser
 from agent.deadline import Deadline
 from agent.errors import AgentError
 from agent.tools.rehearsal import parts
@@ -57,6 +58,7 @@ def test_steps_are_shown_with_their_values_and_nothing_is_touched(rehearse, offl
             content: |
               HOST={{{{ ssm('/host') }}}} {{{{ vars.size }}}} {{{{ imds('public-ipv4') }}}}
               PASSWORD={{{{ secret('db', 'password') | upper }}}}
+              FACTS={{{{ host.os }}}} {{{{ host.cpus + 1 }}}} {{{{ tag('A') }}}}
           - {{run: "touch $WORK/ran\\e[2J", env: {{A: "{{{{ secret('db', 'password') }}}}"}}}}
           - {{run: echo private-words, sensitive: true}}
           - {{name: never, run: "false", when: "false"}}
@@ -65,6 +67,7 @@ def test_steps_are_shown_with_their_values_and_nothing_is_touched(rehearse, offl
         config,
         *("--s3", "s3", "--object", "s3://config/a=b/site.conf=site.conf", "--tag", "Stage=prod", "--var", "size=9"),
         *("--parameter", "/host=db.internal", "--secure-parameter", "/key=hunter-two", "--imds", "public-ipv4=1.2.3.4"),
+        *("--var=host.os=amzn", "--var=host.cpus=63", "--var=tag.A=b"),
         *("--secret", 'db={"password": "hunter-three"}', "--fault", "s3-reset", "--fault", "imds-throttle"),
         env={**aws.environment(), "AWS_ENDPOINT_URL_S3": aws.url, "AWS_PROFILE": "prod", "http_proxy": aws.url},
     )
@@ -79,7 +82,8 @@ def test_steps_are_shown_with_their_values_and_nothing_is_touched(rehearse, offl
     assert_in_order(
         result.stdout,
         *("retrying", "zone us-east-1a", "key ***", "mode: 0640", "HOST=db.internal 9 1.2.3.4", "PASSWORD=***"),
-        *("A: ***", "neither shown nor run", 'step "never" skipped', "SUCCESS for Fleet in stack shop-prod"),
+        *("FACTS=amzn 64 b", "A: ***", "neither shown nor run", 'step "never" skipped'),
+        "SUCCESS for Fleet in stack shop-prod",
     )
     assert not re.search("hunter|private-words|\x1b|STAND-IN", result.output, re.I)
     assert (aws.calls, list(offline.work.iterdir())) == ([], [])
@@ -96,6 +100,7 @@ def test_with_no_data_at_hand_it_goes_on_and_lists_the_flags(rehearse):
           - {run: app --version, capture: version}
           - file: /etc/app.env
             content: "{{ tag('Stage') }} {{ secret('db', 'password') }} {{ vars.version }} {{ tag('A', default=1) }}"
+          - {file: /etc/app.user, content: "{{ secret('db', 'user') }}"}
     """,
         "--fault=tags-late",
     )
@@ -109,6 +114,7 @@ def test_with_no_data_at_hand_it_goes_on_and_lists_the_flags(rehearse):
         "--var version=VALUE",
         "--tag Stage=VALUE",
         """--secret 'db={"password": "VALUE"}'""",
+        """--secret 'db={"user": "VALUE"}'""",
     ]
     assert_in_order(result.stdout, "sha256: STAND-IN-version", "cannot be checked with a stand-in", "No step was run")
 
@@ -201,18 +207,37 @@ def test_a_life_through_hibernation_and_failing_health_runs_no_command(rehearse,
     assert list(offline.work.iterdir()) == []
 
 
-def test_bad_flags_are_refused_with_the_way_out(rehearse, offline):
-    for flags, words in [
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--life", "spot", "--life", "reboot"], "put spot last"),
+        (["--var", "host.oss=amzn"], '"host.os"'),
+    ],
+)
+def test_bad_flags_are_refused_with_the_way_out(rehearse, flags, words):
+    result = rehearse("steps: []", *flags)
+    assert (result.code, result.stdout) == (2, "")
+    assert words in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
         (["--fault", "s3-rest"], ['did you mean "s3-reset"', *FAULTS]),
         (["--life", "forever"], list(LIVES)),
-        (["--life", "spot", "--life", "reboot"], ["put spot last"]),
         (["--object", "s3://b/k=absent"], ["absent is not a readable file"]),
         (["--s3", "absent"], ["absent is not a folder"]),
-    ]:
-        result = rehearse("steps: []", *flags)
-        assert (result.code, result.stdout) == (2, "")
-        assert all(word in result.stderr for word in words), result.stderr
-    assert {*FAULTS, *LIVES} <= set(offline.agent("rehearse", "--help").stdout.split())
+    ],
+)
+def test_a_value_that_names_nothing_is_bad_usage(flags, words):
+    with pytest.raises(AgentError) as caught:
+        _parser().parse_args(["config.yaml", *flags])
+    assert caught.value.code == "bad_usage"
+    assert [word for word in words if word not in f"{caught.value.message}\n{caught.value.hint}"] == []
+
+
+def test_the_help_lists_every_fault_and_life():
+    assert {*FAULTS, *LIVES} <= set(_parser().format_help().split())
 
 
 def test_the_addresses_that_a_rehearsal_refuses():
