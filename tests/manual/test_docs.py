@@ -1,9 +1,13 @@
 """The manual agrees with the product."""
 
+import os
 import re
 from pathlib import Path
+from unittest import mock
 
-from agent.cli.main import COMMANDS
+import pytest
+
+from agent.cli.main import COMMANDS, _dispatch
 
 REPOSITORY = Path(__file__).parents[2]
 PAGES = [*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/*.md"), *REPOSITORY.glob("cloud-init/*.md")]
@@ -42,9 +46,23 @@ def test_every_reason_code_is_explained():
     assert sorted(code for code in raised - NOT_REASONS if f"`{code}`" not in page) == []
 
 
-def test_every_command_is_listed_and_has_help_with_examples(offline):
-    page = (REPOSITORY / "docs/commands.md").read_text()
-    for command in (name for name, (_, summary) in COMMANDS.items() if summary):
-        result = offline.agent(command, "--help")
-        assert (result.code, "examples:" in result.stdout, f"`{command}" in page) == (0, True, True), command
+@pytest.fixture
+def keep_umask():
+    """cfn-init sets its own."""
+    before = os.umask(0o022)
+    yield
+    os.umask(before)
+
+
+@pytest.mark.parametrize("command", [name for name, (_, summary) in COMMANDS.items() if summary])
+def test_every_command_is_listed_and_has_help_with_examples(offline, capfd, keep_umask, command):
+    with mock.patch.dict(os.environ, offline.env, clear=True), pytest.raises(SystemExit) as ended:
+        _dispatch([command, "--help"])
+    assert not ended.value.code and "examples:" in capfd.readouterr().out
+    assert f"`{command}" in (REPOSITORY / "docs/commands.md").read_text()
     assert not offline.root.exists()
+
+
+def test_asking_run_for_help_is_not_a_boot(offline):
+    result = offline.agent("run", "--help")
+    assert (result.code, "examples:" in result.stdout, offline.root.exists()) == (0, True, False)

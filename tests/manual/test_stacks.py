@@ -122,17 +122,20 @@ def assert_silence_fails_and_the_deadline_comes_first(launch, example):
     assert parse_duration(yaml.safe_load((example / "config.yaml").read_text())["deadline"]) + 120 < launch.patience
 
 
-def test_the_cloudformation_userdata_boots_the_config_that_deploy_uploads(host, aws):
+def test_the_cloudformation_userdata_boots_what_deploy_uploaded_for_it_even_after_a_later_deploy(host, aws):
+    """A rollback launches the old userdata, once the broken config is in the bucket too."""
     config = CLOUDFORMATION / "config.yaml"
     deployed = with_aws_cli(host, "deploy.sh", "shop", "boot", config, *NETWORK)
     assert deployed.code == 0, deployed.output
-    upload, deploy = map(str.split, host.lines("calls"))
+    with_aws_cli(host, "deploy.sh", "shop", "boot", host.config(with_steps(CLOUDFORMATION, "exit 3")), *NETWORK)
+    upload, deploy, later_upload, _ = map(str.split, host.lines("calls"))
     given = dict(word.split("=") for word in deploy[deploy.index("--parameter-overrides") + 1 :])
     launch = cloudformation_launch(aws, config.read_text(), given["Fingerprint"])
     [command] = launch.userdata.replace("\\\n", "").splitlines()[1:]
     _, _, _, source, *flags = shlex.split(command)
+    objects = [f"--object={url}={file}" for *_, file, url in (upload, later_upload)]
 
-    result = host.agent("rehearse", source, "--strict", "--object", f"{upload[-1]}={upload[-2]}", "--", *flags)
+    result = host.agent("rehearse", source, "--strict", *objects, "--", *flags)
 
     assert_rehearsed(result, "CONTINUE", "SUCCESS for Group in stack shop")
     assert_silence_fails_and_the_deadline_comes_first(launch, CLOUDFORMATION)
@@ -140,24 +143,6 @@ def test_the_cloudformation_userdata_boots_the_config_that_deploy_uploads(host, 
         "Parameters"
     ].items():
         assert re.fullmatch(parameter.get("AllowedPattern", ".+"), given.get(name) or parameter["Default"]), name
-
-
-def test_a_rollback_boots_the_old_config_after_a_broken_one_was_deployed(host, aws):
-    def deploy(command):
-        config = host.config(with_steps(CLOUDFORMATION, command))
-        with_aws_cli(host, "deploy.sh", "shop", "boot", config, *NETWORK)
-        upload, update = host.lines("calls")[-2:]
-        launch = cloudformation_launch(aws, "", re.search(r"Fingerprint=(\S+)", update)[1])
-        aws.s3.put("boot", upload.partition("s3://boot/")[2], Path(config).read_bytes())
-        return launch
-
-    old = deploy("true")
-    deploy("exit 3")
-    aws.add_group("shop", [old.hook])
-
-    result = host.agent(program=[executable(host, old.userdata, "userdata")])
-
-    assert (result.code, aws.stack.signals) == (0, ["SUCCESS"]), result.output
 
 
 def test_the_terraform_userdata_boots(host, aws):
@@ -224,6 +209,9 @@ def test_the_codedeploy_gate_waits_for_the_boot_and_gives_its_verdict(offline, c
     ("takes_any", "code", "last_words"), [("", 0, "PASSED"), ("yes", 1, "FAILED: the stack took a failing config")]
 )
 def test_the_smoke_test_judges_the_stack_and_always_deletes_it(host, takes_any, code, last_words):
+    if takes_any:  # the other case gives the real agent the same two configs
+        executable(host, "#!/bin/sh\necho 0a1b\n", "bootstrap-agent")
+
     result = with_aws_cli(host, "smoke-test.sh", *NETWORK, TAKES_ANY=takes_any)
 
     assert (result.code, last_words in result.output) == (code, True), result.output
