@@ -2,7 +2,6 @@
 
 import json
 
-import pytest
 from harness import until
 from hypothesis import given
 from hypothesis import strategies as st
@@ -45,35 +44,52 @@ def test_lookups(host, aws, monkeypatch):
     ]
 
 
-@pytest.mark.parametrize("allowed", [True, False])
-def test_parameters_are_read_together_but_never_across_a_command(host, aws, allowed):
-    for name in "abcd":
+def test_parameters_are_read_together_where_allowed_but_never_across_a_command(host, aws):
+    for name in "abcdefg":
         aws.parameters.put(name, name)
-    if not allowed:
-        aws.inject(Fault("deny", "ssm", "GetParameters"))
+    denial = aws.inject(Fault("deny", "ssm", "GetParameters", when=lambda call: "e" in call.params["Names"]))
     runner = host.start(
         """
-        vars: {b: "{{ ssm('b') }}"}
+        vars: {b: "{{ ssm('b') }}", f: "{{ ssm('f') }}"}
         steps:
           - {file: WORK/1, content: "{{ ssm('a') }}{{ vars.b }}{{ ssm('absent', default='-') }}"}
           - {file: WORK/2, content: "{{ ssm('c') }}"}
           - {file: WORK/never, content: "{{ ssm('d') }}", when: "false"}
           - wait: WORK/go
           - {file: WORK/3, content: "{{ ssm('a') }}"}
+          - run: "true"
+          - {file: WORK/4, content: "{{ ssm('e') }}{{ vars.f }}{{ ssm('absent', default='-') }}"}
+          - {file: WORK/5, content: "{{ ssm('g') }}"}
         """
     )
     host.wait_for_file("2")
     aws.parameters.put("a", "new")
     (host.work / "go").touch()
-    assert (runner.wait(), [host.lines(name) for name in "123"]) == (0, [["ab-"], ["c"], ["new"]])
+    assert (runner.wait(), [host.lines(name) for name in "12345"]) == (0, [["ab-"], ["c"], ["new"], ["ef-"], ["g"]])
     alone = [call.params["Name"] for call in aws.calls if call.action == "GetParameter"]
-    assert alone[: 2 if allowed else 5] == (["absent", "a"] if allowed else ["a", "b", "absent", "c", "a"])
+    assert (alone[:2], alone[2:6], bool(denial.hits)) == (["absent", "a"], ["e", "f", "absent", "g"], True)
 
 
-def test_a_default_does_not_hide_a_denial(host, aws):
-    aws.inject(Fault("deny", "ssm"))
-    reason = host.fail("steps: [{file: WORK/x, content: \"{{ ssm('/a', default='') }}\"}]")
-    assert (reason["code"], "parameter /a" in reason["message"]) == ("access_denied", True)
+def test_a_value_that_cannot_be_had_says_why_and_a_default_does_not_hide_a_denial(host, aws):
+    aws.parameters.put("/app/ports", "80, 443")
+    aws.s3.put("releases", "app.tgz", b"")
+    aws.inject(Fault("deny", "s3", "GetObject"))
+    aws.inject(Fault("deny", "ssm", when=lambda call: "/a" in call.params.get("Names", [call.params.get("Name")])))
+    failing = {
+        "from_json: ssm:/app/ports is not JSON": {
+            "file": "WORK/x",
+            "content": "{{ '[1]' | from_json }} {{ ssm('/app/ports') | from_json }}",
+        },
+        "{{ 'x' * 2 ** 60 }} ran out of memory": {"file": "WORK/y", "content": "{{ 'x' * 2 ** 60 }}"},
+        "cannot read s3://releases/app.tgz: AccessDenied": {"fetch": "s3://releases/app.tgz", "to": "WORK/app"},
+    }
+    ignored = [{**step, "ignore_errors": True} for step in failing.values()]
+
+    reason = host.fail({"steps": [*ignored, {"file": "WORK/z", "content": "{{ ssm('/a', default='') }}"}]})
+
+    assert (reason["code"], "parameter /a:" in reason["message"]) == ("access_denied", True)
+    for expected, step in zip(failing, host.status()["steps"]):
+        assert expected in step["reason"]["message"]
 
 
 def test_no_secret_reaches_anything_that_is_shown_or_sent(host, fleet):

@@ -25,15 +25,21 @@ def bucket(fleet):
     fleet.secrets.put("db", json.dumps({"password": PASSWORD, "engine": "postgres", "dbname": "main"}, indent=1))
 
 
-def explained(host, fleet):
-    assert heard(fleet) == FAILURE
-    host.kill_everything()
-    shutil.rmtree(host.root)
-    result = host.agent("fleet", URL, fleet.instance.id, env=fleet.user_credentials)
-    assert result.code == 0, result.output
-    ours = re.sub(r"(?m)^  \|.*", "", result.stdout)
+def for_later(text):
+    """The text, once it is seen to hold nothing that is true only while the instance is there."""
+    ours = re.sub(r"(?m)^  \|.*", "", text)
     assert not any(words in ours for words in ("pending", "next:", "bootstrap-agent status", "is kept"))
-    return result.stdout
+    return text
+
+
+@pytest.fixture
+def explain(host, fleet, look_at_copy):
+    def explain():
+        assert heard(fleet) == FAILURE
+        host.kill_everything()
+        return for_later(look_at_copy(fleet.instance.id).out)
+
+    return explain
 
 
 def uploaded(fleet, name):
@@ -44,9 +50,22 @@ def run(host, *steps, **options):
     assert host.run({"steps": steps}, "--evidence", URL, **options).code == 1
 
 
-def failing_line(host, fleet):
-    run(host, {"run": 'echo one\ngrep -q ready "$WORK/absent"\necho never'})
-    return 'exit 2 at line 2: grep -q ready "$WORK/absent"'
+def test_a_line_that_the_kernel_killed_is_shown_from_s3(host, fleet):
+    """The kernel's words are a stand-in here. tests/power has a real kill."""
+    (host.root / "dev").mkdir(parents=True)
+    at, words = int((time.monotonic() + 3600) * 1e6), "Out of memory: Killed process"
+    (host.root / "dev/kmsg").write_text(f"3,1,5,-;{words} 7 (earlier)\n3,2,{at},-;{words} 9 (java)\n")
+    run(host, {"run": "echo one\nsh -c 'kill -KILL $$' \"$WORK/java\"\necho never"})
+    assert heard(fleet) == FAILURE
+    host.kill_everything()
+    shutil.rmtree(host.root)
+
+    result = host.agent("fleet", URL, fleet.instance.id, env=fleet.user_credentials)
+
+    assert result.code == 0, result.output
+    shown = for_later(result.stdout)
+    assert "exit 137 at line 2: sh -c 'kill -KILL $$' \"$WORK/java\"" in shown
+    assert f"the kernel:\n  | {words} 9 (java)" in shown
 
 
 def hang(host, fleet):
@@ -55,26 +74,10 @@ def hang(host, fleet):
     return "; still running: ", "| [still running: sleep 600]"
 
 
-def denied_object(host, fleet):
-    fleet.s3.put("releases", "app.tgz", b"")
-    fleet.inject(Fault("deny", "s3", "GetObject", when=lambda call: call.params["Bucket"] == "releases"))
-    run(host, {"fetch": "s3://releases/app.tgz", "to": "WORK/app"})
-    return "cannot read s3://releases/app.tgz: AccessDenied"
-
-
 def full_disk(host, fleet):
     program = [word for word in in_namespaces("mount -t tmpfs -o size=1m none $WORK", COMMAND) if word != "--net"]
     run(host, {"run": "head -c 2000000 /dev/zero >$WORK/big 2>/dev/null"}, program=program)
     return f"a disk is full:\n  | {host.work} has 0 of 1 MiB free"
-
-
-def out_of_memory(host, fleet):
-    """The kernel's words are a stand-in here. tests/power has a real kill."""
-    (host.root / "dev").mkdir(parents=True)
-    at, words = int((time.monotonic() + 3600) * 1e6), "Out of memory: Killed process"
-    (host.root / "dev/kmsg").write_text(f"3,1,5,-;{words} 7 (earlier)\n3,2,{at},-;{words} 9 (java)\n")
-    run(host, {"run": "kill -KILL $$"})
-    return f"the kernel:\n  | {words} 9 (java)"
 
 
 def cloud_init_module(host, fleet):
@@ -84,19 +87,10 @@ def cloud_init_module(host, fleet):
 
 
 def config_that_cannot_be_read(host, fleet):
-    assert host.agent("run", "s3://logs/absent.yaml", "--evidence", URL).code == 1
+    result = host.agent("run", "s3://logs/absent.yaml", "--evidence", URL)
+    assert (result.code, result.output.count("s3://logs/absent.yaml: NoSuchKey")) == (1, 1), result.output
+    assert (host.status()["state"], host.marker()) == ("failed", "1\n")
     return "cannot read s3://logs/absent.yaml"
-
-
-def value_that_is_not_json(host, fleet):
-    fleet.parameters.put("/app/ports", "80, 443")
-    run(host, {"file": "WORK/x", "content": "{{ '[1]' | from_json }} {{ ssm('/app/ports') | from_json }}"})
-    return "from_json: ssm:/app/ports is not JSON"
-
-
-def expression_out_of_memory(host, fleet):
-    run(host, {"file": "WORK/x", "content": "{{ 'x' * 2 ** 60 }}"})
-    return "{{ 'x' * 2 ** 60 }} ran out of memory"
 
 
 def killed_runner(host, fleet):
@@ -111,33 +105,27 @@ def killed_runner(host, fleet):
     return 'error (runner_died): step "slow"'
 
 
-@pytest.mark.parametrize(
-    "cause",
-    [
-        *(failing_line, hang, denied_object, full_disk, out_of_memory, cloud_init_module),
-        *(config_that_cannot_be_read, value_that_is_not_json, expression_out_of_memory, killed_runner),
-    ],
-)
-def test_the_cause_outlives_the_instance(host, fleet, cause):
+@pytest.mark.parametrize("cause", [hang, full_disk, cloud_init_module, config_that_cannot_be_read, killed_runner])
+def test_the_cause_outlives_the_instance(host, fleet, explain, cause):
     """tests/boot has one more: a daemon that dies."""
     expected = cause(host, fleet)
-    shown = explained(host, fleet)
+    shown = explain()
     assert all(words in shown for words in ([expected] if isinstance(expected, str) else expected)), shown
     assert not any(PASSWORD.encode() in fleet.s3.get("logs", key) for key in fleet.s3.keys("logs"))
 
 
-def test_one_key_of_a_secret_masks_no_other_and_a_hung_file_holds_up_nothing(host, fleet):
+def test_one_key_of_a_secret_masks_no_other_and_a_hung_file_holds_up_nothing(host, fleet, explain):
     os.mkfifo(host.work / "pipe.log")
     (host.root / "var/log").mkdir(parents=True)
     os.mkfifo(host.root / "var/log/cloud-init-output.log")
     step = {"run": 'echo "/var/lib/postgresql/16/main $P"; exit 1', "env": {"P": "{{ secret('db', 'password') }}"}}
     host.start({"evidence": {"to": URL, "files": ["WORK/*.log"]}, "steps": [step]})
 
-    assert "| /var/lib/postgresql/16/main ***" in explained(host, fleet)
+    assert "| /var/lib/postgresql/16/main ***" in explain()
     assert "left out, as it took over" in uploaded(fleet, "diagnostics.txt")
 
 
-def test_what_cannot_be_masked_is_left_out(host, fleet):
+def test_what_cannot_be_masked_is_left_out(host, fleet, explain):
     fleet.secrets.put("encoded", "cGFzcz1oaWRkZW4=")
     steps = [
         {"run": "echo $WORD > $WORK/app.log", "env": {"WORD": "hidden"}, "sensitive": True},
@@ -149,7 +137,7 @@ def test_what_cannot_be_masked_is_left_out(host, fleet):
     host.cut_power()
     host.agent("resume")
 
-    assert "a value that was made from a secret is not JSON" in explained(host, fleet)
+    assert "a value that was made from a secret is not JSON" in explain()
     assert not any(b"hidden" in fleet.s3.get("logs", key) for key in fleet.s3.keys("logs"))
 
 

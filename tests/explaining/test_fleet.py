@@ -10,6 +10,7 @@ import pytest
 import yaml
 from harness import Host
 
+from agent.errors import Missing
 from agent.state.boot_line import BootLine, stamp_of
 from agent.tools.fleet.causes import pattern_of
 from agent.tools.simulator import SimulatedAws
@@ -55,20 +56,19 @@ def boots(real_lines):
 
 
 @pytest.fixture
-def look(host, aws, boots):
+def bucket(aws, boots):
     for boot in boots:
         aws.s3.put("logs", f"boot/{boot.key}", json.dumps(boot._asdict()).encode())
-    return lambda *arguments: host.agent("fleet", URL, *arguments, env=aws.user_credentials)
 
 
-def test_it_groups_by_cause_says_what_they_share_and_reads_only_the_window(look, aws, boots):
+def test_it_groups_by_cause_says_what_they_share_and_reads_only_the_window(host, aws, bucket, boots, look_at_copy):
     day = f"boot/{boots[0].key}".rpartition("/")[0]
     name = "235959-i-0-launch-failed.json"
     liar = json.dumps(boots[20]._replace(instance_id="i-1; reboot")._asdict()).encode()
     for key, content in {name: b"{", "notes.txt": b"", f"235958{name[6:]}": liar}.items():
         aws.s3.put("logs", f"{day}/{key}", content)
 
-    found = json.loads(look("--json").stdout)
+    found = json.loads(host.agent("fleet", URL, "--json", env=aws.user_credentials).stdout)
 
     assert (found["runs"], found["failed"], found["skipped"]) == (25, 5, 3)
     assert (found["failure_rate"], found["seconds"]) == (pytest.approx(0.2), {"median": 10, "p95": 19})
@@ -77,34 +77,35 @@ def test_it_groups_by_cause_says_what_they_share_and_reads_only_the_window(look,
     assert first["instances"] == [boot.instance_id for boot in boots[20:24]]
     assert first["shared"] == [{"trait": "zone", "value": "zone-c", "count": 4, "share_of_rest": 0}]
     assert not any(boots[-1].instance_id in call.params.get("Key", "") for call in aws.calls)
-    assert json.loads(look("--json", "--since", "4d", "--group", boots[0].group_name).stdout)["failed"] == 5
+    assert json.loads(look_at_copy("--json", "--since", "4d", "--group", boots[0].group_name).out)["failed"] == 5
 
 
-def test_the_screen_is_short_and_an_instances_text_stays_text(look, boots):
-    result = look()
+def test_the_screen_is_short_and_an_instances_text_stays_text(host, aws, bucket, boots, look_at_copy):
+    result = host.agent("fleet", URL, env=aws.user_credentials)
 
     lines = result.stdout.splitlines()
     assert lines[0] == "5 of 25 runs failed in the last 24h; 20.0% of the launches"
     assert {"  | no route", "  4 of them, and 0% of the rest: zone zone-c"} <= set(lines)
     assert ("█" in lines[1], len(lines) <= 24, "\x1b" in result.output) == (True, True, False)
     assert not any(line.startswith("9 x") for line in lines)
-    assert "launch succeeded on" in look(boots[0].instance_id).stdout
-    assert look("i-0ffff").code == 1
+    assert "launch succeeded on" in look_at_copy(boots[0].instance_id).out
+    with pytest.raises(Missing, match="there is no evidence of i-0ffff"):
+        look_at_copy("i-0ffff")
 
 
-def test_the_first_releases_folders_are_shown(look, aws):
+def test_the_first_releases_folders_are_shown(aws, bucket, look_at_copy):
     status = (REPOSITORY / "tests/released/0.1.0/failed/status.json").read_bytes()
     summary = b"failed\nlast output:\n  | old words\nsignals:\n  evidence       pending\nnext: read the logs\n"
     for name, content in {"status.json": status, "summary.txt": summary}.items():
         aws.s3.put("logs", f"boot/i-0aaa/{name}", content)
 
-    [cause] = [one for one in json.loads(look("--json").stdout)["causes"] if one["instances"] == ["i-0aaa"]]
+    [cause] = [one for one in json.loads(look_at_copy("--json").out)["causes"] if one["instances"] == ["i-0aaa"]]
     assert (cause["code"], cause["last_lines"]) == (json.loads(status)["reason"]["code"], ["old words"])
-    shown = look("i-0aaa").stdout
+    shown = look_at_copy("i-0aaa").out
     assert ("old words" in shown, "pending" in shown, "next:" in shown) == (True, False, False)
 
 
-def test_the_examples_reader_may_read_and_no_one_else(host, aws, look, boots):
+def test_the_examples_reader_may_read_and_no_one_else(host, aws, bucket, boots):
     text = (REPOSITORY / "examples/evidence/bucket.yaml").read_text().replace("!Sub ${Bucket.Arn}", "arn:aws:s3:::logs")
     reader = yaml.safe_load(re.sub("!(Ref|Sub) ", "", text))["Resources"]["Reader"]["Properties"]["PolicyDocument"]
     aws.policy = reader

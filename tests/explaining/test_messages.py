@@ -22,6 +22,8 @@ SCRIPTS = {
     "set -uC\nx=$(false)": "exit 1 at line 2: x=$(false)",
     "#!/bin/sh\ntrue\nfalse": "exit 1",
     "exit 3": "exit 3",
+    'echo one\ngrep -q ready "$WORK/absent"\necho never': 'exit 2 at line 2: grep -q ready "$WORK/absent"',
+    "kill -KILL $$": "killed by signal 9 (Killed)",
 }
 # What a script can see of its shell, and the status that it ends with.
 PROBE = """
