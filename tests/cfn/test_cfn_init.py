@@ -14,7 +14,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
 import pytest
-from harness import until
+from harness import released, until
 from harness.cfn import INIT, metadata, metadata_file, note
 from harness.host import COMMAND
 
@@ -509,7 +509,7 @@ def test_it_can_be_called_from_a_launch_and_from_itself_and_again(offline):
 
 
 def test_a_reboot_ends_a_call_for_good(offline):
-    offline.succeed("steps: []")
+    released.restore(offline, released.FOLDER / "0.1.0/succeeded/state")
     commands = {"1": {"command": "touch WORK/begun; sleep 600"}, "2": {"command": "touch WORK/went-on"}}
     offline.spawn("cfn-init", metadata_file(offline, {"config": {"commands": commands}}))
     until((offline.work / "begun").exists)

@@ -3,7 +3,6 @@
 import os
 import signal
 
-import pytest
 from harness import until
 from harness.cfn import metadata, note
 
@@ -61,12 +60,11 @@ def test_a_resource_without_metadata_fails_and_says_what_to_pass(host, aws):
     assert (aws.stack.signals, aws.group.health) == (["FAILURE"], ["Unhealthy"])
 
 
-@pytest.mark.parametrize("flags", [["--init", "web.yaml"], ["--configsets", "a"]])
-def test_flags_that_do_not_go_together_fail_the_launch_and_remove_nothing(host, aws, flags):
+def test_flags_that_do_not_go_together_fail_the_launch_and_remove_nothing(host, aws):
     aws.add_stack(metadata={"Group": metadata(host, {"config": note("config")})})
     aws.add_group(hooks=[])
 
-    result = host.agent("run", *flags)
+    result = host.agent("run", "--init", "web.yaml")
 
     assert (result.code, host.lines("order")) == (2, [])
     assert "--init" in result.stderr

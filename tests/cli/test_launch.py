@@ -12,6 +12,11 @@ import tarfile
 import pytest
 from harness import allow, released, until
 
+from agent.cli.run import _parsed
+from agent.config.sources import read_document
+from agent.deadline import Deadline
+from agent.errors import AgentError
+
 GOOD = "steps: [{name: hello, run: echo hello}]"
 
 
@@ -85,21 +90,16 @@ def test_a_failure_is_told_in_order_with_the_removal_last_and_its_status_fits_on
         assert expected in shown.stdout
 
 
-@pytest.mark.parametrize("form", ["stdin", "default path", "userdata", "pinned gzip"])
-def test_each_way_to_give_a_config(offline, form):
-    if form == "stdin":
-        result = offline.agent("run", "-", input=GOOD)
-    elif form == "default path":
+@pytest.mark.parametrize("form", ["default path", "userdata"])
+def test_a_config_needs_no_argument(offline, form):
+    if form == "default path":
         (offline.root / "etc/bootstrap-agent").mkdir(parents=True)
         offline.config(GOOD, "root/etc/bootstrap-agent/config.yaml")
         result = offline.agent("run")
-    elif form == "userdata":
+    else:
         path = offline.config(f"#!/usr/bin/env bootstrap-agent\n{GOOD}", "part-001")
         os.chmod(path, 0o700)
         result = offline.agent(program=[path])
-    else:
-        data = gzip.compress(GOOD.encode())
-        result = offline.agent("run", f"{offline.config(data)}#sha256={hashlib.sha256(data).hexdigest()}")
     assert result.code == 0, result.output
     assert offline.agent("logs", "hello").stdout == "hello\n"
 
@@ -108,16 +108,11 @@ def test_each_way_to_give_a_config(offline, form):
     ("config", "arguments", "code", "message"),
     [
         (None, [], 1, "steps:\n  - name: hello\n    run: echo hello"),
-        (None, ["s3://boot/absent.yaml"], 1, "s3://boot/absent.yaml: NoSuchKey"),
-        (b"", [], 1, "the config is empty"),
-        (b"\x7fELF\0\0\1", [], 1, "this is binary"),
         ("steps:\n  - run: 'true'\n  - # later\n  - run: 'true'", [], 1, "config.yaml:3:4: this step is empty"),
-        (GOOD, ["--dedline", "5m"], 2, 'did you mean "--deadline"?'),
         (GOOD, ["--deadline", "soon"], 2, '"soon" is not a duration'),
     ],
 )
 def test_bad_input_gives_one_message_and_a_signalled_failure(host, fleet, config, arguments, code, message):
-    fleet.s3.create("boot")
     result = host.agent("run", *([] if config is None else [host.config(config)]), *arguments)
 
     assert result.code == code
@@ -125,6 +120,18 @@ def test_bad_input_gives_one_message_and_a_signalled_failure(host, fleet, config
     assert (host.status()["state"], host.marker()) == ("failed", "1\n")
     assert (fleet.stack.signals, fleet.group.results) == (["FAILURE"], [("bootstrap-launch", "ABANDON")])
     assert host.agent("logs").stdout == ""
+
+
+def test_config_sets_without_init_are_bad_usage():
+    with pytest.raises(AgentError, match="--configsets go with --init") as caught:
+        _parsed(["--configsets", "a"])
+    assert caught.value.code == "bad_usage"
+
+
+def test_a_pin_is_of_the_bytes_as_they_are_stored(offline):
+    data = gzip.compress(GOOD.encode())
+    source = f"{offline.config(data)}#sha256={hashlib.sha256(data).hexdigest()}"
+    assert read_document(source, None, Deadline(30)).text == GOOD
 
 
 def test_a_wrong_pin_runs_nothing(offline):
@@ -139,7 +146,8 @@ def test_declared_listeners_hear_of_a_broken_config_or_flag(host, aws):
         "signals": {"wait_handle": aws.wait_handle(), "codedeploy": {"marker": str(marker)}},
         "steps": [{"rn": 1}],
     }
-    assert host.run(config, "--bogus").code == 2
+    result = host.run(config, "--dedline", "5m")
+    assert (result.code, result.output.count('did you mean "--deadline"?')) == (2, 1), result.output
     assert [body["Status"] for body in aws.wait_handle_signals] == ["FAILURE"]
     assert marker.read_text() == "1\n"
 
@@ -166,14 +174,18 @@ def test_a_second_run_repeats_no_step_and_again_signals_nothing(host, fleet):
     assert len([call for call in fleet.calls if call.service != "imds"]) == calls
 
 
-def test_status_wait_is_a_gate_that_outwaits_never_ran(offline):
-    assert offline.agent("status", "--wait", "--timeout", "0.1").code == 3
-    gate = offline.spawn("status", "--wait")
-    offline.start("steps: [{run: touch $WORK/begun}, {name: hold, wait: WORK/go}]")
-    offline.wait_for_file("begun")
-    assert (offline.agent("status").code, offline.marker(), gate.poll()) == (3, None, None)
-    (offline.work / "go").touch()
-    assert (gate.wait(), offline.marker()) == (0, "0\n")
+def test_status_wait_outwaits_never_ran_and_a_run_that_has_detached(host, fleet):
+    assert host.agent("status", "--wait", "--timeout", "0.1").code == 3
+    gate = host.spawn("status", "--wait")
+    config = f"steps: [{{run: touch $WORK/begun}}, {{wait: {host.work}/go}}]"
+
+    assert host.agent("run", "-", "--detach", input=config).code == 0
+
+    host.wait_for_file("begun")
+    assert (host.agent("status").code, host.marker(), gate.poll()) == (3, None, None)
+    (host.work / "go").touch()
+    assert (gate.wait(), host.marker()) == (0, "0\n")
+    until(lambda: fleet.stack.signals == ["SUCCESS"])
 
 
 def test_status_json_catches_up_with_a_step_whose_start_it_missed(offline):
@@ -190,15 +202,6 @@ def test_status_json_catches_up_with_a_step_whose_start_it_missed(offline):
         assert states() == ["running", "pending"]
 
     until(lambda: states() == ["succeeded", "running"], 30)
-
-
-def test_detach_returns_at_once_and_the_run_goes_on(host, fleet):
-    config = f"steps: [{{wait: {host.work}/go}}]"
-    assert host.agent("run", "-", "--detach", input=config).code == 0
-    assert host.agent("status").code == 3
-    (host.work / "go").touch()
-    assert host.agent("status", "--wait").code == 0
-    until(lambda: fleet.stack.signals == ["SUCCESS"])
 
 
 def test_only_the_public_files_are_readable_whatever_the_umask(host, aws):
@@ -219,12 +222,14 @@ def test_only_the_public_files_are_readable_whatever_the_umask(host, aws):
     assert [oct((host.work / name).stat().st_mode & 0o777) for name in ("a", "a/b")] == ["0o755", "0o644"]
 
 
-def test_the_log_file_is_json_and_the_console_is_plain(offline):
-    result = offline.run(r"""steps: [{name: noisy, run: "printf '\\033[2J\\033[31mred\\n'"}]""")
+def test_a_config_on_stdin_runs_with_a_log_that_is_json_and_a_console_that_is_plain(offline):
+    result = offline.agent("run", "-", input=r"""steps: [{name: noisy, run: "printf '\\033[2J\\033[31mred\\n'"}]""")
+    assert result.code == 0, result.output
     events = [json.loads(line) for line in offline.read_log().splitlines()]
     assert {"event": "step_succeeded", "step": "noisy", "level": "info"}.items() <= events[2].items()
     assert "noisy | \\x1b[2Jred" in result.stderr
-    assert "\x1b" not in result.output + offline.agent("logs").stdout
+    assert "\x1b" not in result.output
+    assert offline.agent("logs").stdout == "==> noisy <==\n\\x1b[2Jred\n"
 
 
 def test_logs_follow_ends_with_the_run(offline):

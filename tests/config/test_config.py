@@ -39,6 +39,8 @@ MISTAKES = {
     "script": ("#!\nyum install -y x\n", ["1:1: the #! line must name an interpreter"]),
     "list": ("- run: x\n", ["1:1: a config is a mapping with a key `steps`, but this is a list"]),
     "latin-1": ("steps: []\n# café\n".encode("latin-1"), ["2:6: byte 0xE9 is not UTF-8 text"]),
+    "empty": (b"", ["1:1: the config is empty"]),
+    "binary": (b"\x7fELF\0\0\1", ["1:1: this is binary"]),
     "control": ("steps: []\n# \x07\n", ["2:3: control character U+0007"]),
     "two documents": ("steps: []\n---\nsteps: []\n", ["3:1: a second YAML document"]),
     "bare braces": ("steps:\n  - directory: {{ vars.x }}\n", ["2:16: a value that starts with {{ needs quotes"]),
