@@ -26,9 +26,10 @@ SCRIPTS = {
     "kill -KILL $$": "killed by signal 9 (Killed)",
 }
 # What a script can see of its shell, and the status that it ends with.
+# Its descriptors are not listed into a pipe, as the shell may or may not have closed its own ends of that yet.
 PROBE = """
 echo "${BASH_ENV-unset} $0 $#" | sed 's|/[^ ]*||'; bash -c 'echo ${BASH_ENV-unset}'
-set +e; false word; echo "$? $_"; true | false; echo "${PIPESTATUS[*]}"; ls /proc/$$/fd | wc -l
+set +e; false word; echo "$? $_"; true | false; echo "${PIPESTATUS[*]}"; ls /proc/$$/fd >$WORK/fds; wc -l <$WORK/fds
 f() { false; echo "$? in f"; }; f; echo "$(false; echo v)"
 set -x; exit 7
 """
