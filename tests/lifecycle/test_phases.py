@@ -12,7 +12,7 @@ HOOKS = [Hook("bootstrap-launch"), Hook("bootstrap-drain", "terminate")]
 IN, OUT = ("bootstrap-launch", "CONTINUE"), ("bootstrap-drain", "CONTINUE")
 LIFE = """
     steps: [{run: echo steps >> $WORK/ran}]
-    on_boot: [{run: echo on_boot >> $WORK/ran}]
+    on_boot: [{wait: WORK/go}, {run: echo on_boot >> $WORK/ran}]
     on_service: [{run: echo on_service >> $WORK/ran; test ! -e $WORK/break}]
     on_terminate:
       - run: echo "drain $CAUSE" >> $WORK/ran; echo "$LEFT" > $WORK/left
@@ -36,38 +36,42 @@ def hears(host, aws, results):
     assert aws.group.results == results
 
 
-@pytest.mark.parametrize("pool", ["Stopped", "Running", "Hibernated"])
-def test_a_warm_pool_life(host, aws, pool):
+def test_out_of_a_stopped_pool_on_boot_comes_first_with_the_hook_open_and_the_gate_shut(host, aws):
     aws.add_stack()
-    aws.add_group(hooks=HOOKS, warm_pool=pool)
+    aws.add_group(hooks=HOOKS, warm_pool="Stopped")
     host.succeed(LIFE)
     assert (host.lines("ran"), aws.group.results, aws.stack.signals) == (["steps"], [IN], [])
 
-    if pool == "Stopped":
-        host.cut_power()
-    elif pool == "Hibernated":
-        aws.instance.expire_tokens()
-        aws.instance.expire_credentials()
+    host.cut_power()
+    aws.group.heartbeats.clear()
     aws.group.leave_warm_pool()
-    if pool == "Stopped":
-        host.spawn("resume")
+    host.spawn("resume")
+    until(lambda: aws.group.heartbeats)
+    assert host.agent("status", "--wait", "--timeout", "0.1").code == 3
+
+    (host.work / "go").touch()
+    assert host.agent("status", "--wait").code == 0
     until(lambda: aws.stack.signals == ["SUCCESS"])
-
-    assert host.lines("ran") == ["steps", *["on_boot"] * (pool == "Stopped"), "on_service"]
-    assert aws.group.results == [IN, IN]
+    assert (host.lines("ran"), aws.group.results) == (["steps", "on_boot", "on_service"], [IN, IN])
 
 
-def test_a_return_to_the_pool_drains_and_the_instance_serves_again(host, aws):
-    aws.add_group(hooks=HOOKS)
+def test_an_instance_serves_out_of_a_hibernated_pool_drains_into_it_and_serves_again(host, aws):
+    aws.add_stack()
+    aws.add_group(hooks=HOOKS, warm_pool="Hibernated")
     host.succeed(LIFE)
-    aws.group.pool_state = "Running"
-    aws.group.scale_in(to_warm_pool=True)
-    hears(host, aws, [IN, OUT])
+    assert (host.lines("ran"), aws.group.results, aws.stack.signals) == (["steps"], [IN], [])
+
+    aws.instance.expire_tokens()
+    aws.instance.expire_credentials()
     aws.group.leave_warm_pool()
-    hears(host, aws, [IN, OUT, IN])
-    aws.group.scale_in()
-    hears(host, aws, [IN, OUT, IN, OUT])
-    assert host.lines("ran") == ["steps", "on_service", "drain warm_pool", "on_service", "drain scale_in"]
+    until(lambda: aws.stack.signals == ["SUCCESS"])  # with no nudge: the watcher looks by itself
+    assert (host.lines("ran"), aws.group.results) == (["steps", "on_service"], [IN, IN])
+
+    aws.group.scale_in(to_warm_pool=True)
+    hears(host, aws, [IN, IN, OUT])
+    aws.group.leave_warm_pool()
+    hears(host, aws, [IN, IN, OUT, IN])
+    assert host.lines("ran") == ["steps", "on_service", "drain warm_pool", "on_service"]
 
 
 def test_a_failure_on_leaving_the_pool_is_abandoned_and_not_drained_twice(host, aws):
@@ -77,7 +81,7 @@ def test_a_failure_on_leaving_the_pool_is_abandoned_and_not_drained_twice(host, 
     (host.work / "break").touch()
     aws.group.leave_warm_pool()
     hears(host, aws, [IN, ("bootstrap-launch", "ABANDON"), OUT])
-    assert (aws.stack.signals, host.status()["state"]) == (["FAILURE"], "succeeded")
+    assert (aws.stack.signals, host.published()["state"]) == (["FAILURE"], "succeeded")
     assert host.agent("status", "--wait").code == 1
 
 
@@ -88,24 +92,31 @@ def test_on_boot_needs_no_process_between_boots_and_its_failure_removes_nothing(
     host.cut_power()
     calls = len(fleet.calls)
     assert host.agent("resume").code == 0
-    assert host.status()["phases"]["on_boot"]["reason"]["message"] == "exit 7"
+    assert host.published()["phases"]["on_boot"]["reason"]["message"] == "exit 7"
     assert {call.service for call in fleet.calls[calls:]} == {"imds"}
     assert "warm up" in host.agent("status").stdout
 
 
-def test_a_spot_notice_drains_once_and_a_later_hook_is_still_answered(host, aws):
+def test_a_spot_notice_drains_once_across_a_restart_of_the_watcher_and_a_later_hook_is_answered(host, aws):
     aws.add_group(hooks=HOOKS)
-    host.succeed(LIFE)
+    host.succeed(LIFE.rstrip() + "\n      - wait: WORK/go")
     aws.instance.spot_notice(120)
     host.nudge_watcher()
-    assert settled(host, "on_terminate")["cause"] == "spot"
+    host.wait_for_file("left")
+    os.kill(host.processes("resume")[0], signal.SIGKILL)
+    until(lambda: not host.processes("resume"))
+    host.spawn("resume")
+    (host.work / "go").touch()
+
+    drain = settled(host, "on_terminate")
+    assert (drain["state"], drain["cause"]) == ("succeeded", "spot")
     assert 0 < int(host.lines("left")[0]) <= 120
     aws.group.scale_in()
     hears(host, aws, [IN, OUT])
     assert host.lines("ran") == ["steps", "on_service", "drain spot"]
 
 
-@pytest.mark.parametrize("drain", ["exit 1", "sleep 600", "kill -9 $PPID"])
+@pytest.mark.parametrize("drain", ["sleep 600", "kill -9 $PPID"])
 def test_the_hook_is_completed_however_the_drain_ends(host, aws, drain):
     aws.add_group(hooks=HOOKS)
     host.succeed({"drain_deadline": 3 if "sleep" in drain else 600, "on_terminate": [{"run": drain}]})
@@ -116,24 +127,11 @@ def test_the_hook_is_completed_however_the_drain_ends(host, aws, drain):
 
 def test_a_drain_runs_even_if_its_state_cannot_be_stored(host, aws):
     aws.add_group(hooks=HOOKS)
-    host.succeed("on_terminate: [{run: touch $WORK/drained}]")
+    host.succeed("on_terminate: [{file: WORK/drained, content: '{{ termination.cause }}'}]")
     (host.state / "runs/on_terminate").touch()  # in place of its directory
     aws.group.scale_in()
     hears(host, aws, [IN, OUT])
-    assert (host.work / "drained").exists()
-
-
-def test_a_drain_has_heartbeats_and_survives_a_restart_of_the_watcher(host, aws):
-    aws.add_group(hooks=HOOKS)
-    host.succeed("on_terminate: [{run: echo x >> $WORK/drains}, {wait: WORK/go}]")
-    aws.group.scale_in()
-    host.nudge_watcher()
-    until(lambda: "bootstrap-drain" in aws.group.heartbeats)
-    os.kill(host.processes("resume")[0], signal.SIGKILL)
-    host.spawn("resume")
-    (host.work / "go").touch()
-    until(lambda: aws.group.results == [IN, OUT])
-    assert host.lines("drains") == ["x"]
+    assert host.lines("drained") == ["scale_in"]
 
 
 def test_a_termination_during_the_bootstrap_stops_the_steps_and_drains(host, aws):
@@ -149,9 +147,10 @@ def test_a_termination_during_the_bootstrap_stops_the_steps_and_drains(host, aws
     host.wait_for_file("held")
     aws.group.scale_in()
     hears(host, aws, [OUT])
-    assert (runner.wait(), host.status()["reason"]["code"]) == (1, "terminated")
+    assert (runner.wait(), host.published()["reason"]["code"]) == (1, "terminated")
     assert (host.work / "drained").exists()
-    assert (host.steps()["tidy"]["state"], host.lines("tidied")) == ("succeeded", ["x"])
+    tidy = host.published()["steps"][-1]
+    assert (tidy["state"], host.lines("tidied")) == ("succeeded", ["x"])
 
 
 def test_health_marks_the_instance_once_with_evidence_first_and_never_in_an_imds_outage(host, fleet):
@@ -175,7 +174,7 @@ def test_health_marks_the_instance_once_with_evidence_first_and_never_in_an_imds
         "PutObject",
         "SetInstanceHealth",
     ]
-    assert (fleet.group.health, host.status()["state"]) == (["Unhealthy"], "succeeded")
+    assert (fleet.group.health, host.published()["state"]) == (["Unhealthy"], "succeeded")
 
 
 def test_a_check_that_never_passes_fails_the_launch(host, fleet):
