@@ -3,30 +3,55 @@
 import datetime
 
 import pytest
+from simulation import cloud
+from simulation.life import Life
+from simulation.setup import Step
+from simulation.world import EPOCH
 
 from agent.tools.simulator import Fault, Hook
 
-ONE_STEP = "steps: [{run: 'true'}]"
+UNTIL_HOOKS_OPEN = Step("short", 15)
 
 
 def calls_to(aws, service):
     return sorted(call.action for call in aws.calls if call.service == service)
 
 
-@pytest.mark.parametrize(("age", "heartbeats"), [(30, 0), (160, 1), (-600, 1)], ids=["young", "old", "wrong clock"])
-def test_a_short_boot_sends_a_heartbeat_only_if_the_hook_may_need_one(host, aws, age, heartbeats):
+@pytest.fixture
+def operations(monkeypatch):
+    """What a life in the model asks of Auto Scaling."""
+    asked, call = [], cloud.ModelAws.call
+
+    def note(self, service, operation, *arguments, **request):
+        if service == "autoscaling":
+            asked.append(operation)
+        return call(self, service, operation, *arguments, **request)
+
+    monkeypatch.setattr(cloud.ModelAws, "call", note)
+    return asked
+
+
+def test_a_short_boot_of_a_young_instance_makes_three_calls(host, aws):
     aws.add_group(hooks=[Hook("bootstrap-launch", heartbeat_timeout=300)])
-    aws.instance.pending_time = datetime.datetime.now(datetime.timezone.utc) - datetime.timedelta(seconds=age)
+    aws.instance.pending_time = datetime.datetime.now(datetime.timezone.utc) - datetime.timedelta(seconds=30)
     asked = f"until grep -qs calls_again {host.runtime}/launch/found.json; do sleep 0.05; done"
     host.succeed({"steps": [{"run": asked}]})
-    needed = ["CompleteLifecycleAction", "DescribeLifecycleHooks", "DescribeWarmPool"]
-    assert calls_to(aws, "autoscaling") == needed + ["RecordLifecycleActionHeartbeat"] * heartbeats
+    assert calls_to(aws, "autoscaling") == ["CompleteLifecycleAction", "DescribeLifecycleHooks", "DescribeWarmPool"]
 
 
-def test_a_group_with_no_hook_is_asked_once(host, aws):
-    aws.add_group(hooks=[])
-    host.succeed(ONE_STEP)
-    assert calls_to(aws, "autoscaling") == ["DescribeLifecycleHooks"]
+@pytest.mark.parametrize(("age", "heartbeats"), [(30, 0), (160, 1), (-600, 1)], ids=["young", "old", "wrong clock"])
+def test_a_short_boot_sends_a_heartbeat_only_if_the_hook_may_need_one(monkeypatch, operations, age, heartbeats):
+    identity = cloud.Identity(pending_time=EPOCH - age)
+    monkeypatch.setattr(cloud, "Identity", lambda _: identity)
+    Life(0, steps=[UNTIL_HOOKS_OPEN], hook_timeout=300)
+    needed = ["complete_lifecycle_action", "describe_lifecycle_hooks", "describe_warm_pool"]
+    assert sorted(operations) == needed + ["record_lifecycle_action_heartbeat"] * heartbeats
+
+
+@pytest.mark.parametrize("seconds", [0.1, 15])
+def test_a_group_with_no_hook_is_asked_once(operations, seconds):
+    Life(0, steps=[Step("one", seconds)], hooks=[])
+    assert operations == ["describe_lifecycle_hooks"]
 
 
 def test_a_throttled_batch_of_parameters_is_never_split(host, aws):

@@ -1,18 +1,27 @@
 """How each listener is found, and what is made of each of its replies."""
 
+import contextlib
 import datetime
 import os
 import pty
 
 import pytest
 from harness import until
+from simulation.life import Life
+from simulation.setup import Step
 
 from agent.aws.connection import Aws
+from agent.config.loader import Document, Loader
+from agent.config.scope import Evaluation, Scope
 from agent.deadline import Deadline
+from agent.engine.preparation import listening_of
+from agent.errors import AgentError, Missing
+from agent.signals import discovery
 from agent.tools.simulator import FAULTS, Fault, Hook
 
 GOOD, BAD = "steps: []", "steps: [{wait: WORK/never, timeout: 0.01}]"
 CONTINUE, ABANDON = [("bootstrap-launch", "CONTINUE")], [("bootstrap-launch", "ABANDON")]
+HOOK_NAMES = ["My-BootStrap", "web-Launch-X1", "CodeDeploy-managed-bootstrap"]
 
 
 @pytest.mark.parametrize("flags", [[], ["--stack", "web", "--resource", "Group"]])
@@ -52,7 +61,7 @@ def test_a_listener_that_cannot_be_looked_for_is_unknown_until_a_second_run_name
     aws.add_stack()
     aws.instance.role, aws.instance.tags_in_imds = None, False
     result = host.run(GOOD)
-    assert (result.code, host.signals()["cloudformation"]) == (0, "unknown")
+    assert (result.code, host.published_signals()["cloudformation"]) == (0, "unknown")
     for text in (result.stdout, host.agent("status").stdout):
         assert all(fix in text for fix in ("ec2:DescribeTags", "InstanceMetadataTags", "--stack and --resource"))
     host.succeed(GOOD, "--stack", "web", "--resource", "Group")
@@ -63,7 +72,7 @@ def test_a_stack_that_is_not_waiting_and_an_expired_handle_are_not_needed(host, 
     aws.add_stack(waiting=False)
     aws.add_group(hooks=[Hook("bootstrap-launch")])
     host.succeed(GOOD, "--wait-handle", aws.wait_handle(expired=True))
-    assert host.signals() == {
+    assert host.published_signals() == {
         "codedeploy": "delivered",
         "lifecycle": "delivered",
         "cloudformation": "not_needed",
@@ -72,41 +81,38 @@ def test_a_stack_that_is_not_waiting_and_an_expired_handle_are_not_needed(host, 
     until(lambda: not host.processes())
 
 
-def test_lost_replies_and_throttling_end_as_delivered(host, fleet):
-    for service, action in (("cloudformation", "SignalResource"), ("autoscaling", "CompleteLifecycleAction")):
-        fleet.inject(Fault("throttle", service, action, times=1))
-        fleet.inject(Fault("lose_reply", service, action, times=1))
-    host.succeed(GOOD)
-    assert set(host.signals().values()) == {"delivered"}
-    assert (fleet.stack.signals, fleet.group.results) == (["SUCCESS"], CONTINUE)
-
-
-def test_heartbeats_go_on_through_throttling_while_steps_run(host, aws):
+def test_heartbeats_and_signals_get_through_throttling_and_lost_replies(host, aws):
+    aws.add_stack()
     aws.add_group(hooks=[Hook("bootstrap-launch", heartbeat_timeout=15)])
     aws.inject(Fault("throttle", "autoscaling", "RecordLifecycleActionHeartbeat", times=2))
+    for service, action in (("cloudformation", "SignalResource"), ("autoscaling", "CompleteLifecycleAction")):
+        aws.inject(Fault("throttle", service, action, times=1))
+        aws.inject(Fault("lose_reply", service, action, times=1))
     runner = host.start("steps: [{wait: WORK/go}]")
     until(lambda: len(aws.group.heartbeats) >= 2)
     (host.work / "go").touch()
-    assert (runner.wait(), aws.group.results) == (0, CONTINUE)
+    assert (runner.wait(), set(host.published_signals().values())) == (0, {"delivered"})
+    assert (aws.stack.signals, aws.group.results) == (["SUCCESS"], CONTINUE)
 
 
-@pytest.mark.parametrize(
-    ("declared", "answered"), [("{}", ["My-BootStrap"]), ("{hook: ['*-Launch-*', 'Code*']}", ["web-Launch-X1"])]
-)
-def test_only_our_own_hooks_are_answered(host, aws, declared, answered):
-    names = ["My-BootStrap", "web-Launch-X1", "CodeDeploy-managed-bootstrap"]
-    aws.add_group(hooks=[Hook(name, default_result="CONTINUE") for name in names])
-    result = host.run(f"signals: {{lifecycle: {declared}}}\n{GOOD}")
-    assert [hook for hook, _ in aws.group.results] == answered
-    assert f"hook {answered[0]} has DefaultResult CONTINUE" in result.stdout
-    assert "is left to its owner" in result.stdout
+@pytest.mark.parametrize(("patterns", "ours"), [((), ["My-BootStrap"]), (("*-Launch-*", "Code*"), ["web-Launch-X1"])])
+def test_which_hooks_are_ours(patterns, ours):
+    assert [name for name in HOOK_NAMES if discovery.claims(discovery.Hook(name, launch=True), patterns)] == ours
+
+
+def test_only_our_own_hooks_are_answered(host, aws):
+    aws.add_group(hooks=[Hook(name, default_result="CONTINUE") for name in HOOK_NAMES])
+    result = host.run("signals: {lifecycle: {hook: ['*-Launch-*', 'Code*']}}\n" + GOOD)
+    assert aws.group.results == [("web-Launch-X1", "CONTINUE")]
+    assert "hook web-Launch-X1 has DefaultResult CONTINUE" in result.stdout
+    assert "hook My-BootStrap is left to its owner" in result.stdout
     assert "CodeDeploy-managed" not in result.stdout
 
 
 def test_a_denied_listener_blocks_no_other_and_the_exit_code_says_so(host, fleet):
     FAULTS["lifecycle-denied"].apply(fleet)
     assert host.run(GOOD).code == 5
-    assert (fleet.stack.signals, host.signals()["lifecycle"]) == (["SUCCESS"], "pending")
+    assert (fleet.stack.signals, host.published_signals()["lifecycle"]) == (["SUCCESS"], "pending")
     fleet.clear_faults()
     until(lambda: fleet.group.results == CONTINUE)
 
@@ -117,27 +123,50 @@ def test_listeners_can_be_turned_off(host, fleet):
 
 
 @pytest.mark.parametrize(
-    ("config", "health"),
+    ("config", "policy"),
     [
-        (BAD, ["Unhealthy"]),
-        ("steps: [{rn: x}]", ["Unhealthy"]),
-        (f"on_failure: keep\n{BAD}", []),
-        (f"signals: {{codedeploy: true}}\n{BAD}", []),
-        (f"on_falure: keep\n{BAD}", []),
-        ("on_failure: keep\nsteps: [", []),
-        (f"include: absent.yaml\n{BAD}", []),
+        ("steps: []", "unhealthy"),
+        ("steps: [{rn: x}]", "unhealthy"),
+        ("on_failure: keep\nsteps: []", "keep"),
+        ("signals: {codedeploy: true}\nsteps: []", "keep"),
+        ("on_falure: keep\nsteps: []", ""),
+        ("on_failure: keep\nsteps: [", ""),
+        ("include: absent.yaml\nsteps: []", ""),
     ],
+)
+def test_on_failure_has_its_default_only_if_no_mistake_can_hide_it(config, policy):
+    def include(item, *_):
+        raise Missing("config_missing", f"there is no {item}")
+
+    loader = Loader(include)
+    with contextlib.suppress(AgentError):
+        loader.load(Document("web.yaml", config))
+    evaluation = Evaluation(Scope(None, {}, Deadline()), Deadline())
+    assert listening_of(loader.settings, loader.shows_on_failure, evaluation).on_failure == policy
+
+
+@pytest.mark.parametrize(("policy", "sent"), [("unhealthy", ["Unhealthy"]), ("keep", []), ("", [])])
+def test_what_each_on_failure_does_in_a_group_with_no_hook(policy, sent):
+    assert Life(0, steps=[Step("break", 15, fails=True)], hooks=[], on_failure=policy).sent == sent
+
+
+@pytest.mark.parametrize(
+    ("config", "health"),
+    [(BAD, ["Unhealthy"]), ("steps: [{rn: x}]", ["Unhealthy"]), (f"include: absent.yaml\n{BAD}", [])],
 )
 def test_a_failed_launch_is_marked_unhealthy_only_if_the_config_clearly_allows(host, aws, config, health):
     aws.add_group(hooks=[], state="InService")
+    aws.inject(Fault("error", "autoscaling", "SetInstanceHealth", times=1))  # it must be tried again
     host.fail(config)
     assert aws.group.health == health
 
 
-def test_keep_withholds_abandon_and_poweroff_is_only_logged_under_a_moved_root(host, fleet):
+def test_keep_withholds_every_removal(host, fleet):
     host.fail(f"on_failure: keep\n{BAD}")
-    assert (fleet.stack.signals, fleet.group.results) == (["FAILURE"], [])
-    host.agent("clean")
+    assert (fleet.stack.signals, fleet.group.results, fleet.group.health) == (["FAILURE"], [], [])
+
+
+def test_poweroff_is_only_logged_under_a_moved_root(host, fleet):
     assert "would power off" in host.run(f"on_failure: poweroff\n{BAD}").stderr
     assert fleet.group.results == ABANDON
 
@@ -155,4 +184,4 @@ def test_a_run_by_hand_on_a_live_host_removes_nothing(host, aws, sign):
     for fd in terminal:
         os.close(fd)
     assert (aws.group.health, aws.group.results, aws.group.state) == ([], [], "InService")
-    assert "not a launch" in host.status()["signals"][-1]["detail"]
+    assert "not a launch" in host.published()["signals"][-1]["detail"]
