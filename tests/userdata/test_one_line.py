@@ -37,28 +37,26 @@ def set_up_image(host, config=None):
         (settings / "config.yaml").write_text(config)
 
 
-def test_a_config_that_the_userdata_writes_later_runs_once_it_has_ended(host, fleet):
-    host.config("steps: [{name: own, run: 'test -e $WORK/last && echo x >> $WORK/ran', needs: []}]", "late.yaml")
-    userdata = f"{LINE} now.yaml; {LINE}; cp late.yaml now.yaml; {HOLD}; touch $WORK/last"
+def test_a_config_that_the_userdata_writes_later_gives_its_settings_at_once_and_its_steps_at_the_end(host, aws):
+    aws.add_stack()
+    aws.add_group(hooks=[Hook("launching", heartbeat_timeout=60)])
+    late = """
+        signals: {lifecycle: {hook: launching}}
+        steps: [{name: own, run: 'test -e $WORK/last && echo x >> $WORK/ran', needs: []}]
+    """
+    host.config(late, "late.yaml")
+    planned = f"until grep -qs cloud_init {host.state}/runs/launch/steps.jsonl; do sleep 0.05; done"
+    userdata = f"{LINE} now.yaml; {LINE}; {planned}; cp late.yaml now.yaml; {HOLD}; touch $WORK/last"
     cloud_init = start_cloud_init(host, userdata)
-    host.wait_for_file("held")
-    (host.work / "go").touch()
+    until(lambda: aws.group.heartbeats)
+    assert host.published()["state"] == "running"
 
-    assert (cloud_init.wait(), heard(fleet), host.lines("ran")) == (0, SUCCESS, ["x"])
-    assert list(host.steps()) == ["cloud-init", "own"]
+    (host.work / "go").touch()
+    assert (cloud_init.wait(), heard(aws), host.lines("ran")) == (0, SUCCESS, ["x"])
+    assert [step["name"] for step in host.published()["steps"]] == ["cloud-init", "own"]
     host.cut_power()
     assert start_cloud_init(host, f"{LINE} now.yaml && touch $WORK/again").wait() == 0
     assert (host.lines("ran"), (host.work / "again").exists()) == (["x"], True)
-
-
-def test_settings_that_the_userdata_writes_apply_while_it_is_still_at_work(host, aws):
-    aws.add_group(hooks=[Hook("launching", heartbeat_timeout=60)])
-    host.config("signals: {lifecycle: {hook: launching}}", "late.yaml")
-    planned = f"until grep -qs cloud_init {host.state}/runs/launch/steps.jsonl; do sleep 0.05; done"
-    start_cloud_init(host, f"{LINE} now.yaml; {planned}; cp late.yaml now.yaml; {HOLD}")
-
-    until(lambda: any(call.action == "RecordLifecycleActionHeartbeat" for call in aws.calls))
-    assert host.published()["state"] == "running"
 
 
 def test_a_second_line_adds_its_flags(host, fleet):
@@ -91,7 +89,7 @@ def test_a_plain_run_keeps_its_verdict_and_warns(host, fleet):
     start_cloud_init(host, f"bootstrap-agent run config.yaml; {LINE}", EARLIER_ERROR=BAD_FILE).wait()
     assert "the flag comes too late" in output_of(host)
 
-    [warning] = host.status()["warnings"]
+    [warning] = host.published()["warnings"]
     assert heard(fleet) == SUCCESS
     assert "write_files" in warning and "--after-cloud-init" in warning and warning in output_of(host)
 
@@ -123,15 +121,10 @@ def test_a_run_that_comes_after_an_images_verdict_says_so(host, fleet):
     assert (result.code, "this config was not run" in result.stderr) == (1, True)
 
 
-@pytest.mark.parametrize(
-    ("flags", "code", "expected"),
-    [("-e 1", 0, FAILURE), ("", 1, ["SUCCESS", "ABANDON"]), ("--id own", 0, SUCCESS)],
-    ids=["it sends FAILURE and exits 0", "it sends SUCCESS and then fails", "it signals under another id"],
-)
-def test_the_stack_hears_only_what_the_userdatas_cfn_signal_sent(host, fleet, flags, code, expected):
-    start_cloud_init(host, f"{LINE}; {cfn_signal(fleet, flags)}; exit {code}")
+def test_the_stack_hears_nothing_more_from_a_userdata_that_sends_success_and_then_fails(host, fleet):
+    start_cloud_init(host, f"{LINE}; {cfn_signal(fleet)}; exit 1")
     until(lambda: host.published_signals().get("cloudformation", "pending") != "pending")
-    assert (heard(fleet), fleet.stack.signals) == (expected, expected[:1])
+    assert (heard(fleet), fleet.stack.signals) == (["SUCCESS", "ABANDON"], ["SUCCESS"])
 
 
 def test_what_awss_own_cfn_signal_logged_counts_too(host, fleet):
@@ -149,7 +142,7 @@ def test_what_awss_own_cfn_signal_logged_counts_too(host, fleet):
 def test_a_cfn_signal_with_its_own_id_and_time_zone_counts_once(host, fleet, code, expected):
     start_cloud_init(host, f"{LINE}; TZ=WEST+12 {cfn_signal(fleet, f'-e {code} --id web-1')}")
     until(lambda: host.published_signals().get("cloudformation") == "not_needed")
-    assert heard(fleet) == expected
+    assert (heard(fleet), fleet.stack.signals) == (expected, expected[:1])
     assert [call.params["UniqueId"] for call in fleet.calls if call.action == "SignalResource"] == ["web-1"]
 
 

@@ -18,7 +18,7 @@ def test_a_script_from_s3_runs_as_it_was_written(host, fleet):
 
     assert host.agent("run", "s3://boot/old.sh").code == 0
 
-    assert (heard(fleet), list(host.steps())) == (SUCCESS, ["script"])
+    assert (heard(fleet), [step["name"] for step in host.published()["steps"]]) == (SUCCESS, ["script"])
     assert (host.work / "ran").read_bytes() == b"{{ instance.id }} caf\xe9\n"
     local = host.config(fleet.s3.get("boot", "old.sh"), "old.sh")
     assert host.published()["fingerprint"] == host.agent("fingerprint", local).stdout.strip()
@@ -49,7 +49,7 @@ def test_last_lines_that_are_still_with_a_slow_tee_reach_the_status_and_the_evid
 def test_a_script_whose_own_cfn_signal_sends_failure_has_failed(host, fleet):
     signal = f"bootstrap-agent cfn-signal -e $? --stack {fleet.stack.name} --resource {fleet.stack.resource}"
     assert "sent FAILURE" in host.fail(f"#!/bin/sh\nexport TZ=EST5\nfalse\n{signal}\n")["message"]
-    assert heard(fleet) == FAILURE
+    assert (heard(fleet), fleet.stack.signals) == (FAILURE, ["FAILURE"])
 
 
 def test_validate_and_rehearse_take_a_script(offline):
