@@ -11,6 +11,7 @@ from agent.aws.clients import SIGNAL_SERVICES, Clients
 from agent.aws.instance import Keys
 from agent.aws.query import QueryClient
 from agent.aws.transport import Transport
+from agent.deadline import Deadline
 from agent.errors import AgentError
 from agent.tools.simulator import Fault
 
@@ -89,9 +90,13 @@ def imported_by(host, config, *flags):
 
 
 def test_a_boot_loads_only_what_it_uses_and_nothing_slow_before_its_guard(host, fleet):
-    modules = imported_by(host, "steps: [{run: 'true'}]", "--wait-handle", fleet.wait_handle())
+    config = "steps: [{run: 'true'}, {edit: WORK/a.json, merge: {a: 1}}]"
+    modules = imported_by(host, config, "--wait-handle", fleet.wait_handle())
     unused = {"boto3", "botocore.client", "jinja2", "tarfile", "asyncio.events", "charset_normalizer.api"}
     assert not unused & set(modules)
+    others = ("ruamel", "agent.aws.operations", "agent.aws.any_call", "agent.aws.claims", "agent.config.cautions")
+    assert [name for name in modules if name.startswith(others)] == []
+    assert "agent.provision.json_edit" in modules
     assert modules.index("agent.run.ownership") < modules.index("requests")
 
 
@@ -110,18 +115,36 @@ def test_an_import_that_was_put_off_happens_on_its_first_use(offline):
 
 # Each is a way in which a later botocore could break a quick client, and not its own.
 CHANGES = {
-    "its files have moved": "query._DATA = '/nowhere'; sessions.read_model = lambda path: {}",
-    "a signature is new": "query.QueryClient._signed = sessions._SlimLoader.list_available_services = lambda: 0",
-    "replies look different": "query._REFUSAL = b'{}'",
+    "its files have moved": {"query._DATA": "/nowhere", "sessions.read_model": lambda path: {}},
+    "a signature is new": {
+        "query.QueryClient._signed": lambda: 0,
+        "sessions._SlimLoader.list_available_services": lambda: 0,
+    },
+    "replies look different": {"query._REFUSAL": b"{}"},
 }
 
 
 @pytest.mark.parametrize("change", CHANGES)
-def test_a_changed_botocore_falls_back_to_its_own_clients(host, fleet, change):
+def test_a_changed_botocore_falls_back_to_its_own_clients(fleet, connection, monkeypatch, change):
+    for name, value in CHANGES[change].items():
+        monkeypatch.setattr(f"agent.aws.{name}", value)
+    fleet.parameters.put("/size", "3")
+
+    found = connection.call(
+        "autoscaling", "describe_auto_scaling_instances", Deadline(60), InstanceIds=[fleet.instance.id]
+    )
+
+    assert found["AutoScalingInstances"][0]["AutoScalingGroupName"] == "web-group"
+    assert not isinstance(connection.clients().get("autoscaling", fleet.instance.region), QueryClient)
+    assert connection.call("ssm", "get_parameter", Deadline(60), Name="/size")["Parameter"]["Value"] == "3"
+
+
+def test_a_boot_needs_no_quick_client(host, fleet):
     fleet.instance.tags_in_imds = False
     fleet.parameters.put("/size", "3")
     fleet.inject(Fault("deny", "cloudformation", times=1))  # so that the role signs too
-    program = f"from agent.aws import query, sessions; {CHANGES[change]}; from agent.cli.main import main; main()"
+    change = "query._DATA = '/nowhere'; sessions.read_model = lambda path: {}"
+    program = f"from agent.aws import query, sessions; {change}; from agent.cli.main import main; main()"
     config = "steps: [{file: WORK/size, content: \"{{ ssm('/size') }}\"}]"
     assert host.run(config, program=[sys.executable, "-c", program]).code == 0
     assert (fleet.stack.signals, fleet.group.results) == (["SUCCESS"], [("bootstrap-launch", "CONTINUE")])

@@ -22,24 +22,21 @@ def test_the_default_addresses(monkeypatch):
     assert imds.endpoint() == "http://[fd00:ec2::254]"
 
 
-def test_every_passing_fault_is_ridden_out_and_no_error_page_becomes_a_value(host, fleet):
+def test_every_passing_fault_is_ridden_out_with_no_error_page_as_a_value_and_no_try_through_a_proxy(host, fleet):
     for kind in ("reset", "throttle", "error"):
         fleet.inject(Fault(kind, "imds", "token", times=1))
     for kind in ("unauthorized", "short_body", "hang", "error"):
         fleet.inject(Fault(kind, "imds", "meta-data/instance-type", times=1))
-    host.succeed(WRITE_ID)
-    assert host.lines("id") == [f"{fleet.instance.id} {fleet.instance.type} -"]
-    assert fleet.stack.signals == ["SUCCESS"]
-
-
-def test_imds_is_never_asked_through_a_proxy(host, aws):
+    # The rest of AWS goes by another name, so that no_proxy exempts it and not IMDS.
+    host.env.update(AWS_ENDPOINT_URL=fleet.url.replace("127.0.0.1", "localhost"), no_proxy="localhost")
     with socket.create_server(("127.0.0.1", 0)) as proxy:
         proxy.setblocking(False)
         address = f"http://127.0.0.1:{proxy.getsockname()[1]}"
-        aws.instance.role = None  # so that IMDS is all that is spoken to
         host.succeed(WRITE_ID, env={"http_proxy": address, "HTTP_PROXY": address, "ALL_PROXY": address})
         with pytest.raises(BlockingIOError):
             proxy.accept()
+    assert host.lines("id") == [f"{fleet.instance.id} {fleet.instance.type} -"]
+    assert fleet.stack.signals == ["SUCCESS"]
 
 
 def test_imds_over_ipv6(tmp_path):
@@ -49,6 +46,7 @@ def test_imds_over_ipv6(tmp_path):
         pytest.skip("this machine has no IPv6 loopback")
     with SimulatedAws(host="::1") as aws, Host(tmp_path, aws.environment()) as host:
         aws.add_stack()
+        aws.instance.role = None  # so that all rests on what IMDS says of the instance
         host.succeed(WRITE_ID, env={"AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE": "IPv6"})
         assert aws.stack.signals == ["SUCCESS"]
 

@@ -1,9 +1,9 @@
 """`aws` steps against the simulator and its faults. tests/peers has those that need the rest of EC2."""
 
 import json
-import sys
 
 import pytest
+from harness.one_run import outcomes
 
 from agent.aws import operations
 from agent.tools.simulator import Fault
@@ -21,6 +21,10 @@ def answer_with(aws, *replies):
         return Reply(400 if "__type" in reply else 200, json.dumps(reply).encode())
 
     aws.fallback = fallback
+
+
+def document(name):
+    return {"DocumentName": name}
 
 
 def calls(aws, action):
@@ -41,33 +45,6 @@ def test_each_spelling_names_the_same_call(name):
 )
 def test_which_calls_may_be_repeated(name, is_safe):
     assert operations.find(name).is_safe_to_repeat(()) == is_safe
-
-
-def test_a_conditional_write_whose_reply_is_lost_is_not_taken_for_a_lost_race(host, aws):
-    aws.s3.create("locks")
-    aws.inject(Fault("lose_reply", "s3", "PutObject", times=1))
-    given = {"Bucket": "locks", "Key": "leader", "IfNoneMatch": "*"}
-
-    reason = host.fail({"steps": [{"aws": "s3.PutObject", "with": given, "allow": "PreconditionFailed"}]})
-
-    assert (reason["code"], len(calls(aws, "PutObject"))) == ("reply_lost", 1)
-
-
-def test_a_reply_that_reports_a_failure_fails_the_step_unless_that_is_allowed(host, request):
-    crashed = Server(
-        "127.0.0.1", 0, lambda _: Reply(200, b'{"errorMessage": "no"}', {"X-Amz-Function-Error": "Unhandled"})
-    )
-    request.addfinalizer(crashed.close)
-    host.env["AWS_ENDPOINT_URL_LAMBDA"] = f"http://127.0.0.1:{crashed.port}"
-    invoke = {"aws": "lambda.Invoke", "with": {"FunctionName": "f"}}
-    steps = [
-        {**invoke, "allow": "FunctionError", "capture": "reply"},
-        {"file": "WORK/a", "content": "{{ (vars.reply.Payload | from_json).errorMessage }}!"},
-        invoke,
-    ]
-
-    assert "its reply has FunctionError" in host.fail({"steps": steps})["message"]
-    assert host.lines("a") == ["no!"]
 
 
 def test_pages_are_followed_and_a_capture_keeps_its_type(host, fleet):
@@ -91,53 +68,70 @@ def test_the_group_is_found_without_tags_and_its_absence_is_an_error(host, aws):
     assert host.lines("a") == ["web-group"]
 
 
-@pytest.mark.parametrize("fault", ["lose_reply", "error"])
-def test_a_call_that_may_have_taken_effect_is_not_repeated(host, aws, fault):
+def test_a_call_is_repeated_only_if_declared_safe_or_refused_or_under_the_same_token(host, aws):
     answer_with(aws, {})
-    aws.inject(Fault(fault, "ssm", times=1))
-
-    assert host.fail({"steps": [SEND]})["code"] == "reply_lost"
-    assert len(calls(aws, "SendCommand")) == 1
-
-
-def test_it_is_repeated_if_declared_safe_or_refused_or_under_the_same_token(host, aws):
-    answer_with(aws, {})
-    aws.inject(Fault("lose_reply", "ssm", "SendCommand", times=1))
+    aws.s3.create("locks")
+    aws.inject(Fault("lose_reply", "ssm", "SendCommand", times=1, when=lambda call: call.params == document("lost")))
+    aws.inject(Fault("error", "ssm", "SendCommand", times=1, when=lambda call: call.params == document("error")))
+    aws.inject(Fault("lose_reply", "ssm", "SendCommand", times=1, when=lambda call: call.params == document("safe")))
     aws.inject(Fault("throttle", "ssm", "CancelCommand", times=1))
     aws.inject(Fault("lose_reply", "secretsmanager", times=1))
-    cancel = {"aws": "ssm.CancelCommand", "with": {"CommandId": "a" * 36}}
+    aws.inject(Fault("lose_reply", "s3", "PutObject", times=1))
     create = {"aws": "secretsmanager.CreateSecret", "with": {"Name": "a"}}
+    lock = {"Bucket": "locks", "Key": "leader", "IfNoneMatch": "*"}
+    steps = [
+        {"name": "lost", **SEND, "with": document("lost"), "ignore_errors": True},
+        {"name": "error", **SEND, "with": document("error"), "ignore_errors": True},
+        {**SEND, "with": document("safe"), "idempotent": True},
+        {"aws": "ssm.CancelCommand", "with": {"CommandId": "a" * 36}},
+        create,
+        create,
+        {"name": "not a lost race", "aws": "s3.PutObject", "with": lock, "allow": "PreconditionFailed"},
+    ]
 
-    host.succeed({"steps": [{**SEND, "idempotent": True}, cancel, create, create]})
+    host.fail({"steps": steps})
 
-    assert len(calls(aws, "SendCommand")) == len(calls(aws, "CancelCommand")) == 2
+    failed = {step["name"]: step["reason"]["code"] for step in host.published()["steps"] if step["reason"]}
+    assert failed == dict.fromkeys(("lost", "error", "not a lost race"), "reply_lost")
+    assert [call["DocumentName"] for call in calls(aws, "SendCommand")] == ["lost", "error", "safe", "safe"]
+    assert (len(calls(aws, "CancelCommand")), len(calls(aws, "PutObject"))) == (2, 1)
     first, repeat, other = (call["ClientRequestToken"] for call in calls(aws, "CreateSecret"))
     assert first == repeat != other
 
 
-def test_a_named_error_chooses_the_next_step_and_another_fails(host, aws):
+def test_an_error_or_a_reply_that_reports_one_fails_the_step_unless_it_is_allowed_by_name(host, aws, request):
     answer_with(aws, {"__type": "InvalidDocument", "message": "no such document"})
+    crashed = Server(
+        "127.0.0.1", 0, lambda _: Reply(200, b'{"errorMessage": "no"}', {"X-Amz-Function-Error": "Unhandled"})
+    )
+    request.addfinalizer(crashed.close)
+    host.env["AWS_ENDPOINT_URL_LAMBDA"] = f"http://127.0.0.1:{crashed.port}"
+    invoke = {"aws": "lambda.Invoke", "with": {"FunctionName": "f"}}
     steps = [
         {**SEND, "allow": "InvalidDocument", "capture_error": "error"},
-        {"file": "WORK/a", "content": "{{ vars.error }}", "when": "vars.error == 'InvalidDocument'"},
-        {**SEND, "allow": "InvalidRole"},
+        {"file": "WORK/error", "content": "{{ vars.error }}", "when": "vars.error == 'InvalidDocument'"},
+        {**invoke, "allow": "FunctionError", "capture": "reply"},
+        {"file": "WORK/reply", "content": "{{ (vars.reply.Payload | from_json).errorMessage }}!"},
+        {**SEND, "allow": "InvalidRole", "ignore_errors": True},
+        invoke,
     ]
 
-    assert "no such document" in host.fail({"steps": steps})["message"]
-    assert host.lines("a") == ["InvalidDocument"]
+    assert "its reply has FunctionError" in host.fail({"steps": steps})["message"]
+    assert "no such document" in host.published()["steps"][-2]["reason"]["message"]
+    assert (host.lines("error"), host.lines("reply")) == (["InvalidDocument"], ["no!"])
 
 
-@pytest.mark.parametrize(
-    ("last", "words"), [("Success", None), ("Failed", "can no longer come true"), ("Pending", "timed out")]
-)
-def test_a_waiter_polls_until_it_is_settled(host, aws, last, words):
-    answer_with(aws, {"__type": "InvocationDoesNotExist"}, {"Status": last})
+def test_a_waiter_polls_until_it_is_settled(host, aws):
+    early = {"__type": "InvocationDoesNotExist"}
+    answer_with(aws, early, {"Status": "Success"}, early, {"Status": "Failed"}, early, {"Status": "Pending"})
     given = {"CommandId": "a" * 36, "InstanceId": "{{ instance.id }}"}
     step = {"aws": "ssm.GetCommandInvocation", "with": given, "waiter": "command-executed"}
 
-    result = host.run({"steps": [{**step, "timeout": 2 if last == "Pending" else 60}]})
+    success, failed, pending = outcomes(host, [{**step, "timeout": seconds} for seconds in (60, 60, 2)])
 
-    assert result.code == bool(words) and (words or "") in result.output, result.output
+    assert success is False  # it passed, and changed nothing
+    assert "can no longer come true" in failed
+    assert "timed out" in pending
 
 
 def test_what_the_model_calls_sensitive_is_masked(host, aws):
@@ -153,14 +147,3 @@ def test_what_the_model_calls_sensitive_is_masked(host, aws):
     result = host.run({"steps": [stage, call, echo]})
 
     assert "production is ***" in result.output and "correct-horse" not in result.output + host.read_log()
-
-
-def test_a_boot_that_uses_none_of_it_loads_none_of_it(host, fleet):
-    config = host.config({"steps": [{"run": "true"}, {"edit": "WORK/a.json", "merge": {"a": 1}}]})
-
-    result = host.agent("run", config, program=[sys.executable, "-X", "importtime", "-m", "agent"])
-
-    loaded = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
-    assert result.code == 0 and "agent.provision.json_edit" in loaded
-    unused = ("ruamel", "agent.aws.operations", "agent.aws.any_call", "agent.aws.claims", "agent.config.cautions")
-    assert [name for name in loaded if name.startswith(unused)] == []

@@ -6,9 +6,11 @@ import os
 import pwd
 import signal
 import socket
+import ssl
 import threading
 
 import pytest
+import trustme
 from harness import until
 
 from agent.deadline import Deadline
@@ -64,7 +66,12 @@ def test_each_failure_is_explained(offline):
         "cycle": ({"file": "WORK/x", "content": "{{ vars.a }}"}, "a -> b -> a"),
     }
     steps = [{"name": name, "ignore_errors": True, **step} for name, (step, _) in cases.items()]
-    done = offline.succeed({"vars": {"a": "{{ vars.b }}", "b": "{{ vars.a }}"}, "steps": steps})
+    steps.append({"when": "vars.flag", "run": "true"})  # last, as a bad condition cannot be ignored
+    config = {"vars": {"a": "{{ vars.b }}", "b": "{{ vars.a }}"}, "steps": steps}
+
+    assert "bool" in offline.fail(config, "--var", "flag=false")["hint"]
+
+    done = {step["name"]: step for step in offline.published()["steps"]}
     for name, (_, expected) in cases.items():
         assert expected in done[name]["reason"]["message"] + done[name]["reason"]["hint"], name
 
@@ -83,7 +90,6 @@ def test_conditions_captures_retries_and_creates(offline):
     )
     assert [step["state"] for step in steps.values()] == ["skipped", "succeeded", "succeeded", "succeeded", "skipped"]
     assert (offline.lines("size"), steps["flaky"]["attempts"]) == (["3"], 3)
-    assert "bool" in offline.fail("steps: [{when: vars.flag, run: 'true'}]", "--again", "--var", "flag=false")["hint"]
 
 
 def test_a_daemon_outlives_its_step_and_the_run_and_can_still_write(offline):
@@ -146,7 +152,21 @@ def test_a_command_runs_as_another_user(offline):
     assert offline.agent("logs", "who").stdout == f"nobody nobody {pwd.getpwnam('nobody').pw_dir}\n"
 
 
-def test_wait_passes_only_when_the_thing_is_up(offline):
+@pytest.fixture
+def private_url(offline):
+    """A server whose certificate is signed by ca.pem, which the system does not trust."""
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(offline.work / "ca.pem")
+    trustme.CA().cert_pem.write_to_path(offline.work / "other.pem")
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), http.server.SimpleHTTPRequestHandler) as server:
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"https://127.0.0.1:{server.server_port}/"
+        server.shutdown()
+
+
+def test_wait_passes_only_when_the_thing_is_up_and_trusted(offline, private_url):
     statuses = [503, 302, 204]
 
     class Handler(http.server.BaseHTTPRequestHandler):
@@ -172,12 +192,17 @@ def test_wait_passes_only_when_the_thing_is_up(offline):
                 every: 0.01
               - {{name: http, wait: "http://{address}/gone", timeout: 1.5, ignore_errors: true}}
               - {{name: tcp, wait: "tcp://127.0.0.1:{closed.getsockname()[1]}", timeout: 0.3, ignore_errors: true}}
+              - {{wait: "{private_url}", ca: WORK/ca.pem}}
+              - {{wait: "{private_url}", insecure: true}}
+              - {{name: system, wait: "{private_url}", timeout: 1, ignore_errors: true}}
+              - {{name: other, wait: "{private_url}", ca: WORK/other.pem, timeout: 1, ignore_errors: true}}
             """
         )
         server.shutdown()
     assert (statuses, len(offline.lines("looks"))) == ([], 3)
     assert steps["http"]["reason"]["message"] == "timed out after 1.5s: the last answer was: HTTP 404"
     assert "refused" in steps["tcp"]["reason"]["message"]
+    assert [name for name, step in steps.items() if step["state"] != "succeeded"] == ["http", "tcp", "system", "other"]
 
 
 def test_steps_with_needs_run_side_by_side_with_their_output_apart(offline):

@@ -8,20 +8,25 @@ from harness.host import until
 NOTE = 'echo "$ITEM" >>$WORK/done'
 
 
-def test_written_items_are_steps_with_names_of_their_own(offline):
-    steps = offline.succeed("""
+def test_written_items_are_named_steps_an_empty_list_is_skipped_and_what_is_no_list_fails(offline):
+    reason = offline.fail("""
         steps:
           - {name: conf, file: "WORK/{{ item.name }}", content: "{{ item.port }}", when: item.port > 1,
              each: [{name: a, port: 80}, {name: b, port: 1}]}
           - {name: say, run: echo "$ITEM" >>$WORK/done, env: {ITEM: "{{ item }}"}, each: [x, x, "$(no) y"], needs: conf}
+          - {name: none, run: "false", each: "{{ [] }}"}
+          - {name: text, run: "true", each: "{{ 'abc' }}"}
     """)
 
-    assert [(name, step["state"]) for name, step in steps.items()][2:] == [
+    assert [(step["name"], step["state"]) for step in offline.published()["steps"]][2:] == [
         ("say [x]", "succeeded"),
         ("say [x] (2)", "succeeded"),
         ("say [$(no) y]", "succeeded"),
+        ("none", "skipped"),
+        ("text", "failed"),
     ]
     assert (offline.lines("a"), offline.lines("b"), offline.lines("done")) == (["80"], [], ["x", "x", "$(no) y"])
+    assert "must be a list" in reason["message"]
 
 
 @pytest.mark.parametrize("each", [["a", "b", "c"], "{{ vars.list }}"])
@@ -39,18 +44,30 @@ def test_a_capture_is_a_list_and_the_first_failure_names_its_item(offline, each)
     assert reason["step"] == "try [b]" if isinstance(each, list) else reason["message"].startswith("item b:")
 
 
-@pytest.mark.parametrize("each", [["a", "b", "c"], "{{ vars.list }}"])
-def test_a_resumed_run_repeats_no_finished_item(offline, each):
-    script = f'{NOTE}; if [ "$ITEM" = b ] && mkdir $WORK/once; then sleep 600; fi'
-    step = {"run": script, "env": {"ITEM": "{{ item }}"}, "each": each, "retries": 1}
-    offline.start({"vars": {"list": ["a", "b", "c"]}, "steps": [step]})
-    offline.wait_for_file("once")
+def test_a_resumed_run_repeats_no_finished_item(offline):
+    lists = {"written": ["a", "b", "c"], "computed": "{{ vars.list }}"}
+    script = 'echo "$ITEM" >>$WORK/$LIST; if [ "$ITEM" = b ] && mkdir $WORK/$LIST-once; then sleep 600; fi'
+    steps = [
+        {
+            "name": name,
+            "run": script,
+            "env": {"ITEM": "{{ item }}", "LIST": name},
+            "each": each,
+            "retries": 1,
+            "needs": [],
+        }
+        for name, each in lists.items()
+    ]
+    offline.start({"vars": {"list": ["a", "b", "c"]}, "steps": steps})
+    for name in lists:
+        offline.wait_for_file(f"{name}-once")
     offline.cut_power()
 
     offline.agent("resume")
 
     until(lambda: offline.published()["state"] != "running")
-    assert (offline.published()["state"], offline.lines("done")) == ("succeeded", ["a", "b", "b", "c"])
+    assert offline.published()["state"] == "succeeded"
+    assert {name: offline.lines(name) for name in lists} == {name: ["a", "b", "b", "c"] for name in lists}
 
 
 def test_a_stop_between_items_is_no_success(offline):
@@ -63,13 +80,6 @@ def test_a_stop_between_items_is_no_success(offline):
     assert (runner.wait(), offline.marker()) == (1, "1\n")
 
 
-def test_an_empty_list_is_skipped_and_what_is_no_list_fails(offline):
-    steps = [{"name": "none", "run": "false", "each": "{{ [] }}"}, {"run": "true", "each": "{{ 'abc' }}"}]
-
-    assert "must be a list" in offline.fail({"steps": steps})["message"]
-    assert offline.steps()["none"]["state"] == "skipped"
-
-
 def test_an_item_from_a_secret_is_not_shown(host, aws):
     aws.secrets.put("users", '["correct-horse"]')
     step = {"run": 'echo "$ITEM"; false', "env": {"ITEM": "{{ item }}"}, "each": "{{ secret('users') | from_json }}"}
@@ -80,16 +90,16 @@ def test_an_item_from_a_secret_is_not_shown(host, aws):
     assert "correct-horse" not in result.output + host.read_log() + (host.state / "status.json").read_text()
 
 
-@pytest.mark.parametrize("each", [["a", "b", "c", "d"], "{{ ['a', 'b', 'c', 'd'] }}"])
-def test_an_ignored_failure_stops_no_other_item_and_a_capture_holds_only_those_that_ran(offline, each):
-    item = {"run": 'echo "$ITEM"; test "$ITEM" != b', "env": {"ITEM": "{{ item }}"}, "each": each, "capture": "x"}
-    steps = [
-        {**item, "each": ["stale"]},
-        {**item, "when": "item != 'a'", "ignore_errors": True},
-        {**item, "when": "item == 'none'", "capture": "y"},
-        {"file": "WORK/said", "content": "{{ vars.x | join }} {{ vars.y }}"},
-    ]
+def test_an_ignored_failure_stops_no_other_item_and_a_capture_holds_only_those_that_ran(offline):
+    def steps(name, each):
+        item = {"run": 'echo "$ITEM"; test "$ITEM" != b', "env": {"ITEM": "{{ item }}"}, "each": each, "capture": name}
+        return [
+            {**item, "each": ["stale"]},
+            {**item, "when": "item != 'a'", "ignore_errors": True},
+            {**item, "when": "item == 'none'", "capture": f"{name}_none"},
+            {"file": f"WORK/{name}", "content": "{{ vars.NAME | join }} {{ vars.NAME_none }}".replace("NAME", name)},
+        ]
 
-    offline.succeed({"steps": steps})
+    offline.succeed({"steps": steps("written", ["a", "b", "c", "d"]) + steps("computed", "{{ ['a', 'b', 'c', 'd'] }}")})
 
-    assert offline.lines("said") == ["cd []"]
+    assert (offline.lines("written"), offline.lines("computed")) == (["cd []"], ["cd []"])

@@ -50,7 +50,7 @@ def test_files_directories_and_links_are_made_and_nothing_of_another_kind_is_rep
 
 
 @needs_root
-def test_owners_are_set_or_kept_and_a_users_link_cannot_aim_root_elsewhere(offline):
+def test_owners_are_set_or_kept_and_no_link_can_aim_root_elsewhere(offline):
     work = offline.work
     for name in ("theirs", "roots"):
         (work / name).write_text("old")
@@ -59,6 +59,12 @@ def test_owners_are_set_or_kept_and_a_users_link_cannot_aim_root_elsewhere(offli
     os.lchown(work / "planted", 1234, 1234)
     (work / "home").mkdir()
     os.chown(work / "home", 1234, 1234)
+    tree, outside = work / "tree", work / "outside"
+    for folder in (tree / "deep", outside):
+        folder.mkdir(parents=True)
+        (folder / "file").touch(0o600)
+    (tree / "to-folder").symlink_to(outside)
+    (tree / "deep/to-file").symlink_to(outside / "file")
 
     check(
         offline,
@@ -71,6 +77,7 @@ def test_owners_are_set_or_kept_and_a_users_link_cannot_aim_root_elsewhere(offli
             {"file": "WORK/home/other/file", "content": "", "owner": "1:2"},
             {"file": "WORK/etc/app.conf", "content": "", "owner": "1234:1234"},
             {"file": "WORK/group/app.conf", "content": "", "owner": "0:1234"},
+            {"directory": "WORK/tree", "owner": "4242:4243", "mode": "0750", "recursive": True},
         ],
         [({"file": "WORK/planted", "content": "new"}, "made by user 1234")],
     )
@@ -79,6 +86,8 @@ def test_owners_are_set_or_kept_and_a_users_link_cannot_aim_root_elsewhere(offli
     assert (mode(work / "given"), offline.lines("roots")) == ("4755", ["old"])
     assert {owner(work / "home" / name) for name in ("ssh", "a", "a/b", "cache")} == {(1234, 1234)}
     assert {owner(work / name) for name in ("home/other", "etc", "group")} == {(0, 0)}
+    assert {owner(tree / name) for name in (".", "deep", "deep/file", "to-folder", "deep/to-file")} == {(4242, 4243)}
+    assert (owner(outside)[0], owner(outside / "file")[0], mode(tree / "deep/file")) == (0, 0, "0600")
 
 
 @needs_root

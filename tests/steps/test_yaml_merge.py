@@ -2,6 +2,7 @@
 
 import pytest
 import yaml
+from harness.one_run import check
 
 from agent.provision.yaml_edit import with_merged
 
@@ -52,32 +53,30 @@ def test_text_stays_text(text):
     assert yaml.safe_load(with_merged("a: 1\nb: 2\n", {"a": text})) == {"a": text, "b": 2}
 
 
-@pytest.mark.parametrize(
-    ("text", "words"),
-    [
-        ("a: &x {b: 1}\nc: *x\n", "through an anchor"),
-        ("# one\na: [\n", "on line 3"),
-        ("base: &x {a: {c: 1}}\n<<: *x\n", "through an anchor"),
-        ("s: !!str on\n", "a tag"),
-        ("s: secret\ns: other\n", 'duplicate key "s" on line 2'),
-        ("- a\n", "does not hold a YAML mapping"),
-        ("a: 1\n---\nb: 2\n", "another document"),
-    ],
-)
-def test_a_file_that_cannot_take_it_is_left_alone(offline, text, words):
-    (offline.work / "a.yml").write_text(text)
-
-    assert words in offline.fail({"steps": [{"edit": "WORK/a.yml", "merge": {"a": {"b": 2}}}]})["message"]
-    assert (offline.work / "a.yml").read_text() == text
+REFUSED = {
+    "alias.yml": ("a: &x {b: 1}\nc: *x\n", "through an anchor"),
+    "broken.yml": ("# one\na: [\n", "on line 3"),
+    "merge-key.yml": ("base: &x {a: {c: 1}}\n<<: *x\n", "through an anchor"),
+    "tagged.yml": ("s: !!str on\n", "a tag"),
+    "twice.yml": ("s: secret\ns: other\n", 'duplicate key "s" on line 2'),
+    "list.yml": ("- a\n", "does not hold a YAML mapping"),
+    "two.yml": ("a: 1\n---\nb: 2\n", "another document"),
+}
 
 
-def test_the_name_or_format_chooses_and_json_stays_json(offline):
-    for name, text in {"a.yaml": "a: 1 # one\n", "b.conf": "a: 1\n", "c.yml": '{"a": 1}'}.items():
+def test_each_file_is_merged_in_its_own_format_or_left_alone(offline):
+    refused = {name: text for name, (text, _) in REFUSED.items()}
+    for name, text in {"a.yaml": "a: 1 # one\n", "b.conf": "a: 1\n", "c.yml": '{"a": 1}', **refused}.items():
         (offline.work / name).write_text(text)
     edits = [{"edit": "WORK/a.yaml"}, {"edit": "WORK/b.conf", "format": "yaml"}, {"edit": "WORK/c.yml"}]
 
-    offline.succeed({"steps": [{**edit, "merge": {"b": True}} for edit in edits]})
+    check(
+        offline,
+        [{**edit, "merge": {"b": True}} for edit in edits],
+        [({"edit": f"WORK/{name}", "merge": {"a": {"b": 2}}}, words) for name, (_, words) in REFUSED.items()],
+    )
 
     assert offline.lines("a.yaml") == ["a: 1 # one", "b: true"]
     assert offline.lines("b.conf") == ["a: 1", "b: true"]
     assert offline.lines("c.yml") == ["{", '  "a": 1,', '  "b": true', "}"]
+    assert {name: (offline.work / name).read_text() for name in refused} == refused
