@@ -103,8 +103,9 @@ def test_a_spot_notice_drains_once_across_a_restart_of_the_watcher_and_a_later_h
     aws.instance.spot_notice(120)
     host.nudge_watcher()
     host.wait_for_file("left")
-    os.kill(host.processes("resume")[0], signal.SIGKILL)
-    until(lambda: not host.processes("resume"))
+    watcher = host.processes("resume")[0]
+    os.kill(watcher, signal.SIGKILL)
+    until(lambda: watcher not in host.processes("resume"))
     host.spawn("resume")
     (host.work / "go").touch()
 

@@ -11,14 +11,10 @@ from agent.tools.simulator import Hook
 FAILS_TO_SERVE = "on_service: [{run: touch $WORK/held}, {wait: WORK/go}, {run: exit 1}]"
 
 
-def test_neither_what_a_failed_attempt_created_nor_the_rehearsal_variable_skips_a_command(host, fleet):
+def test_what_a_failed_attempt_created_does_not_skip_the_retry(offline):
     step = "{run: 'mkdir -p $WORK/x; echo x >> $WORK/tries; exit 1', creates: WORK/x, retries: 1}"
-    result = host.run(f"steps: [{step}]", env={"BOOTSTRAP_AGENT_REHEARSAL": "show"})
-    assert host.lines("tries"), f"only `rehearse` may rehearse: {result.output}"
-    assert host.lines("tries") == ["x", "x"], "`creates` is judged once for a step"
-    assert (result.code, heard(fleet)) == (1, FAILURE)
-    status = host.published()
-    assert (status["state"], status["reason"]["message"][:6]) == ("failed", "exit 1")
+    assert offline.fail(f"steps: [{step}]")["message"].startswith("exit 1")
+    assert offline.lines("tries") == ["x", "x"]
 
 
 def test_an_always_step_that_exits_0_on_term_does_not_save_a_stopped_run(offline):
@@ -29,6 +25,11 @@ def test_an_always_step_that_exits_0_on_term_does_not_save_a_stopped_run(offline
     offline.signal([runner.pid, int(step)], signal.SIGTERM)  # as systemd stops a unit
     assert (runner.wait(), offline.marker()) == (1, "1\n")
     assert offline.status()["reason"]["code"] == "terminated"
+
+
+def test_only_rehearse_rehearses(host, fleet):
+    host.fail("steps: [{run: touch $WORK/ran; exit 1}]", env={"BOOTSTRAP_AGENT_REHEARSAL": "show"})
+    assert (heard(fleet), (host.work / "ran").exists()) == (FAILURE, True)
 
 
 def test_the_gate_waits_for_on_service_on_the_way_out_of_a_running_pool(host, aws):

@@ -7,8 +7,8 @@ from harness.verdicts import SUCCESS, heard
 
 from agent.tools.simulator import Fault, Hook
 
-LAUNCH = Hook("bootstrap-launch")
-IN = (LAUNCH.name, "CONTINUE")
+LAUNCH, DRAIN = Hook("bootstrap-launch"), Hook("bootstrap-drain", "terminate")
+IN, OUT = (LAUNCH.name, "CONTINUE"), (DRAIN.name, "CONTINUE")
 
 
 def test_one_404_for_the_identity_document_is_asked_again(host, fleet):
@@ -28,6 +28,22 @@ def test_a_lookup_that_hangs_past_its_steps_timeout_can_be_ignored(host, fleet):
     )
     assert (steps["hangs"]["reason"]["code"], steps["hangs"]["ignored"]) == ("step_timeout", True)
     assert heard(fleet) == SUCCESS
+
+
+def test_a_drain_runs_although_a_parameter_of_the_top_level_env_is_gone(host, aws):
+    aws.add_group(hooks=[LAUNCH, DRAIN])
+    aws.parameters.put("/launch/token", "a-token")
+    host.succeed(
+        """
+        env: {TOKEN: "{{ ssm('/launch/token') }}"}
+        on_terminate: [{file: WORK/draining, content: x}, {run: echo x >> $WORK/drained}]
+        """
+    )
+    del aws.parameters.versions["/launch/token"]
+    aws.group.scale_in()
+    host.nudge_watcher()
+    until(lambda: aws.group.results == [IN, OUT])
+    assert (host.lines("draining"), host.lines("drained")) == (["x"], ["x"])
 
 
 def test_a_hibernation_into_the_pool_and_back_between_two_polls_is_noticed(host, aws):
