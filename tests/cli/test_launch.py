@@ -150,6 +150,7 @@ def test_declared_listeners_hear_of_a_broken_config_or_flag(host, aws):
     assert (result.code, result.output.count('did you mean "--deadline"?')) == (2, 1), result.output
     assert [body["Status"] for body in aws.wait_handle_signals] == ["FAILURE"]
     assert marker.read_text() == "1\n"
+    assert "start --no-block codedeploy-agent.service" in (host.directory / "systemctl-calls").read_text()
 
 
 def test_a_mistyped_command_starts_and_signals_nothing(host, fleet):

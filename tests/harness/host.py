@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 COMMAND = str(Path(sys.executable).with_name("bootstrap-agent"))
 STARTUP = str(Path(__file__).with_name("startup"))
+STAND_INS = Path(__file__).with_name("stand-ins")
 
 
 def until(condition, seconds=60):
@@ -69,7 +70,7 @@ class Host:
         self._refused = directory / "refused-addresses"
         # Built from nothing, so that no credential, profile or proxy of the developer's gets in.
         self.env = {
-            "PATH": f"{Path(COMMAND).parent}:/usr/bin:/bin",
+            "PATH": f"{Path(COMMAND).parent}:{STAND_INS}:/usr/bin:/bin",
             "BOOTSTRAP_AGENT_ROOT": str(self.root),
             "PYTHONPATH": STARTUP,
             "TEST_REFUSED_ADDRESSES": str(self._refused),
