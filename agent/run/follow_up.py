@@ -19,7 +19,7 @@ from agent.state.run import Run
 
 def ask_group(run: Run, discovery: Discovery) -> None:
     """Learn whether a hook or a warm pool can call on this instance again."""
-    if run.record.phase != LAUNCH or is_pooled(run.record) or not discovery.seems_in_group():
+    if run.record.phase != LAUNCH or is_pooled(run.record) or not _may_be_in_group(run, discovery):
         return
     if discovery.calls_again is None:
         with contextlib.suppress(AgentError):
@@ -46,6 +46,15 @@ def await_watcher(machine: Machine, record: Record, request: Request, patience: 
 def leave_watcher(run: Run, discovery: Discovery, patience: Deadline) -> bool:
     ask_group(run, discovery)
     return await_watcher(run.machine, run.record, run.request, patience)
+
+
+def _may_be_in_group(run: Run, discovery: Discovery) -> bool:
+    """A verdict that goes only to the markers has had no listener look for the group, so IMDS is asked here."""
+    if discovery.seems_in_group():
+        return True
+    record = run.record
+    is_unasked = record.state != RUNNING and not record.signal("lifecycle") and not run.request.watch.needed
+    return bool(is_unasked and record.instance_id) and discovery.target(run.machine.deadline(bounds.CALL)) != ""
 
 
 def _calls_again(request: Request, discovery: Discovery, deadline: Deadline) -> bool:

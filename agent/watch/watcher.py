@@ -95,6 +95,8 @@ class Watcher:
                 continue
             if found is Standing.ABSENT and phase not in self._records:
                 continue
+            if record and self._is_stale(record):
+                continue
             if found is Standing.FOREIGN or (found is Standing.SUSPENDED and not PHASES[phase].resumes):
                 self._records.pop(phase, None)  # this boot has its own
                 continue
@@ -115,6 +117,13 @@ class Watcher:
         if phase in self._runners:
             return True
         return bool(last and last.state == RUNNING and not last.queued and self._machine.is_alive(last.owner))
+
+    def _is_stale(self, record: Record) -> bool:
+        """The disk refused its verdict, and a step has deleted the copy under /run. Its owner will store it again."""
+        seen = self._records.get(record.phase)
+        if not seen or seen.started_at != record.started_at:
+            return False
+        return record.state == RUNNING != seen.state and self._machine.is_alive(seen.owner)
 
     def _start_runner(self, phase: str) -> None:
         """Again and again, if need be: the package may be away for a while, as under pip."""

@@ -22,6 +22,8 @@ FOUND = {
     "a watcher that is leaving is not taken for one that stays": "605029",
     "a guard puts back the request that it has from memory": "754330",
     "a hibernation between the last look for a stack and the removal": "300677",
+    "a run does not go on while its verdict is only in its guard's memory": "511182",
+    "a watcher is left behind a success whose record was damaged": "601368",
 }
 
 
