@@ -80,6 +80,7 @@ def clean(arguments: list[str]) -> int:
         raise AgentError("busy", "a run is in progress", "wait for it: bootstrap-agent status --wait")
     remove_state(machine)
     files.remove(layout.cfn_metadata)
+    files.remove(layout.cfn_log)  # a signal in it could be taken for a later instance's
     for name in ("identity.json", "credentials.json"):
         files.remove(layout.runtime / name)
     set_up_image(machine, {})

@@ -58,7 +58,7 @@ class CloudFormation(Listener):
         launch = self.surroundings.records().get(LAUNCH, self.run.record)
         instance_id = self.discovery.instance_id(deadline)
         by_userdata = sent_by_userdata(self.machine.layout, launch, lambda: instance_id)
-        sent = [one for one in by_userdata if one.is_to(stack, resource)]
+        sent = [one for one in by_userdata if one.is_to(stack, resource) and not one.was_refused]
         return next((one.status for one in reversed(sent) if (one.sender, one.status) != (instance_id, status)), "")
 
     def _runs_userdata(self) -> bool:

@@ -15,7 +15,7 @@ NOT_SENT = "That signal was not sent"
 _LINE = re.compile(
     r"(?m)^(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d),\d{3} \[\w+\] "
     + WORDS.format("(.*)", "(.*)", "(.*)", "(SUCCESS|FAILURE)")
-    + rf"$(?!\n.*{NOT_SENT})"
+    + rf"$(\n.*{NOT_SENT})?"
 )
 _INSTANCE_ID = re.compile("i-[0-9a-f]{8,17}")
 _BETWEEN_ZONES = 26 * 3600  # the most that two time zones differ by
@@ -26,6 +26,7 @@ class Sent(NamedTuple):
     stack: str
     sender: str
     status: str
+    was_refused: bool = False  # the stack has not heard it, but it is still the script's word on how it went
 
     def is_to(self, stack: str, resource: str) -> bool:
         """Either may name the stack by its ARN."""
@@ -34,9 +35,10 @@ class Sent(NamedTuple):
 
 def logged(layout: Layout) -> list[tuple[float, Sent]]:
     """Each with its time, which is off if its sender had a time zone of its own."""
-    found = []
-    for stamp, *fields in _LINE.findall(tail(layout.cfn_log, 1 << 20).decode("utf-8", "replace")):
-        found.append((time.mktime(time.strptime(stamp, "%Y-%m-%d %H:%M:%S")), Sent(*fields)))
+    found, text = [], tail(layout.cfn_log, 1 << 20).decode("utf-8", "replace")
+    for stamp, resource, stack, sender, status, not_sent in _LINE.findall(text):
+        at = time.mktime(time.strptime(stamp, "%Y-%m-%d %H:%M:%S"))
+        found.append((at, Sent(resource, stack, sender, status, bool(not_sent))))
     return found
 
 

@@ -47,4 +47,5 @@ class Script(Action):
 def refuse_own_failure(sent: Sequence[Sent], code: str) -> None:
     """A script that ends in `cfn-signal -e $?` exits 0, however it went."""
     if failed := [one for one in sent if one.status == "FAILURE"]:
-        raise AgentError(code, f"its own cfn-signal sent FAILURE to {failed[0].resource}", "read its output")
+        verb = "tried to send" if failed[0].was_refused else "sent"
+        raise AgentError(code, f"its own cfn-signal {verb} FAILURE to {failed[0].resource}", "read its output")

@@ -127,6 +127,14 @@ def test_the_stack_hears_nothing_more_from_a_userdata_that_sends_success_and_the
     assert (heard(fleet), fleet.stack.signals) == (["SUCCESS", "ABANDON"], ["SUCCESS"])
 
 
+def test_a_failure_that_the_stack_refuses_still_fails_the_launch(host, aws):
+    """As at every scale-out, which is why userdata has the `|| true`."""
+    aws.add_stack(waiting=False)
+    aws.add_group(hooks=[Hook("bootstrap-launch")])
+    start_cloud_init(host, f"{LINE}; false; {cfn_signal(aws, '-e $?')} || true")
+    assert until(lambda: aws.group.results) == [("bootstrap-launch", "ABANDON")]
+
+
 def test_what_awss_own_cfn_signal_logged_counts_too(host, fleet):
     """Its time is off, so only the instance's id tells it from a line of the image's builder, and IMDS is late."""
     fleet.inject(Fault("slow", "imds", delay=2, times=2))
@@ -171,6 +179,13 @@ def test_a_logged_signal_is_told_from_the_image_builders(tmp_path, sender, stamp
     os.utime(layout.cfn_log, (booted_at, booted_at + last_write * 3600))
     launch = SimpleNamespace(started_at=booted_at + 20, uptime=20, instance_id="")
     assert bool(sent_by_userdata(layout, launch, lambda: OURS)) == counts
+
+
+def test_clean_leaves_no_signal_of_the_builders(offline):
+    log = Layout(str(offline.root)).cfn_log
+    log.parent.mkdir(parents=True)
+    log.write_text(f"2020-01-02 03:04:05,678 [DEBUG] {WORDS.format('Group', 'web', 'builder', 'SUCCESS')}\n")
+    assert (offline.agent("clean").code, log.exists()) == (0, False)
 
 
 def test_cfn_signal_cannot_contradict_a_launch_that_has_failed(host, fleet):

@@ -8,6 +8,7 @@ from harness.verdicts import FAILURE, SUCCESS, heard
 
 from agent.config.loader import Document, Loader
 from agent.config.text import decode
+from agent.tools.simulator import Fault
 
 # With bash's -e, -u or pipefail it would stop early; and the braces are not ours.
 LENIENT = b'#!/bin/bash\nfalse\nfalse | true\necho "$UNSET{{ instance.id }} caf\xe9" > "$WORK/ran"\n'
@@ -50,6 +51,14 @@ def test_a_script_whose_own_cfn_signal_sends_failure_has_failed(host, fleet):
     signal = f"bootstrap-agent cfn-signal -e $? --stack {fleet.stack.name} --resource {fleet.stack.resource}"
     assert "sent FAILURE" in host.fail(f"#!/bin/sh\nexport TZ=EST5\nfalse\n{signal}\n")["message"]
     assert (heard(fleet), fleet.stack.signals) == (FAILURE, ["FAILURE"])
+
+
+@pytest.mark.parametrize(("code", "expected"), [(0, SUCCESS), (1, FAILURE)])
+def test_a_signal_that_went_astray_still_counts_and_the_stack_hears_ours(host, fleet, code, expected):
+    fleet.inject(Fault("deny", "cloudformation", "SignalResource", times=1))
+    signal = f"bootstrap-agent cfn-signal -e {code} --id web-1 --stack {fleet.stack.name} --resource Group"
+    assert host.run(f"#!/bin/sh\n! {signal}\n").code == code
+    assert (heard(fleet), fleet.stack.signals) == (expected, expected[:1])
 
 
 def test_validate_and_rehearse_take_a_script(offline):
