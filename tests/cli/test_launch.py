@@ -108,6 +108,7 @@ def test_a_config_needs_no_argument(offline, form):
     ("config", "arguments", "code", "message"),
     [
         (None, [], 1, "steps:\n  - name: hello\n    run: echo hello"),
+        (b"", [], 1, "the config is empty"),
         ("steps:\n  - run: 'true'\n  - # later\n  - run: 'true'", [], 1, "config.yaml:3:4: this step is empty"),
         (GOOD, ["--deadline", "soon"], 2, '"soon" is not a duration'),
     ],

@@ -128,7 +128,7 @@ def test_the_hook_is_completed_however_the_drain_ends(host, aws, drain):
 
 def test_a_drain_runs_even_if_its_state_cannot_be_stored(host, aws):
     aws.add_group(hooks=HOOKS)
-    host.succeed("on_terminate: [{file: WORK/drained, content: '{{ termination.cause }}'}]")
+    host.succeed("on_terminate: [{run: echo $CAUSE > $WORK/drained, env: {CAUSE: '{{ termination.cause }}'}}]")
     (host.state / "runs/on_terminate").touch()  # in place of its directory
     aws.group.scale_in()
     hears(host, aws, [IN, OUT])

@@ -145,6 +145,7 @@ def test_a_power_cut_resumes_from_the_saved_config_and_keeps_captures(host, flee
     status = host.status()
     once, cut, _ = status["steps"]
     assert (once["changed"], cut["attempts"], status["boots"]) == (True, 2, 2)
+    assert "sesame" not in cut["name"]
 
 
 def test_a_cut_off_run_that_cannot_go_on_is_a_failure_never_a_fresh_start(host, fleet):
