@@ -81,6 +81,11 @@ class Record(NamedTuple):
     def owes(self) -> bool:
         return self.state == RUNNING or any(signal.open for signal in self.signals)
 
+    @property
+    def is_silent(self) -> bool:
+        """Its verdict goes only to the markers."""
+        return [signal.target for signal in self.signals] == ["codedeploy"]
+
     def began_before(self, boot: str) -> bool:
         return self.boots > 1 or self.boot != boot
 

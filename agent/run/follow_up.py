@@ -49,12 +49,12 @@ def leave_watcher(run: Run, discovery: Discovery, patience: Deadline) -> bool:
 
 
 def _may_be_in_group(run: Run, discovery: Discovery) -> bool:
-    """A verdict that goes only to the markers has had no listener look for the group, so IMDS is asked here."""
+    """A silent verdict has had no listener look for the group, so IMDS is asked here."""
     if discovery.seems_in_group():
         return True
-    record = run.record
-    is_unasked = record.state != RUNNING and not record.signal("lifecycle") and not run.request.watch.needed
-    return bool(is_unasked and record.instance_id) and discovery.target(run.machine.deadline(bounds.CALL)) != ""
+    if run.record.is_silent and run.record.instance_id and not run.request.watch.needed:
+        return discovery.target(run.machine.deadline(bounds.CALL)) != ""  # None is doubt
+    return False
 
 
 def _calls_again(request: Request, discovery: Discovery, deadline: Deadline) -> bool:

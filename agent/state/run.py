@@ -255,5 +255,5 @@ class Run:
 
     def _leave_witness(self) -> None:
         """Also for a silent failure, which stands in for a success whose record was damaged."""
-        if self.record.state == SUCCEEDED or [signal.target for signal in self.record.signals] == ["codedeploy"]:
+        if self.record.state == SUCCEEDED or self.record.is_silent:
             self.store.save_witness(self.record.instance_id)
