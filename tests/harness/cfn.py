@@ -24,3 +24,7 @@ def note(word):
 
 def init_steps(host, phase="cfn_init"):
     return {step["name"]: step for step in host.status()["phases"][phase]["steps"]}
+
+
+def cfn_signal(fleet, flags=""):
+    return f"bootstrap-agent cfn-signal --stack {fleet.stack.name} --resource {fleet.stack.resource} {flags}"

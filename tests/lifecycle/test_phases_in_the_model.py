@@ -1,14 +1,10 @@
 """Later phases on the model's clock, where only the decisions matter. The judge checks the invariants too."""
 
-import random
-
 import pytest
-from simulation import search
 from simulation.cloud import ModelAws
 from simulation.group import LAUNCH, TERMINATION
 from simulation.life import Life, fault
-from simulation.setup import Step, plain_setup
-from simulation.world import World
+from simulation.setup import Step
 
 from agent.errors import Throttled
 
@@ -66,12 +62,7 @@ def test_a_health_report_that_a_reboot_overtook_removes_nothing_and_the_check_go
 
 
 def test_an_on_boot_that_keeps_rebooting_is_stopped(seed):
-    chance = random.Random(seed)
-    setup = plain_setup(chance, acts=["reboot"])
-    setup.steps["on_boot"] = [Step("warm up", 60)]
-    world = World(chance, setup, [fault("power cut", 30 * number, phase="on_boot") for number in range(1, 6)])
-    with search.quiet_log() as log:
-        log.world = world
-        world.play()
-    assert [words for _, words in world.timeline].count(("step", "warm up")) == 5
-    assert last_run(world, "on_boot").reason.code == "too_many_boots"
+    cuts = [fault("power cut", 30 * number, phase="on_boot") for number in range(1, 6)]
+    life = Life(seed, *cuts, on_boot=[Step("warm up", 60)], acts=["reboot"])
+    assert life.ran.count("warm up") == 5
+    assert last_run(life.world, "on_boot").reason.code == "too_many_boots"

@@ -105,11 +105,16 @@ class Setup:
         return "\n".join(f"  {key}: {value}" for key, value in vars(self).items())
 
 
-def plain_setup(chance, steps=(), on_service=(), on_terminate=(), on_failure="unhealthy", **given):
+def plain_setup(chance, steps=(), on_service=(), on_boot=(), on_terminate=(), on_failure="unhealthy", **given):
     """A group with a launch hook, in a stack, and nothing else but what is given."""
     setup = Setup(chance)
     vars(setup).update({**PLAIN, **given})
-    setup.steps = {"steps": [*steps], "on_service": [*on_service], "on_terminate": [*on_terminate], "on_boot": []}
+    setup.steps = {
+        "steps": [*steps],
+        "on_service": [*on_service],
+        "on_terminate": [*on_terminate],
+        "on_boot": [*on_boot],
+    }
     setup.serving = [*on_service]
     setup.listening = setup.listening._replace(wait_handle="", evidence="", on_failure=on_failure)
     return setup

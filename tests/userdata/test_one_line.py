@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 from harness import until
+from harness.cfn import cfn_signal
 from harness.cloud_init import output_of, start_cloud_init
 from harness.verdicts import FAILURE, SUCCESS, heard
 
@@ -19,10 +20,6 @@ LINE = "bootstrap-agent run --after-cloud-init"
 STAND_IN = "bootstrap-agent _stand_in"
 HOLD = "touch $WORK/held; until [ -e $WORK/go ]; do sleep 0.05; done"
 BAD_FILE = json.dumps("""('write_files', OSError('Unknown user or group: "app"'))""")
-
-
-def cfn_signal(fleet, flags=""):
-    return f"bootstrap-agent cfn-signal --stack {fleet.stack.name} --resource {fleet.stack.resource} {flags}"
 
 
 def reason(host):

@@ -4,6 +4,7 @@ import gzip
 import sys
 
 import pytest
+from harness.cfn import cfn_signal
 from harness.verdicts import FAILURE, SUCCESS, heard
 
 from agent.config.loader import Document, Loader
@@ -48,7 +49,7 @@ def test_last_lines_that_are_still_with_a_slow_tee_reach_the_status_and_the_evid
 
 
 def test_a_script_whose_own_cfn_signal_sends_failure_has_failed(host, fleet):
-    signal = f"bootstrap-agent cfn-signal -e $? --stack {fleet.stack.name} --resource {fleet.stack.resource}"
+    signal = cfn_signal(fleet, "-e $?")
     assert "sent FAILURE" in host.fail(f"#!/bin/sh\nexport TZ=EST5\nfalse\n{signal}\n")["message"]
     assert (heard(fleet), fleet.stack.signals) == (FAILURE, ["FAILURE"])
 
@@ -56,7 +57,7 @@ def test_a_script_whose_own_cfn_signal_sends_failure_has_failed(host, fleet):
 @pytest.mark.parametrize(("code", "expected"), [(0, SUCCESS), (1, FAILURE)])
 def test_a_signal_that_went_astray_still_counts_and_the_stack_hears_ours(host, fleet, code, expected):
     fleet.inject(Fault("deny", "cloudformation", "SignalResource", times=1))
-    signal = f"bootstrap-agent cfn-signal -e {code} --id web-1 --stack {fleet.stack.name} --resource Group"
+    signal = cfn_signal(fleet, f"-e {code} --id web-1")
     assert host.run(f"#!/bin/sh\n! {signal}\n").code == code
     assert (heard(fleet), fleet.stack.signals) == (expected, expected[:1])
 
