@@ -10,6 +10,9 @@ from agent.tools.simulator import Hook
 
 FOLDER = Path(__file__).parents[1] / "released"
 HOOKS = [Hook("bootstrap-launch"), Hook("bootstrap-drain", "terminate")]
+WORK = "/recorded-work"  # stands for the $WORK of the host that was recorded
+BUCKET = "logs"
+EVIDENCE = f"s3://{BUCKET}/boot/"
 EXAMPLES = sorted(FOLDER.glob("examples/*.yaml"))
 # All that would otherwise depend on the machine or the instance.
 _FACTS = {"host.arch": "x86_64", "instance.region": "us-east-1", "tag.Stage": "prod", "home": "/srv/demo"}
@@ -27,7 +30,30 @@ def restore(host, state):
     """Give the host that state, as it would find it after a power cut."""
     shutil.copytree(state, host.state)
     for request in host.state.glob("runs/*/request.json"):  # the simulator is at another port each time
-        request.write_text(re.sub(r"http://127\.0\.0\.1:\d+", host.env["AWS_ENDPOINT_URL"], request.read_text()))
+        text = re.sub(r"http://127\.0\.0\.1:\d+", host.env["AWS_ENDPOINT_URL"], request.read_text())
+        request.write_text(text.replace(WORK, str(host.work)))
+
+
+def cut_down_to(old, new):
+    """The new value without the keys that the old one lacks, as a later release may add keys."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return {key: cut_down_to(old[key], new[key]) for key in old if key in new}
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        return [cut_down_to(*pair) for pair in zip(old, new)]
+    return new
+
+
+def assert_status_is(host, path):
+    printed = json.loads(path.read_text())
+    status = host.status()
+    assert cut_down_to(printed, status) == printed
+    assert status["phases"].keys() == printed["phases"].keys()
+
+
+def open_whole(host, standing):
+    """Give the host the state in that folder, and check that `status` says what the release's did."""
+    restore(host, standing / "state")
+    assert_status_is(host, standing / "status.json")
 
 
 def put_inputs(aws):

@@ -1,12 +1,14 @@
-"""Stores what a release leaves on the disk in each standing, and its fingerprints. The README says how to run it."""
+"""Stores a release's state in each standing, its evidence and its fingerprints. The README says how to run it."""
 
 import json
+import re
 import shutil
 import sys
 import tempfile
 from pathlib import Path
 
 from harness import Host, released, until
+from harness.cloud_init import start_cloud_init
 
 from agent.tools.simulator import Fault, SimulatedAws
 
@@ -23,6 +25,13 @@ on_service: [{name: serve, run: echo serve $WORD >> $WORK/ran, env: {WORD: "{{ v
 on_terminate: [{name: drain, run: echo drain $WHY >> $WORK/ran, env: {WHY: "{{ termination.cause }}"}}]
 """
 HEALTH = "health: {check: {run: echo x >> $WORK/checks; test ! -e $WORK/down}, every: 0.1, failures: 2}\n"
+EVIDENCE = f"evidence: {{to: '{released.EVIDENCE}', successes: true}}\n"
+# What `shutdown -r +1` leaves for others to see.
+ASK_FOR_REBOOT = r"""
+folder=$BOOTSTRAP_AGENT_ROOT/run/systemd/shutdown
+mkdir -p $folder
+printf 'USEC=%s000000\nMODE=reboot\n' $(($(date +%s) + 60)) > $folder/scheduled
+"""
 
 
 def succeeded(host, aws, run):
@@ -59,16 +68,71 @@ def watching(host, aws, run):
     until(lambda: len(host.lines("checks")) > 2)
 
 
+def awaiting_cloud_init(host, command):
+    """The userdata has ended well and asked for a reboot, so the next boot's cloud-init decides."""
+    start_userdata(host, command, ASK_FOR_REBOOT)
+    until((host.state / "runs/launch/cloud-init.json").exists)
+
+
+def cut_off(host, command):
+    """The userdata is in the middle of its work."""
+    start_userdata(host, command, "echo installing; sleep 600")
+    until(lambda: [step["state"] for step in host.published()["steps"]] == ["running"])
+
+
+def start_userdata(host, command, rest):
+    host.config(STEPS + EVIDENCE)
+    start_cloud_init(host, f"{command} run --after-cloud-init - < config.yaml\n{rest}")
+
+
 def record_state(command, standing, destination):
     with tempfile.TemporaryDirectory() as directory, SimulatedAws() as aws:  # noqa: SIM117
         with Host(Path(directory), aws.environment()) as host:
             aws.add_stack()
             standing(host, aws, lambda config: host.agent("run", "-", input=config, program=[command]).code)
-            host.cut_power()
-            shutil.copytree(host.state, destination / "state")
-            (destination / "status.json").write_text(host.agent("status", "--json", program=[command]).stdout)
+            cut_power_and_save(host, command, destination)
+
+
+def record_userdata(command, standing, destination):
+    """The state between two boots, and then the evidence that the second boot uploads."""
+    with tempfile.TemporaryDirectory() as directory, SimulatedAws() as aws:  # noqa: SIM117
+        with Host(Path(directory), aws.environment()) as host:
+            aws.add_stack()
+            aws.add_group(hooks=released.HOOKS[:1])
+            aws.s3.create(released.BUCKET)
+            standing(host, command)
+            cut_power_and_save(host, command, destination)
+
+            start_cloud_init(host, "true").wait()
+            host.agent("resume", program=[command])
+            until(lambda: aws.s3.keys(released.BUCKET, "boot/runs/"))
+            save_bucket(host, aws, destination / "bucket")
+            fleet = host.agent("fleet", destination.absolute() / "bucket/boot", "--json", program=[command])
+            (destination / "fleet.json").write_text(fleet.stdout)
+
+
+def cut_power_and_save(host, command, destination):
+    host.cut_power()
+    shutil.copytree(host.state, destination / "state")
+    (destination / "status.json").write_text(host.agent("status", "--json", program=[command]).stdout)
     for reserve in destination.rglob("reserve"):
         reserve.write_bytes(b"")
+    for request in destination.rglob("request.json"):  # a health check is stored with its environment
+        text = request.read_text()
+        text = text.replace(host.env["PATH"], "/usr/bin:/bin")
+        text = text.replace(str(host.work), released.WORK)
+        request.write_text(text)
+
+
+def save_bucket(host, aws, destination):
+    """Without what tells of the recording machine: the temporary root, and its mounts other than /."""
+    for key in aws.s3.keys(released.BUCKET):
+        text = aws.s3.get(released.BUCKET, key).decode()
+        text = text.replace(str(host.root), "")
+        text = re.sub(r"(?m)^/\S+ has \d+ of \d+ MiB free.*\n", "", text)
+        path = destination / key
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
 
 
 def record_fingerprints(command, destination):
@@ -82,6 +146,8 @@ def record_fingerprints(command, destination):
 def main(command, folder):
     for standing in (succeeded, failed, owing_success, owing_failure, warm_pool, watching):
         record_state(command, standing, Path(folder, standing.__name__.replace("_", "-")))
+    for standing in (awaiting_cloud_init, cut_off):
+        record_userdata(command, standing, Path(folder, standing.__name__.replace("_", "-")))
     record_fingerprints(command, Path(folder, "fingerprints.json"))
 
 

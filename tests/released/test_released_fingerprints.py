@@ -6,6 +6,7 @@ import sys
 from harness import released
 
 RECORDED = json.loads((released.FOLDER / "0.1.0/fingerprints.json").read_text())
+RECORDED_LATER = json.loads((released.FOLDER / "7f4059d/fingerprints.json").read_text())
 # `fingerprint FOLDER FLAGS`, for each config there in turn: most of the command's time goes on its imports.
 EACH_IN_TURN = """
 import pathlib, sys
@@ -29,4 +30,4 @@ def test_the_examples_keep_their_fingerprints(host, aws):
     printed = released.fingerprint(
         host, aws, released.FOLDER / "examples", program=[sys.executable, "-c", EACH_IN_TURN]
     )
-    assert dict(zip((path.name for path in released.EXAMPLES), printed.split())) == RECORDED
+    assert dict(zip((path.name for path in released.EXAMPLES), printed.split())) == RECORDED == RECORDED_LATER

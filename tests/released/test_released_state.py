@@ -1,41 +1,24 @@
 """What a release stored opens whole in this one, and the instance's life goes on from there."""
 
-import json
-
 import pytest
 from harness import released, until
+from harness.released import assert_status_is, open_whole
 
-RELEASE = released.FOLDER / "0.1.0"
 IN, OUT = ("bootstrap-launch", "CONTINUE"), ("bootstrap-drain", "CONTINUE")
 
 
-def cut_down_to(old, new):
-    """The new value without the keys that the old one lacks, as a later release may add keys."""
-    if isinstance(old, dict) and isinstance(new, dict):
-        return {key: cut_down_to(old[key], new[key]) for key in old if key in new}
-    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
-        return [cut_down_to(*pair) for pair in zip(old, new)]
-    return new
-
-
-def assert_status_is(host, path):
-    printed, status = json.loads(path.read_text()), host.status()
-    assert cut_down_to(printed, status) == printed
-    assert status["phases"].keys() == printed["phases"].keys()
-
-
-def open_whole(host, standing):
-    released.restore(host, RELEASE / standing / "state")
-    assert_status_is(host, RELEASE / standing / "status.json")
+@pytest.fixture(params=["0.1.0", "7f4059d"])
+def release(request):
+    return released.FOLDER / request.param
 
 
 @pytest.mark.parametrize(("standing", "code"), [("succeeded", 0), ("failed", 1)])
-def test_a_closed_run_stays_as_it_was(host, fleet, standing, code):
-    open_whole(host, standing)
+def test_a_closed_run_stays_as_it_was(host, release, fleet, standing, code):
+    open_whole(host, release / standing)
 
     assert [host.agent("resume").code, host.run("steps: [{run: echo again >> $WORK/ran}]").code] == [code, code]
 
-    assert_status_is(host, RELEASE / standing / "status.json")
+    assert_status_is(host, release / standing / "status.json")
     assert (host.lines("ran"), host.marker()) == ([], f"{code}\n")
     assert (fleet.stack.signals, fleet.group.results, fleet.group.health) == ([], [], [])
 
@@ -43,7 +26,7 @@ def test_a_closed_run_stays_as_it_was(host, fleet, standing, code):
 def test_a_run_that_was_cut_off_goes_on_from_its_step(offline):
     released.restore(offline, released.FOLDER / "state-format-1")
     offline.set_firmware_id("i-0123456789abcdef0")
-    assert_status_is(offline, RELEASE / "state-format-1.status.json")
+    assert_status_is(offline, released.FOLDER / "0.1.0/state-format-1.status.json")
 
     assert offline.agent("resume").code == 0
 
@@ -52,13 +35,13 @@ def test_a_run_that_was_cut_off_goes_on_from_its_step(offline):
     assert offline.published()["boots"] == 2
 
 
-def test_a_success_that_is_owed_opens_whole(host):
+def test_a_success_that_is_owed_opens_whole(host, release):
     """test_released_units.py has each unit send it."""
-    open_whole(host, "owing-success")
+    open_whole(host, release / "owing-success")
 
 
-def test_a_failure_that_is_owed_is_told_with_the_removal_last(host, fleet):
-    open_whole(host, "owing-failure")
+def test_a_failure_that_is_owed_is_told_with_the_removal_last(host, release, fleet):
+    open_whole(host, release / "owing-failure")
     host.spawn("resume")
     until(lambda: fleet.group.results)
     told = [call.action for call in fleet.calls if call.action in ("SignalResource", "CompleteLifecycleAction")]
@@ -67,10 +50,10 @@ def test_a_failure_that_is_owed_is_told_with_the_removal_last(host, fleet):
     assert host.lines("ran") == []
 
 
-def test_an_instance_in_a_warm_pool_leaves_it_and_serves(host, aws):
+def test_an_instance_in_a_warm_pool_leaves_it_and_serves(host, release, aws):
     aws.add_stack()
     aws.add_group(hooks=released.HOOKS, warm_pool="Stopped", state="Warmed:Stopped")
-    open_whole(host, "warm-pool")
+    open_whole(host, release / "warm-pool")
     aws.group.leave_warm_pool()
     host.spawn("resume")
     until(lambda: aws.stack.signals and aws.group.results)
@@ -78,10 +61,10 @@ def test_an_instance_in_a_warm_pool_leaves_it_and_serves(host, aws):
     assert host.lines("ran") == ["boot", "serve captured"]
 
 
-def test_an_instance_that_was_watched_is_checked_and_drained(host, aws):
+def test_an_instance_that_was_watched_is_checked_and_drained(host, release, aws):
     aws.add_stack(waiting=False)
     aws.add_group(hooks=released.HOOKS, state="InService")
-    open_whole(host, "watching")
+    open_whole(host, release / "watching")
     host.spawn("resume")
     until(lambda: host.lines("checks"))
     (host.work / "down").touch()

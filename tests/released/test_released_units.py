@@ -8,9 +8,13 @@ import uuid
 
 import pytest
 from harness import released, until
+from harness.cloud_init import start_cloud_init
 from harness.installation import Installation
+from harness.verdicts import SUCCESS, heard
 
 OWING = released.FOLDER / "0.1.0/owing-success/state"
+FIRST_UNITS = released.FOLDER / "units"
+LATER_UNITS = released.FOLDER / "7f4059d/units"
 
 
 @pytest.fixture
@@ -19,8 +23,8 @@ def start_unit(host):
     python = Installation(host).python
     address = f"@{uuid.uuid4()}"
 
-    def start(name):
-        unit = (released.FOLDER / "units" / name).read_text()
+    def start(name, folder=FIRST_UNITS):
+        unit = (folder / name).read_text()
         _python, *arguments = re.search("^ExecStart=(.*)", unit, re.M)[1].replace("%i", "launch").split()
         notifies = "Type=notify" in unit
         process = host.spawn(*arguments, program=[python], env={"NOTIFY_SOCKET": address} if notifies else {})
@@ -46,6 +50,29 @@ def test_each_unit_of_a_run_gets_ready_and_sends_what_is_owed_to_the_one_who_has
     until(lambda: host.published_signals().get("cloudformation") == "delivered")
     assert process.wait() in (0, 5)
     assert (fleet.stack.signals, fleet.group.results, host.lines("ran")) == (["SUCCESS"], [], [])
+
+
+@pytest.mark.parametrize("name", sorted(path.name for path in FIRST_UNITS.iterdir()))
+def test_the_later_units_call_the_agent_as_the_first_did(name):
+    """So the other tests here speak for both."""
+    how_it_starts = re.compile("^(?:ExecStart|Type)=.*", re.M)
+    first = how_it_starts.findall((FIRST_UNITS / name).read_text())
+    later = how_it_starts.findall((LATER_UNITS / name).read_text())
+    assert later == first
+
+
+def test_the_unit_of_an_images_flag_begins_a_launch_that_awaits_cloud_init(host, fleet, start_unit):
+    settings = host.root / "etc/bootstrap-agent"
+    settings.mkdir(parents=True)
+    (settings / "after-cloud-init.json").write_text('{"builder": "i-builder"}')
+    start_cloud_init(host, "touch $WORK/began; until [ -e $WORK/go ]; do sleep 0.05; done")
+    host.wait_for_file("began")
+
+    assert start_unit("bootstrap-agent-cloud-init.service", LATER_UNITS).wait() == 0
+
+    assert host.status()["state"] == "running"
+    (host.work / "go").touch()
+    assert heard(fleet) == SUCCESS
 
 
 def test_the_storage_unit_follows_a_stored_recipe(host, start_unit):
