@@ -61,9 +61,17 @@ class Machine:
         """A sign that a person or a tool started this run on a live host, or nothing."""
         if self.has_terminal():
             return "it was started from a terminal"
-        if any(os.path.lexists(root / "run/cloud-init/result.json") for root in self._cloud_init_roots()):
+        if self.has_cloud_init_finished():
             return "it began after cloud-init had finished"
         return ""
+
+    def has_cloud_init_finished(self) -> bool:
+        return any(os.path.lexists(root / "run/cloud-init/result.json") for root in self._cloud_init_roots())
+
+    def is_started_by_cloud_init(self) -> bool:
+        from agent.host.cloud_init import CloudInit
+
+        return CloudInit(self.layout).started_us()
 
     def has_terminal(self) -> bool:
         return any(map(os.isatty, (0, 1, 2))) or _has_controlling_terminal()

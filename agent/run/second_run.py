@@ -20,14 +20,12 @@ class SecondRun:
         first = (self._store.request() or Request()) if record else Request()
         if not record or not (first.after_cloud_init or self.request.after_cloud_init):
             return Meeting.FOLLOW
-        from agent.host.cloud_init import CloudInit
-
         found = meeting(
             first.call,
             self.request.call,
             is_awaiting=awaits_cloud_init(self._store, record, first),
             # Userdata may have sent its output to the console, which is a terminal too.
-            by_person=self._machine.has_terminal() and not CloudInit(self._machine.layout).started_us(),
+            by_person=self._machine.has_terminal() and not self._machine.is_started_by_cloud_init(),
             adds_anything=self.request.adds_to(first),
         )
         if found in (Meeting.FOLLOW, Meeting.NOTHING):

@@ -59,7 +59,7 @@ class AwaitCloudInit(Action):
     def _wait(self, cloud_init: CloudInit, run: Run, context: Context) -> None:
         deadline = context.deadline
         for polls in itertools.count():
-            _heed_second_run(run)
+            heed_second_run(run)
             if cloud_init.has_result() or (polls % POLLS_A_LOOK == 0 and not cloud_init.is_at_work()):
                 break
             context.meanwhile()
@@ -68,7 +68,7 @@ class AwaitCloudInit(Action):
                 raise AgentError(CODE, f"cloud-init was still {place(cloud_init.report())}", "find what it waits for")
         patience = deadline.at_most(START_SECONDS)
         while not patience.stopped() and _is_run_starting(context.layout):
-            _heed_second_run(run)
+            heed_second_run(run)
             patience.sleep(POLL_SECONDS)
 
 
@@ -82,7 +82,8 @@ def _is_run_starting(layout: Layout) -> bool:
     return any("run" in argv for _, argv in commands_named("bootstrap-agent", layout.root))
 
 
-def _heed_second_run(run: Run) -> None:
+def heed_second_run(run: Run) -> None:
+    """Step aside or fail, if a second `run` has asked for that."""
     if not run.machine.lock(CLAIM).holder():
         return
     if run.store.recall(CLAIM) == Meeting.RELIEVE.value:
