@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from agent.config.problems import Position, Problem
 from agent.errors import suggestion
 from agent.redaction import Secrets
+from agent.redaction.names import mask_script
 from agent.steps.action import Action
 from agent.steps.options import as_text, options_of
 from agent.terminal import shorten
@@ -91,7 +92,7 @@ def with_items(steps: Iterable[Step]) -> list[Step]:
             found.append(step)
             continue
         for number, value in enumerate(step.each):
-            label = str(number + 1) if step.sensitive else shorten(" ".join(as_text(value).split()), LONGEST_ITEM)
+            label = str(number + 1) if step.sensitive else shorten(_as_name(as_text(value)), LONGEST_ITEM)
             first = f"{step.name} [{label}]"
             names = itertools.chain([first], (f"{first} ({count})" for count in itertools.count(2)))
             used.add(name := next(name for name in names if name not in used))
@@ -110,9 +111,13 @@ def _default_name(step: Step) -> str:
     lines = (line.strip() for line in text.splitlines())
     first = next((line for line in lines if line and not line.startswith(("#", "set -"))), "")
     first = re.sub(r"(https?://)(?:[^/\s]*@)?([^\s?]*)(?:\?[^\s\"']*)?", r"\1\2", first[:2000])
-    # Only what looks secret is masked here. A name identifies its step, whichever secrets this process knows.
-    words = Secrets().mask(first).split() if step.kind != "reboot" else []
-    return shorten(" ".join([step.kind, *words]), LONGEST_DEFAULT_NAME)
+    subject = "" if step.kind == "reboot" else _as_name(first)
+    return shorten(f"{step.kind} {subject}".strip(), LONGEST_DEFAULT_NAME)
+
+
+def _as_name(text: str) -> str:
+    """Only what looks secret is masked here. A name identifies its step, whichever secrets this process knows."""
+    return " ".join(Secrets().mask(mask_script(text)).split())
 
 
 def prerequisites(steps: Sequence[Step]) -> list[set[int]]:

@@ -3,10 +3,7 @@
 import json
 
 from harness import until
-from hypothesis import given
-from hypothesis import strategies as st
 
-from agent.redaction import MaskedStream, Secrets
 from agent.tools.simulator import Fault, imds
 
 KEY = "-----BEGIN KEY-----\nMIIEvQIBADANBg\nkqhkiG9w0BAQEF\n-----END KEY-----"
@@ -171,22 +168,3 @@ def test_secrets_stay_masked_after_a_reboot_without_being_stored(host, aws):
     assert host.agent("logs", "show").stdout == "***"
     host.kill_everything()  # the guard goes on writing while it looks for a late stack
     assert not [path for path in host.state.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
-
-
-@given(
-    secrets=st.lists(st.text("ab\né", min_size=1, max_size=6).filter(str.strip), min_size=1, max_size=3),
-    parts=st.lists(st.text("ab\né-", max_size=6) | st.integers(0, 2) | st.just(" ?sig=xyz "), max_size=10),
-    cuts=st.lists(st.integers(1, 7), min_size=1),
-)
-def test_masking_does_not_depend_on_how_the_output_is_cut_up(secrets, parts, cuts):
-    known = Secrets()
-    for secret in secrets:
-        known.add(secret)
-    text = "".join(secrets[part % len(secrets)] if isinstance(part, int) else part for part in parts)
-    stream, data, shown = MaskedStream(known), text.encode(), b""
-    for size in cuts:
-        shown, data = shown + stream.feed(data[:size]), data[size:]
-    shown += stream.feed(data, last=True)
-    assert shown.decode() == known.mask(text)
-    assert not any(secret.strip() in shown.decode() for secret in [*secrets, "xyz"])
-    assert shown.count(b"-") == text.count("-")

@@ -1,0 +1,136 @@
+"""The values that a process knows to be secrets, and those that it only masks."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import re
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from urllib.parse import unquote, urlsplit
+
+from agent.redaction import names
+from agent.redaction.forms import SHORTEST_PIECE, encode, forms_of, texts_in
+from agent.redaction.stream import LONGEST_LINE, MaskedStream
+
+MOST_PRINTED = 100  # each slows all masking a little, and a loop can print any number
+_ORDINARY_WORD = re.compile(rb"[A-Za-z][a-z]{0,14}|[0-9]{1,8}")
+
+
+class Secrets:
+    """What is added is a secret: it is masked, and `is_in` finds it. What is hidden is a guess, and is only masked."""
+
+    def __init__(self) -> None:
+        # Replaced, never changed, so that other threads can read it without a lock.
+        self.known: tuple[bytes, ...] = ()
+        self.is_complete: bool | None = None  # whether all that the instance's runs have used are known, once asked
+        self.withholds_output = False  # a step could print a secret that an earlier process had, and this one lacks
+        self._added: dict[bytes, None] = {}
+        self._hidden: dict[bytes, None] = {}
+        self._printed: dict[bytes, list[bytes]] = {}
+        self._lock = threading.Lock()
+
+    def add(self, secret: str, *, with_lines: bool = True) -> None:
+        self._register(self._added, forms_of(secret, with_lines=with_lines))
+
+    def add_pieces(self, value: object) -> None:
+        """The texts in something that was made from a secret."""
+        self._register(self._added, (form for text in texts_in(value) for form in forms_of(text)))
+
+    def add_value(self, value: object) -> None:
+        """A capture, which need not be text."""
+        if isinstance(value, str):
+            self.add(value)
+        else:
+            self.add_pieces(value)
+
+    def add_document(self, text: str) -> None:
+        """A secret that may be JSON, whose fields a script could print one by one."""
+        self.add(text)
+        with contextlib.suppress(ValueError, RecursionError):
+            self.add_pieces(json.loads(text))
+
+    def add_documents(self, value: object) -> None:
+        """The same for each text in a reply from AWS."""
+        for text in texts_in(value):
+            self.add_document(text)
+
+    def add_url(self, url: str) -> None:
+        with contextlib.suppress(ValueError):
+            parts = urlsplit(url)
+            self.add_pieces([parts.password, unquote(parts.password or "")])
+            if names.SIGNED_QUERY.search(encode(url)):
+                self.add(parts.query)
+
+    def is_in(self, value: object) -> bool:
+        """Whether a value that no expression made, such as a command's output, holds a secret."""
+        for text in [value] if isinstance(value, str) else texts_in(value):
+            data = encode(text)
+            if names.SIGNED_QUERY.search(data) or any(_stands_in(form, data) for form in tuple(self._added)):
+                return True
+        return False
+
+    def hide(self, values: Iterable[str]) -> None:
+        self._register(self._hidden, (form for text in texts_in(list(values)) for form in forms_of(text)))
+
+    def hide_named(self, data: object) -> None:
+        """Mask what is called a secret in a script, an environment or any nested data."""
+        self.hide(named_secrets(data))
+
+    def hide_traced(self, log: bytes) -> None:
+        """For a log of which only the end is shown: a value may be used there long after it was assigned."""
+        self.hide_printed([found.value for found in names.in_output(b"\n" + log)])
+
+    def hide_printed(self, values: Sequence[bytes]) -> None:
+        """Once there are too many, the first ones and the latest are kept."""
+        new = [value for value in dict.fromkeys(values) if value not in self._printed]
+        new = [value for value in new if SHORTEST_PIECE <= len(value) <= LONGEST_LINE]
+        if not new:
+            return
+        with self._lock:
+            for value in new[:MOST_PRINTED] + new[MOST_PRINTED:][-1:]:
+                if len(self._printed) >= MOST_PRINTED:
+                    self._printed.popitem()
+                text = value.decode("utf-8", "replace")
+                self._printed[value] = [form for piece in (text, *named_secrets(text)) for form in forms_of(piece)]
+            self._publish()
+
+    def mask(self, text: str) -> str:
+        return MaskedStream(self).feed(encode(text), last=True).decode("utf-8", "replace")
+
+    def _register(self, forms: dict[bytes, None], more: Iterable[bytes]) -> None:
+        new = {form: None for form in more if form not in forms}
+        if new:
+            with self._lock:
+                forms.update(new)
+                self._publish()
+
+    def _publish(self) -> None:
+        printed = [form for forms in self._printed.values() for form in forms]
+        self.known = tuple({**self._added, **self._hidden, **dict.fromkeys(printed)})
+
+
+def named_secrets(data: object) -> Iterator[str]:
+    """The values in nested data whose key says that they are secret, and those that its texts write out."""
+    if isinstance(data, dict):
+        for key, value in data.items():
+            if isinstance(value, str) and names.is_secret_name(str(key)) and names.may_be_secret(encode(value)):
+                yield from texts_in(value)
+            yield from named_secrets(value)
+    elif isinstance(data, (list, tuple)):
+        for before, item in zip(["", *data], data):
+            is_after_flag = isinstance(before, str) and before.startswith("-") and not str(item).startswith("-")
+            yield from named_secrets({before: item} if is_after_flag else item)
+    elif isinstance(data, str):
+        for found in names.in_script(encode(data)):
+            value = found.value.decode("utf-8", "replace")
+            yield from texts_in([value, unquote(value)])
+
+
+def _stands_in(form: bytes, text: bytes) -> bool:
+    """A secret's field may be an ordinary word, such as postgres. In a longer name or a path, that is chance."""
+    if form not in text:
+        return False
+    if len(form) >= SHORTEST_PIECE and not _ORDINARY_WORD.fullmatch(form):
+        return True
+    return bool(re.search(rb"(?<![\w/.-])%b(?![\w/.-])" % re.escape(form), text))
