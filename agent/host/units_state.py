@@ -1,0 +1,119 @@
+"""Reads the state of systemd's units."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from agent.deadline import Deadline
+from agent.errors import AgentError, Transient
+from agent.host import process
+
+ASK_SECONDS = 10
+
+
+class UnitState(NamedTuple):
+    """The fields are systemd's own properties."""
+
+    Id: str = ""
+    Names: str = ""
+    LoadState: str = ""
+    ActiveState: str = ""
+    SubState: str = ""
+    UnitFileState: str = ""
+    WantedBy: str = ""
+    Requires: str = ""
+    BindsTo: str = ""
+    Job: str = ""
+    Type: str = ""
+    Result: str = ""
+    NRestarts: str = ""
+    ExecMainStatus: str = ""
+    ExecMainExitTimestampMonotonic: str = ""
+    ActiveEnterTimestampMonotonic: str = ""
+    FragmentPath: str = ""
+    DropInPaths: str = ""
+    EnvironmentFiles: str = ""
+
+    @property
+    def is_enabled(self) -> bool:
+        if self.UnitFileState == "generated":  # From an init script, which is enabled if a target wants it.
+            return bool(self.WantedBy)
+        return self.UnitFileState in ("enabled", "enabled-runtime")
+
+    @property
+    def is_up(self) -> bool:
+        return self.ActiveState in ("active", "reloading", "refreshing")
+
+    @property
+    def has_failed(self) -> bool:
+        return self.ActiveState == "failed" and not self.Job
+
+    @property
+    def is_restarting(self) -> bool:
+        """Whether systemd has had to start it again, or is about to."""
+        if self.SubState.startswith("auto-restart"):
+            return True
+        return self.NRestarts not in ("", "0") and self.ActiveState not in ("failed", "inactive")
+
+    @property
+    def is_starting(self) -> bool:
+        return bool(self.Job) or self.ActiveState in ("activating", "deactivating")
+
+    @property
+    def has_done_its_work(self) -> bool:
+        """Whether it is a oneshot that has run, and has ended well."""
+        has_run = self.ExecMainExitTimestampMonotonic not in ("", "0")
+        return self.Type == "oneshot" and has_run and self.Result == "success" and not self.is_starting
+
+    @property
+    def seconds_up(self) -> float:
+        return time.monotonic() - int(self.ActiveEnterTimestampMonotonic or 0) / 1e6
+
+    @property
+    def how_it_ended(self) -> str:
+        if self.ExecMainStatus in ("", "0"):
+            return self.Result
+        if self.Result in ("signal", "core-dump"):
+            return f"signal {self.ExecMainStatus}"
+        return f"exit {self.ExecMainStatus}" if self.Result == "exit-code" else self.Result
+
+
+def show_command(units: Sequence[str], properties: Iterable[str]) -> list[str]:
+    wanted = ",".join(dict.fromkeys(["Id", *properties]))
+    return ["systemctl", "show", f"--property={wanted}", "--", *units]
+
+
+def parse_show(shown: str) -> list[dict[str, str]]:
+    """One mapping for each unit that `systemctl show` printed. A property that is repeated has its values joined."""
+    units = []
+    for block in shown.strip().split("\n\n"):
+        properties: dict[str, str] = {}
+        for line in block.splitlines():
+            name, _, value = line.partition("=")
+            properties[name] = f"{properties[name]} {value}" if name in properties else value
+        if properties:
+            units.append(properties)
+    return units
+
+
+def unit_states(units: Sequence[str], deadline: Deadline) -> list[UnitState]:
+    """A unit may be a pattern, such as *.service. Raises Transient if systemd does not answer."""
+    try:
+        shown = process.read(show_command(units, UnitState._fields), deadline.at_most(ASK_SECONDS))
+    except (AgentError, OSError) as error:
+        raise Transient("os_error", f"systemd did not answer: {error}") from error
+    if shown.status != 0:
+        raise Transient("os_error", f"systemd did not answer: {' '.join(shown.stderr.split())}")
+    return [UnitState(**properties) for properties in parse_show(shown.stdout)]
+
+
+def journal_lines(match: str, count: int, deadline: Deadline) -> str:
+    """The last lines of this boot for a match such as --unit=NAME. Empty if the journal cannot be read."""
+    argv = ["journalctl", match, "--boot", f"--lines={count}", "--output=cat", "--no-pager", "--quiet"]
+    try:
+        process.read(["journalctl", "--sync"], deadline.at_most(ASK_SECONDS))
+        return process.read(argv, deadline.at_most(ASK_SECONDS)).stdout
+    except (AgentError, OSError):
+        return ""
