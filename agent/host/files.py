@@ -53,7 +53,15 @@ def make_parents(path: Path, owner: tuple[int, int] | None) -> None:
     make_directories(path.parent, owner if theirs else None)
 
 
-def write(path: Path, data: bytes, owner: tuple[int, int] | None, mode: int | None, new_mode: int = 0o644) -> bool:
+def default_mode(old: os.stat_result | None, *, is_secret: bool) -> int:
+    """For a file that was given no mode. An existing one's group may be how its program reads it, so that stays."""
+    if old is None:
+        return 0o600 if is_secret else 0o644
+    mode = stat.S_IMODE(old.st_mode)
+    return mode & ~stat.S_IRWXO if is_secret else mode
+
+
+def write(path: Path, data: bytes, owner: tuple[int, int] | None, mode: int | None, *, is_secret: bool = False) -> bool:
     """Make the file hold these bytes. Tells whether anything changed."""
     target = resolve(path)
     if in_place.is_kernels(target):
@@ -63,11 +71,11 @@ def write(path: Path, data: bytes, owner: tuple[int, int] | None, mode: int | No
         with tempfile.TemporaryFile(dir=Layout().runtime) as content:
             content.write(data)
             content.flush()
-            return _overwrite(target, content.fileno(), owner, mode)
+            return _overwrite(target, content.fileno(), owner, mode, is_secret)
     make_parents(target, owner)
     with staged_for(target) as staged:
         staged.write(data)
-        return install(staged, target, owner, mode, new_mode)
+        return install(staged, target, owner, mode, is_secret=is_secret)
 
 
 def is_fixed(target: Path) -> bool:
@@ -76,22 +84,24 @@ def is_fixed(target: Path) -> bool:
 
 
 def install(
-    staged: Staged, target: Path, owner: tuple[int, int] | None, mode: int | None, new_mode: int = 0o644
+    staged: Staged, target: Path, owner: tuple[int, int] | None, mode: int | None, *, is_secret: bool = False
 ) -> bool:
     """Put a staged file at a resolved path. What is not given stays as the old file had it."""
     if in_place.is_kernels(target):
         return _write_to_kernel(target, staged.path.read_bytes(), owner, mode)
     old = regular_file(target)
+    if old and in_place.is_mounted(target):
+        return _overwrite(target, staged.fd, owner, mode, is_secret)
+    if mode is None:
+        mode = default_mode(old, is_secret=is_secret)
     if old is None:
-        staged.commit(target, new_mode if mode is None else mode, owner)
+        staged.commit(target, mode, owner)
         return True
-    if in_place.is_mounted(target):
-        return _overwrite(target, staged.fd, owner, mode)
     with open(os.open(target, os.O_RDONLY | os.O_NOFOLLOW), "rb") as current:
         if same_content(current.fileno(), staged.fd):
             return set_attributes(current.fileno(), owner, mode)
         copy_labels(current.fileno(), staged.fd)
-    staged.commit(target, stat.S_IMODE(old.st_mode) if mode is None else mode, completed_owner(owner, old))
+    staged.commit(target, mode, completed_owner(owner, old))
     return True
 
 
@@ -106,8 +116,10 @@ def _write_to_kernel(target: Path, data: bytes, owner: tuple[int, int] | None, m
     return changed
 
 
-def _overwrite(target: Path, content: int, owner: tuple[int, int] | None, mode: int | None) -> bool:
+def _overwrite(target: Path, content: int, owner: tuple[int, int] | None, mode: int | None, is_secret: bool) -> bool:
     with open(os.open(target, os.O_RDONLY | os.O_NOFOLLOW), "rb") as current:
+        if mode is None:
+            mode = default_mode(os.fstat(current.fileno()), is_secret=is_secret)
         changed = set_attributes(current.fileno(), owner, mode)  # first, as the content may be a secret
         if same_content(current.fileno(), content):
             return changed

@@ -77,6 +77,12 @@ class Tree:
         finally:
             os.close(fd)
 
+    def mark_secret(self, parts: Parts) -> None:
+        """For a file that was added: it is closed to others, even if it takes over the mode of one that was not."""
+        with self._lock:
+            parts = self._added(parts)
+            self._entries[parts] = self._entries[parts]._replace(is_secret=True)
+
     def add_link(self, parts: Parts, destination: str) -> None:
         path = self._claim(self._real(parts), Entry("link", self._owner))
         os.symlink(destination, path, dir_fd=self._stage)

@@ -27,6 +27,7 @@ class Entry(NamedTuple):
     owner: tuple[int, int] | None
     takes_over: bool = False  # the mode and owner of a file that it replaces
     has_exact_mode: bool = False  # so a directory does not inherit setgid
+    is_secret: bool = False
 
 
 def unsafe(message: str) -> AgentError:
@@ -96,7 +97,8 @@ class _Merge:
         if entry.takes_over and stat.S_ISREG(found.st_mode):
             self._entries[parts] = entry._replace(owner=files.completed_owner(wanted, found))
             with opened(name, new, _FILE) as ours:
-                files.set_attributes(ours, self._entries[parts].owner, stat.S_IMODE(found.st_mode), sync=False)
+                mode = files.default_mode(found, is_secret=entry.is_secret)
+                files.set_attributes(ours, self._entries[parts].owner, mode, sync=False)
         made = os.stat(name, dir_fd=new, follow_symlinks=False)
         if made.st_mode != found.st_mode or files.completed_owner(wanted, found) != (found.st_uid, found.st_gid):
             return False
@@ -128,6 +130,8 @@ class _Merge:
             if entry.kind == "file" and found and stat.S_ISREG(found.st_mode):
                 with opened(name, old, _FILE) as theirs, opened(name, new, _FILE) as ours:
                     copy_labels(theirs, ours, with_acl=entry.takes_over)
+                    if entry.takes_over:  # an ACL brings the old file's mode with it
+                        os.fchmod(ours, files.default_mode(found, is_secret=entry.is_secret))
 
     def _copy(self, parts: Parts, source: int, target: int, place: Parts) -> None:
         """`place` is where `target` is, below the root."""

@@ -88,10 +88,8 @@ class Context:
         )
 
     def _note_stragglers(self, tree: ProcessTree) -> None:
-        """Their arguments go only to the log, as they may hold a secret that the script has fetched for itself."""
+        """Names only: an argument may be a secret that the script has fetched for itself."""
         lines = [argv for argv in tree.command_lines() if "/script-" not in argv[-1]][:MOST_STRAGGLERS]
-        for argv in reversed(lines):
-            self.output(f"\n[still running: {' '.join(argv)}]".encode())
         self.stragglers = list(dict.fromkeys(os.path.basename(argv[0].partition(" ")[0]) for argv in lines))
 
 

@@ -3,6 +3,7 @@ from __future__ import annotations
 import contextlib
 import json
 import re
+import stat
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,6 +28,21 @@ def _section(value: Any) -> str:
     if isinstance(value, list):
         raise Invalid("must be a name, without the brackets")
     return str(LINE.convert(value)) if TEXT.convert(value) else ""
+
+
+def _adds_secret(context: Context) -> bool:
+    return bool(context.secret_options & {"line", "section", "merge"})
+
+
+def _refuse_public_file(path: Path) -> None:
+    """Closing the file could break whatever reads the rest of it, as with /etc/hosts. So its owner must choose."""
+    found = files.regular_file(path)
+    if found and found.st_mode & stat.S_IROTH:
+        mode = stat.S_IMODE(found.st_mode)
+        raise failure(
+            f"it would put a secret in {path}, which every user can read",
+            f'close the file with mode: "0640" and an owner; or keep it open with mode: "{mode:04o}"',
+        )
 
 
 @dataclass(frozen=True)
@@ -57,7 +73,9 @@ class Edit(Action):
     )
     format: str = option(one_of("json", "yaml"), "For `merge`. By default `yaml` for .yaml and .yml, else `json`.", "")
     owner: str | None = option(OWNER, "As for `file`.", None)
-    mode: int | None = option(MODE, "As for `file`.", None)
+    mode: int | None = option(
+        MODE, "As for `file`. It is needed to put a secret in a file that everyone can read.", None
+    )
 
     @classmethod
     def conflicts(cls, given: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
@@ -70,11 +88,18 @@ class Edit(Action):
 
     def apply(self, context: Context) -> bool:
         path = files.resolve(Path(self.edit))
+        is_secret = _adds_secret(context)
+        if is_secret and self.mode is None:
+            _refuse_public_file(path)
         # Bytes that are not UTF-8 pass through untouched.
         old = path.read_bytes().decode("utf-8", "surrogateescape") if files.regular_file(path) else ""
         new = self._merged(old) if self.line is None else with_line(old, self.line, self.match, self.section, path)
-        new_mode = 0o600 if context.secret_options & {"line", "merge"} else 0o644
-        return files.write(path, new.encode("utf-8", "surrogateescape"), find_owner(self.owner), self.mode, new_mode)
+        data = new.encode("utf-8", "surrogateescape")
+        return files.write(path, data, find_owner(self.owner), self.mode, is_secret=is_secret)
+
+    def rehearse(self, context: Context) -> None:
+        if self.mode is None and _adds_secret(context):
+            context.output(b"it adds a secret and has no mode: it fails if everyone can read the file\n")
 
     def _merged(self, text: str) -> str:
         if self.format == "yaml" or (not self.format and self.edit.endswith((".yaml", ".yml"))):

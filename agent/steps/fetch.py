@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import os
+import stat
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -20,6 +21,7 @@ from agent.host.durable import Staged, make_directories, move_content, staged_fo
 from agent.provision.tree import Tree, safe_parts, staged_tree
 from agent.redaction import public_url
 from agent.steps.action import Action, Context, Skip, failure
+from agent.steps.file import SECRET_FILE_NOTE
 from agent.steps.options import (
     BOOLEAN,
     LARGEST_TEMPLATE,
@@ -62,7 +64,12 @@ class Fetch(Action):
         BOOLEAN, "Skip the step if the source is absent. S3's 403 counts, as it may mean that.", False
     )
     owner: str | None = option(OWNER, "Of all that it writes.", None)
-    mode: int | None = option(MODE, "Of the files, as for `file`. An archive's files keep their execute bits.", None)
+    mode: int | None = option(
+        MODE,
+        "Of the files, as for `file`: those of a `sensitive` step count as secrets. "
+        "An archive's files keep their execute bits.",
+        None,
+    )
 
     @classmethod
     def conflicts(cls, given: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
@@ -96,13 +103,14 @@ class Fetch(Action):
             if self.extract:
                 from agent.provision.archives import extract
 
+                mode = 0o600 if self.mode is None and context.is_sensitive else self.mode
                 with staged_tree(target, owner) as tree, open(staged.fd, "rb", closefd=False) as archive:
-                    extract(archive, public_url(self.fetch), tree, self.strip, self.mode, context.deadline)
+                    extract(archive, public_url(self.fetch), tree, self.strip, mode, context.deadline)
                     staged.clear()  # or the sync would write out an archive that is about to be deleted
                     return tree.commit()
-            secret = self.template and self._expand(staged.fd, self.fetch, context)
+            is_secret = self._finish_content(staged.fd, self.fetch, context)
             make_directories(directory, owner)
-            return files.install(staged, target, owner, self.mode, 0o600 if secret else 0o644)
+            return files.install(staged, target, owner, self.mode, is_secret=is_secret)
 
     def rehearse(self, context: Context) -> None:
         """The simulated S3 is read, into the rehearsal's own root. The web is left alone."""
@@ -113,6 +121,8 @@ class Fetch(Action):
                 name = "the template" if path == scratch else str(path.relative_to(scratch))
                 lines = [os.fsencode(f"{name} gives:"), *path.read_bytes().splitlines()]
                 context.output(b"\n  ".join(lines) + b"\n")
+                if self.mode is None and not path.stat().st_mode & stat.S_IROTH:
+                    context.output(SECRET_FILE_NOTE)
 
     def _target(self) -> Path:
         if self.extract or not (self.to.endswith("/") or os.path.isdir(self.to)):
@@ -183,8 +193,15 @@ class Fetch(Action):
                 move_content(early.path, fd)
             else:
                 download(context.aws, source, fd, context.deadline)
-            secret = self.template and self._expand(fd, str(source), context)
-            os.fchmod(fd, 0o600 if secret else 0o644)
+            is_secret = self._finish_content(fd, str(source), context)
+            os.fchmod(fd, files.default_mode(None, is_secret=is_secret))
+        if is_secret:
+            tree.mark_secret(parts)
+
+    def _finish_content(self, fd: int, source: str, context: Context) -> bool:
+        """Tells whether the file holds a secret."""
+        has_expanded_secret = self.template and self._expand(fd, source, context)
+        return has_expanded_secret or context.is_sensitive
 
     @staticmethod
     def _expand(fd: int, source: str, context: Context) -> bool:

@@ -8,6 +8,8 @@ from agent.host.accounts import find_owner
 from agent.steps.action import Action, Context
 from agent.steps.options import MODE, OWNER, PATH, TEXT, option
 
+SECRET_FILE_NOTE = b"it holds a secret and has no mode: a new file gets 0600, and an existing one is closed to others\n"
+
 
 @dataclass(frozen=True)
 class File(Action):
@@ -24,10 +26,17 @@ class File(Action):
         OWNER, "An existing file keeps its own. New parents get it too, inside a directory of that user's.", None
     )
     mode: int | None = option(
-        MODE, "An existing file keeps its own. A new one gets 0644, or 0600 if it holds a secret.", None
+        MODE,
+        "A new file gets 0644, and an existing one keeps its own. "
+        "With a secret, a new one gets 0600, and an existing one is closed to all but its owner and group.",
+        None,
     )
 
     def apply(self, context: Context) -> bool:
-        new_mode = 0o600 if "content" in context.secret_options else 0o644
+        is_secret = "content" in context.secret_options
         data = self.content.encode("utf-8", "surrogateescape")
-        return files.write(Path(self.file), data, find_owner(self.owner), self.mode, new_mode)
+        return files.write(Path(self.file), data, find_owner(self.owner), self.mode, is_secret=is_secret)
+
+    def rehearse(self, context: Context) -> None:
+        if self.mode is None and "content" in context.secret_options:
+            context.output(SECRET_FILE_NOTE)

@@ -71,7 +71,7 @@ def test_a_line_that_the_kernel_killed_is_shown_from_s3(host, fleet):
 def hang(host, fleet):
     script = 'sh -c "sleep 600" "$SECRET" | cat'
     run(host, {"run": script, "env": {"SECRET": "{{ secret('db', 'password') }}"}, "timeout": "2s"})
-    return "; still running: ", "| [still running: sleep 600]"
+    return "; still running: ", "sleep"
 
 
 def full_disk(host, fleet):
