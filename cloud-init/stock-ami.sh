@@ -1,9 +1,20 @@
 #!/bin/sh
-# For an image without the agent. Until the last line nothing can signal, so the launch hook must default to ABANDON.
+# For an image without the agent. Until the last line nothing can signal, so a failure powers the instance off.
 set -eu
 wheelhouse=https://downloads.example.com/wheelhouse.tar.gz # or s3://BUCKET/KEY, where the image has the AWS CLI
 sha256=DIGEST                                              # as `make wheelhouse` printed it
 config=s3://BUCKET/web/FINGERPRINT.yaml
+on_failure=poweroff # or keep, to log in and look
+
+# A group replaces an instance that is off, whether or not it has a launch hook.
+give_up() {
+    echo "bootstrap-agent was not started; on_failure is $on_failure" >&2
+    [ "$on_failure" != keep ] || return 0
+    # An instance that is started again must try again, and not come up with nothing done.
+    rm -f /var/lib/cloud/instance/sem/config_scripts_user
+    systemctl start --no-block --job-mode=replace-irreversibly poweroff.target
+}
+trap give_up EXIT
 
 download() {
     case $1 in

@@ -43,18 +43,16 @@ class Loader(BlockReader):
     def __init__(self, include: Includer, given_vars: Collection[str] = ()) -> None:
         super().__init__()
         self.settings: dict[str, Any] = {}
-        self.shows_on_failure = False  # whether leaving it out can be taken to mean the default
         self._include, self._given_vars = include, given_vars
         self._sections: dict[str, list[Step]] = {section: [] for section in SECTIONS}
         self._read: set[str] = set()
         self._complete = True
-        self._in_doubt = self._unfetched = False
+        self._unfetched = False
         self._all_steps_read = True
 
     def load(self, root: Document) -> Plan:
         """Raises ConfigError with every problem. Warnings stay in `problems`."""
         self.settings = self._script(root) if is_script(root.text) else self._document(root, [])
-        self.shows_on_failure = self._complete and not self._in_doubt
         sections = self._named_sections()
         self._check_vars(sections)
         files = list(dict.fromkeys(problem.position.file for problem in self.problems))
@@ -84,7 +82,6 @@ class Loader(BlockReader):
             self._complete = False
             return {}
         own = self.read(Settings, top, others=[key for key in top if key.startswith("x-")])
-        self._note_doubt(top, own)
         lists = {section: own.pop(section, []) for section in SECTIONS}
         includes = own.pop("include", [])
         # While includes are read, `settings` is all that is known so far: the files above, then this one.
@@ -133,7 +130,6 @@ class Loader(BlockReader):
             self.problems += error.problems
             return None
         self.problems += reader.problems
-        self._in_doubt |= any('"on_failure"' in problem.message for problem in reader.problems)
         if isinstance(top, Map) and top:
             return top
         if top and not is_null(top):
@@ -146,13 +142,6 @@ class Loader(BlockReader):
         else:
             self.complain(Position(document.name), f"the config is empty; the smallest is:\n{STARTER}")
         return None
-
-    def _note_doubt(self, top: Map, valid: Mapping[str, Any]) -> None:
-        """A mistake that may hide `on_failure`, or the CodeDeploy declaration that changes its default."""
-        unread = [key for key in top if key not in valid]
-        if isinstance(top.get("signals"), dict):
-            unread += [key for key in top["signals"] if key not in valid["signals"]]
-        self._in_doubt |= any(suggestion(key, ["on_failure", "signals", "codedeploy", "include"]) for key in unread)
 
     def _step(self, section: str, item: Any, position: Position) -> None:
         if not isinstance(item, Map):

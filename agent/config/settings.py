@@ -202,7 +202,8 @@ class Settings:
     signals: Any = option(block(Signals), "The listeners. Those left out are found.", None)
     on_failure: str = option(
         one_of("unhealthy", "keep", "poweroff"),
-        "What a failed launch does to the instance. By default `unhealthy`, or `keep` where CodeDeploy is declared.",
+        "What a failed launch does to the instance. By default `unhealthy`. "
+        "Where CodeDeploy is declared, that waits while CodeDeploy's hook holds the instance.",
         "",
     )
     evidence: Any = option(EVIDENCE, "The status and the logs go under here before a failure is signalled.", "")

@@ -69,14 +69,14 @@ class Preparation:
         try:
             plan = loader.load(self.documents[_ROOT])
         except AgentError:
-            self._adopt(loader.settings, loader.shows_on_failure, strict=False)
+            self._adopt_despite_errors(loader.settings)
             self._deadline.check()
             raise
         if self.documents != saved:
             self._run.save_private("config", self.documents)
         for warning in loader.problems:
             log.debug("config_warning", detail=str(warning))
-        self._adopt(plan.settings, shows_on_failure=True, strict=True)
+        self._adopt(plan.settings)
         return plan
 
     def _read_again(self) -> None:
@@ -98,7 +98,6 @@ class Preparation:
         self.documents = {_ROOT: document}
 
     def _plan_from_metadata(self, init: Init) -> Plan:
-        """Metadata declares no listener and no `on_failure`, so the defaults hold even if it cannot be read."""
         from agent.cfn import launch
         from agent.cfn.logs import keep_logs
 
@@ -107,7 +106,6 @@ class Preparation:
             keep_logs(self._layout)
         if run.request.refusal:
             return Plan({}, {})
-        self._adopt({}, shows_on_failure=True, strict=True)
         self.documents = {_ROOT: Document(*init.document)} if init.document else self._saved_documents()
         if _ROOT not in self.documents:
             self.documents[_ROOT] = launch.find_metadata(init, self._aws, self._layout, self._deadline)
@@ -134,7 +132,7 @@ class Preparation:
     def _include(self, item: Any, parent: Document, settings: Mapping[str, Any]) -> Document:
         key = f"{parent.source}\n{item}"
         if key not in self.documents:
-            self._adopt(settings, shows_on_failure=False, strict=False)  # the fetch may need its proxy, or may hang
+            self._adopt_written(settings)  # the fetch may need its proxy, or may hang
             source = LINE.convert(Evaluation(self._scope, self._deadline).expand(item)[0])
             source = beside(parent.source, source)
             self.documents[key] = self._read_include(source)
@@ -147,50 +145,62 @@ class Preparation:
         """Those of the config's variables that apply to the agent itself."""
         return agent_environment(env)
 
-    def _adopt(self, settings: Mapping[str, Any], shows_on_failure: bool, strict: bool) -> None:
+    def _adopt(self, settings: Mapping[str, Any]) -> None:
         """First what is written out, which cannot fail or wait; then what has to be looked up."""
+        self._adopt_written(settings)
+        env = _env_of(settings)
+        if self._run.phase.best_effort:  # its listeners are the launch's, which are stored
+            self._look_up_each(env)
+            return
+        try:
+            evaluation = Evaluation(self._scope, self._deadline)
+            self._set_env(evaluation.values(keys.Settings, {"env": env})[0]["env"])
+        except AgentError:
+            # The run has failed, and the config may still say who is to hear that, or that the instance is to be kept.
+            with contextlib.suppress(AgentError):
+                self._declare(_about_listeners(settings))
+            raise
+        self._declare(_about_listeners(settings))
+
+    def _adopt_despite_errors(self, settings: Mapping[str, Any]) -> None:
+        with contextlib.suppress(AgentError):
+            self._adopt(settings)
+
+    def _adopt_written(self, settings: Mapping[str, Any]) -> None:
         self._scope.declared = options_of(keys.Settings)["vars"].type.convert(settings.get("vars"))
         if self._run.record.phase == LAUNCH and not self._run.request.deadline:
             with contextlib.suppress(KeyError):  # it bounds the includes and the lookups too
                 self._limits.allow(DURATION.convert(_without_expressions(settings)["deadline"]))
-        env = options_of(keys.Settings)["env"].type.convert(settings.get("env"))
-        wanted = {key: settings[key] for key in ("signals", "on_failure", "evidence") if key in settings}
-        written = _without_expressions(wanted)
-        is_written = _deciding_removal(written) == _deciding_removal(wanted)
-        self._apply(_without_expressions(env), written, shows_on_failure and is_written)
-        if self._run.phase.best_effort and strict:  # its listeners are the launch's, which are stored
-            self._look_up_each(env)
-        elif strict or shows_on_failure:
-            with contextlib.suppress(*() if strict else (AgentError,)):
-                evaluation = Evaluation(self._scope, self._deadline)
-                self._apply(evaluation.values(keys.Settings, {"env": env})[0]["env"], written, None)
-                self._apply({}, wanted, shows_on_failure)
+        self._set_env(_without_expressions(_env_of(settings)))
+        self._declare(_without_expressions(_about_listeners(settings)))
 
     def _look_up_each(self, env: Mapping[str, Any]) -> None:
         evaluation = Evaluation(self._scope, self.lookups())
         for name in [name for name, value in env.items() if isinstance(value, Expression)]:
             try:
-                self._apply(evaluation.values(keys.Settings, {"env": {name: env[name]}})[0]["env"], {}, None)
+                self._set_env(evaluation.values(keys.Settings, {"env": {name: env[name]}})[0]["env"])
             except AgentError as error:
                 self.missing_env[name] = AgentError(error.code, f"env {name}: {error.message}", error.hint)
 
-    def _apply(self, env: Mapping[str, str], settings: Mapping[str, Any], shows_on_failure: bool | None) -> None:
+    def _set_env(self, env: Mapping[str, str]) -> None:
         self.env.update(env)
         ours = self._steering(env)
         for value in env.values():
             SECRETS.add_url(value)
         os.environ.update(ours)
-        request = self._run.request
-        changed = request._replace(environment={**request.environment, **ours})
-        if shows_on_failure is not None:
-            declared = listening_of(settings, shows_on_failure, Evaluation(self._scope, self._deadline))
-            # After a reboot, what was looked up before stands until it has been looked up again.
-            changed = changed._replace(declared=self._inherited.under(declared))
-        if changed != request:
-            self._run.amend(declared=changed.declared, environment=changed.environment)
+        environment = {**self._run.request.environment, **ours}
+        if environment != self._run.request.environment:
+            self._run.amend(environment=environment)
+
+    def _declare(self, settings: Mapping[str, Any]) -> None:
+        listening = listening_of(settings, Evaluation(self._scope, self._deadline))
+        # After a reboot, what was looked up before stands until it has been looked up again.
+        declared = self._inherited.under(listening)
+        if declared != self._run.request.declared:
+            self._run.amend(declared=declared)
 
 
-def listening_of(settings: Mapping[str, Any], shows_on_failure: bool, evaluation: Evaluation) -> Listening:
+def listening_of(settings: Mapping[str, Any], evaluation: Evaluation) -> Listening:
     given = evaluation.values(keys.Settings, settings)[0]
     signals = evaluation.build(keys.Signals, given.get("signals") or {})[0]
 
@@ -203,8 +213,6 @@ def listening_of(settings: Mapping[str, Any], shows_on_failure: bool, evaluation
     )
     written = given.get("evidence", "")
     evidence = details(keys.EvidenceSettings, written) if isinstance(written, dict) else keys.EvidenceSettings(written)
-    codedeploy = signals.codedeploy is not False
-    default = ("keep" if codedeploy else "unhealthy") if shows_on_failure else ""
     SECRETS.add_url(signals.wait_handle)
     return Listening(
         cloudformation=signals.cloudformation is not False,
@@ -214,17 +222,21 @@ def listening_of(settings: Mapping[str, Any], shows_on_failure: bool, evaluation
         lifecycle=signals.lifecycle is not False,
         hooks=hooks.hook,
         terminate_hooks=hooks.terminate_hook,
-        codedeploy=codedeploy,
+        codedeploy=signals.codedeploy is not False,
         marker=details(keys.DeploySignal, signals.codedeploy).marker,
-        on_failure=given.get("on_failure", default),
+        on_failure=given.get("on_failure", ""),
         evidence=evidence.to,
         evidence_files=evidence.files,
         evidence_successes=evidence.successes,
     )
 
 
-def _deciding_removal(settings: Mapping[str, Any]) -> tuple[object, bool]:
-    return settings.get("on_failure"), "codedeploy" in settings.get("signals", ())
+def _env_of(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return dict(options_of(keys.Settings)["env"].type.convert(settings.get("env")))
+
+
+def _about_listeners(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: settings[key] for key in ("signals", "on_failure", "evidence") if key in settings}
 
 
 def _without_expressions(values: Mapping[str, Any]) -> dict[str, Any]:

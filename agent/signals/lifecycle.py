@@ -52,6 +52,8 @@ class Lifecycle(Listener):
             return Answer(NOT_NEEDED, "on_failure is keep, so a launch hook is left to time out")
         if not ours:
             return self._no_hook(others)
+        if self._result == "ABANDON" and self.is_left_to_codedeploy(deadline):
+            return Answer(NOT_NEEDED, "the deployment is to report the failure, so a launch hook is left to time out")
         answers = [self._answer(group, hook.name, deadline) for hook in ours]
         ranked = sorted(answers, key=lambda answer: (answer.state != PENDING, answer.state != DELIVERED))
         detail = "; ".join(dict.fromkeys(answer.detail for answer in ranked))

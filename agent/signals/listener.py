@@ -11,7 +11,7 @@ from agent.promise import bounds
 from agent.promise.delivery import Answer
 from agent.promise.group import target_of, why_withhold_success
 from agent.promise.record import NOT_NEEDED, PENDING, SUCCEEDED, UNKNOWN, Record
-from agent.signals.discovery import Discovery
+from agent.signals.discovery import Discovery, is_codedeploys
 from agent.state.run import Run
 
 IMDS_GLANCE_SECONDS = 1
@@ -55,6 +55,14 @@ class Listener:
             return ""
         self.discovery.target(deadline.at_most(IMDS_GLANCE_SECONDS))
         return why_withhold_success(self.run.record, target_of(self.discovery.last_target()), to_hook=to_hook)
+
+    def is_left_to_codedeploy(self, deadline: Deadline) -> bool:
+        """Whether CodeDeploy's hook is to end a failed launch, once the deployment's gate has reported the reason."""
+        if self.listening.on_failure or not self.listening.codedeploy:
+            return False
+        # With no names to go by, a lookup that is denied raises, and is not taken for a group without that hook.
+        _, others = self.discovery.hooks(True, (), deadline)
+        return any(is_codedeploys(hook.name) for hook in others)
 
     def cannot_look(self, error: AgentError, fixes: str, retry_for: float = bounds.DELIVERY) -> Answer:
         """Not knowing whether anyone listens is no answer: a new role's permissions can be minutes late."""

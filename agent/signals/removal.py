@@ -14,6 +14,8 @@ from agent.promise.phases import HEALTH
 from agent.promise.record import DELIVERED, NOT_NEEDED, PENDING, Signal
 from agent.signals.listener import IMDS_GLANCE_SECONDS, Listener, nobody
 
+_PAST_THE_HOOKS = (GroupState.IN_SERVICE, GroupState.IN_POOL)
+
 
 class Removal(Listener):
     target = "health"
@@ -21,8 +23,6 @@ class Removal(Listener):
     def send(self, deadline: Deadline) -> Answer:
         record = self.run.record
         policy = "unhealthy" if record.phase == HEALTH else self.listening.on_failure
-        if not policy:
-            return self._do_nothing("the config's on_failure is not known")
         if policy == "keep":
             return Answer(NOT_NEEDED, "on_failure is keep")
         if reason := why_not_a_launch(record, self._pending_time(deadline)):
@@ -72,8 +72,12 @@ class Removal(Listener):
         state = state_of(self.discovery.state(deadline))
         if state in LEAVING:
             return Answer(NOT_NEEDED, "the instance is already being removed")
-        if self.run.record.phase == HEALTH and (answer := self._unless_still_failing(state)):
-            return answer
+        if self.run.record.phase == HEALTH:
+            if answer := self._unless_still_failing(state):
+                return answer
+        elif state not in _PAST_THE_HOOKS and self.is_left_to_codedeploy(deadline):
+            # It is asked again, as a deployment that has no gate succeeds on a broken host.
+            return Answer(NOT_NEEDED, "it is left to CodeDeploy's hook, unless it enters service", bounds.DELIVERY)
         request = {"HealthStatus": "Unhealthy", "ShouldRespectGracePeriod": False}
         try:  # with time of its own, which the check may have used up
             deadline = self.machine.deadline(bounds.CALL)

@@ -92,7 +92,7 @@ class Policy:
     def _add_group(self) -> None:
         plan, fleet = self._config.plan, self._fleet
         hooks = fleet.in_group and self._signals["lifecycle"] is not False
-        on_failure = plan.settings.get("on_failure", "unhealthy" if self._signals["codedeploy"] is False else "keep")
+        on_failure = plan.settings.get("on_failure")
         marks = fleet.in_group and (on_failure not in ("keep", "poweroff") or "health" in plan.settings)
         # Outside a group, the first is how the agent learns that there is none. None of these takes a resource.
         looks, acts = ["DescribeAutoScalingInstances"], []

@@ -55,9 +55,10 @@ def packed(wheelhouse):
     return archive.getvalue()
 
 
-def userdata(url, pinned):
+def userdata(url, pinned, on_failure="poweroff"):
     script = (CHECKOUT / "cloud-init/stock-ami.sh").read_text()
     values = {"wheelhouse": url, "sha256": hashlib.sha256(pinned).hexdigest(), "config": "s3://boot/web.yaml"}
+    values["on_failure"] = on_failure
     for name, value in values.items():
         script, count = re.subn(rf"^{name}=\S+", f"{name}={value}", script, flags=re.M)
         assert count == 1, name
@@ -86,19 +87,30 @@ def test_it_outlasts_a_failed_download_then_installs_and_runs(archive, machine, 
     assert machine.read("/etc/motd") == aws.instance.id
 
 
+def test_a_wrong_digest_powers_the_instance_off_and_the_next_start_tries_again(machine, web):
+    web.replies = [(200, b"an archive")] * 2
+
+    for tries_left in (1, 0):
+        machine.boot(userdata(web.url, b"another archive"))
+        machine.wait_until_off()
+        assert len(web.replies) == tries_left
+
+    assert "did NOT match" in machine.on_disk("/var/log/cloud-init-output.log").read_text()
+
+
 def test_a_wrong_digest_a_dead_server_or_a_failed_install_runs_nothing(machine, aws, web, tmp_path):
     (tmp_path / "wheelhouse").mkdir()
     (tmp_path / "wheelhouse/install.sh").write_text("touch /root/installer-ran; exit 7\n")
     archive = packed(tmp_path / "wheelhouse")
     web.replies = [(200, archive), *[(503, b"")] * 5]
     machine.write("/usr/local/bin/bootstrap-agent", "#!/bin/sh\ntouch /root/agent-ran\n", 0o755)
-    machine.write("/root/from-https", userdata(web.url, archive))
-    machine.write("/root/from-s3", userdata("s3://boot/wheelhouse.tar.gz", archive))
+    machine.write("/root/from-https", userdata(web.url, archive, "keep"))
+    machine.write("/root/from-s3", userdata("s3://boot/wheelhouse.tar.gz", archive, "keep"))
     machine.write("/root/object", archive)
     machine.write("/root/bin/aws", AWS_CLI, 0o755)
     machine.write("/root/bin/sleep", "#!/bin/sh\n", 0o755)
 
-    machine.boot(userdata(web.url, b"another archive"))
+    machine.boot(userdata(web.url, b"another archive", "keep"))
 
     machine.wait_for_cloud_init()
     assert "status: error" in machine.run("cloud-init status", check=False).stdout
@@ -107,7 +119,7 @@ def test_a_wrong_digest_a_dead_server_or_a_failed_install_runs_nothing(machine, 
     dead = machine.run("PATH=/root/bin:$PATH sh /root/from-https", check=False)
 
     assert (dead.returncode, web.replies) == (1, [])
-    assert dead.stderr.endswith("cannot download the wheelhouse\n")
+    assert "cannot download the wheelhouse\n" in dead.stderr
     assert not machine.exists("/root/installer-ran")
 
     from_s3 = machine.run("PATH=/root/bin:$PATH sh /root/from-s3", check=False)

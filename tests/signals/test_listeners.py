@@ -1,6 +1,5 @@
 """How each listener is found, and what is made of each of its replies."""
 
-import contextlib
 import datetime
 import os
 import pty
@@ -11,11 +10,7 @@ from simulation.life import Life
 from simulation.setup import Step
 
 from agent.aws.connection import Aws
-from agent.config.loader import Document, Loader
-from agent.config.scope import Evaluation, Scope
 from agent.deadline import Deadline
-from agent.engine.preparation import listening_of
-from agent.errors import AgentError, Missing
 from agent.signals import discovery
 from agent.tools.simulator import FAULTS, Fault, Hook
 
@@ -122,43 +117,66 @@ def test_listeners_can_be_turned_off(host, fleet):
     assert (fleet.stack.signals, fleet.group.results, fleet.group.heartbeats) == ([], [], [])
 
 
-@pytest.mark.parametrize(
-    ("config", "policy"),
-    [
-        ("steps: []", "unhealthy"),
-        ("steps: [{rn: x}]", "unhealthy"),
-        ("on_failure: keep\nsteps: []", "keep"),
-        ("signals: {codedeploy: true}\nsteps: []", "keep"),
-        ("on_falure: keep\nsteps: []", ""),
-        ("on_failure: keep\nsteps: [", ""),
-        ("include: absent.yaml\nsteps: []", ""),
-    ],
-)
-def test_on_failure_has_its_default_only_if_no_mistake_can_hide_it(config, policy):
-    def include(item, *_):
-        raise Missing("config_missing", f"there is no {item}")
-
-    loader = Loader(include)
-    with contextlib.suppress(AgentError):
-        loader.load(Document("web.yaml", config))
-    evaluation = Evaluation(Scope(None, {}, Deadline()), Deadline())
-    assert listening_of(loader.settings, loader.shows_on_failure, evaluation).on_failure == policy
-
-
-@pytest.mark.parametrize(("policy", "sent"), [("unhealthy", ["Unhealthy"]), ("keep", []), ("", [])])
+@pytest.mark.parametrize(("policy", "sent"), [("unhealthy", ["Unhealthy"]), ("keep", []), ("", ["Unhealthy"])])
 def test_what_each_on_failure_does_in_a_group_with_no_hook(policy, sent):
     assert Life(0, steps=[Step("break", 15, fails=True)], hooks=[], on_failure=policy).sent == sent
 
 
+KEEP_BY_TAG = """on_failure: "{{ tag('OnFailure') }}"\n"""
+
+
 @pytest.mark.parametrize(
     ("config", "health"),
-    [(BAD, ["Unhealthy"]), ("steps: [{rn: x}]", ["Unhealthy"]), (f"include: absent.yaml\n{BAD}", [])],
+    [
+        (BAD, ["Unhealthy"]),
+        ("steps: [", ["Unhealthy"]),
+        (f"include: absent.yaml\n{BAD}", ["Unhealthy"]),
+        (f"signals: {{codedeploy: true}}\n{BAD}", ["Unhealthy"]),
+        (f"signals: {{codedeploy: true}}\non_failure: keep\n{BAD}", []),
+        (KEEP_BY_TAG + "include: absent.yaml\nsteps: [{rn: x}]", []),
+        (KEEP_BY_TAG + """env: {A: "{{ ssm('/absent') }}"}\nsteps: []""", []),
+    ],
 )
-def test_a_failed_launch_is_marked_unhealthy_only_if_the_config_clearly_allows(host, aws, config, health):
+def test_a_failed_launch_is_marked_unhealthy_unless_keep_was_asked_for(host, aws, config, health):
     aws.add_group(hooks=[], state="InService")
+    aws.instance.tags["OnFailure"] = "keep"
     aws.inject(Fault("error", "autoscaling", "SetInstanceHealth", times=1))  # it must be tried again
     host.fail(config)
     assert aws.group.health == health
+
+
+def test_a_launch_whose_config_is_missing_is_marked_unhealthy(host, aws):
+    aws.add_group(hooks=[], state="InService")
+    aws.s3.put("boot", "other.yaml", b"steps: []")
+
+    result = host.agent("run", "s3://boot/web.yaml")
+
+    assert (result.code, aws.group.health) == (1, ["Unhealthy"])
+
+
+def test_codedeploy_with_no_hook_of_its_own_does_not_withhold_abandon(host, fleet):
+    host.fail(f"signals: {{codedeploy: true}}\n{BAD}")
+    assert fleet.group.results == ABANDON
+
+
+def test_a_failed_launch_is_left_to_codedeploys_hook_until_it_enters_service(host, aws):
+    aws.add_group(hooks=[Hook("bootstrap-launch"), Hook("CodeDeploy-managed-web")])
+
+    host.fail(f"signals: {{codedeploy: true}}\n{BAD}")
+
+    assert (aws.group.results, aws.group.health) == ([], [])
+    aws.group.state = "InService"  # the deployment had no gate
+    until(lambda: aws.group.health == ["Unhealthy"])
+
+
+def test_hooks_that_cannot_be_listed_may_include_codedeploys(host, aws):
+    aws.add_group(hooks=[Hook("bootstrap-launch"), Hook("CodeDeploy-managed-web")])
+    aws.inject(Fault("deny", "autoscaling", "DescribeLifecycleHooks"))
+
+    host.start(f"signals: {{codedeploy: true, lifecycle: {{hook: bootstrap-launch}}}}\n{BAD}")
+
+    until(lambda: any(one["target"] == "health" and one["detail"] for one in host.published()["signals"]))
+    assert (aws.group.results, aws.group.health) == ([], [])
 
 
 def test_keep_withholds_every_removal(host, fleet):

@@ -139,8 +139,7 @@ def test_each_example_can_read_and_signal_with_its_policy_and_needs_all_of_it(ho
 
     assert fleet.stack.signals == ["FAILURE"]
     assert denied(fleet) == []
-    is_kept = "codedeploy: true" in example.path.read_text()  # such a host tells the group only of a success
-    assert unneeded(fleet.policy, asked) == ["TellTheGroup"] * is_kept
+    assert unneeded(fleet.policy, asked) == []
 
 
 def test_names_become_exact_resources_with_no_call_to_aws(host, look, aws):

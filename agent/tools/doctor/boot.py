@@ -44,7 +44,7 @@ class Boot:
         names = Names(Scope(self._aws, self._request.vars, self._deadline.at_most(READ_SECONDS)))
         config = read_config(source, names)
         signals = {key: value for key, value in config.plan.settings.items() if key in ("signals", "evidence")}
-        self.listening = listening_of(signals, True, names).under(self._request.flags)
+        self.listening = listening_of(signals, names).under(self._request.flags)
         yield Finding(OK, f"{config.documents[''].name} is valid")
         survey = Survey(config, names)
         self._inputs = [item for item in survey.inputs if item.kind != TAG]
