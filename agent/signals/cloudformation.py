@@ -55,9 +55,15 @@ class CloudFormation(Listener):
         """What the userdata has sent, unless ours would be a mere repeat. Under another id it would count twice."""
         if not self._runs_userdata():
             return ""
-        launch = self.surroundings.records().get(LAUNCH, self.run.record)
         instance_id = self.discovery.instance_id(deadline)
-        by_userdata = sent_by_userdata(self.machine.layout, launch, lambda: instance_id)
+        try:
+            launch = self.surroundings.records().get(LAUNCH, self.run.record)
+            by_userdata = sent_by_userdata(self.machine.layout, launch, lambda: instance_id)
+        except OSError:
+            if self.succeeded:
+                raise
+            # A failure cannot wait until files can be opened again: the instance is about to be removed.
+            return ""
         sent = [one for one in by_userdata if one.is_to(stack, resource) and not one.was_refused]
         return next((one.status for one in reversed(sent) if (one.sender, one.status) != (instance_id, status)), "")
 
