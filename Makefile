@@ -34,7 +34,7 @@ simulate: installed $(VENV)/has-test
 	@cd tests && $(BIN)/python -m simulation $(if $(REPLAY),--replay=$(REPLAY),--lives=$(LIVES)) $(ARGS)
 
 mutants: installed $(VENV)/has-test
-	@cd tests && $(BIN)/python -m simulation.mutants
+	@cd tests && $(BIN)/python -m simulation.mutants $(ARGS)
 
 # Real processes, killed at each write and call, and under several faults at once.
 test-crash: installed $(VENV)/has-test

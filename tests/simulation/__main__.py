@@ -29,7 +29,7 @@ def main():
     if options.replay:
         return replay(options.replay)
     pairs = [] if options.no_pairs else search.pairs()
-    names = [*pairs, *map(str, range(options.first, options.first + options.lives))]
+    names = [*pairs, *search.lives(options.first, options.lives)]
     batches = [names[start : start + BATCH] for start in range(0, len(names), BATCH)]
     began, findings, played, complete = time.monotonic(), [], 0, 0
     # Forked, so that the workers too refuse every address but loopback.

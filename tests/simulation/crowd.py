@@ -13,14 +13,14 @@ from agent.config.batching import Batch
 from agent.deadline import Deadline
 from agent.errors import AgentError, Throttled
 from agent.promise import bounds
-from agent.run import start
-from agent.state.request import Request
+from agent.state.request import Listening
 
 from .cloud import LATENCY
 from .group import LAUNCH
 from .kernel import Kernel, Timer
 from .search import quiet_log
 from .setup import Step, plain_setup
+from .userdata import Call, Userdata
 from .world import EPOCH, World
 
 WINDOW = 60  # all are launched within it
@@ -115,10 +115,10 @@ def _in_line(arrivals, rate):
 
 class _Launch(World):
     def __init__(self, chance, setup, is_throttled, names_hook):
+        setup.userdata = Userdata(calls=(Call(flags=Listening(hooks=(LAUNCH,) * names_hook)),))
         super().__init__(chance, setup, [])
         self.timeline, self.pending_time, self.answered_at = deque(maxlen=0), EPOCH, None
         self._is_throttled = is_throttled
-        self._flags = Request().flags._replace(hooks=(LAUNCH,) * names_hook)
         self.judge.timed_out = lambda hook: self.end("it is lost")
 
     def throttles(self, service):
@@ -126,14 +126,13 @@ class _Launch(World):
 
     def _story(self):
         self.group.launch()
-        self._clock.sleep(OS_BOOT - 1)
+        self.clock.sleep(OS_BOOT - 1)
         self.host.boot()
-        self._clock.sleep(1)
-        self.host.spawn("run", lambda parts: start.run(parts, Request("web.yaml", flags=self._flags)), phase="launch")
+        self.clock.sleep(1)
         while not self.group.state.endswith(("Proceed", "InService")):
-            self._clock.sleep(20)
+            self.clock.sleep(20)
         self.answered_at = self.group.closed_at
-        self._clock.sleep(10)  # for any call that follows the answer
+        self.clock.sleep(10)  # for any call that follows the answer
         self.end("it is in service")
 
 

@@ -37,11 +37,10 @@ class Directory(str):
 
 
 class ModelStore:
-    commands = None
-
     def __init__(self, machine, phase):
         self.machine, self.phase, self._world, self._disk = machine, phase, machine.world, machine.world.disk
         self.directory = self.journal_path = Directory(phase)
+        self.commands = phase  # all that `kill_commands` needs, to know whose they are
 
     def load(self):
         if self._world.faults.active.get("no file descriptors"):

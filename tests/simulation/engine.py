@@ -1,14 +1,42 @@
 """Stands in for the config and the steps. It uses the shipped journal, and the shipped rules for what may run."""
 
+import contextlib
+from typing import NamedTuple
+
 from agent.engine.limits import Suspended
 from agent.errors import AgentError
 from agent.promise.phases import LAUNCH, LAUNCH_HOOK, ON_SERVICE
 from agent.promise.record import FAILED, RUNNING, SKIPPED, SUCCEEDED, StepState
+from agent.promise.second_run import CLAIM
 from agent.promise.verdict import ended_well, is_due, may_repeat
 from agent.signals.codedeploy import remove_markers
 from agent.state.reasons import reason_of
+from agent.state.run import CLOUD_INIT
+from agent.steps.cloud_init import CODE, NAME, heed_second_run
+
+from .faults import SERVING
 
 HEALTH_GATE = "health check"
+
+
+class Step(NamedTuple):
+    name: str
+    seconds: float
+    fails: bool = False
+    repeatable: bool = False
+    retries: int = 0
+    kind: str = "run"
+
+
+AWAIT_CLOUD_INIT = Step(NAME, 0, repeatable=True, kind=CLOUD_INIT)
+
+
+class Command(NamedTuple):
+    """A step's process. It outlives a runner that dies, until it ends or is killed."""
+
+    runner: object
+    run_started_at: float
+    ends_at: float
 
 
 class ModelEngine:
@@ -29,6 +57,18 @@ class ModelEngine:
                     raise AgentError("config_invalid", "the config is invalid")
             remove_markers(run)
 
+    def await_cloud_init(self):
+        run = self._run
+        with contextlib.suppress(AgentError):  # that counts only once cloud-init has ended
+            self.read_config()
+        self._limits.allow(self._setup.deadline)
+        run.allow_until(self._limits.kill_at(overtime=False))
+        if not run.request.refusal:
+            self._steps = [AWAIT_CLOUD_INIT]
+            self._plan()
+            self._do(range(1))
+            self._limits.suspend_if_stopping()
+
     def run_steps(self):
         run, setup = self._run, self._setup
         if run.request.refusal or not run.phase.sections:
@@ -39,15 +79,15 @@ class ModelEngine:
         if run.record.phase == LAUNCH:
             run.watch(**{name: bool(setup.steps[name]) for name in ("on_boot", "on_service", "on_terminate")})
         self._steps = [step for name in run.phase.sections if name != ON_SERVICE for step in setup.steps[name]]
+        if run.record.phase == LAUNCH and run.request.after_cloud_init:
+            self._steps.insert(0, AWAIT_CLOUD_INIT)
         self._first = len(self._steps)
         if run.phase.hook == LAUNCH_HOOK:
             self._steps += setup.serving
         self._limits.allow(setup.deadline)
-        run.plan([StepState(step.name, "run") for step in self._steps], self._limits.kill_at(overtime=False))
-        if run.unstored:
-            raise run.unstored
+        self._plan()
         self.is_planned = True
-        self.has_failed = any(not (is_due(step) or ended_well(step)) for step in run.steps)
+        self._world.judge.planned(run)
         self._do(range(self._first))
         if run.record.phase == LAUNCH and setup.health and not self.has_failed:
             run.watch(health=setup.health)
@@ -66,6 +106,13 @@ class ModelEngine:
 
     def wrap_up(self):
         pass
+
+    def _plan(self):
+        run = self._run
+        run.plan([StepState(step.name, step.kind) for step in self._steps], self._limits.kill_at(overtime=False))
+        if run.unstored:
+            raise run.unstored
+        self.has_failed = any(not (is_due(step) or ended_well(step)) for step in run.steps)
 
     def _do(self, indexes):
         run = self._run
@@ -98,7 +145,12 @@ class ModelEngine:
         if self._world.faults.active.get("process limit"):
             raise AgentError("step_failed", "Resource temporarily unavailable")
         self._world.judge.step_began(run, step)
-        deadline.sleep(step.seconds)
+        if step in self._setup.steps["on_service"]:
+            self._world.faults.moment_came(SERVING)
+        if step is AWAIT_CLOUD_INIT:
+            self._wait_for_cloud_init()
+        else:
+            self._run_command(step)
         self._world.faults.during_step(run)
         while step.name == HEALTH_GATE and self._parts.check_health({}) != "" and not deadline.stopped():
             deadline.sleep(5)
@@ -106,3 +158,30 @@ class ModelEngine:
         if step.fails:
             raise AgentError("step_failed", "exit 1")
         self._world.judge.step_ended_well(run, step)
+
+    def _run_command(self, step):
+        run = self._run
+        commands = self._world.host.commands
+        command = Command(run.machine.process, run.record.started_at, run.clock.now() + step.seconds)
+        commands[run.record.phase] = command
+        self._limits.deadline.sleep(step.seconds)
+        if commands.get(run.record.phase) is command:
+            del commands[run.record.phase]
+
+    def _wait_for_cloud_init(self):
+        """It is told cloud-init's outcome, which the shipped step has to work out."""
+        run = self._run
+        cloud_init = self._world.cloud_init
+        deadline = self._limits.deadline
+        claim = run.machine.lock(CLAIM)
+
+        def has_news():
+            return cloud_init.has_outcome or claim.holder() or deadline.stopped()
+
+        heed_second_run(run)
+        while not cloud_init.has_outcome:
+            run.clock.wait(has_news, deadline.remaining())
+            deadline.check()
+            heed_second_run(run)
+        if cloud_init.has_failed:
+            raise AgentError(CODE, "the userdata failed")

@@ -26,11 +26,14 @@ SPELLS = (
     ),
 )
 KINDS = (*SIGNALS, *FREEZES, *EVENTS, *SPELLS)
+# Short moments, which faults would seldom hit by chance. A fault can be aimed at one as at a phase.
+SECOND_RUN = "second run"
+SERVING = "the first step of on_service"
 
 
 class Fault(NamedTuple):
     kind: str
-    phase: str
+    phase: str  # or a moment
     point: int
     delay: float
     seconds: float
@@ -41,10 +44,16 @@ def draw(random, kind, phase):
     return Fault(kind, phase, point, delay, random.choice((0.5, 3, 8, 15, 40, 80)))
 
 
+def draw_for_moment(random, kind, moment):
+    fault = draw(random, kind, moment)
+    return fault._replace(point=random.randrange(1, 15), delay=random.choice((0.4, 1, 3)) * random.random())
+
+
 class Faults:
     def __init__(self, world, planned):
         self._world, self._kernel, self.waiting = world, world.kernel, list(planned)
         self._points = {}
+        self._moments = []
         self._deletes_state = False
         self.active = {}  # how many of each kind are in force
         self.spans = []  # (kind, from, to) of those that have struck
@@ -55,10 +64,28 @@ class Faults:
             self._points[phase] = 0
             for fault in self.waiting:
                 if fault.phase == phase:
-                    self.over_at = max(self.over_at, self._kernel.now + fault.delay)
+                    self.expect_until(self._kernel.now + fault.delay)
                     self._kernel.later(fault.delay, lambda fault=fault: self._strike(fault))
 
+    def moment_came(self, moment):
+        if moment not in self._moments:
+            self._moments.append(moment)
+            self.phase_began(moment)
+
+    def cause(self, kind):
+        """A fault that the story itself brings about, now."""
+        fault = Fault(kind, "", -1, 0, 0)
+        self.waiting.append(fault)
+        self._strike(fault)
+
+    def expect_until(self, time):
+        self.over_at = max(self.over_at, time)
+
     def reach(self, phase):
+        for counted in (phase, *self._moments):
+            self._count_point(counted)
+
+    def _count_point(self, phase):
         if self.waiting and phase in self._points:
             self._points[phase] = point = self._points[phase] + 1
             for fault in [fault for fault in self.waiting if fault.point == point and fault.phase == phase]:
@@ -100,7 +127,7 @@ class Faults:
         else:
             seconds = self._happen(kind) or 0.0
         self.spans.append((kind, self._kernel.now, self._kernel.now + seconds))
-        self.over_at = max(self.over_at, self._kernel.now + seconds)
+        self.expect_until(self._kernel.now + seconds)
 
     def _happen(self, kind):
         world, host = self._world, self._world.host

@@ -5,6 +5,7 @@ from collections import Counter
 from .disk import DAMAGED
 from .faults import FREEZES
 from .group import LAUNCH, TERMINATION
+from .userdata import ENDS_WELL
 
 INVARIANTS = {
     1: "One verdict",
@@ -35,6 +36,9 @@ class Story:
         self.record, self.verdict, self.is_durable, self.decided_in = record, None, False, 0
         self.decided_at, self.was_proved = 0.0, False
         self.heard, self.began, self.done, self.recorded = {}, Counter(), set(), set()
+        self.verdicts = set()  # more than one only within the manual's limits
+        self.is_by_hand = False
+        self.request = None  # the one whose steps were run
 
 
 class Judge:
@@ -64,10 +68,14 @@ class Judge:
             story.heard.pop("marker", None)
             if not story.is_durable:
                 story.heard.clear()
+        is_begun = story.record is record or story.record.started_at != record.started_at
+        if is_begun and record.state == "running" and machine.process.caller:
+            story.is_by_hand = machine.process.caller == "hand"
         story.record = record
         if record.state != "running" and not story.verdict:
             story.verdict, story.is_durable, story.decided_in = record.state, False, self.host.boots
             story.decided_at = self.kernel.now
+            story.verdicts.add(record.state)
             self.world.note(machine.process.name, "stores", record.phase, record.state, record.reason or "")
             self._judge_verdict(machine, story, durably)
         story.is_durable |= durably and record.state != "running"
@@ -93,6 +101,7 @@ class Judge:
 
     def _judge_verdict(self, machine, story, durably):
         record = story.record
+        self._require_no_command(record)
         if record.state == "failed":
             self._judge_failure(story)
         elif record.phase in ("launch", "on_service") and not story.was_proved:
@@ -101,6 +110,7 @@ class Judge:
                 self.fail(2, "a success is not on the disk")
             if record.phase == "launch":
                 self._require_done(story, self.setup.steps["steps"])
+                self._require_userdata_obeyed(story)
             if (stopped := machine.process.stopped_at) is not None and stopped < machine.acting_since:
                 self.fail(2, "a run that was told to stop succeeded")
             if self._has_shown("Terminated"):
@@ -111,9 +121,35 @@ class Judge:
         setup, phase = self.setup, story.record.phase
         steps = setup.serving + (setup.steps["steps"] if phase == "launch" else [])
         has_cause = setup.is_invalid or any(step.fails for step in steps) or self.faults.spans or self.group.is_leaving
+        has_cause = has_cause or (phase == "launch" and self._userdata_is_at_fault())
         was_disturbed = story.record.boots > 1 or self.world.is_sick or self.world.spot
         if phase in ("launch", "on_service") and not (has_cause or was_disturbed):
             self.fail(3, f"{phase} failed with nothing wrong: {story.record.reason}")
+
+    def _userdata_is_at_fault(self):
+        userdata = self.setup.userdata
+        return userdata.contradicts_itself or (userdata.is_awaited and userdata.ending != ENDS_WELL)
+
+    def _require_userdata_obeyed(self, story):
+        userdata = self.setup.userdata
+        if story.is_by_hand:
+            return
+        if userdata.is_awaited and not self.world.cloud_init.has_passed:
+            self.fail(2, "success, though cloud-init has not ended well")
+        if userdata.contradicts_itself:
+            self.fail(2, "success, though one of the userdata's two calls was not carried out")
+        for call in userdata.calls if userdata.is_awaited else userdata.calls[:1]:
+            if call.config not in ("", story.request.source):
+                self.fail(2, f"success, though the userdata's {call.config} never ran")
+            if call.flags.wait_handle and not story.record.signal("wait_handle"):
+                self.fail(4, "the wait handle that the userdata named is not to be told")
+
+    def _require_no_command(self, record):
+        command = self.host.commands.get(record.phase)
+        if not command or command.run_started_at != record.started_at:
+            return
+        if not command.runner.alive and self.host.clock.now() < command.ends_at:
+            self.fail(6, f"{record.phase} has its verdict, and its dead runner's command is still running")
 
     def _require_done(self, story, steps):
         if undone := [step.name for step in steps if step.name not in story.done]:
@@ -148,6 +184,14 @@ class Judge:
     def _is_bound_for_pool(self):
         is_pool = self.group.target.startswith("Warmed:")
         return is_pool and (not self.group.services or self._has_shown("Warmed:"))
+
+    def returned(self, record):
+        """A `run` exits with this record's state."""
+        if record.state != "running" and record.state not in self.runs["launch"].verdicts:
+            self.fail(1, f"a `run` said {record.state}, which was never stored")
+
+    def planned(self, run):
+        self.runs[run.record.phase].request = run.request
 
     def step_began(self, run, step):
         story = self.runs[run.record.phase]
@@ -193,6 +237,8 @@ class Judge:
                 self.fail(3, f"{how} came from {phase}, which is {story.verdict}")
             if self.setup.listening.on_failure == "keep" and story.record.planned and not self._lost_request():
                 self.fail(3, f"{how}, though on_failure is keep")
+            if story.is_by_hand and LAUNCH not in how:  # an open launch hook shows that the host is not live
+                self.fail(3, f"{how} came from a run by hand")
             if any(story.heard.values()):
                 self.fail(3, f"{how} after {phase} had told of its success")
         has_stack = self._stack_is_found(machine)
@@ -223,7 +269,8 @@ class Judge:
         now = self.kernel.now
         if self.faults.struck(*FREEZES, since=now - STALE) or now < self.disturbed_until:
             return  # no program can look and act in one instant
-        if self._failed_checks < self.setup.health["failures"] or now - self._checked_at > STALE:
+        needed = self.setup.health["failures"] + 1  # and it fails once more, just then
+        if self._failed_checks < needed or now - self._checked_at > STALE:
             self.fail(3, f"Unhealthy after {self._failed_checks} failed checks, {now - self._checked_at:.0f} s ago")
         in_service = self.group.state in ("InService", "Pending:Proceed")
         if not in_service and now - self.group.since > STALE and not self.faults.struck("autoscaling denies"):

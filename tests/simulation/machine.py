@@ -8,6 +8,7 @@ from agent.host.layout import Layout
 from agent.host.machine import Machine
 from agent.promise.delivery import Answer
 from agent.promise.record import DELIVERED, Owner
+from agent.promise.second_run import IMAGE
 from agent.run import start
 from agent.run.parts import Parts
 from agent.signals.listener import Listener
@@ -20,10 +21,12 @@ from .cloud import ModelAws, ModelDiscovery
 from .disk import ModelStore
 from .engine import ModelEngine
 from .kernel import Dead, Timer
+from .userdata import Call
 
 LAYOUT = Layout("/proc/no-such-root")  # nothing can be made there, should the model leave a real file in use
 START_SECONDS = 0.3
 COMMANDS = {"_run": start.run_queued, "_guard": start.guard, "resume": resume, "_hooks": find_open_hook}
+IMAGE_UNIT = "bootstrap-agent-cloud-init.service"
 
 
 class Host:
@@ -31,6 +34,7 @@ class Host:
         self.world, self.kernel, self.clock = world, world.kernel, Timer(world.kernel)
         self.boots, self.booted_at, self.state = 0, 0.0, "off"
         self.processes, self.locks, self.units = {}, {}, {}
+        self.commands = {}  # the one that each phase's runner is waiting for, or was when it died
         self.has_guarded = False
         self._hibernated_at, self.woken_at = 0.0, -99.0
 
@@ -39,9 +43,14 @@ class Host:
         self.clock.zero = self.booted_at = self.kernel.now - 10
         self.world.note("boot")
         self.start_unit("bootstrap-agent.service")
+        self.world.cloud_init.boot()
+        userdata = self.world.setup.userdata
+        if userdata.has_image_flag:
+            self.kernel.later(userdata.image_flag_after, lambda: self.start_unit(IMAGE_UNIT))
 
     def cut_power(self):
         self.state, self.units = "off", {}
+        self.commands.clear()
         for process in list(self.processes.values()):
             process.exit(-9)
         self.world.disk.cut_power()
@@ -76,14 +85,21 @@ class Host:
         for process in list(self.processes.values()):
             process.thaw()
 
-    def spawn(self, name, work, parent=None, phase=""):
+    def new_process(self, name, parent=None, phase=""):
         process = self.kernel.spawn(name, self.clock)
+        process.caller = ""  # for a `run`: "cloud-init", "image" or "hand"
+        process.has_terminal = False
+        process.outcome = None  # of a `run` that came to its end
         process.phase, process.handlers, process.woken, process.stopped_at = phase, {}, False, None
         process.poll = lambda: process.returncode
         process.wait = process.poll
         process.send_signal = lambda number: self.signal(process, number)
         process.on_exit = lambda _: self._ended(process, parent)
         self.processes[process.pid] = process
+        return process
+
+    def spawn(self, name, work, parent=None, phase=""):
+        process = self.new_process(name, parent, phase)
 
         def main():
             if self.world.faults.active.get("package away"):
@@ -105,11 +121,35 @@ class Host:
         phase = rest[0] if name in ("_run", "_guard") else ""
         return self.spawn(name, lambda parts: COMMANDS[name](parts, *rest), parent, phase)
 
+    def run(self, call, caller, has_terminal=False):
+        def work(parts):
+            outcome = start.run(parts, call.request, detach=call.detach or bool(call.after_cloud_init))
+            parts.machine.check_alive()
+            process.outcome = outcome
+            self.world.judge.returned(outcome.record)
+
+        process = self.spawn("run", work, phase="launch")
+        process.caller = caller
+        process.has_terminal = has_terminal
+        return process
+
     def start_unit(self, unit):
-        if self.state == "on" and unit not in self.units:
-            phase = unit.partition("@")[2].removesuffix(".service")
+        if self.state != "on" or unit in self.units:
+            return
+        phase = unit.partition("@")[2].removesuffix(".service")
+        if unit == IMAGE_UNIT:
+            process = self.run(Call("", IMAGE), "image")
+        elif unit.startswith("bootstrap-agent-run@"):
+            process = self.command(["_run", phase])
+        elif unit.startswith("bootstrap-agent-guard@"):
             self.has_guarded |= phase == "launch"
-            self.units[unit] = self.command(["_guard", phase] if phase else ["resume"])
+            process = self.command(["_guard", phase])
+        else:
+            process = self.command(["resume"])
+        self.units[unit] = process
+
+    def is_running(self, name):
+        return any(process.name == name for process in self.processes.values())
 
     def signal(self, process, number):
         if not process.alive:
@@ -130,7 +170,7 @@ class Host:
         if parent and parent.alive and not parent.frozen:
             self.signal(parent, signal.SIGCHLD)
         unit = next((unit for unit, main in self.units.items() if main is process), None)
-        if unit and process.returncode in (0, -signal.SIGINT):
+        if unit and not _is_restarted(unit, process.returncode):
             del self.units[unit]
         elif unit:
             self.kernel.later(2, lambda: self._restart(unit, process))
@@ -141,6 +181,15 @@ class Host:
         elif self.units.get(unit) is last:
             del self.units[unit]
             self.start_unit(unit)
+
+
+def _is_restarted(unit, code):
+    """As the units in systemd/ say."""
+    if unit.startswith("bootstrap-agent-run@"):
+        return False
+    if unit == IMAGE_UNIT:
+        return code not in (0, 1, -signal.SIGINT, -signal.SIGTERM)
+    return code not in (0, -signal.SIGINT)
 
 
 class ModelLock:
@@ -201,8 +250,14 @@ class ModelMachine(Machine):
     def boot_id(self):
         return self._boot
 
-    def why_not_a_launch(self):
-        return ""
+    def has_terminal(self):
+        return self.process.has_terminal
+
+    def has_cloud_init_finished(self):
+        return self.world.cloud_init.has_finished
+
+    def is_started_by_cloud_init(self):
+        return self.process.caller == "cloud-init"
 
     def repair(self):
         self.check_alive()
@@ -249,7 +304,8 @@ class ModelMachine(Machine):
         self.process.start_thread(work)
 
     def kill_commands(self, register):
-        pass
+        self.check_alive()
+        self.host.commands.pop(register, None)
 
     def has_units(self):
         return True
@@ -332,6 +388,9 @@ class ModelParts(Parts):
 
     def drop_foreign_state(self):
         pass
+
+    def save_local_config(self, run):
+        self.machine.point()
 
     def imds(self):
         return ModelAws(self.machine)

@@ -59,6 +59,62 @@ MUTANTS = [
         " or (proof.destination is Target.UNKNOWN and blame(proof.stopped, steps))",
     ),
     breaking(
+        2,
+        "no second look at the destination after on_service",
+        "run/runner.py",
+        "engine.run_on_service():\n                destination = bound_for.learn(patient=not engine.has_failed)\n",
+        "engine.run_on_service():\n                pass\n",
+    ),
+    breaking(
+        2,
+        "a second line with another config is taken for a repeat",
+        "promise/second_run.py",
+        "        return Meeting.FAIL\n",
+        "        return Meeting.NOTHING if second.after_cloud_init else Meeting.FAIL\n",
+    ),
+    breaking(
+        2,
+        "a second line forgets the first one's config",
+        "run/second_run.py",
+        "self.request = self.request.over(first)",
+        "pass",
+    ),
+    breaking(
+        2,
+        "an image's launch does not give way to the userdata's",
+        "promise/second_run.py",
+        "== IMAGE:\n        return Meeting.RELIEVE\n",
+        "== IMAGE:\n        return Meeting.NOTHING\n",
+    ),
+    breaking(
+        3,
+        "a person's run fails a launch that awaits cloud-init",
+        "promise/second_run.py",
+        " or by_person or ",
+        " or ",
+    ),
+    breaking(
+        3,
+        "a run by hand may remove a live host",
+        "signals/removal.py",
+        "reason := why_not_a_launch(record, self._pending_time(deadline))",
+        'reason := ""',
+    ),
+    breaking(
+        3,
+        "a run by hand an hour after the start is taken for a launch",
+        "promise/life.py",
+        "age > bounds.LAUNCH_AGE",
+        "False",
+    ),
+    breaking(
+        3,
+        "unhealthy one check too soon",
+        "watch/health.py",
+        '>= self._settings["failures"]:',
+        '>= self._settings["failures"] - 1:',
+    ),
+    breaking(
         3,
         "a health report is sent without a last check",
         "signals/removal.py",
@@ -87,6 +143,13 @@ MUTANTS = [
         "",
     ),
     breaking(
+        4,
+        "a second run does not try those who were never told",
+        "promise/delivery.py",
+        "return signal.state in (UNDELIVERED, UNKNOWN) and",
+        "return False and",
+    ),
+    breaking(
         5,
         "removal is tried first",
         "promise/delivery.py",
@@ -109,6 +172,13 @@ MUTANTS = [
     ),
     breaking(
         6,
+        "a dead runner's command keeps running",
+        "run/entry.py",
+        "        machine.kill_commands(store.commands)\n",
+        "",
+    ),
+    breaking(
+        6,
         "a Spot notice whose time moves is a new one",
         "promise/life.py",
         "return announced and (earlier or announced)",
@@ -117,12 +187,26 @@ MUTANTS = [
 ]
 
 
+class Stale(Exception):
+    """The code that a mutant patches has changed."""
+
+    def __init__(self, mutant, file, right, count):
+        super().__init__(
+            f'The mutant "{mutant.fault}" no longer applies. It replaces this text in agent/{file},\n'
+            f"which must be there once, and is there {count} times:\n\n{right}\n\n"
+            "To mend it, find it in tests/simulation/mutants.py. Give it the file, the right text and the wrong text\n"
+            "that make the same mistake in today's code. Then check that the search still catches it:\n\n"
+            f"    make mutants ARGS={MUTANTS.index(mutant) + 1}"
+        )
+
+
 def apply(mutant, package):
     for file, right, wrong in mutant.edits:
-        text = (package / file).read_text()
+        path = package / file
+        text = path.read_text() if path.exists() else ""
         if text.count(right) != 1:
-            raise SystemExit(f"{file} no longer holds this once, so mend the mutant: {right!r}")
-        (package / file).write_text(text.replace(right, wrong))
+            raise Stale(mutant, file, right, text.count(right))
+        path.write_text(text.replace(right, wrong))
 
 
 def caught_in(mutant):
@@ -137,17 +221,19 @@ def caught_in(mutant):
     return found and f"life {found[1]}: {found[2]}"
 
 
-def main():
+def main(numbers):
+    """Plays the mutants with those numbers, counted from 1, or all."""
+    chosen = [MUTANTS[int(number) - 1] for number in numbers] or MUTANTS
     missed = 0
-    for mutant in MUTANTS:
+    for mutant in chosen:
         life = caught_in(mutant)
         missed += not life
         print(
             f"invariant {mutant.invariant}: {mutant.fault}\n    {f'caught in {life}' if life else 'MISSED'}", flush=True
         )
-    print(f"mutants: {len(MUTANTS) - missed} passed, {missed} failed")
+    print(f"mutants: {len(chosen) - missed} passed, {missed} failed")
     return int(bool(missed))
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(sys.argv[1:]))

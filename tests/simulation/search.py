@@ -1,4 +1,8 @@
-"""Plays lives by name. `17` is a seed; `on_service:3:12:0` is a phase, two kinds of fault and a seed."""
+"""Plays lives by name.
+
+`17` is a seed, for an instance whose userdata is one plain `run`. `callers-17` is one with any way of calling `run`.
+`on_service:3:12:0` is a phase, two kinds of fault and a seed; `callers:3:12:0` has those faults around the calls.
+"""
 
 import contextlib
 import itertools
@@ -10,13 +14,15 @@ from typing import NamedTuple
 from agent import logs
 from agent.run import guard, runner  # noqa: F401  (now, so that their log is replaced too)
 
-from .faults import KINDS, draw
+from .faults import KINDS, SECOND_RUN, SERVING, Fault, draw, draw_for_moment
 from .judge import Broken
 from .kernel import Spinning
 from .setup import ACTS_FOR, Setup
 from .world import World
 
 PAIR_SEEDS = 2
+CALLERS = "callers"
+LONG_DENIAL = 4000  # the agent gives up after an hour
 
 
 class Finding(NamedTuple):
@@ -47,11 +53,20 @@ class Bug(BaseException):
 def pairs():
     """Every pair of faults, in every phase."""
     kinds = itertools.combinations_with_replacement(range(len(KINDS)), 2)
-    return [f"{phase}:{a}:{b}:{seed}" for a, b in kinds for phase in ACTS_FOR for seed in range(PAIR_SEEDS)]
+    phases = (*ACTS_FOR, CALLERS)
+    return [f"{phase}:{a}:{b}:{seed}" for a, b in kinds for phase in phases for seed in range(PAIR_SEEDS)]
+
+
+def lives(first, count):
+    return [f"{CALLERS}-{seed}" if seed % 2 else str(seed) for seed in range(first, first + count)]
 
 
 def world_of(name):
     chance = random.Random(name)
+    if name.startswith(f"{CALLERS}:"):
+        return _callers_pair(chance, [KINDS[int(number)] for number in name.split(":")[1:3]])
+    if name.startswith(CALLERS):
+        return _callers_life(chance)
     if ":" in name:
         phase, first, second, _ = name.split(":")
         return World(chance, Setup(chance, phase), [draw(chance, KINDS[int(n)], phase) for n in (first, second)])
@@ -59,6 +74,39 @@ def world_of(name):
     phases = [chance.choice(setup.phases()) for _ in range(2)]  # few, so that faults meet
     count = chance.choice((0, 1, 2, 2, 3, 3, 4, 6))
     return World(chance, setup, [draw(chance, chance.choice(KINDS), chance.choice(phases)) for _ in range(count)])
+
+
+def _callers_pair(chance, kinds):
+    setup = Setup(chance, "launch")
+    setup.vary_callers(chance)
+    return World(chance, setup, [_draw_around_calls(chance, setup, kind, "launch") for kind in kinds])
+
+
+def _callers_life(chance):
+    setup = Setup(chance)
+    faults = []
+    plot = chance.random()
+    if plot < 0.1:
+        setup.leave_to_hand(chance)
+    else:
+        setup.vary_callers(chance)
+    if plot > 0.97:
+        faults.append(Fault("cloudformation denies", "launch", 1, 0, LONG_DENIAL))
+        setup.acts.insert(0, "retell")
+        setup.starts_in_pool = False  # a second `run` retells the launch's verdict, and not that of `on_service`
+    elif plot > 0.87:
+        faults.append(draw_for_moment(chance, "scale-in", SERVING))
+    later_phase = chance.choice(setup.phases())
+    for _ in range(chance.choice((0, 1, 2, 2, 3, 3, 4, 5))):
+        phase = chance.choice(("launch", "launch", later_phase))
+        faults.append(_draw_around_calls(chance, setup, chance.choice(KINDS), phase))
+    return World(chance, setup, faults)
+
+
+def _draw_around_calls(chance, setup, kind, phase):
+    if setup.has_second_run and chance.random() < 0.5:
+        return draw_for_moment(chance, kind, SECOND_RUN)
+    return draw(chance, kind, phase)
 
 
 @contextlib.contextmanager

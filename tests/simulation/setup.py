@@ -1,11 +1,10 @@
 """What a seed makes of an instance: its config, its group and stack, and what is to befall it."""
 
-from typing import NamedTuple
-
 from agent.state.request import Listening
 
-from .engine import HEALTH_GATE
+from .engine import HEALTH_GATE, Step
 from .group import LAUNCH, OTHER, TERMINATION
+from .userdata import ENDS_WELL, HANGS, Userdata, draw_userdata
 
 # What must befall an instance for it to reach each phase.
 ACTS_FOR = {
@@ -30,14 +29,6 @@ PLAIN = {
     "acts": [],
     "deadline": 1800,
 }
-
-
-class Step(NamedTuple):
-    name: str
-    seconds: float
-    fails: bool = False
-    repeatable: bool = False
-    retries: int = 0
 
 
 class Setup:
@@ -94,6 +85,33 @@ class Setup:
             self.acts = [random.choice(PASSING_ACTS) for _ in range(random.choice((0, 0, 1, 1, 2)))]
             self.acts += [random.choice(LAST_ACTS)] * chance(0.6)
         self.spot_time_moves = chance(0.3)
+        self.userdata = Userdata()
+        self.visit_after = None  # the seconds after which a person calls `run`, whatever is going on
+
+    def vary_callers(self, random):
+        """In place of one plain `run`, any of the ways to call it."""
+        self.userdata = draw_userdata(random, self.has_stack)
+        if self.userdata.ending == HANGS:
+            self.deadline = 200  # the judge does not wait for a longer one
+        if random.random() < 0.15:
+            self.visit_after = random.choice((5, 15, 60)) * random.random()
+        if random.random() < 0.15:
+            self.acts.insert(random.randint(0, len(self.acts)), "run by hand")
+
+    def leave_to_hand(self, random):
+        """The instance enters service without the agent. Later, someone tries a config on it that may well fail."""
+        is_old = random.random() < 0.3
+        self.userdata = Userdata(calls=(), ending=HANGS if is_old else ENDS_WELL)
+        self.hooks = [hook for hook in self.hooks if hook != LAUNCH]
+        self.starts_in_pool = False
+        self.steps["steps"].append(Step("by hand", 2, fails=random.random() < 0.6))
+        self.acts = [*["wait an hour"] * is_old, "run by hand", *self.acts]
+
+    @property
+    def has_second_run(self):
+        userdata = self.userdata
+        by_hand = self.acts.count("run by hand") + self.acts.count("retell") + (self.visit_after is not None)
+        return len(userdata.calls) + userdata.has_image_flag + by_hand > 1
 
     def phases(self):
         """Those that the life may reach."""

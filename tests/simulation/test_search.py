@@ -1,5 +1,6 @@
 """A sample of the search, and that it can be trusted. `make simulate` and `make mutants` do the whole."""
 
+import contextlib
 import shutil
 
 import pytest
@@ -8,11 +9,11 @@ from . import mutants, search
 
 
 def test_a_sample_of_lives_keeps_the_promise():
-    findings, _ = search.play([*search.pairs()[::100], *map(str, range(100))])
+    findings, _ = search.play([*search.pairs()[::100], *search.lives(0, 200)])
     assert not findings, findings[0].report
 
 
-# Seeds beyond CI's that once broke a rule.
+# Lives that once broke a rule.
 FOUND = {
     "a phase that begins while the launch's record is damaged comes after it": "28122 94458",
     "a process that has lost its lock leaves its successor's record alone": "81806 135883",
@@ -24,6 +25,7 @@ FOUND = {
     "a hibernation between the last look for a stack and the removal": "300677",
     "a run does not go on while its verdict is only in its guard's memory": "511182",
     "a watcher is left behind a success whose record was damaged": "601368",
+    "a failure is sent though no file can be opened to look for the userdata's own signal": "callers-870 callers-1190",
 }
 
 
@@ -35,7 +37,7 @@ def test_what_the_search_has_found_stays_mended(rule):
 
 def test_a_life_replays_exactly():
     timelines = []
-    names = [*map(str, range(20)), *search.pairs()[::500]]
+    names = [*search.lives(0, 30), *search.pairs()[::500]]
     search.play(names * 2, show=lambda world: timelines.append(search.timeline(world, with_log=True)))
     assert timelines[: len(names)] == timelines[len(names) :]
     assert len(set(map(tuple, timelines))) == len(names)
@@ -45,9 +47,15 @@ def test_a_life_replays_exactly():
 def test_each_mutant_still_fits_the_product(mutant, tmp_path):
     for file, _, _ in mutant.edits:
         (tmp_path / file).parent.mkdir(exist_ok=True)
-        shutil.copy(mutants.CHECKOUT / "agent" / file, tmp_path / file)
+        with contextlib.suppress(FileNotFoundError):  # `apply` says what to do about a file that has moved
+            shutil.copy(mutants.CHECKOUT / "agent" / file, tmp_path / file)
     mutants.apply(mutant, tmp_path)
     for file, _, wrong in mutant.edits:
         text = (tmp_path / file).read_text()
         assert wrong in text
         compile(text, file, "exec")
+
+
+def test_a_mutant_that_no_longer_fits_says_how_to_mend_it(tmp_path):
+    with pytest.raises(mutants.Stale, match=r"(?s)tests/simulation/mutants\.py.*make mutants ARGS=1$"):
+        mutants.apply(mutants.MUTANTS[0], tmp_path)

@@ -2,15 +2,14 @@
 
 import time
 
-from agent.run import start
-from agent.state.request import Request
-
+from .callers import LAUNCH_AGE, CloudInit, run_by_hand
 from .disk import Disk
 from .faults import Faults
 from .group import Group
 from .judge import Judge
 from .kernel import Kernel, Timer
 from .machine import Host
+from .userdata import PLAIN_RUN, STACK_FLAGS
 
 EPOCH = 1_800_000_000
 QUIET_SECONDS = 400  # for all that is owed to arrive, after the last fault or move: the steps alone can take 140
@@ -21,15 +20,16 @@ class World:
         self.random, self.setup, self.kernel, self.disk = random, setup, Kernel(), Disk()
         self.timeline, self.calls, self.ending = [], [], ""
         self.faults, self.host, self.group = Faults(self, faults), Host(self), Group(self)
+        self.cloud_init = CloudInit(self)
         self.judge = Judge(self)
         self.has_runtime, self.is_sick, self.spot = True, False, None
         self.pending_time = EPOCH - 5
         self.spot_starts = 0
-        self._clock = Timer(self.kernel)
+        self.clock = Timer(self.kernel)
         self._stays_off = False
 
     def play(self):
-        self.kernel.spawn("story", self._clock).start_thread(self._story)
+        self.kernel.spawn("story", self.clock).start_thread(self._story)
         try:
             self.kernel.run(lambda: self.ending)
         finally:
@@ -66,8 +66,12 @@ class World:
         if setup.has_group:
             group.launch()
         self.host.boot()
-        self._clock.sleep(1)
-        self.host.spawn("run", lambda parts: start.run(parts, Request("web.yaml")), phase="launch")
+        self.clock.sleep(1)
+        if setup.userdata.calls:
+            self.clock.sleep(setup.userdata.calls[0].pause)
+        if setup.visit_after is not None:
+            person = self.kernel.spawn("person", self.clock)
+            person.start_thread(lambda: run_by_hand(self, PLAIN_RUN, has_terminal=True), setup.visit_after)
         if setup.starts_in_pool:
             self._stay_in_pool()
         for act in setup.acts:
@@ -75,10 +79,12 @@ class World:
             if not group.is_leaving:
                 self.note("ACT", act)
                 getattr(self, f"_{act.replace(' ', '_')}")()
-        self._clock.sleep(12)
+        self.clock.sleep(12)
         self._until(self.judge.is_quiet)
         if why := self.judge.what_is_owed():
             self.judge.fail(4, f"{why}, {QUIET_SECONDS} s after the last fault")
+        if not self._until(lambda: not self.host.is_running("run")):
+            self.judge.fail(4, f"a `run` has not returned, {QUIET_SECONDS} s after the last fault")
         self.end("all is quiet")
 
     def _until(self, condition):
@@ -89,7 +95,7 @@ class World:
             allowed = QUIET_SECONDS + self.setup.deadline * is_gated  # a launch waits that long for its first check
             if self.kernel.now > max(began, self.faults.over_at, self.group.shown_since) + allowed:
                 return False
-            self._clock.sleep(3)
+            self.clock.sleep(3)
         return True
 
     def _rest(self):
@@ -98,7 +104,7 @@ class World:
             if why := self.judge.what_is_owed():
                 self.judge.fail(4, f"{why}, {QUIET_SECONDS} s after the last fault")
             self.end("it is held")
-        self._clock.sleep(self.random.choice((0.5, 6, 18)))
+        self.clock.sleep(self.random.choice((0.5, 6, 18)))
         self._until(lambda: self.host.state == "on")
 
     def _stop(self, *, hibernate):
@@ -116,7 +122,7 @@ class World:
             return
         if self.setup.pool != "Running":
             self._stop(hibernate=self.setup.pool == "Hibernated")
-        self._clock.sleep(25)
+        self.clock.sleep(25)
         if not self.group.is_leaving:
             self.group.enter_service()
         if self.setup.pool != "Running":
@@ -124,7 +130,7 @@ class World:
 
     def _pool(self):
         if self.group.services + self.setup.starts_in_pool > 1:  # a shorter stay can go unseen
-            self._clock.sleep(self.group.shown_since + 21 - self.kernel.now)
+            self.clock.sleep(self.group.shown_since + 21 - self.kernel.now)
             self._until(lambda: self.host.state == "on")
         if self.setup.has_group and self.setup.pool and not self.group.is_leaving:
             self.group.return_to_pool()
@@ -137,9 +143,9 @@ class World:
     def _standby(self):
         if self.setup.has_group:
             self.group.stand_by()
-            self._clock.sleep(4)
+            self.clock.sleep(4)
             self.is_sick = True  # it is there to be worked on
-            self._clock.sleep(25)
+            self.clock.sleep(25)
             self.is_sick = False
             if not self.group.is_leaving:
                 self.group.leave_standby()
@@ -155,7 +161,7 @@ class World:
     def _announce_spot(self):
         at = self.wall_time() + 30
         self.spot = lambda: _timestamp(self.wall_time() + 30 if self.setup.spot_time_moves else at)
-        self._clock.sleep(30)
+        self.clock.sleep(30)
 
     def _spot(self):
         self._announce_spot()
@@ -166,18 +172,32 @@ class World:
         if not self.group.is_leaving:
             self._stop(hibernate=self.random.random() < 0.5)
             self.judge.disturbed_until = self.kernel.now + 50
-            self._clock.sleep(40)
+            self.clock.sleep(40)
             self.spot, self.spot_starts = None, self.spot_starts + 1
             self._start()
 
+    def _wait_an_hour(self):
+        self.clock.sleep(LAUNCH_AGE + 60)
+
+    def _run_by_hand(self):
+        call = PLAIN_RUN
+        if self.setup.has_stack and self.random.random() < 0.3:
+            call = call._replace(flags=STACK_FLAGS)
+        run_by_hand(self, call, has_terminal=self.random.random() < 0.5)
+
+    def _retell(self):
+        """The stack has refused for so long that the agent has given up. Now the role is mended."""
+        self.clock.sleep(self.faults.over_at - self.kernel.now)
+        self._run_by_hand()
+
     def _blip(self):
         self.is_sick = True
-        self._clock.sleep(self.random.choice((5, 14, 20)))
+        self.clock.sleep(self.random.choice((5, 14, 20)))
         self.is_sick = False
 
     def _sicken(self):
         self._until(self.judge.is_quiet)
-        self._clock.sleep(14)
+        self.clock.sleep(14)
         self.is_sick = True
         if self.setup.health and self.setup.has_group and not self._until(lambda: self.group.is_leaving):
             self.judge.was_not_removed()
