@@ -12,6 +12,9 @@ from agent.durations import parse_duration
 from agent.errors import AgentError, suggestion
 from agent.host.layout import ROOT_VARIABLE, Layout
 
+# `validate` writes this where a call in a script has a variable, and such a value passes. No real argument can hold it.
+UNKNOWN = "\0"
+
 
 class _Formatter(argparse.RawDescriptionHelpFormatter):
     def __init__(self, prog: str) -> None:
@@ -33,12 +36,21 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("--var", metavar="KEY=VALUE", type=assignment, action="append", default=[], help=help)
 
     def error(self, message: str) -> NoReturn:
-        unknown = re.match(r"unrecognized arguments: (--[\w-]+)", message)
+        unknown = re.match(r"unrecognized arguments:.*? (--[\w-]+)", message)
         advice = unknown and suggestion(unknown[1], list(self._option_string_actions))
         raise AgentError("bad_usage", message, advice or f"see {self.prog} --help")
 
     def print_help(self, file: Any = None) -> None:
         say(self.format_help(), end="")
+
+    def _get_value(self, action: argparse.Action, arg_string: str) -> Any:
+        if UNKNOWN in arg_string:
+            return arg_string
+        return super()._get_value(action, arg_string)
+
+    def _check_value(self, action: argparse.Action, value: Any) -> None:
+        if UNKNOWN not in str(value):
+            super()._check_value(action, value)
 
 
 def duration(text: str) -> float:

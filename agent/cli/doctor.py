@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import json
 
 from agent.cli.arguments import Parser, positive_duration
@@ -21,7 +22,7 @@ from agent.tools.doctor.findings import FAILED, OK, WARNING
 _COLOURS = {OK: "green", WARNING: "yellow", FAILED: "red"}
 
 
-def doctor(arguments: list[str]) -> int:
+def parse_doctor(arguments: list[str]) -> argparse.Namespace:
     parser = Parser(
         "doctor",
         "Check all that a boot relies on, from the instance, and give the fix for each finding.\n"
@@ -34,7 +35,11 @@ def doctor(arguments: list[str]) -> int:
     parser.add_vars("a var that `run` is given, or that a step captures")
     add("--json", action="store_true", help="print the findings as JSON")
     add("--timeout", metavar="D", type=positive_duration, default=30.0, help="for all the checks (default: 30s)")
-    options = parser.parse_args(arguments)
+    return parser.parse_args(arguments)
+
+
+def doctor(arguments: list[str]) -> int:
+    options = parse_doctor(arguments)
     layout, console.silent = Layout(), True
     request = Store(layout, LAUNCH).request() or Request()
     restore_environment(request)

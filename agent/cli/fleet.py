@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import json
 import os
 import re
@@ -23,7 +24,7 @@ from agent.tools.fleet.screen import one_line, screen
 DAY = 86400
 
 
-def fleet(arguments: list[str]) -> int:
+def parse_fleet(arguments: list[str]) -> argparse.Namespace:
     parser = Parser(
         "fleet",
         "Show the boots under an evidence prefix, by cause; or one of them, after its instance has gone.\n"
@@ -42,6 +43,11 @@ def fleet(arguments: list[str]) -> int:
     options = parser.parse_intermixed_args(arguments)
     if options.instance and not re.fullmatch(r"i-\w+", options.instance):
         parser.error(f'"{options.instance}" is not an instance\'s id')
+    return options
+
+
+def fleet(arguments: list[str]) -> int:
+    options = parse_fleet(arguments)
     place, now = place_of(options.url), time.time()
     since = max(0, now - options.since)
     if options.instance:

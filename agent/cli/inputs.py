@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import json
 from collections.abc import Iterable
 
@@ -45,7 +46,7 @@ def names_off_instance(given: Iterable[tuple[str, str]], *, reads_values: bool =
     return Names(scope, facts, reads_values=reads_values)
 
 
-def fingerprint(arguments: list[str]) -> int:
+def parse_fingerprint(arguments: list[str]) -> argparse.Namespace:
     parser = Parser(
         "fingerprint",
         "Print one digest of a config's meaning and of the version of all that it pulls in.\n"
@@ -56,7 +57,11 @@ def fingerprint(arguments: list[str]) -> int:
     parser.add_argument("config", metavar="CONFIG", help=CONFIG_HELP)
     parser.add_vars(VARS_HELP)
     parser.add_argument("--list", action="store_true", help="also list each input and its version, on stderr")
-    options = parser.parse_args(arguments)
+    return parser.parse_args(arguments)
+
+
+def fingerprint(arguments: list[str]) -> int:
+    options = parse_fingerprint(arguments)
     names = names_off_instance(options.var)
     config = read_config(options.config, names)
     survey = Survey(config, names)
@@ -80,7 +85,7 @@ def fingerprint(arguments: list[str]) -> int:
     return 0
 
 
-def drift(arguments: list[str]) -> int:
+def parse_drift(arguments: list[str]) -> argparse.Namespace:
     parser = Parser(
         "drift",
         "Name each input that has changed since this instance applied its config. It changes nothing.\n"
@@ -89,7 +94,11 @@ def drift(arguments: list[str]) -> int:
         "--json",
     )
     parser.add_argument("--json", action="store_true", help="print the answer as JSON")
-    options = parser.parse_args(arguments)
+    return parser.parse_args(arguments)
+
+
+def drift(arguments: list[str]) -> int:
+    options = parse_drift(arguments)
     layout, applied_fingerprint, changes = Layout(), "", []
     try:
         require_root(layout, "drift")

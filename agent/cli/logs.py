@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import codecs
 import time
 
@@ -15,13 +16,17 @@ from agent.state.view import status_view
 from agent.terminal import printable
 
 
-def logs(arguments: list[str]) -> int:
+def parse_logs(arguments: list[str]) -> argparse.Namespace:
     parser = Parser("logs", "Show what the steps printed, with secrets masked. Needs root.", "", "migrate", "--follow")
     parser.add_argument("step", metavar="STEP", nargs="?", help="a step's name, as `status` shows it (default: all)")
     parser.add_argument(
         "--follow", "-f", action="store_true", help="keep printing until the step, or the run, has ended"
     )
-    options = parser.parse_args(arguments)
+    return parser.parse_args(arguments)
+
+
+def logs(arguments: list[str]) -> int:
+    options = parse_logs(arguments)
     machine = this_machine()
     printer = _Printer()
     while True:

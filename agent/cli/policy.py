@@ -50,11 +50,16 @@ def _parser() -> Parser:
     return parser
 
 
-def policy(arguments: list[str]) -> int:
+def parse_policy(arguments: list[str]) -> argparse.Namespace:
     parser = _parser()
     options = parser.parse_args(arguments)
     if options.no_group and (options.group or options.group_tag):
         parser.error("--no-group does not go with --group or --group-tag")
+    return options
+
+
+def policy(arguments: list[str]) -> int:
+    options = parse_policy(arguments)
     fleet = Fleet(
         partition=options.partition or partition_of(options.region or os.environ.get("AWS_REGION", "")),
         region=options.region or "*",

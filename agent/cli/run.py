@@ -110,7 +110,7 @@ def _parser() -> Parser:
     return parser
 
 
-def _parsed(arguments: list[str]) -> argparse.Namespace:
+def parse_run(arguments: list[str]) -> argparse.Namespace:
     parser = _parser()
     options = parser.parse_args(arguments)
     if options.init and options.config:
@@ -127,7 +127,7 @@ def _parsed(arguments: list[str]) -> argparse.Namespace:
 def run(arguments: list[str], parts: Parts) -> int:
     layout, misuse = parts.machine.layout, None
     try:
-        options = _parsed(arguments)
+        options = parse_run(arguments)
     except AgentError as error:  # a boot with a bad flag has failed too, and must say so
         options, misuse = _salvage(arguments), error
         if options.again or not may_write(layout):
@@ -212,13 +212,18 @@ def stand_in(arguments: list[str], parts: Parts) -> int:
     return _after_cloud_init(parts, Request(environment=agent_environment(os.environ), after_cloud_init=IMAGE))
 
 
-def resume(arguments: list[str], parts: Parts) -> int:
-    Parser(
+def parse_resume(arguments: list[str]) -> argparse.Namespace:
+    parser = Parser(
         "resume",
         "Continue or settle an unfinished run, send what is owed, then stay while there is anything to watch.\n"
         "The boot unit runs this. Exits as `run` does, or 0 if the instance never ran.",
         "",
-    ).parse_args(arguments)
+    )
+    return parser.parse_args(arguments)
+
+
+def resume(arguments: list[str], parts: Parts) -> int:
+    parse_resume(arguments)
     require_root(parts.machine.layout, "resume")
     from agent.watch.resume import resume
 

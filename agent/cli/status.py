@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import json
 import time
 
@@ -20,7 +21,7 @@ MARKER_SECONDS = 2
 EXIT_CODES = {SUCCEEDED: 0, FAILED: 1, RUNNING: 3, NEVER_RAN: 4}
 
 
-def status(arguments: list[str]) -> int:
+def parse_status(arguments: list[str]) -> argparse.Namespace:
     parser = Parser(
         "status",
         "Show how the run went. Needs no root and no network.\n"
@@ -37,6 +38,11 @@ def status(arguments: list[str]) -> int:
     options = parser.parse_args(arguments)
     if options.timeout is not None and not options.wait:
         parser.error("--timeout goes with --wait")
+    return options
+
+
+def status(arguments: list[str]) -> int:
+    options = parse_status(arguments)
     machine = this_machine()
     if options.wait:
         view, code = _wait(machine, WAIT_SECONDS if options.timeout is None else options.timeout)

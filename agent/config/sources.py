@@ -45,6 +45,15 @@ def beside(parent: str, source: str) -> str:
 
 def read_document(source: str, aws: Aws | None, deadline: Deadline) -> Document:
     """`aws` is needed only for a remote source."""
+    return document_of(source, read_source(source, aws, deadline))
+
+
+def document_of(source: str, data: bytes) -> Document:
+    unpinned = Document(source.partition("#sha256=")[0], "")
+    return unpinned._replace(text=decode(data, unpinned.name))
+
+
+def read_source(source: str, aws: Aws | None, deadline: Deadline) -> bytes:
     from agent.aws.download import check_digest
 
     source, pinned, digest = source.partition("#sha256=")
@@ -58,7 +67,7 @@ def read_document(source: str, aws: Aws | None, deadline: Deadline) -> Document:
         data = _read_local(source, deadline)
     if len(data) <= LARGEST_CONFIG:
         check_digest(name, digest, hashlib.sha256(data).hexdigest())
-    return Document(source, decode(data, name))
+    return data
 
 
 def _read_local(path: str, deadline: Deadline) -> bytes:

@@ -12,7 +12,7 @@ import tarfile
 import pytest
 from harness import allow, released, until
 
-from agent.cli.run import _parsed
+from agent.cli.run import parse_run
 from agent.config.sources import read_document
 from agent.deadline import Deadline
 from agent.errors import AgentError
@@ -125,7 +125,7 @@ def test_bad_input_gives_one_message_and_a_signalled_failure(host, fleet, config
 
 def test_config_sets_without_init_are_bad_usage():
     with pytest.raises(AgentError, match="--configsets go with --init") as caught:
-        _parsed(["--configsets", "a"])
+        parse_run(["--configsets", "a"])
     assert caught.value.code == "bad_usage"
 
 
