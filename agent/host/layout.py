@@ -19,6 +19,7 @@ class Layout:
         self.runtime = self.root / "run/bootstrap-agent"
         self.default_config = self.settings / "config.yaml"
         self.moved_state = self.settings / "moved-state.json"
+        self.sealed_mount_points = self.settings / "sealed-mount-points.json"
         self.status = self.state / "status.json"
         self.exit_code = self.state / "exit-code"
         self.instance_store = self.state / "instance-store.json"
