@@ -24,6 +24,7 @@ class Item(NamedTuple):
     number: int = 0
     family: str = ""
     is_secret: bool = False
+    key: str = ""  # tells apart the items of a computed list, which share their step's name
 
 
 class Step(NamedTuple):

@@ -13,6 +13,7 @@ from agent.config.plan import Plan, Step
 from agent.config.scope import Evaluation, Scope
 from agent.engine import agenda
 from agent.engine.execution import Execution, Shared
+from agent.engine.items import Lists
 from agent.engine.limits import Limits
 from agent.engine.lookahead import start_downloads
 from agent.engine.part import leave_out
@@ -57,6 +58,7 @@ class Engine:
             before_command,
             self._after_step,
             self._has_changed,
+            Lists(run),
         )
         self._plan, self._logs = Plan({}, {}), Anchor(self._layout.logs)
         self._steps: list[Step] = []

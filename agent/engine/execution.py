@@ -1,34 +1,37 @@
-"""One step: its condition, its values, its attempts, and the record of each."""
+"""One step, or one item of a step: its condition, its values, its attempts, and the record of each."""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
-import json
+import math
 import re
 import threading
-import zlib
-from collections import Counter, defaultdict
-from typing import Any, Callable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any, Callable, TypeVar
 
 import tenacity
 
 from agent.config.batching import Batch
-from agent.config.plan import Item, Step
+from agent.config.plan import Step
 from agent.config.scope import Evaluation, Scope
 from agent.config.settings import Controls
 from agent.deadline import POLL_SECONDS, Deadline
 from agent.durations import show_duration
+from agent.engine.items import Lists
 from agent.engine.limits import Limits, Suspended
 from agent.engine.prefetch import Prefetcher
+from agent.engine.progress import CONDITION_IS_FALSE, Progress, after_last_item
 from agent.engine.values import Values
 from agent.errors import AgentError, Relieved, Stopped, explain
 from agent.host.durable import sync_disks
 from agent.logs import log
 from agent.logs.step_output import StepOutput
-from agent.promise.record import FAILED, RUNNING, SKIPPED, SUCCEEDED, StepState
+from agent.promise.record import FAILED, PENDING, RUNNING, SKIPPED, SUCCEEDED, StepState
 from agent.promise.verdict import may_repeat
 from agent.redaction import SECRETS
+from agent.redaction.names import mask_script
 from agent.retry import backoff
 from agent.state.reasons import reason_of
 from agent.state.run import Run
@@ -37,6 +40,7 @@ from agent.steps.options import as_text
 from agent.terminal import shorten
 
 REBOOT_SECONDS = 180
+T = TypeVar("T")
 
 
 class _Unset(Exception):
@@ -57,38 +61,42 @@ class Shared:
     before_command: Callable[[], None]  # waits until a signal needs nothing more that a command could break
     after_step: Callable[[], None]
     has_changed: Callable[[str], bool]
+    lists: Lists
     meanwhile: Callable[[], None] = lambda: None  # called again and again while cloud-init is awaited
     batches: dict[str, Batch] = dataclasses.field(default_factory=dict)
     turns: dict[str, threading.Lock] = dataclasses.field(default_factory=lambda: defaultdict(threading.Lock))
 
 
 class Execution:
-    def __init__(self, shared: Shared, index: int, step: Step, deadline: Deadline) -> None:
-        self._shared, self._run, self._limits, self._index = shared, shared.run, shared.limits, index
-        self.step, self.state, self.deadline = step, shared.run.steps[index], deadline
-        self.attempt_deadline = deadline
+    def __init__(self, shared: Shared, step: Step, progress: Progress, deadline: Deadline) -> None:
+        self._shared = shared
+        self._run = shared.run
+        self._limits = shared.limits
+        self._progress = progress
+        self.index = progress.index
+        self.step = step
+        self.deadline = deadline
+        self.attempt_deadline = deadline  # with the step's timeout, while that runs
         self.context: Context | None = None
         self._controls = Controls()
         self._has_begun = self.state.attempts > 0
-        self._given_up = False
-        self._item, self._item_key, self._is_item_secret = step.item, "", False
-        log_path = self._run.machine.layout.step_log(self._run.record.phase, index)
+        log_path = self._run.machine.layout.step_log(self._run.record.phase, self.index)
         self._output = StepOutput(log_path, self.state.name, withheld=step.sensitive)
+
+    @property
+    def state(self) -> StepState:
+        return self._progress.state
 
     def run(self) -> StepState:
         """Raises only Suspended or Relieved. Any other trouble becomes the step's result."""
-        cut_off = self.state.state == RUNNING
         if not self.step.action.local:
             self._shared.before_command()  # not within the step's own timeout
-        started = self._run.elapsed() if self.state.started is None else self.state.started
-        self.state = self.state._replace(started=started)
+        if self.state.started is None:
+            self._progress.change(started=self._run.elapsed())
         try:
-            if self.step.item and not self.step.item.number:
-                self._begin_lists()
-            if self.step.each is None:
-                self._do(cut_off)
-            else:
-                self._do_items(cut_off)
+            if self.step.each is not None:
+                return self._queue_items()
+            self._do()
             return self._finish(SUCCEEDED)
         except Skip as skip:
             return self._finish(SKIPPED, detail=SECRETS.mask(str(skip)))
@@ -106,9 +114,11 @@ class Execution:
 
     def fail(self, error: BaseException, *, ignored: bool = False) -> StepState:
         cause = explain(error, "step_failed")
-        if self._item_key and self._item:
-            is_shown = not (self._is_item_secret or self.step.sensitive)
-            label = shorten(SECRETS.mask(as_text(self._item.value)), 60) if is_shown else self._item.number + 1
+        item = self.step.item
+        if item and item.key:  # a written item is in its step's name
+            label = str(item.number + 1)
+            if not (item.is_secret or self.step.sensitive):
+                label = shorten(SECRETS.mask(mask_script(as_text(item.value))), 60)
             cause = AgentError(cause.code, f"item {label}: {cause.message}", cause.hint)
         if cause.code == "internal_error":
             log.debug("step_error", step=self.step.name, exc_info=error)
@@ -118,59 +128,79 @@ class Execution:
     def give_up(self, why: Stopped) -> StepState:
         """For a step that is stuck in the kernel. Its thread is left behind, and records nothing more."""
         state = self.fail(why)
-        self._given_up = True
+        self._progress.is_closed = True
         return state
 
-    def _do(self, cut_off: bool) -> None:
-        evaluation = self._evaluation(self.deadline)
-        # `when` comes first, as the step's other values may not exist if it is false.
-        if self.step.when and not cut_off and not self._holds(self.step.when, evaluation):
-            raise Skip("its condition is false")
-        self._controls = evaluation.build(Controls, self.step.controls)[0]
+    def _do(self) -> None:
+        was_cut_off = self.state.state == RUNNING
+
+        def decide(evaluation: Evaluation) -> Controls:
+            # `when` comes first, as the step's other values may not exist if it is false.
+            if self.step.when and not was_cut_off and not self._holds(self.step.when, evaluation):
+                raise Skip(CONDITION_IS_FALSE)
+            return evaluation.build(Controls, self.step.controls)[0]
+
+        if self.step.item and self.step.item.number == 0:
+            self._begin_lists()
+        self._controls = self._look_up(decide)
         if error := self._missing_variable():
             raise _Unset(error)
-        if cut_off:
+        if was_cut_off:
             self._account_for_cut()
-        self._attempts()
+        self._with_retries(self._attempt_in_turn, lambda _: self.state.attempts)
 
-    def _do_items(self, cut_off: bool) -> None:
-        """Each is stored as it is done, by its value: after a reboot, the list may come in another order."""
-        evaluation, when = self._evaluation(self.deadline), self.step.when
-        if when and not re.search(r"\bitem\b", when) and not cut_off and not self._holds(when, evaluation):
-            raise Skip("its condition is false")
-        items, self._is_item_secret = self._items(evaluation)
-        counts, has_run, ignored = Counter[str](), bool(self.state.items_done), []
-        if not has_run:
-            self._begin_lists()
-        for number, value in enumerate(items):
-            text = json.dumps(value, sort_keys=True)
-            counts[text] += 1
-            self._item = Item(value, number)
-            self._item_key = f"{zlib.crc32(text.encode()):x}-{len(text)}-{counts[text]}"
-            if self._item_key not in self.state.items_done:
-                try:
-                    with contextlib.suppress(Skip):
-                        self._do(cut_off and self.state.attempts > 0)
-                        has_run = True
-                except (AgentError, OSError) as error:
-                    self._limits.suspend_if_stopping()
-                    if not self._controls.ignore_errors or self.deadline.stopped():
-                        raise
-                    ignored.append((self._item, error))
-                self._note(attempts=0, items_done=(*self.state.items_done, self._item_key), sync=True)
-                self._has_begun = cut_off = False
-        if ignored:
-            self._item, first = ignored[0]
-            raise first
-        if not has_run:
-            raise Skip("every item was skipped" if items else "its list is empty")
-        self.state = self.state._replace(attempts=1)
+    def _queue_items(self) -> StepState:
+        """Work out a computed list. The schedule then gives each item an execution of its own."""
+        lists = self._shared.lists
+        try:
+            values = lists.stored(self.index)
+            is_secret = False
+            if values is None:
+                values, is_secret = self._look_up(self._items_if_wanted)
+            lists.begin(self.index, self.step, values, is_secret=is_secret)
+        finally:
+            if not lists.has_more(self.index) and not self.state.items_done:
+                self._begin_lists()
+        if lists.has_more(self.index):
+            return self.state
+        ended = after_last_item(self.state)
+        return self._finish(ended.state, attempts=ended.attempts, detail=ended.detail, reason=ended.reason)
+
+    def _items_if_wanted(self, evaluation: Evaluation) -> tuple[list[Any], bool]:
+        """The list may not exist if a condition that is the same for every item is false."""
+        when = self.step.when
+        is_untouched = self.state.state == PENDING and not self.state.items_done
+        if when and is_untouched and not re.search(r"\bitem\b", when):
+            with contextlib.suppress(AgentError):  # each item meets that error again, under its own controls
+                if not self._holds(when, evaluation):
+                    raise Skip(CONDITION_IS_FALSE)
+        return self._items(evaluation)
+
+    def _look_up(self, work: Callable[[Evaluation], T]) -> T:
+        """Work that comes before the step's controls are settled, under those that need no lookup."""
+
+        def attempt() -> T:
+            with self._timeout() as deadline:
+                return work(self._evaluation(deadline))
+
+        self._learn_controls(self.step.controls, self._evaluation(self.deadline, early=True))
+        try:
+            return self._with_retries(attempt, lambda tries: tries)
+        except AgentError:
+            self._learn_controls(self.step.controls.keys() & {"ignore_errors"}, self._evaluation(self.deadline))
+            raise
+
+    def _learn_controls(self, keys: Iterable[str], evaluation: Evaluation) -> None:
+        for key in keys:
+            with contextlib.suppress(AgentError):  # it keeps its default
+                values, _ = evaluation.values(Controls, {key: self.step.controls[key]})
+                self._controls = dataclasses.replace(self._controls, **values)
 
     def _begin_lists(self) -> None:
         self._shared.values.capture({name: [] for name in self.step.captures()}, False)
 
     def _capture(self, context: Context) -> None:
-        item = f"{self.step.name} {self._item_key}" if self._item else ""
+        item = f"{self.step.name} {self.step.item.key}" if self.step.item else ""
         self._shared.values.capture(context.captured, self.step.sensitive, item)
 
     def _items(self, evaluation: Evaluation) -> tuple[list[Any], bool]:
@@ -180,9 +210,9 @@ class Execution:
     def _holds(self, when: str, evaluation: Evaluation) -> bool:
         return evaluation.condition(when)
 
-    def _evaluation(self, deadline: Deadline, batch: Batch | None = None) -> Evaluation:
-        evaluation = Evaluation(self._shared.scope, deadline, batch=batch)
-        evaluation.item = self._item and self._item._replace(is_secret=self._is_item_secret)
+    def _evaluation(self, deadline: Deadline, batch: Batch | None = None, *, early: bool = False) -> Evaluation:
+        evaluation = Evaluation(self._shared.scope, deadline, early=early, batch=batch)
+        evaluation.item = self.step.item
         return evaluation
 
     def _missing_variable(self) -> AgentError | None:
@@ -201,20 +231,26 @@ class Execution:
         if self.step.is_repeatable:
             # It may have made its change before the cut, and would now find nothing to do.
             changed = self.state.changed or self.state.attempts > 0
-            self.state = self.state._replace(attempts=max(0, self.state.attempts - 1), changed=changed)
+            self._progress.change(attempts=max(0, self.state.attempts - 1), changed=changed)
 
     def _may_retry(self, error: BaseException) -> bool:
-        if self._run.unstored or self._given_up or error is self._limits.interrupted:
+        if self._run.unstored or self._progress.is_closed or error is self._limits.interrupted:
             return False
-        may_pass = isinstance(error, (AgentError, OSError))
-        return may_pass and self.state.attempts <= self._controls.retries and not self.deadline.stopped()
+        return isinstance(error, (AgentError, OSError)) and not self.deadline.stopped()
 
-    def _attempts(self) -> None:
+    def _with_retries(self, work: Callable[[], T], attempts_used: Callable[[int], int]) -> T:
+        """`attempts_used` is given the number of tries that this call has made."""
+
+        def should_retry(state: tenacity.RetryCallState) -> bool:
+            error = state.outcome.exception() if state.outcome else None
+            has_retries_left = attempts_used(state.attempt_number) <= self._controls.retries
+            return error is not None and has_retries_left and self._may_retry(error)
+
         def announce(state: tenacity.RetryCallState) -> None:
             self._limits.suspend_if_stopping()
-            self.attempt_deadline = self.deadline
             error = explain((state.outcome and state.outcome.exception()) or OSError(), "step_failed")
-            log.warning("step_retrying", step=self.step.name, attempt=self.state.attempts, error=error.message)
+            attempt = attempts_used(state.attempt_number)
+            log.warning("step_retrying", step=self.step.name, attempt=attempt, error=error.message)
 
         def pause(seconds: float) -> None:
             self.deadline.sleep(seconds)
@@ -222,34 +258,31 @@ class Execution:
 
         delay = self._controls.retry_delay
         retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception(self._may_retry),
+            retry=should_retry,
             wait=backoff(1, 30) if delay is None else tenacity.wait_fixed(delay),
             before_sleep=announce,
             sleep=pause,
         )
-        retrying(self._attempt_in_turn)
+        return retrying(work)
 
     def _attempt_in_turn(self) -> None:
         turn = self._shared.turns[self.step.action.takes_turns] if self.step.action.takes_turns else threading.Lock()
         while not turn.acquire(timeout=POLL_SECONDS):
             self.deadline.check()
         try:
-            self._attempt()
+            with self._timeout() as deadline:
+                self._apply(deadline)
         finally:
             turn.release()
 
-    def _attempt(self) -> None:
-        deadline, controls = self.deadline, self._controls
-        if controls.timeout:
-            why = Stopped(
-                "step_timeout",
-                f"timed out after {show_duration(controls.timeout)}",
-                "find what it waits for, or raise its timeout",
-            )
-            deadline = deadline.at_most(controls.timeout, why)
+    @contextlib.contextmanager
+    def _timeout(self) -> Iterator[Deadline]:
+        deadline = self.deadline
+        if self._controls.timeout:
+            deadline = deadline.at_most(self._controls.timeout, self._timed_out())
         self.attempt_deadline = deadline
         try:
-            self._apply(deadline)
+            yield deadline
         except AgentError as error:
             why_stopped = deadline.stopped()
             if why_stopped and error.message == why_stopped.message and self.context and self.context.stragglers:
@@ -258,24 +291,43 @@ class Execution:
             if why_stopped and error.message != why_stopped.message:  # what it was waiting for says more
                 raise Stopped(why_stopped.code, f"{why_stopped.message}: {error.message}", error.hint) from error
             raise
+        finally:
+            self.attempt_deadline = self.deadline
+
+    def _timed_out(self) -> Stopped:
+        message = f"timed out after {show_duration(self._controls.timeout or 0)}"
+        return Stopped("step_timeout", message, "find what it waits for, or raise its timeout")
+
+    @contextlib.contextmanager
+    def _own_work(self) -> Iterator[None]:
+        """The step's timeout stands still while the agent writes its records, or syncs the disks."""
+        timeout = self.attempt_deadline
+        if timeout is self.deadline:
+            yield
+            return
+        left = timeout.remaining()
+        timeout.reset(math.inf)
+        try:
+            yield
+        finally:
+            timeout.reset(left, self._timed_out())
 
     def _apply(self, deadline: Deadline) -> None:
         attempts = self.state.attempts
-        batch = None if attempts else self._shared.batches.get(self.step.name)  # a retry reads afresh
-        evaluation = self._evaluation(deadline, batch)
-        if self.state.state != RUNNING:
-            log.info("step_started", step=self.step.name)
-        # A step that may not be repeated has used its attempt only once it is on disk that it began.
-        self._note(state=RUNNING, attempts=attempts + self.step.is_repeatable, sync=False)
+        evaluation = self._evaluation(deadline, None if attempts else self._batch())  # a retry reads afresh
+        with self._own_work():
+            # A step that may not be repeated has used its attempt only once it is on disk that it began.
+            self._progress.note(state=RUNNING, attempts=attempts + self.step.is_repeatable, sync=False)
         try:
             action, secret_options = self._build(evaluation)
         except AgentError:
-            self.state = self.state._replace(attempts=attempts + 1)
+            self._progress.change(attempts=attempts + 1)
             raise
         if self.step.sensitive:
             SECRETS.add_pieces([getattr(action, key, None) for key in ("env", "content", "line", "merge")])
             secret_options |= {"content", "line", "merge"}
-        self._shared.values.note_secrets(sensitive=self.step.sensitive)
+        with self._own_work():
+            self._shared.values.note_secrets(sensitive=self.step.sensitive)
         self.context = context = self._context(deadline, evaluation, secret_options)
         interruptions = self._limits.interruptions
         try:
@@ -283,12 +335,18 @@ class Execution:
         finally:
             if not action.local:
                 self._shared.prefetcher.sources_may_have_changed()
-        if context.ran_command:
-            sync_disks()  # or a power cut could keep the record of this step and lose its work
-            if self._limits.interrupted and self._limits.interruptions > interruptions:
-                raise self._limits.interrupted  # it may have had the same TERM, and exited 0 with its work undone
-        self._capture(context)
-        self.state = self.state._replace(changed=changed or self.state.changed)
+        with self._own_work():
+            if context.ran_command:
+                sync_disks()  # or a power cut could keep the record of this step and lose its work
+                if self._limits.interrupted and self._limits.interruptions > interruptions:
+                    raise self._limits.interrupted  # it may have had the same TERM, and exited 0 with its work undone
+            self._capture(context)
+        self._progress.change(changed=changed or self.state.changed)
+
+    def _batch(self) -> Batch | None:
+        if self.step.action.local:
+            return self._shared.batches.get(self.step.name)
+        return self._shared.batches.pop(self.step.name, None)  # this item may write what the next one reads
 
     def _build(self, evaluation: Evaluation) -> tuple[Action, frozenset[str]]:
         return evaluation.build(self.step.action, self.step.options)
@@ -299,7 +357,8 @@ class Execution:
         if not self.step.is_repeatable:
             self._limits.suspend_if_stopping()
             context.deadline.check()
-            self._note(attempts=self.state.attempts + 1, sync=True)
+            with self._own_work():
+                self._progress.note(attempts=self.state.attempts + 1, sync=True)
         if self._run.unstored:
             raise self._run.unstored
         self._has_begun = True
@@ -322,7 +381,7 @@ class Execution:
             secret_options=secret_options,
             health=self._run.request.watch.health or {},
             launch=self._run,
-            item_key=self._item_key,
+            item_key=self.step.item.key if self.step.item else "",
             is_sensitive=self.step.sensitive,
             meanwhile=shared.meanwhile,
         )
@@ -350,19 +409,5 @@ class Execution:
         self._output.close()
         self._shared.after_step()
         seconds = round(self._run.elapsed() - (self.state.started or 0), 3)
-        self._note(state=state, seconds=seconds, sync=True, **changes)
-        fields = {"step": self.step.name, "seconds": round(seconds, 2)}
-        if state == SUCCEEDED:
-            log.info("step_succeeded", **fields, changed=self.state.changed)
-        elif state == SKIPPED:
-            log.info("step_skipped", step=self.step.name, why=self.state.detail)
-        elif self.state.ignored and self.state.reason:
-            log.warning("step_failure_ignored", **fields, error=self.state.reason.message)
-        else:
-            log.error("step_failed", **fields)
+        self._progress.note(state=state, seconds=seconds, sync=True, **changes)
         return self.state
-
-    def _note(self, *, sync: bool, **changes: object) -> None:
-        if not self._given_up:
-            self.state = self.state._replace(**changes)  # type: ignore[arg-type]
-            self._run.note_step(self._index, self.state, sync=sync)

@@ -1,4 +1,7 @@
-"""Starts each step when those that it waits for have finished, and stops them all at the first failure."""
+"""Starts each step when those that it waits for have finished, and stops them all at the first failure.
+
+A computed list takes a turn for each item, so that its items start and stop by the rules that written ones do.
+"""
 
 from __future__ import annotations
 
@@ -38,10 +41,10 @@ class Schedule:
         self._execution_type, self._publish = execution_type, publish
         self._running: dict[int, Execution] = {}
         self._overdue_since: dict[int, float] = {}
-        self._results: queue.SimpleQueue[tuple[int, StepState | BaseException]] = queue.SimpleQueue()
+        self._results: queue.SimpleQueue[tuple[Execution, StepState | BaseException]] = queue.SimpleQueue()
         self._next_report = self._next_publish = self._published_at = 0.0
         self._unpublished = True
-        self.has_failed = any(not (is_due(step) or ended_well(step)) for step in self._run.steps)
+        self.has_failed = any(map(_is_failure, self._run.steps))
 
     def run(self, indexes: range) -> None:
         waits = prerequisites(self._steps[indexes.start : indexes.stop])
@@ -54,8 +57,12 @@ class Schedule:
             if ready and len(self._running) < MOST_AT_ONCE:
                 if not self._start(index := heapq.heappop(ready)):
                     graph.done(index)
+                continue
+            index = self._next_finished()
+            if self._shared.lists.has_more(index) and is_due(self._run.steps[index]):
+                heapq.heappush(ready, index)
             else:
-                graph.done(self._next_finished())
+                graph.done(index)
         console.show_live("")
 
     def skip(self, indexes: range, why: str) -> None:
@@ -73,19 +80,20 @@ class Schedule:
             # It stays pending in the journal: if the system is going down, the next boot must still run it.
             self._shared.prefetcher.release(step.name)
             return False
-        execution = self._execution_type(self._shared, index, step, Deadline(parent=deadline))
+        step, progress = self._shared.lists.next_turn(index, step)
+        execution = self._execution_type(self._shared, step, progress, Deadline(parent=deadline))
         self._running[index], self._unpublished = execution, True
 
         def work() -> None:
             try:
-                self._results.put((index, execution.run()))
+                self._results.put((execution, execution.run()))
             except BaseException as error:
-                self._results.put((index, error))
+                self._results.put((execution, error))
 
         try:
             self._run.machine.in_background(work)
         except RuntimeError as error:
-            self._results.put((index, execution.fail(error)))
+            self._results.put((execution, execution.fail(error)))
         return True
 
     def _next_finished(self) -> int:
@@ -93,13 +101,16 @@ class Schedule:
             self._report()
             self._give_up_on_stuck_steps()
             with contextlib.suppress(queue.Empty):
-                index, result = self._results.get(timeout=POLL_SECONDS)
-                if self._running.pop(index, None):
+                execution, result = self._results.get(timeout=POLL_SECONDS)
+                if self._running.get(execution.index) is execution:  # else it was given up on, and has ended after all
                     break
+        index = execution.index
+        del self._running[index]
+        self._overdue_since.pop(index, None)
         if isinstance(result, BaseException):
             raise result
         self._unpublished = True
-        if not ended_well(result) and not self.has_failed:
+        if _is_failure(result) and not self.has_failed:
             self.has_failed = True
             for sibling in self._running.values():
                 if not sibling.step.always:
@@ -112,7 +123,7 @@ class Schedule:
             if not why:
                 self._overdue_since.pop(index, None)
             elif time.monotonic() - self._overdue_since.setdefault(index, time.monotonic()) > STUCK_SECONDS:
-                self._results.put((index, execution.give_up(why)))
+                self._results.put((execution, execution.give_up(why)))
 
     def _report(self) -> None:
         """Show what is running: on the terminal, in the unit's status line and in `status`."""
@@ -136,3 +147,9 @@ class Schedule:
             self._published_at = time.monotonic()
             # Rewriting a long status must stay a small share of the time.
             self._next_publish = now + 20 * (self._published_at - now)
+
+
+def _is_failure(step: StepState) -> bool:
+    if is_due(step):
+        return bool(step.item_reason) and not step.ignored
+    return not ended_well(step)

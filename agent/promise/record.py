@@ -33,7 +33,10 @@ class StepState(NamedTuple):
     detail: str = ""
     reason: Reason | None = None
     ignored: bool = False
-    items_done: tuple[str, ...] = ()  # of an `each` whose list was not written out
+    # The rest is for an `each` whose list was not written out.
+    items_done: tuple[str, ...] = ()
+    items_skipped: int = 0
+    item_reason: Reason | None = None  # becomes the step's reason once its last item has ended
 
     @property
     def ended(self) -> float:

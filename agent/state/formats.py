@@ -42,7 +42,11 @@ def record_from_json(data: dict[str, Any]) -> Record:
 
 def step_from_json(data: dict[str, Any]) -> StepState:
     step: StepState = _made(StepState, data)
-    return step._replace(reason=_made(Reason, data["reason"]), items_done=tuple(step.items_done))
+    return step._replace(
+        reason=_made(Reason, data["reason"]),
+        items_done=tuple(step.items_done),
+        item_reason=_made(Reason, data.get("item_reason")),
+    )
 
 
 def request_from_json(data: dict[str, Any]) -> Request:

@@ -47,6 +47,7 @@ class Store:
         self._anchor = Anchor(layout.state)
         self._private: dict[str, object] = {}  # should a step delete them
         self._journal_left: tuple[int, ...] = ()  # as we last left it
+        self._items_written: dict[int, int] = {}  # how many of each step's finished items the journal has
 
     def load(self) -> Record | None:
         """Raises Unreadable for damage; and OSError if the trouble is our own, such as no file descriptor."""
@@ -80,9 +81,14 @@ class Store:
             if header["format"] != FORMAT:
                 raise ValueError("unknown format")
             steps = [StepState(name, kind) for name, kind, *_ in header["steps"]]
+            items_done: dict[int, list[str]] = {}
             for line in changes:
                 index, change = json.loads(line)
                 steps[index] = step_from_json(change)
+                items_done.setdefault(index, []).extend(steps[index].items_done)
+            for index, keys in items_done.items():
+                if keys:  # a line may repeat those of an earlier line
+                    steps[index] = steps[index]._replace(items_done=tuple(dict.fromkeys(keys)))
         except (OSError, *DAMAGE) as error:
             if is_our_trouble(error):
                 raise
@@ -161,6 +167,7 @@ class Store:
         lines = [{"format": FORMAT, "steps": [(step.name, step.kind) for step in steps]}]
         changes = [[index, to_json(step)] for index, step in enumerate(steps) if step != StepState(*step[:2])]
         self._write(_JOURNAL, b"".join(map(encoded, [*lines, *changes])), 0o644)
+        self._items_written.clear()
         self._journal_left = self._journal_now()
 
     def mend_journal(self) -> None:
@@ -169,14 +176,16 @@ class Store:
         self._journal_left = self._journal_now()
 
     def append_step(self, index: int, step: StepState, *, sync: bool) -> None:
-        """One line, so that the cost of a step does not grow with their number."""
-        line = encoded([index, to_json(step)])
+        """One line, so that the cost of a step does not grow with their number. It names only newly finished items."""
+        new_items = step.items_done[self._items_written.get(index, 0) :]
+        line = encoded([index, to_json(step._replace(items_done=new_items))])
         for directory in self._directories():
             with open(os.open(directory / _JOURNAL, os.O_WRONLY | os.O_APPEND), "wb", buffering=0) as journal:
                 if journal.write(line) != len(line):
                     raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
                 if sync:
                     os.fsync(journal.fileno())
+        self._items_written[index] = len(step.items_done)
         self._journal_left = self._journal_now()
 
     def restore(self) -> bool:

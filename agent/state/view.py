@@ -122,7 +122,7 @@ def _step_view(step: StepState, run_state: str, elapsed: float, progress: str) -
         step = step._replace(state=FAILED, detail="cut short")
     elif run_state != RUNNING and step.state == PENDING:
         step = step._replace(state=SKIPPED, detail="not reached")
-    shown = {key: value for key, value in step._asdict().items() if key != "items_done"}
+    shown = {key: value for key, value in step._asdict().items() if not key.startswith("item")}
     return {**shown, "reason": _reason(step.reason)}
 
 

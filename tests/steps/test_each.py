@@ -1,6 +1,8 @@
 """`each`: a step for every item, and no item twice."""
 
+import json
 import signal
+import zlib
 
 import pytest
 from harness.host import until
@@ -103,3 +105,51 @@ def test_an_ignored_failure_stops_no_other_item_and_a_capture_holds_only_those_t
     offline.succeed({"steps": steps("written", ["a", "b", "c", "d"]) + steps("computed", "{{ ['a', 'b', 'c', 'd'] }}")})
 
     assert (offline.lines("written"), offline.lines("computed")) == (["cd []"], ["cd []"])
+
+
+def test_a_computed_list_is_the_same_after_a_reboot_though_what_it_was_made_from_is_not(offline):
+    script = 'echo "$ITEM"; echo "$ITEM" >>$WORK/done; if [ "$ITEM" = b ] && mkdir $WORK/once; then sleep 600; fi'
+    each = {"run": script, "env": {"ITEM": "{{ item }}"}, "each": "{{ vars.list }}", "capture": "list", "retries": 1}
+    offline.start({"vars": {"list": ["a", "b", "c"]}, "steps": [each]})
+    offline.wait_for_file("once")
+    offline.cut_power()
+
+    assert offline.agent("resume").code == 0
+
+    assert offline.lines("done") == ["a", "b", "b", "c"]
+
+
+def test_an_item_is_ignored_by_its_own_controls_and_not_by_those_of_the_item_before(offline):
+    items = "{{ [{'optional': true, 'wanted': true}, {'optional': false}] }}"
+    step = {"run": "true", "each": items, "when": "item.wanted", "ignore_errors": "{{ item.optional }}"}
+
+    assert offline.fail({"steps": [step]})["code"] == "expression_failed"
+
+
+def test_the_journal_grows_in_proportion_to_a_computed_list(offline):
+    steps = [{"directory": "WORK/", "each": f"{{{{ range({count}) | list }}}}"} for count in (20, 200)]
+
+    offline.succeed({"steps": steps})
+
+    lines = (offline.state / "runs/launch/steps.jsonl").read_text().splitlines()
+    short, long = (sum(len(line) for line in lines if line.startswith(f"[{index},")) for index in (0, 1))
+    assert 9 < long / short < 11
+
+
+def test_items_whose_checksums_match_are_both_done(offline):
+    twins = ["gnyijstj", "etislvlf"]
+    assert len({zlib.crc32(json.dumps(twin).encode()) for twin in twins}) == 1
+
+    offline.succeed({"steps": [{"run": NOTE, "env": {"ITEM": "{{ item }}"}, "each": f"{{{{ {twins} }}}}"}]})
+
+    assert offline.lines("done") == twins
+
+
+def test_the_journal_holds_nothing_to_test_guesses_of_a_secret_item_against(host, aws):
+    aws.secrets.put("users", '["correct-horse"]')
+
+    host.succeed({"steps": [{"run": "true", "each": "{{ secret('users') | from_json }}"}]})
+
+    stored = "".join(path.read_text() for path in (host.state / "runs/launch").glob("*.json*"))
+    assert f"""{zlib.crc32(b'"correct-horse"'):x}""" not in stored
+    assert "correct-horse" not in stored

@@ -111,7 +111,7 @@ class _Running(Execution):
         """For what the step would have captured."""
         for name in self.step.captures():
             if name not in self._shared.scope.known:
-                self._shared.values.capture({name: f"{_STAND_IN}-{name}"}, False, "all" if self._item else "")
+                self._shared.values.capture({name: f"{_STAND_IN}-{name}"}, False, "all" if self.step.item else "")
                 log.warning("not_supplied", flag=flag or f"--var {name}=VALUE", stood_in=True)
 
     @contextlib.contextmanager
@@ -141,14 +141,6 @@ class _Showing(_Running):
 
     def _begin_lists(self) -> None:
         """What is not captured must be seen to be missing."""
-
-    def _do_items(self, cut_off: bool) -> None:
-        try:
-            super()._do_items(cut_off)
-        except Skip:
-            if self.context:  # some item got as far as being shown
-                raise Skip(SHOWN) from None
-            raise
 
     def _perform(self, action: Action, context: Context, evaluation: Evaluation) -> bool:
         """Put the step's values in its log, where secrets are masked, and check what can be checked."""
