@@ -4,13 +4,83 @@ from __future__ import annotations
 
 import contextlib
 import json
+import threading
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from agent.aws import parameters
 from agent.aws.connection import Aws
 from agent.deadline import Deadline
 from agent.errors import AgentError
+from agent.host.layout import Layout
+from agent.logs import log
+from agent.promise.phases import PHASES
 from agent.redaction import SECRETS
+from agent.state.formats import DAMAGE
+from agent.state.store import Store, Unreadable
+
+
+class SecretSources:
+    """What another process needs to mask the secrets of a run."""
+
+    def __init__(self) -> None:
+        self.literals: list[str] = []  # written out in the config, which is stored anyway
+        self.has_sensitive = False  # such a step may have made secrets that are nowhere to be read
+        self.has_derived = False  # an expression made a secret into something else
+        self._versions: dict[tuple[str, str], list[str]] = {}  # by kind and name
+        self._keys: dict[str, list[str]] = {}  # of the secrets that were only ever read by key
+        self._lock = threading.Lock()
+
+    def note(self, kind: str, name: str, versions: Sequence[str], keys: Sequence[str] | None) -> None:
+        with self._lock:
+            is_new = (kind, name) not in self._versions
+            self._versions[kind, name] = sorted({*self._versions.get((kind, name), ()), *versions})
+            if kind == "secret" and keys is None:
+                self._keys.pop(name, None)
+            elif kind == "secret" and keys and (is_new or name in self._keys):
+                self._keys[name] = sorted({*self._keys.get(name, ()), *keys})
+
+    def stored(self) -> dict[str, Any]:
+        with self._lock:
+            return {
+                "secrets": list(self._versions),
+                "versions": {f"{kind}:{name}": versions for (kind, name), versions in self._versions.items()},
+                "keys": dict(self._keys),
+                "literals": list(self.literals),
+                "sensitive": self.has_sensitive,
+                "derived": self.has_derived,
+            }
+
+    def restore(self, saved: Mapping[str, Any]) -> None:
+        for kind, name in saved["secrets"]:
+            key = f"{kind}:{name}"
+            # The first release stored only the version that it read last.
+            last_read = [saved["inputs"][key]] if key in saved["inputs"] else []
+            self.note(kind, name, saved.get("versions", {}).get(key, last_read), saved.get("keys", {}).get(name))
+        self.literals = list(dict.fromkeys([*self.literals, *saved.get("literals", ())]))
+        self.has_sensitive |= bool(saved.get("sensitive"))
+        self.has_derived |= bool(saved.get("derived"))
+
+    def read_again(self, aws: Aws, deadline: Deadline) -> bool:
+        """Mask today's value of each, and each that was used: a program keeps the old one after a rotation."""
+        has_all = True
+        for (kind, name), versions in self._versions.items():
+            try:
+                current = parameters.read(aws, kind, name, deadline)
+                self._mask(kind, name, current.text)
+                for version in versions:
+                    if version != current.version:
+                        self._mask(kind, name, parameters.read_version(aws, kind, name, version, deadline).text)
+            except AgentError as error:
+                log.warning("secret_unreadable", error=error.message)
+                has_all = False
+        return has_all
+
+    def _mask(self, kind: str, name: str, text: str) -> None:
+        if kind == "secret" and name in self._keys:
+            mask_keys(text, self._keys[name])
+        else:
+            SECRETS.add_document(text)
 
 
 def mask_keys(text: str, keys: Iterable[str]) -> None:
@@ -18,23 +88,31 @@ def mask_keys(text: str, keys: Iterable[str]) -> None:
     SECRETS.add(text, with_lines=False)
     with contextlib.suppress(ValueError, TypeError):
         fields = dict(json.loads(text))
+        SECRETS.hide_named(fields)  # a password is one even if only the user's name was asked for
         for value in (fields[key] for key in keys if key in fields):
             SECRETS.add(value if isinstance(value, str) else json.dumps(value))
             SECRETS.add_pieces(value)
 
 
-def relearn(aws: Aws, inputs: Iterable[Sequence[str]], keys: Mapping[str, Sequence[str]], deadline: Deadline) -> bool:
-    """`keys` has the secrets that were read only by key. Tells whether all could be read."""
-    has_all = True
-    for kind, name in inputs:
-        read = parameters.read_secret if kind == "secret" else parameters.read_parameter
+def relearn(aws: Aws, layout: Layout, deadline: Deadline) -> None:
+    """Mask the secrets of every stored run, as a step or a log may show a file that any of them filled."""
+    sources = SecretSources()
+    is_readable = True
+    for phase in PHASES:
         try:
-            text = read(aws, name, deadline).text
-        except AgentError:
-            has_all = False
-            continue
-        if kind == "secret" and name in keys:
-            mask_keys(text, keys[name])
-        else:
-            SECRETS.add_document(text)
-    return has_all
+            if saved := Store(layout, phase).private("values"):
+                sources.restore(saved)
+                _mask_captures(saved["captures"])
+        except (Unreadable, *DAMAGE):
+            is_readable = False
+    SECRETS.hide(sources.literals)
+    has_all = sources.read_again(aws, deadline) and is_readable and not sources.has_derived
+    SECRETS.withholds_output = not has_all
+    SECRETS.is_complete = has_all and not sources.has_sensitive
+
+
+def _mask_captures(captures: Mapping[str, tuple[Any, bool]]) -> None:
+    for value, is_secret in captures.values():
+        if is_secret:
+            SECRETS.add_value(value)
+            SECRETS.add_documents(value)

@@ -18,6 +18,23 @@ class Value(NamedTuple):
     secret: bool
 
 
+def read(aws: Aws, kind: str, name: str, deadline: Deadline) -> Value:
+    """`kind` is the lookup's name: ssm or secret."""
+    return read_secret(aws, name, deadline) if kind == "secret" else read_parameter(aws, name, deadline)
+
+
+def read_version(aws: Aws, kind: str, name: str, version: str, deadline: Deadline) -> Value:
+    """As it was when an earlier read gave that version. Both services keep the last hundred."""
+    if kind == "secret":
+        return read_secret(aws, name, deadline, VersionId=version)
+    # The name may end in a version or a label already. An ARN has five colons of its own.
+    bare_name = ":".join(name.split(":")[: 6 if name.startswith("arn:") else 1])
+    value = read_parameter(aws, f"{bare_name}:{version.partition(' ')[0]}", deadline)
+    if value.version != version:
+        raise Missing("not_found", f"parameter {name} was deleted and made again, so version {version} is gone")
+    return value
+
+
 def read_parameter(aws: Aws, name: str, deadline: Deadline) -> Value:
     reply = aws.call_patiently(
         "ssm",
@@ -46,7 +63,7 @@ def read_parameters(aws: Aws, names: list[str], deadline: Deadline) -> dict[str,
     return found
 
 
-def read_secret(aws: Aws, name: str, deadline: Deadline) -> Value:
+def read_secret(aws: Aws, name: str, deadline: Deadline, **version: Any) -> Value:
     reply = aws.call_patiently(
         "secretsmanager",
         "get_secret_value",
@@ -54,6 +71,7 @@ def read_secret(aws: Aws, name: str, deadline: Deadline) -> Value:
         region=_region_in(name),
         subject=f"cannot read secret {name}",
         SecretId=name,
+        **version,
     )
     try:
         text = reply["SecretString"] if "SecretString" in reply else reply["SecretBinary"].decode()

@@ -10,6 +10,7 @@ from agent.cli.arguments import Parser
 from agent.cli.output import say
 from agent.errors import AgentError, suggestion
 from agent.host.machine import this_machine
+from agent.logs.step_output import held_back_log
 from agent.promise.record import NEVER_RAN, PENDING, RUNNING
 from agent.state.summary import runs_of
 from agent.state.view import status_view
@@ -44,7 +45,8 @@ def logs(arguments: list[str]) -> int:
         for phase, index, step in chosen:
             titled = not options.step or len(chosen) > 1
             title = f"==> {phase + ': ' if len(runs) > 1 else ''}{step['name']} <==" if titled else ""
-            if not printer.show(str(machine.layout.step_log(phase, index)), title):
+            path = machine.layout.step_log(phase, index)
+            if not (printer.show(str(path), title) and printer.show(str(held_back_log(path)), "")):
                 return 0
         if options.step and chosen:
             running = any(step["state"] in (PENDING, RUNNING) for _, _, step in chosen)

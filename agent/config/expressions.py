@@ -13,6 +13,7 @@ from typing import Any, Callable
 import jinja2
 from jinja2 import nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.visitor import NodeTransformer
 
 from agent.aws.instance import INSTANCE_FACTS
 from agent.errors import AgentError, suggestion
@@ -25,6 +26,8 @@ FIELDS = {"instance": tuple(INSTANCE_FACTS), "host": HOST_FACTS, "termination": 
 NAMES = (*FIELDS, "vars", *LOOKUPS)
 # Each printed value passes through the function of this name, which is how a secret is followed into text.
 WATCHER = "_printed"
+# And each use of a name that the text binds itself, as with `set` or `for`, passes through this one.
+LOCAL_WATCHER = "_recalled"
 _RAW_HINT = "for literal braces, add raw: true to the step, or write {{ '{{' }}"
 
 
@@ -55,6 +58,21 @@ def _finalize(context: jinja2.runtime.Context, value: object) -> str:
     return as_text(context[WATCHER](plain(value)))
 
 
+@jinja2.pass_context
+def _recalled(context: jinja2.runtime.Context, value: object) -> object:
+    return context[LOCAL_WATCHER](value)
+
+
+class _WatchLocals(NodeTransformer):
+    def __init__(self, tree: nodes.Template) -> None:
+        self._locals = {name.name for name in tree.find_all(nodes.Name) if name.ctx != "load"}
+
+    def visit_Name(self, name: nodes.Name) -> nodes.Expr:
+        if name.ctx != "load" or name.name not in self._locals:
+            return name
+        return nodes.Filter(name, LOCAL_WATCHER, [], [], None, None, lineno=name.lineno)
+
+
 @functools.cache
 def _environment(comments: bool = False, newline: Any = "\n") -> jinja2.Environment:
     environment = ImmutableSandboxedEnvironment(
@@ -74,6 +92,7 @@ def _environment(comments: bool = False, newline: Any = "\n") -> jinja2.Environm
         b64encode=lambda text: base64.b64encode(plain(text).encode("utf-8", "surrogateescape")).decode(),
         b64decode=lambda text: base64.b64decode(plain(text)).decode("utf-8", "surrogateescape"),
     )
+    environment.filters[LOCAL_WATCHER] = _recalled
     return environment
 
 
@@ -157,7 +176,9 @@ def _compiled(text: str | nodes.Template, template: bool) -> Callable[[Mapping[s
         if len(body) == 1 and len(getattr(body[0], "nodes", ())) == 1:
             expression = _environment().compile_expression(whole[1], undefined_to_none=False)
             return lambda names: names[WATCHER](plain(expression(names)))
-    return _environment(template, "\r\n" if "\r\n" in text else "\n").from_string(text).render
+    environment = _environment(template, "\r\n" if "\r\n" in text else "\n")
+    tree = environment.parse(text)
+    return environment.from_string(_WatchLocals(tree).visit(tree).set_environment(environment)).render
 
 
 def evaluate(text: str | nodes.Template, names: Mapping[str, Any], template: str = "") -> Any:

@@ -11,15 +11,17 @@ from typing import TYPE_CHECKING, Any, Callable, TypeVar
 from agent.aws import parameters
 from agent.aws.connection import Aws
 from agent.aws.instance import INSTANCE_FACTS, read_notice
-from agent.aws.known_secrets import mask_keys
+from agent.aws.known_secrets import SecretSources, mask_keys
 from agent.aws.tags import GROUP_TAG, read_imds_tags, read_tags
 from agent.config.batching import Batch
 from agent.config.plan import Item
 from agent.deadline import Deadline
 from agent.errors import AgentError, Missing, Transient, suggestion
 from agent.host.facts import host_facts, typed_fact
+from agent.logs import log
 from agent.promise import bounds
 from agent.redaction import SECRETS
+from agent.redaction.forms import texts_in
 from agent.retry import retry
 from agent.steps.options import Expression, Invalid, options_of
 from agent.terminal import shorten
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
     from jinja2.nodes import Template
 
 LATE_TAG_SECONDS = 20
+ABSENT = "absent"  # in place of a version
 _NO_DEFAULT: Any = object()
 T = TypeVar("T")
 
@@ -56,22 +59,18 @@ class Scope:
         self.captured_later: frozenset[str] = frozenset()
         self.inputs: dict[str, str] = {}  # the version of each thing that was read from AWS
         self.texts: dict[str, str] = {}  # of the templates, parameters and tags, so that the fingerprint need not ask
-        self.secret_inputs: list[tuple[str, ...]] = []  # how to look each secret up again
-        self.secret_keys: dict[str, list[str]] = {}  # of the secrets that were only ever read by key
+        self.secret_sources = SecretSources()
+        # What the run works out only once, by names such as vars.stage. Each has its "value" or, if that is
+        # a secret, the "versions" of the parameters and secrets that it was made from.
+        self.settled: dict[str, dict[str, Any]] = {}
 
     def set(self, name: str, value: Any, secret: bool) -> None:
         if secret:
             SECRETS.add_value(value)
         self.known[name] = value, secret
 
-    def note_secret_input(self, kind: str, name: str, keys: Sequence[str] | None) -> None:
-        is_new = (kind, name) not in self.secret_inputs
-        if is_new:
-            self.secret_inputs.append((kind, name))
-        if kind == "secret" and keys is None:
-            self.secret_keys.pop(name, None)
-        elif keys and (is_new or name in self.secret_keys):
-            self.secret_keys[name] = sorted({*self.secret_keys.get(name, ()), *keys})
+    def is_secret(self, settled_name: str) -> bool:
+        return "versions" in self.settled.get(settled_name, {})
 
     def given_facts(self) -> Mapping[str, str]:
         """In place of the machine's own, by names such as host.os. Only a rehearsal has any."""
@@ -96,11 +95,29 @@ class Evaluation:
         self._open_vars: list[str] = []
         self.item: Item | None = None  # of the step's `each`
         self._read: dict[tuple[str, str], parameters.Value] = {}
+        self._versions: dict[str, str] | None = None  # those that the value which is being settled must be made from
+        self._not_derived: set[str] = set()  # texts that came beside a secret, as a var's other fields do
 
     def expand(self, value: Any) -> tuple[Any, bool]:
         """The value with each Expression worked out, and whether a secret went into it."""
         before = self._secrets_seen
         return self._expanded(value), self._secrets_seen > before
+
+    def expand_once(self, name: str, raw: Any) -> tuple[Any, bool]:
+        """The same for the whole run, even if what it was made from changes before a reboot."""
+        settled = self._scope.settled.get(name, {})
+        if "value" in settled:
+            return settled["value"], False
+        outer_versions = self._versions
+        versions = self._versions = dict(settled.get("versions", {}))
+        try:
+            value, is_secret = self.expand(raw)
+        finally:
+            self._versions = outer_versions
+        if value != raw and not self._early:
+            may_be_stored = not (is_secret or SECRETS.is_in(value))
+            self._scope.settled.setdefault(name, {"value": value} if may_be_stored else {"versions": versions})
+        return value, is_secret
 
     def render(self, text: str, name: str) -> tuple[str, bool]:
         before, self._scope.texts[name] = self._secrets_seen, text
@@ -121,6 +138,8 @@ class Evaluation:
         values, secret_keys = {}, set()
         for key, raw in given.items():
             value, secret = self.expand(raw)
+            if value != raw:  # what is written out was hidden with the rest of the config
+                SECRETS.hide_named(value)
             try:
                 values[key] = options_of(block)[key].type.convert(value)
             except Invalid as error:
@@ -145,12 +164,18 @@ class Evaluation:
     def _evaluate(self, text: str | Template, template: str = "") -> Any:
         from agent.config import expressions
 
-        seen = self._secrets_seen
+        at_first = seen = self._secrets_seen
+
+        def recalled(value: Any) -> Any:
+            """A template's own variable may hold a secret that was read long before."""
+            if self._secrets_seen > at_first and SECRETS.is_in(value):
+                self._secrets_seen += 1
+            return value
 
         def printed(value: Any) -> Any:
             nonlocal seen
             if self._secrets_seen > seen:  # made from a secret, as by a filter, so it is one too
-                SECRETS.add_pieces(value)
+                self._note_derived(value, str(text))
                 seen = self._secrets_seen
             return value
 
@@ -161,6 +186,7 @@ class Evaluation:
             "vars": _Fields("vars", self._var, [*self._scope.declared, *self._scope.known]),
             **{name: self._lookup(getattr(self, f"_{name}")) for name in expressions.LOOKUPS},
             expressions.WATCHER: printed,
+            expressions.LOCAL_WATCHER: recalled,
         }
         if self.item and not self._open_vars and expressions.mentions(text, "item"):
             names["item"] = self._item(self.item)
@@ -175,11 +201,23 @@ class Evaluation:
             where = f"{template}: " if template else ""
             raise AgentError(error.code, f"{where}from_json: {what} {error.message}", "check that value") from None
 
+    def _note_derived(self, value: Any, source: str) -> None:
+        """What the expression writes out, such as a default, was not made from a secret."""
+        derived = [text for text in texts_in(value) if text not in self._not_derived and text not in source]
+        if not all(map(SECRETS.is_in, derived)):
+            self._scope.secret_sources.has_derived = True
+        SECRETS.add_pieces(derived)
+
+    def _beside_secret(self, value: Any) -> Any:
+        """Whatever in it is secret has been noted already."""
+        self._not_derived.update(texts_in(value))
+        return value
+
     def _item(self, item: Item) -> Any:
         self._secrets_seen += item.is_secret
         self.item = None  # its own text may not name it
         try:
-            return self._expanded(item.value)
+            return self._beside_secret(self._expanded(item.value))
         finally:
             self.item = item
 
@@ -190,17 +228,19 @@ class Evaluation:
         if name in scope.known:
             value, secret = scope.known[name]
             self._secrets_seen += secret
-            return value
+            return self._beside_secret(value) if secret else value
         if name in self._open_vars:
             cycle = " -> ".join([*self._open_vars[self._open_vars.index(name) :], name])
             raise AgentError("expression_failed", f"vars refer to each other in a cycle: {cycle}", "give one a value")
         declared = scope.declared[name]
         self._open_vars.append(name)
         try:
-            value, secret = self.expand(declared)
+            value, secret = self.expand_once(f"vars.{name}", declared)
         finally:
             self._open_vars.pop()
-        return value if self._early else scope.known.setdefault(name, (value, secret))[0]
+        if not self._early:
+            value, secret = scope.known.setdefault(name, (value, secret))
+        return self._beside_secret(value) if secret else value
 
     def _fact(self, namespace: str, read: Callable[[str], Any]) -> Callable[[str], Any]:
         given = self._scope.given_facts()
@@ -313,19 +353,38 @@ class Evaluation:
         self, kind: str, name: str, read: Callable[[Aws, str, Deadline], parameters.Value], key: str | None = None
     ) -> str:
         """Read once a step, not once a run: an earlier step may have written it."""
-        if (kind, name) not in self._read:
-            try:
+        input_name = f"{kind}:{name}"
+        versions = {} if self._versions is None else self._versions
+        try:
+            if versions.get(input_name) == ABSENT:
+                raise Missing("not_found", f"{input_name} did not exist when this value was first worked out")
+            if (kind, name) not in self._read:
                 self._read[kind, name] = read(self._scope.aws, name, self._deadline)
-            except Missing:
-                self._scope.inputs[f"{kind}:{name}"] = "absent"
-                raise
+        except Missing:
+            self._scope.inputs[input_name] = ABSENT
+            versions.setdefault(input_name, ABSENT)
+            raise
         value = self._read[kind, name]
-        self._scope.inputs[f"{kind}:{name}"] = value.version
-        self._scope.texts[f"{kind}:{name}"] = value.text
+        wanted = versions.setdefault(input_name, value.version)
+        if wanted != value.version:
+            value = self._earlier_version(kind, name, wanted) or value
+        self._scope.inputs[input_name] = value.version
+        self._scope.texts[input_name] = value.text
         if value.secret:
             self._note_secret(value.text, key)
-            self._scope.note_secret_input(kind, name, None if key is None else [key])
+            self._scope.secret_sources.note(kind, name, [value.version], None if key is None else [key])
         return value.text
+
+    def _earlier_version(self, kind: str, name: str, version: str) -> parameters.Value | None:
+        """None if it is withdrawn: the launch is then better off with today's value than with none."""
+        try:
+            return parameters.read_version(self._scope.aws, kind, name, version, self._deadline)
+        except Transient:
+            raise
+        except AgentError as error:
+            self._deadline.check()
+            log.warning("value_changed", input=f"{kind}:{name}", error=error.message)
+            return None
 
     def _note_secret(self, text: str, key: str | None = None) -> None:
         self._secrets_seen += 1

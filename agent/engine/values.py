@@ -1,20 +1,26 @@
-"""What a run has learnt that must outlast a reboot: captures, the versions that it read, and where its secrets are."""
+"""What a run has learnt that must outlast a reboot: vars, captures, versions, and where its secrets are."""
 
 from __future__ import annotations
 
+import contextlib
+import os
 import threading
 from collections.abc import Mapping
 from typing import Any
 
 from agent.aws.known_secrets import relearn
+from agent.config.literals import literal_secrets
+from agent.config.plan import Plan
 from agent.config.scope import Scope
 from agent.deadline import Deadline
 from agent.promise.phases import LAUNCH, RERUN
 from agent.redaction import SECRETS
 from agent.state.formats import DAMAGE
+from agent.state.request import KEY_VARIABLES
 from agent.state.run import Run
 from agent.state.store import Store, Unreadable
-from agent.steps.options import as_text
+
+RELEARN_SECONDS = 10
 
 
 class Values:
@@ -22,40 +28,47 @@ class Values:
         self._run, self._scope = run, scope
         self._captures: dict[str, tuple[Any, bool]] = {}
         self._last_items: dict[str, str] = {}
-        self._has_sensitive = False
-        self._saved_secrets: object = self._secrets()
         self._lock = threading.Lock()
+        # Before the config is read, as its `env` may use a var. What goes wrong here is reported by `restore`.
+        with contextlib.suppress(Unreadable, OSError):
+            self._load()
+        self._saved_lookups = self._lookups()
+
+    def _load(self) -> None:
+        store = self._run.store
+        try:
+            if saved := store.private("values"):
+                self._captures.update(saved["captures"])
+                self._last_items.update(saved.get("last_items", {}))
+                self._scope.inputs.update({**saved["inputs"], **self._scope.inputs})
+                self._scope.settled.update(saved.get("settled", {}))
+                self._scope.secret_sources.restore(saved)
+        except DAMAGE as error:
+            raise Unreadable(store.directory / "values.json") from error
 
     def restore(self, deadline: Deadline) -> None:
         """A later phase sees the launch's captures too."""
+        self._load()
         own = self._run.store
-        for store in (Store(own.layout, LAUNCH), own) if own.phase != LAUNCH else (own,):
+        for store in (own,) if own.phase in (LAUNCH, RERUN) else (Store(own.layout, LAUNCH), own):
             try:
-                saved = store.private("values") or {"captures": {}, "inputs": {}, "secrets": []}
+                saved = store.private("values") or {"captures": {}}
                 for name, (value, secret) in saved["captures"].items():
-                    if store is own or own.phase != RERUN:
-                        self._scope.set(name, value, secret)
-                    if secret:
-                        SECRETS.add_value(value)
-                        SECRETS.add_documents(value)
-                for kind, name in saved["secrets"]:
-                    self._scope.note_secret_input(kind, name, saved.get("keys", {}).get(name))
-                self._has_sensitive |= bool(saved.get("sensitive"))
-                if store is own:
-                    self._captures.update(saved["captures"])
-                    self._last_items.update(saved.get("last_items", {}))
-                    self._scope.inputs.update(saved["inputs"])
+                    self._scope.set(name, value, secret)
             except DAMAGE as error:
                 raise Unreadable(store.directory / "values.json") from error
-        # A step may print a file that an earlier run filled.
-        has_all = relearn(self._scope.aws, self._scope.secret_inputs, self._scope.secret_keys, deadline.at_most(10))
-        SECRETS.is_complete = has_all and not self._has_sensitive  # such a step's values are nowhere to be read
+        relearn(self._scope.aws, own.layout, deadline.at_most(RELEARN_SECONDS))
+
+    def hide_literals(self, plan: Plan) -> None:
+        self._scope.secret_sources.literals = literal_secrets(plan)
+        SECRETS.hide(self._scope.secret_sources.literals)
+        # A step inherits what the userdata exported. The AWS keys are masked when they are used.
+        SECRETS.hide_named({name: value for name, value in os.environ.items() if name not in KEY_VARIABLES})
 
     def capture(self, values: Mapping[str, Any], secret: bool, item: str = "") -> None:
         """Each `item` of a step adds to a list: once, even if a power cut has it done again."""
         for name, value in values.items():
-            text, is_secret = as_text(value), secret
-            is_secret |= SECRETS.mask(text) != text.encode("utf-8", "backslashreplace").decode()
+            is_secret = secret or SECRETS.is_in(value)
             is_again, self._last_items[name] = self._last_items.get(name) == item, item
             if item:
                 earlier, was_secret = self._captures.get(name, ([], False))
@@ -68,24 +81,23 @@ class Values:
         self.note_secrets(sensitive=False)
 
     def note_secrets(self, *, sensitive: bool) -> None:
-        """Before a step can print them, so that the guard knows what to mask if the runner dies."""
-        self._has_sensitive |= sensitive
-        if self._secrets() != self._saved_secrets:
+        """Before a step acts: so that the guard knows what to mask, and a reboot finds the vars that were used."""
+        self._scope.secret_sources.has_sensitive |= sensitive
+        if self._lookups() != self._saved_lookups:
             self.save()
 
     def save(self) -> None:
         with self._lock:
-            secrets = self._secrets()
+            lookups = self._lookups()
             saved = {
                 "captures": dict(self._captures),
                 "last_items": dict(self._last_items),
                 "inputs": dict(self._scope.inputs),
-                **secrets,
+                **lookups,
             }
             if any(saved.values()):
                 self._run.save_private("values", saved)
-            self._saved_secrets = secrets
+            self._saved_lookups = lookups
 
-    def _secrets(self) -> dict[str, object]:
-        scope = self._scope
-        return {"secrets": list(scope.secret_inputs), "keys": dict(scope.secret_keys), "sensitive": self._has_sensitive}
+    def _lookups(self) -> dict[str, object]:
+        return {"settled": dict(self._scope.settled), **self._scope.secret_sources.stored()}

@@ -12,7 +12,13 @@ from agent.redaction import SECRETS, MaskedStream
 HEAD_BYTES = TAIL_BYTES = 1 << 20
 ECHOED_BYTES, ECHOED_LINES = 64 << 10, 500  # cloud-init copies them to a slow serial console
 LONGEST_ECHOED_LINE = 1000
+_HELD_BACK = b"[its output stays on the instance, as an earlier run had a secret that cannot be masked now]\n"
 _GAP = b"\n[bootstrap-agent: output was left out here]\n"
+
+
+def held_back_log(path: Path) -> Path:
+    """Takes the place of that step log for output that may hold a secret. Only `logs` reads it."""
+    return path.with_suffix(".held")
 
 
 class StepOutput:
@@ -22,10 +28,20 @@ class StepOutput:
         self._file: int | None = None
         self._echoed = self._echoed_lines = 0
         self._line = b""
+        self._is_held_back = False
 
     def write(self, data: bytes) -> None:
-        if not self._withheld:
-            self._take(self._masked.feed(data))
+        if self._withheld:
+            return
+        if SECRETS.withholds_output and not self._is_held_back:
+            self._hold_back()
+        self._take(self._masked.feed(data))
+
+    def _hold_back(self) -> None:
+        self._take(_HELD_BACK)
+        self.close()
+        self._path = held_back_log(self._path)
+        self._is_held_back = True
 
     def close(self) -> None:
         self._take(self._masked.feed(b"", last=True))
@@ -41,7 +57,8 @@ class StepOutput:
         if data:
             with contextlib.suppress(OSError):  # a full disk costs the log, not the step
                 self._keep(data)
-            self._echo(data)
+            if not self._is_held_back:
+                self._echo(data)
 
     def _keep(self, data: bytes) -> None:
         if self._file is None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import contextlib
 import json
 import re
 from collections.abc import Iterator
@@ -29,6 +30,7 @@ def forms_of(secret: str, *, with_lines: bool = True) -> list[bytes]:
     forms += [quote(data, safe=""), quote(data), quote_plus(data)]
     if with_lines:
         forms += [line.strip() for line in secret.splitlines()]
+    forms += [line.strip() for line in _decoded(data).splitlines()]
     return [data, *(encode(form) for form in forms if len(form) >= SHORTEST_PIECE)]
 
 
@@ -57,6 +59,15 @@ def _ansi_c_quoted(byte: int) -> str:
     if byte in _ANSI_C_ESCAPES:
         return _ANSI_C_ESCAPES[byte]
     return chr(byte) if 32 <= byte < 127 else f"\\{byte:03o}"
+
+
+def _decoded(data: bytes) -> str:
+    """What a secret that is stored in base64 stands for, if that is text."""
+    with contextlib.suppress(ValueError):
+        text = base64.b64decode(b"".join(data.split()), validate=True).decode()
+        if "".join(text.split()).isprintable():
+            return text
+    return ""
 
 
 def _base64_forms(data: bytes) -> Iterator[str]:

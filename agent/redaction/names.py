@@ -25,7 +25,9 @@ _SECRET_NAME = re.compile(
     r"|(api|access|secret|private|licen[cs]e|auth|master|encryption|signing|activation)_?key(_base)?)$"
 )
 _SWITCH_NAME = re.compile(r"(no|disabled?|enable|ask|skip|use|with|without|print|show|generate|reset)_")
-_NOT_A_SECRET = re.compile(rb"(?i:true|false|yes|no|on|off|none|null|required|optional)|[01]|(file://)?/[a-z]+/.*")
+_NOT_A_SECRET = re.compile(
+    rb"(?i:true|false|yes|no|on|off|none|null|required|optional)|[01]|arn:.*|(file://)?/[a-z]+/.*"
+)
 
 # The end of a name that may be a secret's, and what joins it to its value.
 _CANDIDATE = re.compile(
@@ -61,7 +63,7 @@ def is_secret_name(name: str) -> bool:
 
 
 def may_be_secret(value: bytes) -> bool:
-    """A switch or a path is not one, whatever its name. Nor is an expression, or what is masked already."""
+    """A switch, a path or an ARN is not one, whatever its name. Nor is an expression, or what is masked already."""
     if not value.strip() or MASK in value or b"{{" in value:
         return False
     return not _NOT_A_SECRET.fullmatch(value)

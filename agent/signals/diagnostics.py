@@ -12,10 +12,8 @@ from agent.errors import AgentError
 from agent.host import symptoms
 from agent.host.symptoms import Symptom
 from agent.logs import log
-from agent.promise.phases import LAUNCH
 from agent.redaction import SECRETS
 from agent.state.run import Run
-from agent.state.store import Store
 
 SECONDS = 2
 
@@ -46,21 +44,12 @@ def _symptoms(run: Run, aws: Aws, deadline: Deadline) -> Iterator[Symptom]:
     # A health report begins only after the trouble, and a run's clock is set back at a reboot.
     since = record.origin if run.phase.sections and not record.began_before(machine.boot_id()) else 0
     yield from symptoms.of_machine(machine.layout, since)
-    if not (_relearn_secrets(run, aws, deadline) if SECRETS.is_complete is None else SECRETS.is_complete):
+    if SECRETS.is_complete is None:  # in the guard, and in a phase with no steps of its own
+        relearn(aws, machine.layout, deadline)
+    if not SECRETS.is_complete:
         yield Symptom("journals and files", "left out, as an earlier process had secrets that could not be masked now")
         return
     yield from symptoms.of_logs(machine.layout, run.request.listening.evidence_files)
     with contextlib.suppress(AgentError, OSError):
         if machine.has_units():
             yield from symptoms.of_units(since, deadline)
-
-
-def _relearn_secrets(run: Run, aws: Aws, deadline: Deadline) -> bool:
-    """For the guard, and a phase with no steps of its own. Tells whether it now has them all."""
-    for phase in {LAUNCH, run.record.phase}:
-        saved = Store(run.machine.layout, phase).private("values") or {}
-        for value, is_secret in saved.get("captures", {}).values():
-            SECRETS.add_value(value if is_secret else "")
-        if saved.get("sensitive") or not relearn(aws, saved.get("secrets", ()), saved.get("keys", {}), deadline):
-            return False
-    return True

@@ -38,13 +38,16 @@ def get_secret_value(aws: SimulatedAws, request: Request) -> Reply:
     names, stages = _find(aws, request)
     version_id = request.params.get("VersionId")
     wanted = request.params.get("VersionStage", None if version_id else "AWSCURRENT")
-    for stage, version in stages.items():
+    # A version that has lost its stages can still be read by its id, until there are over a hundred.
+    stage_of = {version.id: stage for stage, version in stages.items()}
+    for version in aws.secrets.versions[names["Name"]]:
+        stage = stage_of.get(version.id)
         if wanted in (None, stage) and version_id in (None, version.id):
             if isinstance(version.value, bytes):
                 value = {"SecretBinary": base64.b64encode(version.value).decode()}
             else:
                 value = {"SecretString": version.value}
-            about = {"VersionId": version.id, "VersionStages": [stage], "CreatedDate": version.created}
+            about = {"VersionId": version.id, "VersionStages": [stage] if stage else [], "CreatedDate": version.created}
             return result(request, {**names, **about, **value})
     raise AwsError(400, "ResourceNotFoundException", "Secrets Manager can't find the specified secret value.")
 
