@@ -36,6 +36,8 @@ class Heartbeats:
                 ours, others = self._hooks(running) if group else ([], [])
                 for hook in ours:
                     self._send_if_due(hook, running)
+                if group and not is_final:
+                    self._ask_for_watcher(running)
                 if group and is_final and not has_looked:
                     has_looked = True
                     if self._is_launch:
@@ -63,6 +65,16 @@ class Heartbeats:
                 self._insist(name, deadline)
             except AgentError as error:
                 log.warning("heartbeat_failed", error=error.message)
+
+    def _ask_for_watcher(self, running: Deadline) -> None:
+        """The config is final only once cloud-init has ended. A scale-in before that opens a hook of ours too."""
+        run = self._run
+        if run.record.phase != LAUNCH:
+            return
+        patterns = run.request.listening.terminate_hooks
+        ours, _others = self._discovery.hooks(False, patterns, running.at_most(bounds.CALL))
+        if ours:
+            run.watch(group=True)
 
     def _insist(self, hook: str, deadline: Deadline) -> bool:
         while deadline.remaining() > 1.5 * THROTTLED_PAUSE:
