@@ -17,17 +17,13 @@ class SecondRun:
 
     def meet(self, record: Record | None) -> Meeting:
         """To relieve or fail the launch it holds the claim, which the launch's runner looks for."""
-        first = (self._store.request() or Request()) if record else Request()
-        if not record or not (first.after_cloud_init or self.request.after_cloud_init):
+        has_owner = bool(self._machine.lock(self._store.phase).holder())
+        if not (record or has_owner):
             return Meeting.FOLLOW
-        found = meeting(
-            first.call,
-            self.request.call,
-            is_awaiting=awaits_cloud_init(self._store, record, first),
-            # Userdata may have sent its output to the console, which is a terminal too.
-            by_person=self._machine.has_terminal() and not self._machine.is_started_by_cloud_init(),
-            adds_anything=self.request.adds_to(first),
-        )
+        first = self._store.request() or Request()
+        if not (first.after_cloud_init or self.request.after_cloud_init):
+            return Meeting.FOLLOW
+        found = self._choose(record, first) if record else self._choose_without_record(first)
         if found in (Meeting.FOLLOW, Meeting.NOTHING):
             self.finish()
             return found
@@ -41,3 +37,31 @@ class SecondRun:
 
     def finish(self) -> None:
         self._claim.release()
+
+    def _choose(self, record: Record, first: Request) -> Meeting:
+        return meeting(
+            first.call,
+            self.request.call,
+            is_awaiting=awaits_cloud_init(self._store, record, first),
+            by_person=self._is_by_person(),
+            adds_anything=self.request.adds_to(first),
+        )
+
+    def _choose_without_record(self, first: Request) -> Meeting:
+        """The userdata may have deleted the record, or mounted a disk over it.
+
+        A runner that awaits cloud-init writes it again only when it is asked to step aside or to fail.
+        So even a line that adds nothing asks, or the two would wait for each other until the deadline.
+        """
+        found = meeting(
+            first.call,
+            self.request.call,
+            is_awaiting=bool(first.after_cloud_init),
+            by_person=self._is_by_person(),
+            adds_anything=True,
+        )
+        return Meeting.FOLLOW if found is Meeting.NOTHING else found
+
+    def _is_by_person(self) -> bool:
+        """Userdata may have sent its output to the console, which is a terminal too."""
+        return self._machine.has_terminal() and not self._machine.is_started_by_cloud_init()

@@ -132,7 +132,8 @@ class ModelEngine:
 
     def _attempt(self, index):
         run, step, deadline = self._run, self._steps[index], self._limits.deadline
-        self._before_command()
+        if step is not AWAIT_CLOUD_INIT:  # which runs no command
+            self._before_command()
         state = run.steps[index]
         if state.state == RUNNING and not may_repeat(state, step.repeatable, step.retries):
             raise AgentError("interrupted", "a reboot or a power cut ended it")

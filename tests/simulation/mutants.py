@@ -118,8 +118,8 @@ MUTANTS = [
         3,
         "a health report is sent without a last check",
         "signals/removal.py",
-        "self.run.record.phase == HEALTH and (answer :=",
-        "False and (answer :=",
+        "answer := self._unless_still_failing(state)",
+        "answer := None",
     ),
     breaking(
         3,

@@ -25,7 +25,9 @@ FOUND = {
     "a hibernation between the last look for a stack and the removal": "300677",
     "a run does not go on while its verdict is only in its guard's memory": "511182",
     "a watcher is left behind a success whose record was damaged": "601368",
-    "a failure is sent though no file can be opened to look for the userdata's own signal": "callers-870 callers-1190",
+    "a failure is sent though no file can be opened to look for the userdata's own signal": "callers-1190",
+    "a scale-in is seen while cloud-init is awaited": "callers-7331 callers-7839",
+    "a second run does not wait for a launch whose record is damaged": "callers:12:13:0 callers-8093 callers-8630",
 }
 
 
