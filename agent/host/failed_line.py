@@ -14,7 +14,17 @@ from agent.host.layout import Layout
 from agent.host.scripts import interpreter_of, private_file
 
 _PLAIN_BASH = re.compile(r"(\S*/env )?(\S*/)?bash( -[eux]+)?")
-_WOULD_NOTICE = re.compile(r"trap\s+-p|ulimit\s+-\w*f|set\s+-\w*r")
+_WOULD_NOTICE = re.compile(
+    r"""
+    # With a trap, a subshell stays as the parent of its last command, and a signal to it misses that command.
+      (?<![&|<>])&(?![&>]) | \$\{?! | \bcoproc\b | \bBASHPID\b
+    # It looks at its own traps or options.
+    | \btrap[ \t]*(-p|$|[|;)>]) | \$\{?- | \bSHELLOPTS\b | \bset[ \t]+[-+]o[ \t]*($|[|;)>])
+    # It could not write the note.
+    | \bulimit\s+-\w*f | \bset\s+-\w*r
+    """,
+    re.VERBOSE | re.MULTILINE,
+)
 _MAY_TRAP_ERRORS = re.compile(r"(?im)\b(err|source|eval)\b|(^|[\s;&|(])\.\s")
 # Only a failure of the script's own process is written. The last word leaves $_ as it was, and the braces hide -x.
 _TRAP = (

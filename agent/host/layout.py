@@ -22,6 +22,8 @@ class Layout:
         self.sealed_mount_points = self.settings / "sealed-mount-points.json"
         self.status = self.state / "status.json"
         self.exit_code = self.state / "exit-code"
+        self.unconfirmed = self.state / "unconfirmed"  # is there while the state may be another instance's
+        self.scripts = self.state / "scripts"
         self.instance_store = self.state / "instance-store.json"
         self.cfn_metadata = self.root / "var/lib/cfn-init/data/metadata.json"  # where AWS's cfn-init keeps it
         self.cfn_log = self.root / "var/log/cfn-init.log"

@@ -5,12 +5,15 @@ from __future__ import annotations
 import contextlib
 import os
 import pwd
+import re
 import tempfile
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from agent.host.layout import Layout
 
 SHELL = ("bash", "-e", "-o", "pipefail")
+_NAMES_ITSELF = re.compile(r"\$\{?0|BASH_SOURCE|__file__|argv\[0\]")
 
 
 def interpreter_of(script: str) -> list[str]:
@@ -25,19 +28,34 @@ def as_argv(command: str | Sequence[str], user: pwd.struct_passwd | None, layout
     if not isinstance(command, str):
         yield command
         return
-    with private_file(command, user, layout) as path:
+    with contextlib.ExitStack() as stack:
+        path = ""
+        if _NAMES_ITSELF.search(command):
+            # It may start itself again, as under flock. A full disk must not stop a script that does not.
+            with contextlib.suppress(OSError):
+                if _is_noexec(layout.runtime):
+                    layout.scripts.mkdir(0o711, exist_ok=True)
+                    path = stack.enter_context(private_file(command, user, layout, layout.scripts))
+        path = path or stack.enter_context(private_file(command, user, layout))
         # The interpreter is started by name, as /run is often mounted noexec.
         yield [*(interpreter_of(command) or SHELL), path]
 
 
+def _is_noexec(directory: Path) -> bool:
+    return bool(os.statvfs(directory).f_flag & os.ST_NOEXEC)
+
+
 @contextlib.contextmanager
-def private_file(text: str, user: pwd.struct_passwd | None, layout: Layout) -> Iterator[str]:
+def private_file(
+    text: str, user: pwd.struct_passwd | None, layout: Layout, directory: Path | None = None
+) -> Iterator[str]:
     # /run has room when the disk has none. Another user may be unable to reach into a moved root.
-    directory = None if user and layout.moved else layout.runtime
+    directory = None if user and layout.moved else directory or layout.runtime
     fd, path = tempfile.mkstemp(prefix="script-", dir=directory)
     try:
         with open(fd, "wb") as file:
             file.write(text.encode("utf-8", "surrogateescape"))
+            os.fchmod(fd, 0o700)
             if user and os.geteuid() == 0:
                 os.fchown(fd, user.pw_uid, -1)
         yield path

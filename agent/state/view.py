@@ -33,10 +33,13 @@ _DETAILS = {
     Standing.SUSPENDED: "a reboot interrupted it; `bootstrap-agent resume` goes on with it",
     Standing.STOPPING: "the system is shutting down; the next boot goes on with it",
 }
+_UNCONFIRMED = "a run is stored, but IMDS has not yet said whether it is this instance's"
 
 
 def status_view(machine: Machine, own: Record | None = None) -> View:
     """`own` is the caller's record, which may be newer than what the disk would take."""
+    if machine.layout.unconfirmed.exists():
+        return {"schema": SCHEMA, **_empty(NEVER_RAN), "detail": _UNCONFIRMED, "phases": {}}
     views = {}
     for phase in PHASES:
         if view := _run_view(machine, Store(machine.layout, phase), own if own and own.phase == phase else None):

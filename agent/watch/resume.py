@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import signal
 
+from agent.errors import AgentError
 from agent.host import systemd
 from agent.promise import bounds
 from agent.promise.phases import LAUNCH
@@ -17,6 +18,7 @@ from agent.watch.image import fail_if_never_run
 from agent.watch.watcher import Watcher
 
 READY_SECONDS = 10
+ASK_AGAIN_SECONDS = 5
 
 
 def resume(parts: Parts) -> Record | None:
@@ -58,10 +60,22 @@ def _drop_foreign_state(parts: Parts) -> None:
 
     parts.machine.in_background(be_ready_in_time)
     try:
-        parts.drop_foreign_state()
+        while not _try_to_drop_foreign_state(parts):
+            parts.machine.deadline().sleep(ASK_AGAIN_SECONDS)
     finally:
         finished.append(True)
         systemd.notify("READY=1")
+
+
+def _try_to_drop_foreign_state(parts: Parts) -> bool:
+    """False while IMDS is down. Nothing would start us again, and the instance's own state would stay in doubt."""
+    try:
+        parts.drop_foreign_state()
+    except AgentError as error:
+        if error.code != "imds_unreachable":
+            raise
+        return False
+    return True
 
 
 def _is_with_guard(parts: Parts, launch: Store) -> bool:

@@ -12,7 +12,7 @@ from harness import Host
 
 from agent.errors import Missing
 from agent.state.boot_line import BootLine, stamp_of
-from agent.tools.fleet.causes import pattern_of
+from agent.tools.fleet.causes import analyse, pattern_of
 from agent.tools.simulator import SimulatedAws
 
 REPOSITORY = Path(__file__).parents[2]
@@ -153,3 +153,20 @@ def test_the_manuals_queries(boots, tmp_path):
 )
 def test_which_messages_are_one_cause(one, other, is_same):
     assert (pattern_of(one) == pattern_of(other)) is is_same
+
+
+def test_the_work_grows_in_proportion_to_the_number_of_causes():
+    class Counted(BootLine):
+        reads = 0
+
+        def __getattribute__(self, name):
+            Counted.reads += 1
+            return super().__getattribute__(name)
+
+    def reads_for(causes):
+        Counted.reads = 0
+        boots = [Counted("", "i-1", "launch", "failed", zone="a", message=f"exit {n // 2}") for n in range(2 * causes)]
+        assert len(analyse(boots)["causes"]) == causes
+        return Counted.reads
+
+    assert reads_for(200) <= 11 * reads_for(20)

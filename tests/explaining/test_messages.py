@@ -3,6 +3,8 @@
 import shlex
 import subprocess
 
+import pytest
+from harness import until
 from harness.one_run import outcomes
 
 from agent.terminal import Labels
@@ -47,6 +49,21 @@ def test_the_script_does_just_what_it_would_do_alone(offline):
 
     assert offline.fail({"steps": [{"name": "probe", "run": PROBE}]})["message"] == "exit 7 at line 5"
     assert (alone.returncode, offline.agent("logs", "probe").stdout) == (7, alone.stdout)
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "(cd / && sleep 600) &\nuntil grep -q sleep /proc/$!/comm; do sleep 0.05; done\nkill $!",
+        "set -E\n(cd / && sleep 600)&\nuntil grep -q sleep /proc/$(jobs -p)/comm; do sleep 0.05; done\nkill %1",
+        '[ -z "$(trap)" ]',
+        "[[ $- != *E* ]]",
+        "[[ $(set -o) =~ errtrace[[:space:]]+off ]]",
+    ],
+)
+def test_a_script_that_would_notice_the_traps_gets_none(offline, script):
+    offline.succeed({"steps": [{"run": script, "timeout": 30}]})
+    until(lambda: not offline.processes("sleep"))
 
 
 def test_the_suggested_rerun_repeats_no_finished_step_and_keeps_its_capture(offline):

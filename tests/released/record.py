@@ -25,6 +25,16 @@ on_service: [{name: serve, run: echo serve $WORD >> $WORK/ran, env: {WORD: "{{ v
 on_terminate: [{name: drain, run: echo drain $WHY >> $WORK/ran, env: {WHY: "{{ termination.cause }}"}}]
 """
 HEALTH = "health: {check: {run: echo x >> $WORK/checks; test ! -e $WORK/down}, every: 0.1, failures: 2}\n"
+COMPUTED_LIST = """
+steps:
+  - name: each
+    run: echo $ITEM | tee -a $WORK/ran; while [ $ITEM = c -a -e $WORK/hold ]; do sleep 1; done
+    env: {ITEM: "{{ item }}"}
+    each: "{{ ['a', 'a', 'c', 'a', 'd'] }}"
+    capture: said
+    retries: 1
+  - {name: last, run: echo $SAID >> $WORK/ran, env: {SAID: "{{ vars.said | join }}"}}
+"""
 EVIDENCE = f"evidence: {{to: '{released.EVIDENCE}', successes: true}}\n"
 # What `shutdown -r +1` leaves for others to see.
 ASK_FOR_REBOOT = r"""
@@ -68,6 +78,14 @@ def watching(host, aws, run):
     until(lambda: len(host.lines("checks")) > 2)
 
 
+def in_a_computed_list(host, command):
+    """Two items have finished, and the third is running."""
+    (host.work / "hold").touch()
+    with open(host.config(COMPUTED_LIST)) as config:
+        host.spawn("run", "-", stdin=config, program=[command])
+    until(lambda: "c" in host.lines("ran"))
+
+
 def awaiting_cloud_init(host, command):
     """The userdata has ended well and asked for a reboot, so the next boot's cloud-init decides."""
     start_userdata(host, command, ASK_FOR_REBOOT)
@@ -90,6 +108,13 @@ def record_state(command, standing, destination):
         with Host(Path(directory), aws.environment()) as host:
             aws.add_stack()
             standing(host, aws, lambda config: host.agent("run", "-", input=config, program=[command]).code)
+            cut_power_and_save(host, command, destination)
+
+
+def record_computed_list(command, destination):
+    with tempfile.TemporaryDirectory() as directory, SimulatedAws() as aws:  # noqa: SIM117
+        with Host(Path(directory), aws.environment()) as host:
+            in_a_computed_list(host, command)
             cut_power_and_save(host, command, destination)
 
 
@@ -148,6 +173,7 @@ def main(command, folder):
         record_state(command, standing, Path(folder, standing.__name__.replace("_", "-")))
     for standing in (awaiting_cloud_init, cut_off):
         record_userdata(command, standing, Path(folder, standing.__name__.replace("_", "-")))
+    record_computed_list(command, Path(folder, "in-a-computed-list"))
     record_fingerprints(command, Path(folder, "fingerprints.json"))
 
 

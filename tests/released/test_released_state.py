@@ -35,6 +35,14 @@ def test_a_run_that_was_cut_off_goes_on_from_its_step(offline):
     assert offline.published()["boots"] == 2
 
 
+def test_a_run_that_was_cut_off_in_a_computed_list_goes_on_from_its_item(host, fleet):
+    open_whole(host, released.FOLDER / "7f4059d/in-a-computed-list")
+
+    assert host.agent("resume").code == 0
+
+    assert (host.lines("ran"), fleet.stack.signals) == (["c", "a", "d", "aacad"], ["SUCCESS"])
+
+
 def test_a_success_that_is_owed_opens_whole(host, release):
     """test_released_units.py has each unit send it."""
     open_whole(host, release / "owing-success")

@@ -6,7 +6,7 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from agent.promise.phases import LAUNCH
 from agent.promise.record import FAILED
@@ -27,6 +27,22 @@ _TELLING = r"(?:exit|signal|status|HTTP|line) \d+"
 _VARYING = re.compile(rf"({_TELLING})|(?:[0-9a-f]*:){{2,}}[0-9a-f]*|[\w.-]*\d[\w.-]*")
 
 
+class _Tally(NamedTuple):
+    """Some boots, counted once, so that the work for a cause does not grow with the number of other causes."""
+
+    boots: int
+    values: dict[str, Counter[str]]  # of each trait. A run that does not say counts neither way
+    totals: dict[str, int]
+
+    @classmethod
+    def of(cls, boots: Sequence[BootLine]) -> _Tally:
+        values = {
+            name: Counter(getattr(boot, field) for boot in boots if getattr(boot, field))
+            for name, field in TRAITS.items()
+        }
+        return cls(len(boots), values, {name: sum(counts.values()) for name, counts in values.items()})
+
+
 def pattern_of(message: str) -> str:
     return _VARYING.sub(lambda found: found[1] or "*", message.partition("; still running")[0])
 
@@ -37,10 +53,10 @@ def analyse(boots: Sequence[BootLine]) -> dict[str, Any]:
     groups = defaultdict(list)
     for boot in failed:
         groups[boot.phase, boot.code, boot.step, pattern_of(boot.message)].append(boot)
+    # With no good boots on record, the other failures are all there is to compare with.
+    compared_with = _Tally.of(good or failed)
     causes = [
-        # With no good boots on record, the other failures are all there is to compare with.
-        _cause(same, good or [boot for other in groups.values() if other is not same for boot in other])
-        for same in sorted(groups.values(), key=len, reverse=True)
+        _cause(same, compared_with, is_among_them=not good) for same in sorted(groups.values(), key=len, reverse=True)
     ]
     launches = [boot for boot in boots if boot.phase == LAUNCH]
     good_launches = [boot for boot in launches if boot.state != FAILED]
@@ -54,7 +70,9 @@ def analyse(boots: Sequence[BootLine]) -> dict[str, Any]:
     }
 
 
-def _cause(boots: Sequence[BootLine], rest: Sequence[BootLine]) -> dict[str, Any]:
+def _cause(boots: Sequence[BootLine], compared_with: _Tally, *, is_among_them: bool) -> dict[str, Any]:
+    own = _Tally.of(boots)
+    shared = [_shared(name, own, compared_with, is_among_them) for name in TRAITS]
     example = boots[-1]
     return {
         "code": example.code,
@@ -66,18 +84,26 @@ def _cause(boots: Sequence[BootLine], rest: Sequence[BootLine]) -> dict[str, Any
         "last_lines": list(example.last_lines),
         "first": boots[0].ended_at,
         "last": example.ended_at,
-        "shared": [trait for name in TRAITS if (trait := _shared(name, boots, rest))],
+        "shared": [trait for trait in shared if trait],
     }
 
 
-def _shared(name: str, boots: Sequence[BootLine], rest: Sequence[BootLine]) -> dict[str, Any] | None:
-    """One failure shares everything with itself. A run that does not say counts neither way."""
-    values, others = ([value for boot in some if (value := getattr(boot, TRAITS[name]))] for some in (boots, rest))
-    if len(values) < 2:
+def _shared(name: str, own: _Tally, compared_with: _Tally, is_among_them: bool) -> dict[str, Any] | None:
+    if own.totals[name] < 2:  # one failure shares everything with itself
         return None
-    value, count = Counter(values).most_common(1)[0]
-    rest_share = others.count(value) / len(others) if others else None
-    if count / len(values) < SHARED or (rest and rest_share is None) or count / len(values) - (rest_share or 0) < APART:
+    value, count = own.values[name].most_common(1)[0]
+    share = count / own.totals[name]
+    rest_boots = compared_with.boots
+    rest_total = compared_with.totals[name]
+    rest_count = compared_with.values[name][value]
+    if is_among_them:
+        rest_boots -= own.boots
+        rest_total -= own.totals[name]
+        rest_count -= count
+    if rest_boots and not rest_total:
+        return None
+    rest_share = rest_count / rest_total if rest_total else None
+    if share < SHARED or share - (rest_share or 0) < APART:
         return None
     return {"trait": name, "value": value, "count": count, "share_of_rest": rest_share}
 
