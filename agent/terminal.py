@@ -17,6 +17,11 @@ def printable(text: str) -> str:
     return re.sub(controls, lambda match: ascii(match[0])[1:-1], plain)
 
 
+def printable_output(text: str) -> str:
+    """The same for what a program printed. Each redraw of a progress bar becomes a line."""
+    return printable(text.replace("\r\n", "\n").replace("\r", "\n"))
+
+
 def shorten(text: str, most: int) -> str:
     return text if len(text) <= most else text[: most - 3] + "..."
 

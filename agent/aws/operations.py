@@ -13,6 +13,11 @@ import botocore.session
 from agent.errors import AgentError, suggestion
 
 _CLI_NAMES = {"s3api": "s3", "deploy": "codedeploy", "configservice": "config"}
+# The models of ECR, STS, SSM and others leave these fields unmarked. Most other tokens only page or deduplicate.
+_UNMARKED_SECRET = re.compile(
+    r"((authorization|session|access|refresh|auth|^id)token|(secret|secretaccess|private)key|activationcode|password)$",
+    re.IGNORECASE,
+)
 # These only read, or set a value outright. EC2's model does not say so.
 _SAFE_NAMES = re.compile(
     r"(Batch)?(Describe|Get|Head|List|Lookup|Search)\w*|Query|Scan|Modify\w+Attribute|CreateTags|DeleteTags|ReplaceRoute"
@@ -158,7 +163,10 @@ def _sensitive(value: Any, shape: Any) -> Iterator[Any]:
         yield value
     elif shape.type_name == "structure" and isinstance(value, dict):
         for name in shape.members.keys() & value.keys():
-            yield from _sensitive(value[name], shape.members[name])
+            if _UNMARKED_SECRET.search(name) and isinstance(value[name], str):
+                yield value[name]
+            else:
+                yield from _sensitive(value[name], shape.members[name])
     elif shape.type_name == "list" and isinstance(value, list):
         for item in value:
             yield from _sensitive(item, shape.member)

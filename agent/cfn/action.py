@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import codecs
 from dataclasses import dataclass
 
 from agent.cfn.logs import command_log
 from agent.redaction import SECRETS, MaskedStream
 from agent.steps.action import Action, Context
+from agent.terminal import printable_output
 
 
 @dataclass(frozen=True)
@@ -15,10 +17,12 @@ class InitAction(Action):
 
     def apply(self, context: Context) -> bool:
         file, masked, step_log = command_log(context.layout), MaskedStream(SECRETS), context.output
+        decoder = codecs.getincrementaldecoder("utf-8")("replace")
         last_byte = b""
 
-        def copy(data: bytes) -> None:
+        def copy(output: bytes) -> None:
             nonlocal last_byte
+            data = printable_output(decoder.decode(output)).encode()
             if data:
                 if not last_byte:
                     file.note("info", f"output of {context.name}:")

@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator
 
 from agent.errors import AgentError
+from agent.host import files
 from agent.host.layout import Layout
 from agent.logs import console, copy_events, log
 from agent.redaction import SECRETS
@@ -53,6 +54,13 @@ class LogFile:
 
 def command_log(layout: Layout) -> LogFile:
     return LogFile(layout, "cfn-init-cmd.log", 0o600)
+
+
+def remove_logs(layout: Layout) -> None:
+    """With their rotated copies. They hold what commands printed, and signals that a later instance did not send."""
+    for name in ("cfn-init.log", "cfn-init-cmd.log", "cfn-wire.log", "cfn-hup.log"):
+        for suffix in ("", *(f".{number + 1}" for number in range(KEPT_FILES))):
+            files.remove(layout.root / "var/log" / f"{name}{suffix}")
 
 
 def keep_logs(layout: Layout, name: str = "cfn-init.log", *, verbose: bool = False) -> None:

@@ -14,7 +14,7 @@ from agent.logs.step_output import held_back_log
 from agent.promise.record import NEVER_RAN, PENDING, RUNNING
 from agent.state.summary import runs_of
 from agent.state.view import status_view
-from agent.terminal import printable
+from agent.terminal import printable, printable_output
 
 
 def parse_logs(arguments: list[str]) -> argparse.Namespace:
@@ -73,7 +73,7 @@ class _Printer:
         except PermissionError:
             raise AgentError("access_denied", "only root can read the steps' output", "use sudo") from None
         decoder = self._decoders.setdefault(path, codecs.getincrementaldecoder("utf-8")("replace"))
-        text = printable(decoder.decode(data).replace("\r\n", "\n").replace("\r", "\n"))
+        text = printable_output(decoder.decode(data))
         if not text:
             return True
         if title and path != self._last_path:

@@ -75,6 +75,7 @@ class Engine:
         """Its listeners are stored even if it proves invalid, or the run is refused."""
         if self._run.phase.sections:
             self._plan = self._preparation.plan()
+            self._shared.values.hide_literals(self._plan)
             self.error = next(iter(self._preparation.missing_env.values()), None)
             remove_markers(self._run)
 

@@ -167,10 +167,11 @@ def environment(user: pwd.struct_passwd | None, extra: Mapping[str, str]) -> dic
 
 
 def hide_queries_in_argv() -> None:
-    """Blank out the query of each URL that we were given, as every user can read the process list."""
+    """Blank out the password and the query of each URL that we were given, as every user can read the process list."""
     with contextlib.suppress(OSError, ValueError, IndexError):
         line = Path("/proc/self/cmdline").read_bytes()
         hidden = re.sub(rb"(https?://[^?\0]*\?|aHR0c)([^\0]+)", lambda url: url[1] + b"*" * len(url[2]), line)
+        hidden = re.sub(rb"(://[^/:@\0]*:)([^/\0]+)(?=@)", lambda url: url[1] + b"*" * len(url[2]), hidden)
         if hidden != line and (stat := stat_of(os.getpid())):  # aHR0c begins a URL in base64
             with open("/proc/self/mem", "r+b", buffering=0) as memory:
                 os.pwrite(memory.fileno(), hidden, stat.argv_address)

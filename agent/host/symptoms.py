@@ -16,9 +16,11 @@ from agent.host import files, process
 from agent.host.cloud_init import CloudInit, tail
 from agent.host.layout import Layout
 from agent.host.mount_table import mounted
+from agent.redaction import SECRETS
 
 MOST_UNITS, JOURNAL_LINES = 12, 100
 MOST_FILES, FILE_BYTES = 20, 128 << 10
+TRACED_BYTES = 4 << 20  # searched for secrets that `set -x` shows, which the end of the log may use
 FULL_BYTES, FULL_SHARE = 64 << 20, 0.02
 _PROPERTIES = "Id,Type,ActiveState,SubState,Result,NRestarts,ExecMainStatus,StateChangeTimestampMonotonic"
 _ALWAYS_BUSY = ("bootstrap-agent", "cloud-", "systemd-", "getty", "serial-getty", "user", "modprobe", "dbus")
@@ -62,6 +64,7 @@ def of_units(since: float, deadline: Deadline) -> Iterator[Symptom]:
 
 
 def of_logs(layout: Layout, patterns: Sequence[str]) -> Iterator[Symptom]:
+    SECRETS.hide_traced(tail(layout.root / "var/log/cloud-init-output.log", TRACED_BYTES))
     if output := CloudInit(layout).last_output():
         yield Symptom("cloud-init's output", output.decode("utf-8", "replace"))
     paths = [path for pattern in patterns for path in sorted(glob.glob(pattern)) if os.path.isfile(path)]
@@ -70,6 +73,7 @@ def of_logs(layout: Layout, patterns: Sequence[str]) -> Iterator[Symptom]:
             data = tail(files.resolve(Path(path)), 4 * FILE_BYTES + 4)
         except (OSError, AgentError) as error:
             data = f"not read: {error}".encode()
+        SECRETS.hide_traced(data)
         yield Symptom(path, _last_whole_lines(data.decode("utf-8", "replace")))
 
 

@@ -13,9 +13,20 @@ import structlog
 
 from agent.logs.console import Console
 from agent.redaction import SECRETS
+from agent.terminal import printable
 
 LARGEST_FILE = 16 << 20
 _PRIORITIES = {"error": 3, "warning": 4, "info": 6, "debug": 7}
+
+
+def _masked(value: object) -> object:
+    if value is None or isinstance(value, (int, float)):
+        return value
+    if isinstance(value, dict):
+        return {key: _masked(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [_masked(item) for item in value]
+    return SECRETS.mask(str(value))
 
 
 class _Outputs:
@@ -28,7 +39,7 @@ class _Outputs:
         self.context: dict[str, str] = {}
 
     def __call__(self, _logger: object, level: str, event: MutableMapping[str, Any]) -> Any:
-        fields = {key: SECRETS.mask(v) if isinstance(v, str) else v for key, v in event.items()}
+        fields = {key: _masked(value) for key, value in event.items()}
         line = console.event(level, fields)
         if self.copy:
             self.copy(level, line)
@@ -38,7 +49,7 @@ class _Outputs:
                 os.write(self.file, json.dumps(fields, default=str).encode() + b"\n")
         with contextlib.suppress(OSError, ValueError):
             if self.journal:
-                extra = {f"BOOTSTRAP_{key.upper()}": str(value) for key, value in fields.items()}
+                extra = {f"BOOTSTRAP_{key.upper()}": printable(str(value)) for key, value in fields.items()}
                 self.journal(line, PRIORITY=_PRIORITIES[level], SYSLOG_IDENTIFIER="bootstrap-agent", **extra)
         raise structlog.DropEvent
 

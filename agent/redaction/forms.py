@@ -30,7 +30,9 @@ def forms_of(secret: str, *, with_lines: bool = True) -> list[bytes]:
     forms += [quote(data, safe=""), quote(data), quote_plus(data)]
     if with_lines:
         forms += [line.strip() for line in secret.splitlines()]
-    forms += [line.strip() for line in _decoded(data).splitlines()]
+    decoded = _decoded(data)
+    forms += [line.strip() for line in decoded.splitlines()]
+    forms.append(decoded.partition(":")[2].strip())  # of user:password, as in a token of ECR's
     return [data, *(encode(form) for form in forms if len(form) >= SHORTEST_PIECE)]
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from agent.errors import AgentError
 from agent.promise.record import Reason
 from agent.redaction import SECRETS
-from agent.terminal import shorten
+from agent.terminal import printable, shorten
 
 
 def reason_of(error: AgentError, step: str | None = None, where: str = "") -> Reason:
     # Masked before it is cut, or half of a secret could remain.
-    message = shorten(SECRETS.mask(error.message), 500 if step else 4000)
-    return Reason(error.code, message, SECRETS.mask(error.hint), step, where)
+    message = shorten(printable(SECRETS.mask(error.message)), 500 if step else 4000)
+    return Reason(error.code, message, printable(SECRETS.mask(error.hint)), step, where)
