@@ -12,28 +12,38 @@ from collections.abc import Iterator
 
 from agent.cfn.logs import LogFile
 from agent.errors import AgentError, Transient
+from agent.host.cloud_init import CloudInit
 from agent.host.durable import sync_path
 from agent.host.layout import Layout
+from agent.host.machine import this_machine
 from agent.logs import console
 from agent.promise import bounds
 from agent.promise.phases import LAUNCH
-from agent.promise.record import FAILED
-from agent.state.cfn_signals import NOT_SENT, WORDS, Sent
+from agent.promise.record import FAILED, RUNNING, Record
+from agent.redaction import SECRETS
+from agent.state.cfn_signals import NOT_SENT, WORDS, Sent, note_boot
+from agent.state.request import Request
 from agent.state.store import Store
+from agent.terminal import printable
+from agent.userdata.account import failures_among, findings_so_far
 
 
 @contextlib.contextmanager
 def announced(layout: Layout, signal: Sent) -> Iterator[str]:
     """Yields the status to send."""
+    note_boot(layout)
     log = LogFile(layout, layout.cfn_log.name)
     log.note("debug", WORDS.format(*signal))
     with contextlib.suppress(OSError):
         sync_path(layout.cfn_log)
-    if signal.status == "SUCCESS" and _has_launch_failed(layout):
+    why_not_success = _why_launch_fails(layout) if signal.status == "SUCCESS" else ""
+    if why_not_success:
         log.note("debug", NOT_SENT)
         signal = signal._replace(status="FAILURE")
         log.note("debug", WORDS.format(*signal))
-        console.write("warning: the launch has failed already, so FAILURE is sent; see bootstrap-agent status")
+        console.write(
+            printable(SECRETS.mask(f"warning: {why_not_success}, so FAILURE is sent; see bootstrap-agent status"))
+        )
     try:
         yield signal.status
     except AgentError as error:
@@ -42,11 +52,27 @@ def announced(layout: Layout, signal: Sent) -> Iterator[str]:
         raise
 
 
-def _has_launch_failed(layout: Layout) -> bool:
-    """Within the hour. A later signal, as from cfn-hup, is about another update."""
+def _why_launch_fails(layout: Layout) -> str:
+    """Empty unless the launch has failed, or is sure to."""
     store = Store(layout, LAUNCH)
     with contextlib.suppress(OSError):
-        record, request = store.peek(), store.request()
-        if record and request and record.state == FAILED and request.after_cloud_init:
-            return time.time() < record.started_at + record.seconds + bounds.DELIVERY
-    return False
+        record = store.peek()
+        request = store.request()
+        if not (record and request and _is_about_this_launch(record, request)):
+            return ""
+        if record.state == FAILED:
+            return "the launch has failed already"
+        if record.state == RUNNING and (
+            failures := failures_among(findings_so_far(record, request, CloudInit(layout)))
+        ):
+            return failures[0].message
+    return ""
+
+
+def _is_about_this_launch(record: Record, request: Request) -> bool:
+    """A later signal, as from cfn-hup, is about another update. And a config may leave the stack to the userdata."""
+    if record.state != RUNNING and time.time() > record.started_at + record.seconds + bounds.DELIVERY:
+        return False
+    if request.after_cloud_init:
+        return True
+    return request.listening.cloudformation and not record.not_a_launch and record.boot == this_machine().boot_id()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from agent.cli import CFN_HELPERS
 from agent.cli.arguments import Parser, positive_duration, require_root
 from agent.cli.output import say
+from agent.cli.verdict_flags import add_verdict_flags
 from agent.errors import AgentError
 from agent.host import files, systemd
 from agent.host.durable import make_directories
@@ -12,6 +13,7 @@ from agent.host.machine import Machine, this_machine
 from agent.promise.phases import PHASES
 from agent.promise.standing import Standing
 from agent.run.ownership import remove_state
+from agent.state.image_flags import save_image_flags
 from agent.state.look import look
 from agent.state.store import Store
 from agent.watch.image import AFTER_CLOUD_INIT, REQUIRE_RUN, set_up_image
@@ -23,6 +25,7 @@ def install(arguments: list[str]) -> int:
         "Put in the systemd units and the directories. It can be repeated.",
         "",
         "--after-cloud-init",
+        "--after-cloud-init --ready ecs.service",
         "--require-run 10m",
     )
     parser.add_argument(
@@ -41,6 +44,7 @@ def install(arguments: list[str]) -> int:
         action="store_true",
         help="link cfn-init, cfn-signal, cfn-get-metadata and cfn-hup to this program, and give cfn-hup a unit",
     )
+    add_verdict_flags(parser)
     options = parser.parse_args(arguments)
     machine = this_machine()
     layout = machine.layout
@@ -62,6 +66,7 @@ def install(arguments: list[str]) -> int:
         wanted[AFTER_CLOUD_INIT] = {}
         if not (layout.root / "etc/cloud/cloud.cfg").exists():
             say("warning: cloud-init is not installed; without it, every instance will signal a failure", fd=2)
+    save_image_flags(layout, ready=options.ready, ignore=options.ignore, on_failure=options.on_failure)
     set_up_image(machine, wanted)
     say("installed")
     return 0

@@ -35,6 +35,7 @@ COMMANDS = {
     "cfn-hup": ("cfn_hup", "run hooks when a stack changes, as AWS's helper does"),
     "_run": ("run", ""),
     "_guard": ("run", ""),
+    "_hold": ("run", ""),
     "_hooks": ("run", ""),
     "_stand_in": ("run", ""),
     "_rehearsed": ("rehearsed", ""),

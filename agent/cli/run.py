@@ -11,15 +11,20 @@ import signal
 from collections.abc import Collection
 
 from agent.cli.arguments import Parser, may_write, positive_duration, require_root
+from agent.cli.verdict_flags import add_verdict_flags
 from agent.errors import AgentError
 from agent.host import process
+from agent.host.cloud_init import CloudInit
 from agent.host.machine import Machine, this_machine
 from agent.host.sidecar import DISMISSAL
 from agent.promise.phases import LAUNCH, LAUNCH_HOOK, PHASES, RERUN, TERMINATION_HOOK
 from agent.promise.record import FAILED, RUNNING, Record
 from agent.promise.second_run import IMAGE, LINE
 from agent.run import start
+from agent.run.deadlock import is_called_by_a_step
+from agent.run.hold import hold_shutdown
 from agent.run.parts import Parts
+from agent.state.cfn_signals import note_boot
 from agent.state.reasons import reason_of
 from agent.state.request import Init, Listening, Part, Request, agent_environment
 from agent.state.view import exit_code, status_view
@@ -28,7 +33,7 @@ from agent.terminal import wants_colour
 
 def dispatch(arguments: list[str], parts: Parts | None = None) -> int:
     """The machine is chosen here, once. `rehearse` brings its own."""
-    own = {"_run": run_queued, "_guard": guard, "_hooks": hooks, "_stand_in": stand_in}
+    own = {"_run": run_queued, "_guard": guard, "_hooks": hooks, "_stand_in": stand_in, "_hold": hold}
     command = {"run": run, "resume": resume, **own}[arguments[0]]
     return command(arguments[1:], parts or Parts(this_machine()))
 
@@ -40,6 +45,7 @@ def _parser() -> Parser:
         "Exits 0 succeeded, 1 failed, 2 bad usage, 5 succeeded but a waiting listener has not been told yet.",
         "",
         "--after-cloud-init",
+        "--after-cloud-init --ready ecs.service",
         "old-userdata.sh",
         "s3://acme-boot/web/9f2c41d7.yaml --var stage=prod",
         "web.yaml --stack web --resource Group",
@@ -89,6 +95,7 @@ def _parser() -> Parser:
         action="store_true",
         help="detach, and fail unless all of cloud-init ends well; the config's steps follow, if there is one",
     )
+    add_verdict_flags(parser)
     add(
         "--again",
         action="store_true",
@@ -119,6 +126,8 @@ def parse_run(arguments: list[str]) -> argparse.Namespace:
         parser.error("--from and --only go with --again")
     if options.after_cloud_init and options.again:
         parser.error("--after-cloud-init cannot go with --again, as cloud-init never runs userdata twice")
+    if options.again and (options.ready or options.ignore or options.on_failure):
+        parser.error("--ready, --ignore and --on-failure are for the launch, and cannot go with --again")
     if not options.init and (options.init_resource or options.configsets):
         parser.error("--init-resource and --configsets go with --init")
     return options
@@ -133,6 +142,7 @@ def run(arguments: list[str], parts: Parts) -> int:
         if options.again or not may_write(layout):
             raise
     require_root(layout, "run")
+    note_boot(layout)
     source = options.config
     if source not in ("", "-") and "://" not in source:
         source = os.path.abspath(source)
@@ -141,6 +151,7 @@ def run(arguments: list[str], parts: Parts) -> int:
         resource=options.resource,
         wait_handle=options.wait_handle,
         hooks=tuple(options.lifecycle_hook),
+        on_failure=options.on_failure or "",
         evidence=options.evidence,
     )
     request = Request(source, dict(options.var), options.deadline, flags, refusal=reason_of(misuse) if misuse else None)
@@ -149,11 +160,17 @@ def run(arguments: list[str], parts: Parts) -> int:
         request = request._replace(init=Init(configsets, options.stack, options.init_resource or options.resource))
     if options.again and (options.start or options.only):
         request = request._replace(part=Part(options.start, options.only))
-    request = request._replace(environment=agent_environment(os.environ))
+    request = request._replace(environment=agent_environment(os.environ), ready=options.ready, ignore=options.ignore)
     process.hide_queries_in_argv()
     if options.after_cloud_init:
         return _after_cloud_init(parts, request._replace(after_cloud_init=LINE))
-    record, repeated, detached = start.run(parts, request, RERUN if options.again else LAUNCH, detach=options.detach)
+    phase = RERUN if options.again else LAUNCH
+    if not options.detach and is_called_by_a_step(parts.machine, parts.store(phase)):
+        message = "`run` was called by a step of the run that it would wait for"
+        raise AgentError("bad_usage", message, "take the call out of the script: an instance has one launch")
+    if options.again and not request.call.config:
+        _refuse_to_repeat_userdata(parts)
+    record, repeated, detached = start.run(parts, request, phase, detach=options.detach)
     if repeated and request.call.config and (parts.store(LAUNCH).request() or request).after_cloud_init == IMAGE:
         hint = "call `run` from the userdata itself; `run --again` runs it by hand"
         raise AgentError(
@@ -170,16 +187,28 @@ def run(arguments: list[str], parts: Parts) -> int:
     return 2 if is_misuse else exit_code(record)
 
 
+def _refuse_to_repeat_userdata(parts: Parts) -> None:
+    """A launch that only awaited cloud-init has no steps of its own."""
+    layout = parts.machine.layout
+    launch = parts.store(LAUNCH).request()
+    if not launch or not launch.after_cloud_init or launch.call.config or layout.default_config.exists():
+        return
+    scripts = sorted(path for path in CloudInit(layout).instance_directory.glob("scripts/*") if path.is_file())
+    calls = [f"`bootstrap-agent run --again {script}`" for script in scripts]
+    hint = f"try a script of the userdata again with {' or '.join(calls)}" if calls else "launch a new instance"
+    raise AgentError("config_missing", "the launch had no config, so it has no steps to run again", hint)
+
+
 def _after_cloud_init(parts: Parts, request: Request) -> int:
     """It exits 0 whatever an earlier launch came to, as the rest of the userdata must not fail for that."""
-    from agent.host.cloud_init import CloudInit
-
     misuse = request.refusal
     if not misuse and CloudInit(parts.machine.layout).is_absent():
-        from agent.steps.cloud_init import absent
+        from agent.userdata.account import error_of
+        from agent.userdata.judge import ABSENT
 
-        request = request._replace(refusal=reason_of(absent()))
+        request = request._replace(refusal=reason_of(error_of([ABSENT])))
     record, repeated, detached = start.run(parts, request, detach=True)
+    parts.machine.hold_shutdowns()  # The script's next line may be `reboot`.
     if misuse and (repeated or record.reason != misuse):
         raise AgentError(misuse.code, misuse.message, misuse.hint)
     first = parts.store(LAUNCH).request() or request
@@ -191,7 +220,7 @@ def _after_cloud_init(parts: Parts, request: Request) -> int:
         from agent.cli.output import say
 
         what = "will signal once cloud-init has ended" if detached else "has a launch already, so this does nothing"
-        say(f"bootstrap-agent {what}; follow it with: bootstrap-agent status --wait")
+        say(f"bootstrap-agent {what}; see: bootstrap-agent status")
         return 0
     _closing_words(parts.machine, record, "")
     return 2 if misuse else exit_code(record)
@@ -201,6 +230,7 @@ def stand_in(arguments: list[str], parts: Parts) -> int:
     """For `install --after-cloud-init`: the line that the userdata lacks."""
     from agent.watch.image import should_await_cloud_init
 
+    note_boot(parts.machine.layout)
     try:
         if not should_await_cloud_init(parts.machine):
             return 0
@@ -225,6 +255,7 @@ def parse_resume(arguments: list[str]) -> argparse.Namespace:
 def resume(arguments: list[str], parts: Parts) -> int:
     parse_resume(arguments)
     require_root(parts.machine.layout, "resume")
+    note_boot(parts.machine.layout)
     from agent.watch.resume import resume
 
     gc.set_threshold(700)  # start-up is over, and garbage must not pile up between polls
@@ -248,6 +279,11 @@ def hooks(arguments: list[str], parts: Parts) -> int:
     from agent.watch.hooks import find_open_hook
 
     return find_open_hook(parts, _one_of(arguments, (LAUNCH_HOOK, TERMINATION_HOOK)))
+
+
+def hold(arguments: list[str], parts: Parts) -> int:
+    hold_shutdown(parts)
+    return 0
 
 
 def _one_of(arguments: list[str], words: Collection[str]) -> str:

@@ -8,6 +8,7 @@ import time
 
 from agent.cli.arguments import Parser, duration
 from agent.cli.output import say
+from agent.errors import AgentError
 from agent.host.machine import Machine, this_machine
 from agent.promise.life import Notice, gate
 from agent.promise.phases import LAUNCH, ON_SERVICE
@@ -66,6 +67,7 @@ def _wait(machine: Machine, seconds: float) -> tuple[View, int]:
     began = time.monotonic()
     until = began + seconds
     while True:
+        _refuse_deadlock(machine)
         entered = _has_entered_service(machine, began)  # asked first, so that the view is no older
         view = status_view(machine)
         state = view["state"]
@@ -78,6 +80,16 @@ def _wait(machine: Machine, seconds: float) -> tuple[View, int]:
                 say("the launch succeeded, but the instance is on its way out", fd=2)
             return view, EXIT_CODES[state if state in (SUCCEEDED, FAILED) else RUNNING]
         time.sleep(min(0.2, max(0, until - time.monotonic())))
+
+
+def _refuse_deadlock(machine: Machine) -> None:
+    from agent.run import deadlock  # Only now, as a plain `status` must stay quick.
+
+    for phase in (LAUNCH, ON_SERVICE):
+        store = Store(machine.layout, phase)
+        if deadlock.is_called_by_a_step(machine, store) or deadlock.is_called_by_awaited_userdata(machine, store):
+            message = "the launch is waiting for the script that called `status --wait`, so the wait would never end"
+            raise AgentError("bad_usage", message, "take the call out of the script, or end it with &")
 
 
 def _has_entered_service(machine: Machine, since: float) -> str:

@@ -9,7 +9,7 @@ from agent.config.problems import Position
 from agent.config.scope import Evaluation
 from agent.config.settings import HealthCheck, Settings
 from agent.promise.phases import LAUNCH, LAUNCH_HOOK, ON_BOOT, ON_SERVICE, ON_TERMINATE
-from agent.state.run import Run
+from agent.state.run import CLOUD_INIT, UNITS, Run, is_config_unplanned
 
 
 def steps(run: Run, plan: Plan) -> tuple[list[Step], int]:
@@ -22,9 +22,40 @@ def steps(run: Run, plan: Plan) -> tuple[list[Step], int]:
     # On leaving a warm pool too: an instance whose disks could not be rebuilt must not enter service.
     if run.record.phase in (ON_BOOT, ON_SERVICE):
         first = [*named(_rebuilding(plan), [step.name for step in first + serving]), *first]
-    if run.record.phase == LAUNCH and run.request.after_cloud_init:
+    if _awaits_cloud_init(run):
         first.insert(0, cloud_init_step(run))
+    serving += named(_host_checks(run), [step.name for step in first + serving])
     return first + serving, len(first)
+
+
+def _awaits_cloud_init(run: Run) -> bool:
+    """On the way out of a warm pool too, as userdata may run at every boot."""
+    if not run.request.after_cloud_init:
+        return False
+    return run.record.phase == LAUNCH or (run.record.phase == ON_SERVICE and _may_have(run, CLOUD_INIT))
+
+
+def _host_checks(run: Run) -> list[Step]:
+    """These come last, and so are left for the way into service."""
+    if run.phase.hook != LAUNCH_HOOK:
+        return []
+    checks = []
+    is_going_off = run.record.powers_off and run.machine.is_stopping()
+    if run.request.after_cloud_init and run.machine.has_units() and not is_going_off and _may_have(run, UNITS):
+        from agent.steps.units import CheckUnits
+
+        checks.append(Step(CheckUnits, {"units": "of the host"}, Position("", 0)))
+    for target in run.request.ready:
+        from agent.steps.ready import Ready
+
+        checks.append(Step(Ready, {"ready": target}, Position("", 0)))
+    return checks
+
+
+def _may_have(run: Run, kind: str) -> bool:
+    """A run that is planned already goes on with the steps that it has, also if an earlier release planned it."""
+    stored = run.store.known_steps(run.record)
+    return not stored or is_config_unplanned(stored) or any(step.kind == kind for step in stored)
 
 
 def cloud_init_step(run: Run) -> Step:

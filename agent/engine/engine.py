@@ -26,16 +26,18 @@ from agent.errors import AgentError, explain
 from agent.host.anchor import Anchor
 from agent.host.cloud_init import CloudInit
 from agent.logs import console, log, open_log
-from agent.promise.cloud_init import errors_so_far
 from agent.promise.life import is_pooled
-from agent.promise.phases import LAUNCH, ON_SERVICE, ON_TERMINATE
+from agent.promise.phases import LAUNCH, LAUNCH_HOOK, ON_SERVICE, ON_TERMINATE
 from agent.promise.record import StepState
+from agent.promise.verdict import is_due
 from agent.redaction import SECRETS
 from agent.signals.codedeploy import remove_markers
+from agent.state.cfn_signals import note_run
 from agent.state.run import Run
 from agent.state.store import Store, all_records
 from agent.state.view import publish
-from agent.terminal import shorten
+from agent.steps.own_signals import own_failure
+from agent.userdata import account
 
 
 class Engine:
@@ -74,6 +76,7 @@ class Engine:
     def read_config(self) -> None:
         """Its listeners are stored even if it proves invalid, or the run is refused."""
         if self._run.phase.sections:
+            note_run(self._run)
             self._plan = self._preparation.plan()
             self._shared.values.hide_literals(self._plan)
             self.error = next(iter(self._preparation.missing_env.values()), None)
@@ -116,6 +119,11 @@ class Engine:
         self._on_service = range(first, len(self._steps))
         schedule = self._plan_steps()
         self.is_planned = True
+        if run.record.powers_off and run.machine.is_stopping() and any(map(is_due, run.steps)) and not self.has_failed:
+            hint = "take the power-off out of the userdata"
+            raise AgentError(
+                "powered_off", "the userdata powered the host off before the launch's steps could run", hint
+            )
         self._start_downloads(self._steps[:first])
         unread = {name: value for name, value in self._scope.declared.items() if name not in self._scope.known}
         self._shared.batches = {step.name: batch for step, batch in zip(self._steps, batches(self._steps, unread))}
@@ -137,8 +145,8 @@ class Engine:
         console.show_live("")
         self._shared.prefetcher.close()
         self._shared.values.save()
-        with contextlib.suppress(OSError):
-            self._warn_about_cloud_init()
+        with self._despite_errors(always=True):
+            self._account_for_userdata()
         if self._layout.instance_store.exists() and not self.has_failed:
             with self._despite_errors(always=True):
                 from agent.provision.instance_store import note_directories
@@ -170,14 +178,22 @@ class Engine:
         self._schedule = Schedule(self._shared, steps, self.execution_type, lambda: publish(run.machine, run.record))
         return self._schedule
 
-    def _warn_about_cloud_init(self) -> None:
-        if self._run.record.phase != LAUNCH or self._run.request.after_cloud_init:
+    def _account_for_userdata(self) -> None:
+        """Just before the verdict. A launch that awaits cloud-init has a step for the rest of the userdata."""
+        run = self._run
+        if run.phase.hook != LAUNCH_HOOK:
             return
-        if errors := errors_so_far(CloudInit(self._layout).report()):
-            what = SECRETS.mask(shorten("; ".join(errors), 300))
-            warning = f"cloud-init has had an error ({what}). To fail the launch for that, add --after-cloud-init"
-            if self._run.warn(warning):
-                log.warning("cloud_init_error", detail=warning)
+        findings = []
+        if run.record.phase == LAUNCH and not run.request.after_cloud_init:
+            findings = account.findings_so_far(run.record, run.request, CloudInit(self._layout))
+        if self.has_failed:  # An error before the run may be the cause of its own.
+            account.keep_warnings(run, [finding._replace(is_failure=False) for finding in findings])
+            return
+        account.keep_warnings(run, findings)
+        if failures := account.failures_among(findings):
+            raise account.error_of(failures)
+        if failures := own_failure(run, self._scope.aws, self._limits.deadline):
+            raise account.error_of(failures, "step_failed")
 
     def _health(self) -> dict[str, Any] | None:
         return agenda.health_of(self._run, self._plan, self._shared.env, Evaluation(self._scope, self._limits.deadline))

@@ -47,8 +47,12 @@ class Limits:
         """When the guard should take the runner for frozen."""
         return self._run.clock.now() + (self.overtime if overtime else self.deadline).remaining() + bounds.GRACE
 
+    def must_suspend(self) -> bool:
+        """No next boot follows a power-off by the userdata, so that run must reach its verdict now."""
+        return not self._run.record.powers_off and self._run.machine.is_stopping()
+
     def suspend_if_stopping(self) -> None:
-        if self._run.machine.is_stopping():
+        if self.must_suspend():
             raise Suspended
 
     def _stop(self, number: int) -> None:

@@ -50,6 +50,16 @@ def all_processes() -> dict[int, Stat]:
     return {pid: stat for pid in pids if (stat := stat_of(pid))}
 
 
+def ancestors() -> set[int]:
+    """The processes that this one descends from."""
+    found = set()
+    pid = os.getppid()
+    while pid > 1 and (stat := stat_of(pid)):
+        found.add(pid)
+        pid = stat.parent
+    return found
+
+
 class ProcessId(NamedTuple):
     """A pid with its start time, which tells it from a later process that got the same pid."""
 

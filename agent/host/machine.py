@@ -200,6 +200,13 @@ class Machine:
 
         return systemd.is_stopping()
 
+    def hold_shutdowns(self) -> None:
+        """Have a shutdown wait for a launch that is awaiting the userdata."""
+        from agent.host import shutdown
+
+        if self.has_units():
+            shutdown.arm_hold()
+
     def can_reboot(self) -> bool:
         """False where a reboot is only pretended."""
         from agent.host import systemd

@@ -11,6 +11,7 @@ from agent.errors import AgentError, Transient
 from agent.host import process
 
 ASK_SECONDS = 10
+_UNIT_TYPES = (".service", ".socket", ".mount", ".timer", ".path", ".target", ".automount", ".swap", ".device")
 
 
 class UnitState(NamedTuple):
@@ -78,6 +79,10 @@ class UnitState(NamedTuple):
         if self.Result in ("signal", "core-dump"):
             return f"signal {self.ExecMainStatus}"
         return f"exit {self.ExecMainStatus}" if self.Result == "exit-code" else self.Result
+
+
+def unit_name(word: str) -> str:
+    return word if word.endswith(_UNIT_TYPES) else f"{word}.service"
 
 
 def show_command(units: Sequence[str], properties: Iterable[str]) -> list[str]:

@@ -5,6 +5,7 @@ OVERTIME = 60  # past the deadline, for `always` steps
 GRACE = 12  # past that, for a runner to stop its steps and decide; then it counts as frozen
 QUEUE = 60  # for a runner to take up a run that was handed over
 LOAD = 20  # for a guard to start, and to load what a signal needs
+SCRIPT_IN_SHUTDOWN = 60  # for a script of the userdata to end, once a shutdown has begun
 MOST_BOOTS = 5  # of one run
 
 IMDS = 120  # for a late IMDS to say who we are

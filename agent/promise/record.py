@@ -79,6 +79,7 @@ class Record(NamedTuple):
     warnings: tuple[str, ...] = ()
     fingerprint: str = ""
     has_codedeploy: bool = False  # it was declared. The marker is written even so
+    powers_off: bool = False  # the userdata is powering the host off, so no next boot would go on with the run
 
     @property
     def owes(self) -> bool:

@@ -25,6 +25,12 @@ _NO_DESTINATION = Reason(
     "neither IMDS nor Auto Scaling would say whether the instance is bound for a warm pool",
     "check IMDS, and that the role has autoscaling:DescribeAutoScalingInstances",
 )
+_POWERS_OFF = Reason(
+    "powered_off",
+    "the host is powering off before its launch has ended, so it cannot serve in its group",
+    "find what in the userdata powers it off: a script may do that when its work has failed",
+    step="cloud-init",
+)
 _UNFINISHED = Reason("internal_error", "the run ended before its steps did", "this is a bug: please report it")
 
 
@@ -36,6 +42,7 @@ class Proof(NamedTuple):
     stopped: Reason | None = None  # by a signal, or by the runner's death
     out_of_time: Reason | None = None  # no failure in itself, as an `always` step may end well after the deadline
     destination: Target = Target.UNKNOWN
+    powers_off: bool = False  # no failure outside a group, as a batch job ends so
 
 
 def verdict(phase: str, proof: Proof, refusal: Reason | None = None) -> Reason | None:
@@ -48,6 +55,8 @@ def verdict(phase: str, proof: Proof, refusal: Reason | None = None) -> Reason |
             return LEAVING
         if proof.destination is Target.UNKNOWN:
             return _NO_DESTINATION
+        if proof.powers_off and proof.destination is not Target.NONE:
+            return _POWERS_OFF
     if proof.steps is not None and all(map(ended_well, proof.steps)):
         return None
     return proof.out_of_time or _UNFINISHED

@@ -15,6 +15,7 @@ from agent.promise.standing import BEGIN, DELIVER, FAIL, KILL, TAKE_UP, WAIT, Ac
 from agent.promise.verdict import RUNNER_DIED, RUNNER_FROZE, Proof
 from agent.redaction import public_url
 from agent.run.parts import Parts
+from agent.state.image_flags import with_image_flags
 from agent.state.look import look
 from agent.state.reasons import reason_of
 from agent.state.request import Listening, Request
@@ -86,6 +87,8 @@ def _choose(
 
 
 def _begin(parts: Parts, store: Store, lock: Lock, request: Request, **known: Any) -> Run:
+    if store.phase == LAUNCH:
+        request = with_image_flags(request, parts.machine.layout)
     run = _new(parts, store, lock, request, **known)
     run.begin()
     return run

@@ -67,7 +67,7 @@ def carry_out(parts: Parts, run: Run, proof: Proof | None = None) -> Record:
             engine.close()
         # Even a failure waits for a late IMDS, or the instance could be powered off with no one told.
         unidentified = background.identify(limits.deadline)
-        if run.machine.is_stopping():
+        if limits.must_suspend():
             return _suspend(run, background)
         proof = _proof(run, engine, limits, error or engine.error or unidentified, destination)
 
@@ -105,4 +105,5 @@ def _proof(run: Run, engine: Engine, limits: Limits, error: AgentError | None, d
         stopped=reason_of(stopped) if stopped else None,
         out_of_time=reason_of(out_of_time) if out_of_time else None,
         destination=destination,
+        powers_off=run.record.powers_off,
     )

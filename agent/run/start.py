@@ -16,10 +16,11 @@ from agent.promise.standing import BEGIN, DELIVER, LEAVE, WAIT, Role, Standing
 from agent.run.entry import Entry, enter, would_retell
 from agent.run.parts import Parts
 from agent.run.second_run import SecondRun
+from agent.state.cfn_signals import EARLIER_SIGNALS
 from agent.state.look import look
 from agent.state.reasons import reason_of
 from agent.state.request import Init, Part, Request
-from agent.state.run import Run, awaits_cloud_init
+from agent.state.run import CLOUD_INIT_HISTORY, Run, awaits_cloud_init
 from agent.state.store import Store
 
 RETRY_SECONDS = 0.1
@@ -124,8 +125,11 @@ def _enter_or_follow(
             return Entry(WAIT, seen)
         detach = detach and meeting is not Meeting.FAIL  # it stays for that verdict
         role_now = Role.RELIEF if meeting is Meeting.RELIEVE else role
+        notes = _notes_of(store) if meeting is Meeting.RELIEVE else {}
         entry = enter(parts, store, role_now, second.request, not_a_launch=not_a_launch)
-        if entry.action is BEGIN:
+        if entry.run and entry.action is BEGIN:
+            for name, note in notes.items():
+                entry.run.save_private(name, note)
             second.finish()
         if entry.run or entry.action is LEAVE:
             return entry
@@ -139,6 +143,12 @@ def _enter_or_follow(
             elif not is_pending or detach or request.refusal or (patience and patience.stopped()):
                 return entry
         machine.deadline().sleep(RETRY_SECONDS)
+
+
+def _notes_of(store: Store) -> dict[str, object]:
+    """What a launch has learnt of earlier boots still holds for the one that takes its place."""
+    notes = {name: store.private(name) for name in (CLOUD_INIT_HISTORY, EARLIER_SIGNALS)}
+    return {name: note for name, note in notes.items() if note is not None}
 
 
 def _resume_early(machine: Machine, store: Store) -> None:

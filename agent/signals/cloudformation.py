@@ -11,8 +11,7 @@ from agent.promise.delivery import Answer
 from agent.promise.phases import LAUNCH
 from agent.promise.record import DELIVERED, NOT_NEEDED, PENDING, UNKNOWN
 from agent.signals.listener import Listener, nobody
-from agent.state.cfn_signals import sent_by_userdata
-from agent.state.run import SCRIPT
+from agent.state.cfn_signals import sent_during
 
 FIXES = (
     "give the role ec2:DescribeTags, or set InstanceMetadataTags: enabled in the launch template, "
@@ -52,13 +51,12 @@ class CloudFormation(Listener):
         return Answer(DELIVERED, f"{status} to {resource} in stack {stack}")
 
     def _own_signal(self, stack: str, resource: str, status: str, deadline: Deadline) -> str:
-        """What the userdata has sent, unless ours would be a mere repeat. Under another id it would count twice."""
-        if not self._runs_userdata():
-            return ""
+        """What a script has sent, unless ours would be a mere repeat. Under another id it would count twice."""
         instance_id = self.discovery.instance_id(deadline)
         try:
             launch = self.surroundings.records().get(LAUNCH, self.run.record)
-            by_userdata = sent_by_userdata(self.machine.layout, launch, lambda: instance_id)
+            store = self.surroundings.store(LAUNCH)
+            by_userdata = sent_during(store, launch, self.run.request, lambda: instance_id)
         except OSError:
             if self.succeeded:
                 raise
@@ -66,10 +64,6 @@ class CloudFormation(Listener):
             return ""
         sent = [one for one in by_userdata if one.is_to(stack, resource) and not one.was_refused]
         return next((one.status for one in reversed(sent) if (one.sender, one.status) != (instance_id, status)), "")
-
-    def _runs_userdata(self) -> bool:
-        steps = self.run.store.known_steps(self.run.record)
-        return bool(self.run.request.after_cloud_init) or [step.kind for step in steps] == [SCRIPT]
 
     def _refused(self, error: AgentError) -> Answer:
         match = re.search(r"is in ([A-Z_]+) state and cannot be signaled", error.message)

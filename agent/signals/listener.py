@@ -13,11 +13,14 @@ from agent.promise.group import target_of, why_withhold_success
 from agent.promise.record import NOT_NEEDED, PENDING, SUCCEEDED, UNKNOWN, Record
 from agent.signals.discovery import Discovery, is_codedeploys
 from agent.state.run import Run
+from agent.state.store import Store
 
 IMDS_GLANCE_SECONDS = 1
 
 
 class Surroundings(Protocol):
+    def store(self, phase: str) -> Store: ...
+
     def records(self) -> dict[str, Record]: ...
 
     def check_health(self, settings: dict[str, Any]) -> str | None: ...

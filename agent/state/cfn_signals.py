@@ -1,24 +1,34 @@
-"""What a script has told the stack by itself. AWS's cfn-signal and ours both log it first, in the same words."""
+"""What a script has told the stack by itself. AWS's cfn-signal and ours both log it first, in the same words.
+
+The log may hold signals that the image's builder sent, and its times have no zone. So the agent notes which signals
+it held as the boot began, and takes the others for this instance's.
+"""
 
 from __future__ import annotations
 
+import contextlib
+import json
 import re
-import time
 from typing import Callable, NamedTuple
 
 from agent.host.cloud_init import tail
+from agent.host.durable import write_file
 from agent.host.layout import Layout
+from agent.promise.phases import LAUNCH, LAUNCH_HOOK, PHASES
 from agent.promise.record import Record
+from agent.state.request import Request
+from agent.state.run import Run
+from agent.state.store import Store
 
 WORDS = "Signaling resource {} in stack {} with unique ID {} and status {}"
 NOT_SENT = "That signal was not sent"
+EARLIER_SIGNALS = "earlier-signals"  # The name of the note, under /run for the boot, and in a run's own files.
+_LOG_BYTES = 1 << 20
 _LINE = re.compile(
-    r"(?m)^(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d),\d{3} \[\w+\] "
+    r"(?m)^(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d,\d{3}) \[\w+\] "
     + WORDS.format("(.*)", "(.*)", "(.*)", "(SUCCESS|FAILURE)")
     + rf"$(\n.*{NOT_SENT})?"
 )
-_INSTANCE_ID = re.compile("i-[0-9a-f]{8,17}")
-_BETWEEN_ZONES = 26 * 3600  # the most that two time zones differ by
 
 
 class Sent(NamedTuple):
@@ -33,29 +43,51 @@ class Sent(NamedTuple):
         return resource == self.resource and _name(stack) == _name(self.stack)
 
 
-def logged(layout: Layout) -> list[tuple[float, Sent]]:
-    """Each with its time, which is off if its sender had a time zone of its own."""
-    found, text = [], tail(layout.cfn_log, 1 << 20).decode("utf-8", "replace")
+def note_boot(layout: Layout) -> list[str]:
+    """The signals that the log held when this was first called in this boot. Each way into the agent calls it."""
+    path = layout.runtime / f"{EARLIER_SIGNALS}.json"
+    with contextlib.suppress(OSError, ValueError):
+        return list(json.loads(path.read_bytes()))
+    earlier = list(_logged(layout))
+    with contextlib.suppress(OSError):
+        write_file(path, json.dumps(earlier).encode(), sync=False)
+    return earlier
+
+
+def note_run(run: Run) -> None:
+    """Keep the note with the run, so that its own signals still count after a reboot."""
+    if run.store.private(EARLIER_SIGNALS) is not None:
+        return
+    layout = run.machine.layout
+    earlier = note_boot(layout) if _answers_for_the_boot(run.record, run.request) else list(_logged(layout))
+    run.save_private(EARLIER_SIGNALS, earlier)
+
+
+def sent_during(store: Store, record: Record, request: Request, ask_instance_id: Callable[[], str]) -> list[Sent]:
+    logged = _logged(store.layout)
+    if not logged:
+        return []
+    earlier = store.private(EARLIER_SIGNALS)
+    if earlier is None:
+        earlier = note_boot(store.layout)
+    # On an image with no boot unit, the userdata may have signalled before the agent could take its note.
+    is_launch = record.phase == LAUNCH and _answers_for_the_boot(record, request)
+    own_id = ask_instance_id() if is_launch and earlier else None
+    return [sent for key, sent in logged.items() if key not in earlier or sent.sender == own_id]
+
+
+def _answers_for_the_boot(record: Record, request: Request) -> bool:
+    is_by_hand = bool(record.not_a_launch) and not request.after_cloud_init
+    return PHASES[record.phase].hook == LAUNCH_HOOK and not is_by_hand
+
+
+def _logged(layout: Layout) -> dict[str, Sent]:
+    """Each by a key that tells it from any other, even after the log has been rotated."""
+    text = tail(layout.cfn_log, _LOG_BYTES).decode("utf-8", "replace")
+    signals = {}
     for stamp, resource, stack, sender, status, not_sent in _LINE.findall(text):
-        at = time.mktime(time.strptime(stamp, "%Y-%m-%d %H:%M:%S"))
-        found.append((at, Sent(resource, stack, sender, status, bool(not_sent))))
-    return found
-
-
-def sent_by_userdata(layout: Layout, launch: Record, ask_id: Callable[[], str]) -> list[Sent]:
-    """Not those that the image's builder sent. A line's time has no zone, so its sender is the better witness."""
-    booted_at = launch.started_at - launch.uptime
-
-    def is_ours(at: float, sent: Sent) -> bool:
-        if booted_at <= at <= time.time():
-            return True
-        if sent.sender == (launch.instance_id or ask_id()):  # the record has no id until IMDS has answered
-            return True
-        if _INSTANCE_ID.fullmatch(sent.sender):
-            return False
-        return at >= booted_at - _BETWEEN_ZONES and layout.cfn_log.stat().st_mtime >= booted_at
-
-    return [sent for at, sent in logged(layout) if is_ours(at, sent)]
+        signals[f"{stamp} {resource} {sender} {status}"] = Sent(resource, stack, sender, status, bool(not_sent))
+    return signals
 
 
 def _name(stack: str) -> str:

@@ -88,6 +88,8 @@ class Request(NamedTuple):
     refusal: Reason | None = None  # the run must fail for this reason, once the config has shown its listeners
     init: Init | None = None
     after_cloud_init: str = ""  # who asked for that, if anyone
+    ready: Sequence[str] = ()  # the targets of --ready
+    ignore: Sequence[str] = ()  # the units and modules of --ignore
     part: Part | None = None
 
     @property
@@ -102,10 +104,14 @@ class Request(NamedTuple):
             flags=earlier.flags.under(self.flags),
             deadline=self.deadline or earlier.deadline,
             vars={**earlier.vars, **self.vars},
+            ready=_union(earlier.ready, self.ready),
+            ignore=_union(earlier.ignore, self.ignore),
         )
 
     def adds_to(self, earlier: Request) -> bool:
         both = self.over(earlier)
+        if len(both.ready) > len(earlier.ready) or len(both.ignore) > len(earlier.ignore):
+            return True
         return any(getattr(both, key) != getattr(earlier, key) for key in ("call", "flags", "deadline", "vars"))
 
     @property
@@ -114,6 +120,10 @@ class Request(NamedTuple):
 
     def config_source(self, layout: Layout) -> str:
         return self.source or ("AWS::CloudFormation::Init" if self.init else str(layout.default_config))
+
+
+def _union(first: Sequence[str], second: Sequence[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys([*first, *second]))
 
 
 def agent_environment(variables: Mapping[str, str]) -> dict[str, str]:

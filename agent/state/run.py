@@ -19,13 +19,23 @@ from agent.state.reasons import reason_of
 from agent.state.request import Listening, Request
 from agent.state.store import Store, Unreadable
 
-CLOUD_INIT, SCRIPT = "cloud_init", "script"  # the kinds of the steps that stand for the userdata
+CLOUD_INIT = "cloud_init"  # The kind of the step that awaits the userdata.
+UNITS = "units"  # The kind of the step that judges the units which the userdata has set to work.
+CLOUD_INIT_HISTORY = "cloud-init"  # The private file that holds what cloud-init did in earlier boots.
+
+
+def awaited_kind(store: Store, record: Record, request: Request) -> str:
+    """The kind of the next step of a run that answers for the userdata. Empty for any other run."""
+    if not request.after_cloud_init or record.state != RUNNING:
+        return ""
+    steps = store.known_steps(record)
+    if not steps:
+        return CLOUD_INIT
+    return next((step.kind for step in steps if is_due(step)), "")
 
 
 def awaits_cloud_init(store: Store, record: Record, request: Request) -> bool:
-    if not request.after_cloud_init or record.phase != LAUNCH or record.state != RUNNING:
-        return False
-    return all(map(is_due, store.known_steps(record)[:1]))
+    return record.phase == LAUNCH and awaited_kind(store, record, request) == CLOUD_INIT
 
 
 def is_config_unplanned(steps: Sequence[StepState]) -> bool:
@@ -68,7 +78,7 @@ class Run:
         spent = 0.0
         if record.boot != boot:
             spent = max([record.seconds, *(step.ended for step in self.store.known_steps(record))])
-            self.record = record._replace(boot=boot, boots=record.boots + 1, origin=now - spent)
+            self.record = record._replace(boot=boot, boots=record.boots + 1, origin=now - spent, powers_off=False)
         # Until the config is read, whose own deadline may be longer than the default.
         allowed = max(0, self.request.deadline - spent) if self.request.deadline else bounds.DEFAULT_DEADLINE
         self._change(owner=self.machine.me(), queued=False, kill_at=now + allowed + bounds.GRACE)
@@ -120,6 +130,9 @@ class Run:
     def head_for(self, target: str) -> None:
         if target != self.record.target:
             self._change(target=target)
+
+    def note_power_off(self) -> None:
+        self._change(powers_off=True)
 
     def suspend(self) -> None:
         self._change(seconds=self.elapsed())

@@ -29,6 +29,7 @@ MOST_CLUES, MOST_ONLY = 3, 5
 _ON_THE_HOST = re.compile(
     r"bootstrap-agent (status|logs|run|clean|doctor)|journalctl|systemctl|systemd-|dmesg|/var/log"
 )
+_BUILT_IN_KINDS = ("cloud_init", "units", "ready")  # `run --again` has none of these.
 _COLOURS = {
     **dict.fromkeys((SUCCEEDED, DELIVERED), "green"),
     **dict.fromkeys((FAILED, UNDELIVERED), "red"),
@@ -110,7 +111,8 @@ class Summary:
         step = view["reason"]["step"]
         look = f"read `bootstrap-agent logs {printable(shlex.quote(step))}`, " if step else ""
         command = printable(shlex.join(["bootstrap-agent", "run", "--again", *_what_is_left(view["steps"])]))
-        can_repeat = phase in (LAUNCH, RERUN) and step != "cloud-init"
+        kind = next((one["kind"] for one in view["steps"] if one["name"] == step), "")
+        can_repeat = phase in (LAUNCH, RERUN) and kind not in _BUILT_IN_KINDS and bool(view.get("config"))
         return f"next: {look}fix the cause" + (f", and try the fix here with `{command}`" if can_repeat else "")
 
     def telling_lines(self, phase: str, view: View) -> list[str]:
@@ -186,7 +188,7 @@ def _last_lines(text: str, count: int) -> list[str]:
 
 def _what_is_left(steps: list[View]) -> list[str]:
     """The flags of a re-run that repeats no finished step."""
-    steps = [step for step in steps if step["kind"] != "cloud_init"]
+    steps = [step for step in steps if step["kind"] not in _BUILT_IN_KINDS]
     is_left = [(step["state"] == FAILED and not step["ignored"]) or step["detail"] == "not reached" for step in steps]
     left = [step["name"] for step, flag in zip(steps, is_left) if flag]
     if len(left) in (0, len(steps)):

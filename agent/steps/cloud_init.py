@@ -3,31 +3,41 @@ from __future__ import annotations
 import itertools
 from dataclasses import dataclass
 
-from agent.deadline import POLL_SECONDS
+from agent.aws import imds
+from agent.deadline import POLL_SECONDS, Deadline
 from agent.errors import AgentError, Relieved, Stopped
-from agent.host.cloud_init import NEAR_SECONDS, CloudInit, commands_named
+from agent.host import shutdown
+from agent.host.cloud_init import CloudInit, commands_named
 from agent.host.durable import sync_disks
-from agent.host.layout import Layout
+from agent.host.shutdown import Shutdown
 from agent.promise import bounds
-from agent.promise.cloud_init import ABSENT, place, why_failed
+from agent.promise.phases import LAUNCH
 from agent.promise.second_run import CLAIM, Meeting
-from agent.state.cfn_signals import sent_by_userdata
-from agent.state.run import Run
+from agent.state.run import CLOUD_INIT_HISTORY, Run
 from agent.steps.action import Action, Context
 from agent.steps.options import LINE, option
-from agent.steps.script import refuse_own_failure
-from agent.terminal import shorten
+from agent.steps.own_signals import own_failure
+from agent.userdata import account, judge, reboots
+from agent.userdata.account import CODE
+from agent.userdata.disks import read_disks
+from agent.userdata.findings import Finding
+from agent.userdata.output import explaining_lines
+from agent.userdata.parts import SCRIPT_MODULES
+from agent.userdata.records import Age, Records
+from agent.userdata.scripts import ScriptTracker
+from agent.userdata.unrun import is_meant_to_run
 
 NAME = "cloud-init"
-CODE = "cloud_init_failed"
-POLLS_A_LOOK = 10  # at its processes, which costs more than a look for its result
-START_SECONDS = 10  # for a `run` that userdata left in the background to show itself
-_PASSED = "cloud-init"  # the file that holds the last boot in which it ended well
+POLLS_A_SCAN = 5  # A scan of all processes costs more than a look for the result.
+START_SECONDS = 10  # For a `run` that the userdata left in the background to show itself.
+POWER_STATE_SECONDS = 60  # For the process that cloud-init leaves to check its condition, and ask for the shutdown.
+JOURNAL_SECONDS = 5
+_REBOOT_MARKERS = ("run/reboot-required", "run/reboot-needed")  # A package leaves one, and cloud-init looks for it.
 
 
 @dataclass(frozen=True)
 class AwaitCloudInit(Action):
-    """No config names this kind. It ends when cloud-init does, and passes only if all of that went well."""
+    """No config names this kind. It ends when cloud-init does, and passes only if the judge finds no failure."""
 
     local = True
 
@@ -35,51 +45,161 @@ class AwaitCloudInit(Action):
 
     def apply(self, context: Context) -> bool:
         assert context.launch
-        run, cloud_init = context.launch, CloudInit(context.layout)
-        passed_in = run.store.private(_PASSED) or 0
-        try:
-            self._wait(cloud_init, run, context)
-            if why := why_failed(cloud_init.report(), run.record.boots - passed_in - 1, bool(passed_in)):
-                raise absent() if why == ABSENT else AgentError(CODE, shorten(why, 600), "see /var/log/cloud-init.log")
-            refuse_own_failure(sent_by_userdata(context.layout, run.record, lambda: _instance_id(context)), CODE)
-        except AgentError:
-            context.output(cloud_init.last_output())
-            raise
-        sync_disks()  # or a power cut could keep the record of this step and lose the scripts' work
-        if cloud_init.is_reboot_near():  # the next boot's scripts count too, and no step may be cut off
-            run.save_private(_PASSED, run.record.boots)
-            context.progress, patience = "waiting for its reboot", context.deadline.at_most(NEAR_SECONDS + 60)
-            while not patience.stopped() and cloud_init.is_reboot_near():
-                patience.sleep(0.5)
-            context.deadline.check()
-            if run.machine.is_stopping():
-                raise Stopped("terminated", "the system is going down")
+        _CloudInitWait(context.launch, context).see_it_through()
         return False
 
-    def _wait(self, cloud_init: CloudInit, run: Run, context: Context) -> None:
-        deadline = context.deadline
+
+class _CloudInitWait:
+    def __init__(self, run: Run, context: Context) -> None:
+        self._run = run
+        self._context = context
+        self._layout = context.layout
+        self._cloud_init = CloudInit(context.layout)
+        self._scripts = ScriptTracker(self._cloud_init)
+
+    def see_it_through(self) -> None:
+        run = self._run
+        run.machine.hold_shutdowns()
+        self._await_its_end()
+        begun = shutdown.begun(self._layout)
+        if begun:
+            self._let_scripts_finish(begun)
+        elif self._context.deadline.stopped():
+            raise self._still_at_work()
+        else:
+            self._await_stragglers()
+            begun = shutdown.begun(self._layout)
+        coming = begun or shutdown.scheduled(self._layout)
+
+        findings = self._judge(is_going_down=bool(coming))
+        if begun is Shutdown.REBOOT:
+            raise _going_down()
+        if coming is Shutdown.POWER_OFF:
+            run.note_power_off()
+        account.keep_warnings(run, findings)
+        if failures := account.failures_among(findings):
+            self._explain(failures[0])
+            raise account.error_of(failures)
+        if coming is Shutdown.POWER_OFF:  # In a group the verdict is a failure, and this is its evidence.
+            self._explain(Finding("", module="scripts_user"))
+        elif coming is Shutdown.REBOOT:
+            self._await_reboot()
+
+    def _await_its_end(self) -> None:
+        """Or a shutdown, or the deadline."""
+        deadline = self._context.deadline
         for polls in itertools.count():
-            heed_second_run(run)
-            if cloud_init.has_result() or (polls % POLLS_A_LOOK == 0 and not cloud_init.is_at_work()):
-                break
-            context.meanwhile()
+            heed_second_run(self._run)
+            if self._cloud_init.has_result() or shutdown.announced(self._layout) or deadline.stopped():
+                return
+            if polls % POLLS_A_SCAN == 0 and not self._scripts.find_cloud_init() and not self._cloud_init.is_at_work():
+                return
+            self._scripts.observe()
+            if self._scripts.last and self._scripts.is_script_running:
+                self._context.progress = f"script {self._scripts.last.path.name}"
+            self._context.meanwhile()
             deadline.sleep(POLL_SECONDS)
-            if deadline.stopped():
-                raise AgentError(CODE, f"cloud-init was still {place(cloud_init.report())}", "find what it waits for")
-        patience = deadline.at_most(START_SECONDS)
-        while not patience.stopped() and _is_run_starting(context.layout):
-            heed_second_run(run)
+
+    def _let_scripts_finish(self, begun: Shutdown) -> None:
+        """Anything else that a reboot cuts off is either done again at the next boot, or has asked for that reboot."""
+        records = self._records()
+        script_modules = records.asked_for.intersection(SCRIPT_MODULES.values())
+        semaphores = [semaphore for semaphore in records.semaphores if semaphore.module in script_modules]
+        has_begun_its_only_run = any(semaphore.age is Age.THIS_BOOT for semaphore in semaphores)
+        is_in_last_stage = any(stage.name == "modules-final" for stage in records.stages)
+        if not (has_begun_its_only_run or (begun is Shutdown.POWER_OFF and is_in_last_stage)):
+            return
+        self._context.progress = "the system is going down, once the scripts have ended"
+        patience = self._context.deadline.at_most(bounds.SCRIPT_IN_SHUTDOWN)
+        while not (patience.stopped() or self._cloud_init.has_result()) and self._scripts.find_cloud_init():
+            self._scripts.observe()
             patience.sleep(POLL_SECONDS)
 
+    def _await_stragglers(self) -> None:
+        """What the userdata has set going may take a moment to show itself: a second `run`, or a shutdown."""
+        deadline = self._context.deadline
+        patience = deadline.at_most(START_SECONDS)
+        while not patience.stopped() and self._is_run_starting():
+            heed_second_run(self._run)
+            patience.sleep(POLL_SECONDS)
+        patience = deadline.at_most(POWER_STATE_SECONDS if self._records().setting("power_state") else 0)
+        while not patience.stopped() and self._cloud_init.processes() and not shutdown.announced(self._layout):
+            patience.sleep(POLL_SECONDS)
+        patience = deadline.at_most(POWER_STATE_SECONDS if self._run.machine.has_units() else 0)
+        while not patience.stopped() and shutdown.is_delayed() and not shutdown.begun(self._layout):
+            patience.sleep(POLL_SECONDS)
 
-def _instance_id(context: Context) -> str:
-    from agent.aws.imds import is_disabled  # not above: it loads requests, and is seldom needed
+    def _is_run_starting(self) -> bool:
+        return any("run" in argv for _, argv in commands_named("bootstrap-agent", self._layout.root))
 
-    return "" if is_disabled() else context.aws.instance.identity(context.deadline.at_most(bounds.IMDS)).id
+    def _await_reboot(self) -> None:
+        """The next boot's scripts count too, and no step may be cut off. If it is called off, the launch goes on."""
+        self._context.progress = "waiting for its reboot"
+        patience = self._context.deadline.at_most(shutdown.NEAR_SECONDS + POWER_STATE_SECONDS)
+        while not patience.stopped() and shutdown.scheduled(self._layout) and not shutdown.announced(self._layout):
+            patience.sleep(POLL_SECONDS)
+        self._context.deadline.check()
+        if shutdown.begun(self._layout):
+            raise _going_down()
 
+    def _judge(self, *, is_going_down: bool) -> list[Finding]:
+        """What the next boot would need of this one is stored first, as the system may go down at any moment."""
+        run = self._run
+        records = self._records()
+        host = self._host(records, is_going_down)
+        if run.record.phase == LAUNCH:
+            history = reboots.History.from_json(run.store.private(CLOUD_INIT_HISTORY))
+            is_first_boot = run.record.boots == 1
+            findings = judge.judge_launch(records, host, history, is_first_boot=is_first_boot)
+            self._store_history(records, host, judge.lasting_failures(records, history, is_first_boot=is_first_boot))
+        else:
+            findings = judge.judge_later_boot(records, host)
+        findings = judge.with_ignored(findings, run.request.ignore)
+        return [*findings, *own_failure(run, self._context.aws, self._context.deadline)]
 
-def _is_run_starting(layout: Layout) -> bool:
-    return any("run" in argv for _, argv in commands_named("bootstrap-agent", layout.root))
+    def _store_history(self, records: Records, host: judge.Host, failures: list[Finding]) -> None:
+        if not records.stages:  # cloud-init did nothing in this boot, so what is stored still holds.
+            return
+        has_ended = judge.has_reached_its_end(records, host)
+        script_module = self._scripts.last.module if self._scripts.last else ""
+        is_reboot_required = any((self._layout.root / path).exists() for path in _REBOOT_MARKERS)
+        unfinished = "" if has_ended else reboots.module_at_work(records, script_module, is_reboot_required)
+        history = reboots.history_of(records, failures, has_ended=has_ended, unfinished_module=unfinished)
+        sync_disks()  # Or a power cut could keep this record and lose the scripts' work.
+        self._run.save_private(CLOUD_INIT_HISTORY, history._asdict())
+
+    def _records(self) -> Records:
+        return account.records_for(self._run.record, self._cloud_init)
+
+    def _host(self, records: Records, is_going_down: bool) -> judge.Host:
+        return judge.Host(
+            last_script=self._scripts.last.path.name if self._scripts.last else "",
+            is_script_running=self._scripts.is_script_running,
+            unexecutable_scripts=self._scripts.unexecutable_scripts(),
+            was_given_userdata=records.parts == [] and self._was_given_userdata(),
+            is_going_down=is_going_down,
+            disks=read_disks(records.config, self._layout.root),
+        )
+
+    def _was_given_userdata(self) -> bool:
+        if imds.is_disabled():
+            return False
+        userdata = self._context.aws.imds.get("user-data", self._context.deadline.at_most(bounds.IMDS))
+        return is_meant_to_run(userdata or b"")
+
+    def _still_at_work(self) -> AgentError:
+        host = judge.Host(last_script=self._scripts.last.path.name if self._scripts.last else "")
+        message = f"cloud-init was still {judge.place_of(self._records(), host)}"
+        if programs := self._scripts.running_programs():
+            message += f"; still running: {', '.join(programs)}"
+        self._explain(Finding(message, script=host.last_script))
+        return AgentError(
+            CODE, message, "a script must end: start a program that stays as a unit, or in the background"
+        )
+
+    def _explain(self, failure: Finding) -> None:
+        lines = explaining_lines(failure, self._cloud_init, self._scripts.spans, Deadline(JOURNAL_SECONDS))
+        self._context.output(lines)
 
 
 def heed_second_run(run: Run) -> None:
@@ -95,5 +215,6 @@ def heed_second_run(run: Run) -> None:
     )
 
 
-def absent() -> AgentError:
-    return AgentError(CODE, ABSENT, "install and enable it; or leave out --after-cloud-init, and give `run` the script")
+def _going_down() -> Stopped:
+    """The engine suspends the run for any error during a reboot, and the next boot goes on with this step."""
+    return Stopped("terminated", "the system is going down")

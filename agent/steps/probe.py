@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+import re
 from typing import Any, Callable
 from urllib.parse import urlsplit
 
 from agent.deadline import Deadline
 from agent.errors import AgentError, is_our_trouble
 from agent.host.process import describe_exit
+from agent.host.units_state import unit_name
 from agent.steps.options import COMMAND, LINE, Invalid, ValueType, url
 
 _URL = url("http", "https", "tcp")
@@ -45,6 +47,18 @@ PROBE = ValueType(
     },
     shell=True,
 )
+
+
+def _ready_target(value: Any) -> str:
+    text = LINE.convert(value)
+    if re.fullmatch(r"\w[\w@.\\-]*", text):
+        return unit_name(text)
+    if not text.startswith("/") and "://" not in text:
+        raise Invalid("must be a unit, an http(s):// URL, tcp://host:port or an absolute path")
+    return str(_probe(text))
+
+
+READY_TARGET = ValueType("unit, URL or path", _ready_target, LINE.schema)
 
 
 def complaint(probe: Any, deadline: Deadline, run: Callable[[Any], int], trust: str | bool | None = None) -> str | None:

@@ -11,6 +11,8 @@ class Finding(NamedTuple):
     is_failure: bool = True  # Otherwise it is only odd, and becomes a warning.
     module: str = ""  # The module of cloud-init that it concerns, which `--ignore` can name.
     script: str = ""  # The file name of the script that failed.
+    detail: str = ""  # For the step's log, which only root reads.
+    is_from_earlier_boot: bool = False
     line: int = 0  # In the decoded userdata, where that is known.
 
     @property

@@ -1,8 +1,8 @@
 """The pure decisions about cloud-init. The lines of its log are as releases 22.4 and 25.1 write them."""
 
 import pytest
-
 from agent.promise.cloud_init import ABSENT, Report, Stage, boots_in, why_failed
+
 from agent.promise.second_run import IMAGE, LINE, Call, Meeting, meeting
 
 LINES = {

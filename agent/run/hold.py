@@ -1,0 +1,40 @@
+"""`_hold`: holds up a shutdown that comes while a launch awaits the userdata.
+
+A script that ends in `reboot` would race with the shutdown, and its exit code would be lost. A power-off would take the
+network away before anyone was told. The runner deals with both, and this gives it the time.
+"""
+
+from __future__ import annotations
+
+from agent.host import shutdown
+from agent.promise import bounds
+from agent.promise.phases import LAUNCH, ON_SERVICE
+from agent.promise.standing import Standing
+from agent.run.parts import Parts
+from agent.state.look import look
+from agent.state.request import Request
+from agent.state.run import CLOUD_INIT, UNITS, awaited_kind
+
+
+def hold_shutdown(parts: Parts) -> None:
+    machine = parts.machine
+    if not _is_needed(parts):
+        return
+    begun = shutdown.begun(machine.layout)
+    if begun:  # Otherwise someone has only stopped the unit.
+        shutdown.announce(machine.layout, begun)
+        machine.clock.wait(lambda: not _is_needed(parts), bounds.SCRIPT_IN_SHUTDOWN + bounds.PATIENCE)
+
+
+def _is_needed(parts: Parts) -> bool:
+    for phase in (LAUNCH, ON_SERVICE):
+        store = parts.store(phase)
+        standing, record = look(parts.machine, store)
+        if not record:
+            continue
+        if record.powers_off and record.boot == parts.machine.boot_id() and parts.machine.is_alive(record.owner):
+            return True
+        is_at_work = standing in (Standing.QUEUED, Standing.RUNNING)
+        if is_at_work and awaited_kind(store, record, store.request() or Request()) in (CLOUD_INIT, UNITS):
+            return True
+    return False

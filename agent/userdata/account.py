@@ -1,0 +1,59 @@
+"""Puts the judge's findings to a run: its warnings go in the record, and its failures become one error."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from agent.errors import AgentError
+from agent.host.cloud_init import CloudInit
+from agent.logs import log
+from agent.promise import bounds
+from agent.promise.record import Record
+from agent.redaction import SECRETS
+from agent.state.request import Request
+from agent.state.run import Run
+from agent.userdata.findings import Finding
+from agent.userdata.judge import judge_so_far, with_ignored
+from agent.userdata.records import Records, read_records
+
+CODE = "cloud_init_failed"
+MOST_IN_A_REASON = 3
+
+
+def records_for(launch: Record, cloud_init: CloudInit) -> Records:
+    """An instance's earlier life is no part of its launch, as when the line is added to an old instance's userdata."""
+    return read_records(cloud_init, since=launch.started_at - bounds.LAUNCH_AGE)
+
+
+def findings_so_far(launch: Record, request: Request, cloud_init: CloudInit) -> list[Finding]:
+    """A `run` by hand on a live host is not answerable for its userdata."""
+    findings = with_ignored(judge_so_far(records_for(launch, cloud_init)), request.ignore)
+    if launch.not_a_launch:
+        return [finding._replace(is_failure=False) for finding in findings]
+    return findings
+
+
+def keep_warnings(run: Run, findings: Sequence[Finding]) -> None:
+    for finding in findings:
+        if not finding.is_failure:
+            warn(run, finding.text)
+
+
+def warn(run: Run, text: str) -> None:
+    warning = SECRETS.mask(text)
+    if run.warn(warning):
+        log.warning("host_warning", detail=warning)
+
+
+def failures_among(findings: Sequence[Finding]) -> list[Finding]:
+    return list(dict.fromkeys(finding for finding in findings if finding.is_failure))
+
+
+def error_of(failures: Sequence[Finding], code: str = CODE) -> AgentError:
+    messages = list(dict.fromkeys(finding.message for finding in failures))
+    shown = messages[:MOST_IN_A_REASON]
+    if len(messages) > len(shown):
+        shown.append(f"and {len(messages) - len(shown)} more")
+    first = failures[0]
+    usual_hint = "" if first.script else "see /var/log/cloud-init.log"
+    return AgentError(code, "; ".join(shown), first.hint or usual_hint)
