@@ -12,6 +12,7 @@ from agent.host.durable import make_directories
 from agent.host.machine import Machine, this_machine
 from agent.promise.phases import PHASES
 from agent.promise.standing import Standing
+from agent.provision import mount_points
 from agent.run.ownership import remove_state
 from agent.state.image_flags import save_image_flags
 from agent.state.look import look
@@ -75,7 +76,8 @@ def install(arguments: list[str]) -> int:
 def clean(arguments: list[str]) -> int:
     Parser(
         "clean",
-        "Remove all state, markers and logs, before an image's snapshot. The config and the units stay.",
+        "Remove all state, markers and logs, and unseal the mount points, before an image's snapshot. "
+        "The config and the units stay.",
         "",
     ).parse_args(arguments)
     machine = this_machine()
@@ -83,6 +85,7 @@ def clean(arguments: list[str]) -> int:
     require_root(layout, "clean")
     if any(_is_in_progress(machine, phase) for phase in PHASES):
         raise AgentError("busy", "a run is in progress", "wait for it: bootstrap-agent status --wait")
+    mount_points.unseal(layout)
     remove_state(machine)
     files.remove(layout.cfn_metadata)
     files.remove(layout.cfn_log)  # a signal in it could be taken for a later instance's

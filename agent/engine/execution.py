@@ -32,7 +32,7 @@ from agent.promise.record import FAILED, PENDING, RUNNING, SKIPPED, SUCCEEDED, S
 from agent.promise.verdict import may_repeat
 from agent.redaction import SECRETS
 from agent.redaction.names import mask_script
-from agent.retry import backoff
+from agent.retry import backoff, retry
 from agent.state.reasons import reason_of
 from agent.state.run import Run
 from agent.steps.action import Action, Context, Reboot, Skip
@@ -397,7 +397,7 @@ class Execution:
             if self._run.unstored:
                 raise self._run.unstored
             log.info("rebooting")
-            self._run.machine.change_power("reboot")
+            retry(lambda: self._run.machine.change_power("reboot"), self.attempt_deadline, longest=3)
             if self._run.clock.wait(self._run.machine.is_stopping, REBOOT_SECONDS):
                 raise Suspended
             hint = "look for an inhibitor: systemd-inhibit --list"

@@ -72,6 +72,13 @@ def write(path: Path, data: bytes, owner: tuple[int, int] | None, mode: int | No
             content.write(data)
             content.flush()
             return _overwrite(target, content.fileno(), owner, mode, is_secret)
+    # Staging a file would change its directory's time, which tells `service` that settings were added or removed.
+    old = regular_file(target)
+    if old and old.st_size == len(data):
+        with open(os.open(target, os.O_RDONLY | os.O_NOFOLLOW), "rb") as current:
+            if current.read() == data:
+                wanted_mode = default_mode(old, is_secret=is_secret) if mode is None else mode
+                return set_attributes(current.fileno(), owner, wanted_mode)
     make_parents(target, owner)
     with staged_for(target) as staged:
         staged.write(data)

@@ -10,8 +10,8 @@ import time
 from pathlib import Path
 
 from agent.deadline import Deadline
-from agent.errors import AgentError
-from agent.host import process
+from agent.errors import AgentError, Transient
+from agent.host import process, selinux
 from agent.host.durable import make_directories, sync_path, write_file
 
 BOOT_UNIT = "bootstrap-agent.service"
@@ -66,6 +66,7 @@ def wanted_units() -> dict[Path, bytes]:
 
 def install_units(*, replace: bool) -> list[Path]:
     """Put in the units and enable the one for boot. Needs no running systemd, as in an image's chroot."""
+    _refuse_python_that_systemd_cannot_start()
     written = [unit for unit, text in wanted_units().items() if _put(unit, text, replace)]
     wanted = UNIT_DIRECTORY / "multi-user.target.wants" / BOOT_UNIT
     if not os.path.lexists(wanted):
@@ -79,6 +80,17 @@ def install_units(*, replace: bool) -> list[Path]:
     if os.path.isdir("/etc/apt") and _put(_NEEDRESTART_FILE, _NEEDRESTART_RULE, replace):
         written.append(_NEEDRESTART_FILE)
     return written
+
+
+def _refuse_python_that_systemd_cannot_start() -> None:
+    """A file keeps its label when it is moved, so the label is asked for, and not the path."""
+    kind = selinux.type_of(Path(sys.executable))
+    if selinux.is_enforcing() and kind.endswith(("_home_t", "_tmp_t")):
+        raise AgentError(
+            "os_error",
+            f"SELinux does not let systemd start {sys.executable}, which is labelled {kind}",
+            "make the virtual environment in /opt/bootstrap-agent",
+        )
 
 
 def _put(path: Path, text: bytes, replace: bool) -> bool:
@@ -109,11 +121,17 @@ def show_status(line: str) -> None:
 
 
 def change_power(action: str) -> None:
-    """`reboot` or `poweroff`. Returns once the request is taken."""
+    """`reboot` or `poweroff`. Returns once the request is taken. Raises Transient while a program blocks it."""
     argv = ["systemctl", "--no-block", action] if is_running() else [action]
     finished = process.read(argv, Deadline(60))
-    if finished.status != 0 and not is_stopping():
-        raise AgentError("power_failed", f"{action} failed: {finished.stderr.strip()}")
+    if finished.status == 0 or is_stopping():
+        return
+    message = f"{action} failed: {' '.join(finished.stderr.split())}"
+    # From systemd 257, a block inhibitor binds root too. apt holds one while it installs.
+    is_inhibited = "inhibit" in finished.stderr or "Access denied" in finished.stderr
+    if is_inhibited:
+        raise Transient("power_failed", message, "see what blocks it: systemd-inhibit --list")
+    raise AgentError("power_failed", message)
 
 
 def _quoted(path: str) -> str:

@@ -54,6 +54,8 @@ def _block(block: type, given: Mapping[str, Any]) -> dict[str, Any]:
         value = option.type.convert(raw)
         if option.type.block and isinstance(value, dict):
             value = _block(option.type.block, value) or option.default is not None or None
+        if option.names_steps and not value:
+            continue  # `restart_on: []` only forgoes a restart during the launch, so adding it replaces no fleet.
         if value != option.default and not (value == {} and option.default is None):
             meant[key] = _value(value)
     return meant

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from agent.errors import AgentError, Missing, Transient
-from agent.host import files
+from agent.host import files, selinux
 from agent.host.durable import make_directories, write_file
 from agent.host.layout import Layout
 from agent.host.locks import Lock
@@ -65,7 +65,7 @@ def swap_in_file(tools: Tools, name: str, size: int | None) -> bool:
 
 
 def note_directories(layout: Layout, *paths: str) -> None:
-    """Remember those that are on the instance store, and the present owner and mode of all that are remembered."""
+    """Remember those that are on the instance store, and the present owner, mode and label of all those known."""
     with _recipe(layout) as recipe:
         known = [key.partition(" ")[2] for key in recipe if key.startswith("directory ")]
         for path in (*known, *paths):
@@ -80,6 +80,7 @@ def rebuild(tools: Tools) -> bool:
             kind, _, path = key.partition(" ")
             if kind == "directory":
                 changed |= _restore_directory(Path(path), part["attributes"])
+                changed |= _restore_label(Path(path), part.get("label", ""))
             elif kind == "swap":
                 changed |= swap.in_file(tools, path, part["size"], rebuilt=True)
             else:
@@ -105,7 +106,10 @@ def _wait_for_disks(tools: Tools, count: int) -> None:
 def _add_directory(recipe: Recipe, path: str) -> None:
     for folder in map(str, (*reversed(Path(path).parents), path)):
         if _is_on_it(recipe, folder) and os.path.isdir(folder):
-            recipe[f"directory {folder}"] = {"attributes": _attributes(os.lstat(folder))}
+            recipe[f"directory {folder}"] = {
+                "attributes": _attributes(os.lstat(folder)),
+                "label": selinux.label_of(Path(folder)),
+            }
 
 
 def _restore_directory(path: Path, attributes: list[int]) -> bool:
@@ -119,6 +123,16 @@ def _restore_directory(path: Path, attributes: list[int]) -> bool:
         return (is_new and files.set_attributes(fd, (uid, gid), mode)) or made
     finally:
         os.close(fd)
+
+
+def _restore_label(path: Path, label: str) -> bool:
+    """A directory that holds anything has survived, and keeps the label that it has."""
+    if not label or selinux.label_of(path) in ("", label):
+        return False
+    if any(entry.name != "lost+found" for entry in path.iterdir()):
+        return False
+    selinux.set_label(path, label)
+    return True
 
 
 def _attributes(found: os.stat_result) -> list[int]:

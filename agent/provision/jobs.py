@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from agent.host.identity import stat_of
+from agent.host.units_state import parse_show, show_command
 from agent.provision.tools import Tools
 
 # From cloud-init 24.3 these only wait for the one process that does the work of all four.
@@ -24,9 +25,7 @@ def properties(tools: Tools, units: Sequence[str], names: Iterable[str]) -> list
     """One mapping for each unit, in order."""
     if not units:
         return []
-    shown = tools.read("systemctl", "show", f"--property={','.join(dict.fromkeys(['Id', *names]))}", "--", *units)
-    blocks = (block.splitlines() for block in shown.strip().split("\n\n"))
-    return [{key: value for key, _, value in (line.partition("=") for line in block)} for block in blocks]
+    return parse_show(tools.read(*show_command(units, names)))
 
 
 def queued(tools: Tools) -> dict[str, Job]:
@@ -48,7 +47,7 @@ def deadlock(tools: Tools, unit: str) -> list[str]:
     while paths:
         shown, longer = properties(tools, [path[-1] for path in paths], ["After"]), []
         for path, one in zip(paths, shown):
-            for earlier in _names(one.get("After", "")):
+            for earlier in names_in(one.get("After", "")):
                 if earlier in held:
                     return [*path, earlier]
                 if earlier in waiting and earlier not in seen:
@@ -76,13 +75,13 @@ def _pulled_in(tools: Tools, unit: str) -> set[str]:
         loaded = [one for one in shown if one["LoadState"] == "loaded"]
         starting = [one for one in loaded if one["ActiveState"] != "active" or one["Id"] == unit]
         found |= {one["Id"] for one in starting}
-        wanted = {name for one in starting for key in _PULLS_IN for name in _names(one.get(key, ""))}
+        wanted = {name for one in starting for key in _PULLS_IN for name in names_in(one.get(key, ""))}
         edge = sorted(wanted - seen)
         seen |= wanted
     return found
 
 
-def _names(listed: str) -> list[str]:
+def names_in(listed: str) -> list[str]:
     """systemctl quotes a name that holds a backslash."""
     return [name[1:-1].replace("\\\\", "\\") if name.startswith('"') else name for name in listed.split()]
 

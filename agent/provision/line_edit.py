@@ -6,10 +6,25 @@ import re
 from pathlib import PurePath
 
 from agent.errors import AgentError
-from agent.provision.sections import TOP, Outline, Section, is_comment, is_ssh_header, outline, ssh_name
+from agent.provision.sections import (
+    TOP,
+    Outline,
+    Section,
+    is_comment,
+    is_ssh_header,
+    is_sshd_config,
+    outline,
+    ssh_keyword,
+    ssh_name,
+)
 
 _BYTE_ORDER_MARK = "\ufeff"
 _UNIT_SECTIONS = ("Unit", "Service", "Socket", "Timer", "Mount", "Install")
+# sshd adds up all the lines with one of these keywords. Of any other, it obeys the first that it reads.
+_SSHD_LISTS = (
+    *("acceptenv", "allowgroups", "allowusers", "denygroups", "denyusers", "hostcertificate", "hostkey"),
+    *("include", "listenaddress", "match", "port", "subsystem"),
+)
 
 
 def with_line(text: str, line: str, match: re.Pattern[str] | None, section: str | None, path: PurePath) -> str:
@@ -33,6 +48,8 @@ def with_line(text: str, line: str, match: re.Pattern[str] | None, section: str 
         if is_comment(file.lines[hits[0]]):
             file.outline_as_if(hits[0], line)
         file.set_in(file.outline.sections[hits[0]], line, hits)
+    elif file.outline.style == "flat":
+        file.set_in(TOP, line, [])
     else:
         file.append(line)
     return mark + file.text()
@@ -70,6 +87,12 @@ class _Text:
 
     def set_in(self, section: Section, line: str, hits: list[int]) -> None:
         hits = [number for number in hits if self.outline.sections[number] == section]
+        rival = self._sshd_rival(section, line, hits)
+        if rival is not None:
+            for number in hits:
+                self._whole[number] = ""
+            self._whole.insert(rival, line + self._ending)
+            return
         if not hits:
             self._insert(section, line)
             return
@@ -97,6 +120,16 @@ class _Text:
             raise self._error(f'cannot have a section "{name}"', "check the name, or leave out section")
         gap = [""] if self.lines and self.lines[-1].strip() else []
         self.append(*gap, header, line)
+
+    def _sshd_rival(self, section: Section, line: str, hits: list[int]) -> int | None:
+        """The first line that sshd would obey instead: one with the same keyword, or an Include that may hold one."""
+        keyword = ssh_keyword(line)
+        if not keyword or keyword in _SSHD_LISTS or not is_sshd_config(self.lines, self._path):
+            return None
+        for number in range(hits[0] if hits else len(self.lines)):
+            if self.outline.sections[number] == section and ssh_keyword(self.lines[number]) in (keyword, "include"):
+                return number
+        return None
 
     def _header(self, name: str) -> tuple[str, str]:
         """A section's first line as it would be written, and its name as the outline has it."""

@@ -12,7 +12,7 @@ from agent.errors import AgentError, Missing, Transient
 from agent.host import files
 from agent.host.durable import make_directories
 from agent.host.mount_table import Entry
-from agent.provision import devices, formatting, fstab, mount_flags
+from agent.provision import devices, formatting, fstab, mount_flags, mount_points
 from agent.provision.tools import Tools, complaint
 
 INSTANCE_STORE = "instance-store"
@@ -44,7 +44,23 @@ def mount(tools: Tools, wanted: Wanted, *, rebuilt: bool = False) -> bool:
 
     What is `rebuilt` is mounted at boot by the agent, and so not by systemd.
     """
-    point, kind = str(files.resolve(Path(wanted.point))), kind_of(wanted.source)
+    point = str(files.resolve(Path(wanted.point)))
+    is_bind = kind_of(wanted.source) == "bind"
+    makes_source = is_bind and not os.path.exists(wanted.source)
+    is_bound_to_itself = is_bind and os.path.realpath(wanted.source) == point
+    is_sealed = not (wanted.optional or is_bound_to_itself)
+    if not is_sealed:
+        mount_points.unseal(tools.layout, point)
+    changed = _mount(tools, wanted, point, rebuilt)
+    if not is_remote(point):
+        changed |= mount_points.label(tools, point, is_new=makes_source)
+    if is_sealed:
+        mount_points.seal(tools, point)
+    return changed
+
+
+def _mount(tools: Tools, wanted: Wanted, point: str, rebuilt: bool) -> bool:
+    kind = kind_of(wanted.source)
     current, line = fstab.mounted_at(point), fstab.listed(point)
     if kind == "share":
         source = name = wanted.source

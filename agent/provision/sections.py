@@ -22,6 +22,7 @@ _REPEATABLE = {
     *("INPUT", "FILTER", "OUTPUT", "PARSER"),  # Fluent Bit
 }
 _OPENS_BLOCK = re.compile(r"[^#]*\{\s*(#.*)?|\s*<[A-Za-z][^<>]*(?<!/)>\s*")
+_YAML_KEY = re.compile(r"[\w.-]+:\s*(#.*)?")
 _CLOSES_BLOCK = re.compile(r"\s*(\}|</)")
 
 
@@ -47,7 +48,26 @@ def outline(lines: Sequence[str], path: PurePath) -> Outline:
     if headers := {n: Section(ssh_name(line)) for n, line in enumerate(lines) if is_ssh_header(line, path)}:
         return _by_headers("ssh", headers, len(lines))
     blocks = _by_blocks(lines)
-    return _by_indent(lines) if blocks.style == "flat" and path.suffix == ".cfg" else blocks  # cloud-init, HAProxy
+    if blocks.style != "flat" or is_sshd_config(lines, path):
+        return blocks
+    indented = _by_indent(lines)
+    parents = set(indented.sections) - {TOP}
+    has_yaml_key = any(_YAML_KEY.fullmatch(parent.name) for parent in parents)
+    # A single indented line, under one that opens nothing, is only untidy.
+    is_structured = has_yaml_key or len(parents) > 1 or path.suffix == ".cfg"
+    return indented if is_structured else blocks
+
+
+def is_sshd_config(lines: Sequence[str], path: PurePath) -> bool:
+    if path.name.startswith("sshd_config") or path.parent.name == "sshd_config.d":
+        return True
+    return any(ssh_keyword(line) == "include" and "sshd_config.d" in line for line in lines)
+
+
+def ssh_keyword(line: str) -> str:
+    """In lower case. Empty for a comment or a blank line."""
+    keyword = re.match(r"\s*([A-Za-z0-9]+)", line)
+    return keyword[1].lower() if keyword else ""
 
 
 def is_ssh_header(line: str, path: PurePath) -> bool:

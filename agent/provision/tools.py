@@ -10,6 +10,7 @@ from agent.deadline import Deadline
 from agent.errors import AgentError, Stopped, Transient
 from agent.host import process
 from agent.host.layout import Layout
+from agent.logs import log
 from agent.retry import retry
 from agent.terminal import shorten
 
@@ -18,12 +19,17 @@ _KEPT_BYTES = 64 << 10
 _IN_ENGLISH = {"LC_ALL": "C.UTF-8", "LANGUAGE": ""}  # as what a command says is read
 
 
+def _log_warning(warning: str) -> None:
+    log.warning("step_warning", detail=warning)
+
+
 class Tools(NamedTuple):
     layout: Layout
     deadline: Deadline
     output: process.Sink  # the step's log
     run: Callable[..., int]  # (argv, env=, output=) to an exit status, for what changes the host
     show_progress: Callable[[str], None]
+    warn: Callable[[str], None] = _log_warning  # for what is odd, but does not fail the step
 
     def ask(self, *argv: str) -> process.Finished:
         """For a command that only looks."""

@@ -34,6 +34,14 @@ class Unit(NamedTuple):
     ExecMainStatus: str = ""
     RemainAfterExit: str = ""
     SourcePath: str = ""
+    Names: str = ""
+    MainPID: str = ""
+    FragmentPath: str = ""
+    DropInPaths: str = ""
+    EnvironmentFiles: str = ""
+    ConsistsOf: str = ""
+    RefuseManualStart: str = ""
+    RefuseManualStop: str = ""
 
     @property
     def exists(self) -> bool:
@@ -54,6 +62,12 @@ class Unit(NamedTuple):
     @property
     def ends_by_itself(self) -> bool:
         return self.Type == "oneshot" and self.RemainAfterExit != "yes"
+
+    @property
+    def is_restartable(self) -> bool:
+        """Whether it is a daemon that may be restarted unasked. A oneshot would do its work a second time."""
+        refuses = "yes" in (self.RefuseManualStart, self.RefuseManualStop)
+        return self.Id.endswith(".service") and self.Type != "oneshot" and not refuses
 
     @property
     def has_done_its_work(self) -> bool:

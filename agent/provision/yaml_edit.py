@@ -17,8 +17,8 @@ from ruamel.yaml.util import load_yaml_guess_indent
 
 from agent.provision.json_edit import NotAnObject
 
-# A byte-order mark, and all that comes before the first key. The library would drop some of it.
-_HEAD = re.compile(r"\ufeff?(?:(?:[ \t]*(?:#.*)?|%.*|---[ \t]*(?:#.*)?)(?:\n|\Z))*")
+_HEAD_LINE = re.compile(r"(---)?[ \t]*(#.*)?|%.*")
+_OPENS_BLOCK = re.compile(r"[^\s#][^#]*:[ \t]*(#.*)?")
 _WORD = re.compile(r"(?![yYnN]\Z)[A-Za-z_/][\w./@-]*")
 
 
@@ -34,7 +34,7 @@ class _Dumper(yaml.SafeDumper):
 def with_merged(text: str, new: Mapping[str, Any]) -> str:
     """The same text if it holds all that already. Raises ValueError."""
     lines = text.replace("\r\n", "\n")
-    head: str = _HEAD.findall(lines)[0]
+    head = _head(lines)
     body = lines[len(head) :]
     addition = yaml.dump(dict(new), Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1 << 30)
     try:
@@ -54,6 +54,26 @@ def with_merged(text: str, new: Mapping[str, Any]) -> str:
     return whole.replace("\n", "\r\n") if "\r\n" in text else whole
 
 
+def _head(text: str) -> str:
+    """A byte-order mark, and all that comes before the first key. The library would drop some of it."""
+    end = 1 if text.startswith("\ufeff") else 0
+    for line in text[end:].split("\n"):
+        if not _HEAD_LINE.fullmatch(line):
+            break
+        end += len(line) + 1
+    return text[:end]
+
+
+def _mapping_indent(body: str) -> int:
+    """That of the first mapping within a top-level key."""
+    lines = [line for line in body.split("\n") if line.strip() and not line.lstrip().startswith("#")]
+    for parent, child in zip(lines, lines[1:]):
+        key = child.lstrip(" ")
+        if _OPENS_BLOCK.fullmatch(parent) and key != child and not key.startswith("-"):
+            return len(child) - len(key)
+    return 2
+
+
 def _merged_body(body: str, addition: str) -> str:
     root = ruamel.yaml.YAML().compose(body)
     if not isinstance(root, MappingNode):
@@ -62,10 +82,9 @@ def _merged_body(body: str, addition: str) -> str:
         return body
     _keep_anchors(root)
     _, list_indent, dash_offset = load_yaml_guess_indent(body)
-    nested = re.search(r"(?m)^\S.*:[ \t]*(?:#.*)?\n(?:\s*#.*\n|\s*\n)*( +)[^\s#-]", body)
     writer, output = ruamel.yaml.YAML(), io.StringIO()
     writer.width = 1 << 30
-    writer.indent(len(nested[1]) if nested else 2, 2 if dash_offset is None else list_indent, dash_offset or 0)
+    writer.indent(_mapping_indent(body), 2 if dash_offset is None else list_indent, dash_offset or 0)
     writer.serialize(root, output)
     return output.getvalue()
 

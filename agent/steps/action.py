@@ -14,7 +14,9 @@ from agent.errors import AgentError
 from agent.host import process
 from agent.host.layout import Layout
 from agent.host.process_tree import ProcessTree
+from agent.logs import log
 from agent.provision.tools import Tools
+from agent.redaction import SECRETS
 
 if TYPE_CHECKING:
     from agent.aws.connection import Aws
@@ -60,7 +62,16 @@ class Context:
 
     @property
     def tools(self) -> Tools:
-        return Tools(self.layout, self.deadline, self.output, self.run, lambda text: setattr(self, "progress", text))
+        return Tools(self.layout, self.deadline, self.output, self.run, self._show_progress, self.warn)
+
+    def _show_progress(self, text: str) -> None:
+        self.progress = text
+
+    def warn(self, warning: str) -> None:
+        """Log it, and keep it for `status`."""
+        warning = SECRETS.mask(warning)
+        if self.launch is None or self.launch.warn(warning):
+            log.warning("step_warning", step=self.name, detail=warning)
 
     def run(
         self,

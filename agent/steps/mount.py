@@ -47,7 +47,12 @@ class Mount(Action):
     format: bool | None = option(
         BOOLEAN, "Format the device if it is blank, as `ext4` or `xfs`. On by default for `instance-store` alone.", None
     )
-    optional: bool = option(BOOLEAN, "Skip the step if the instance store, device or directory is not there.", False)
+    optional: bool = option(
+        BOOLEAN,
+        "Skip the step if the instance store, device or directory is not there, "
+        "and let the bare mount point take data at a boot without it.",
+        False,
+    )
 
     @classmethod
     def conflicts(cls, given: Mapping[str, Any]) -> Iterator[tuple[str, str]]:

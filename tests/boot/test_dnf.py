@@ -14,12 +14,15 @@ License: none
 BuildArch: noarch
 Provides: %{n}-alias
 %{?needs:Requires: %{needs}}
+%{?stands_for:Provides: %{stands_for}}
+%{?stands_for:Conflicts: %{stands_for}}
 %description
 %files
 """
 PREPARE = """
 build() { rpmbuild --quiet -bb -D "_rpmdir /srv/$1" -D "n $2" -D "v $3" -D "${4:-none none}" /srv/test.spec; }
 build repo tool 1.0; build repo tool 2.0; build repo library 1.0; build repo other 1.0
+build repo curl 1.0; build repo curl-minimal 1.0 'stands_for curl'; build repo jq 1.0
 build files app 3.0 'needs library'; build files late 1.0
 createrepo_c --quiet /srv/repo
 """
@@ -67,6 +70,11 @@ def test_dnf_installs_what_is_missing_through_a_held_lock(machine):
             "file": (launch["file"], SAME),
             "no upgrade": ({"package": "tool"}, SAME),
             "provided": ({"package": "tool-alias"}, SAME),
+            "minimal": ({"package": "curl-minimal"}, CHANGED),
+            "met by the minimal one": ({"package": "curl"}, SAME),
+            "beside another": ({"package": ["curl", "jq"]}, CHANGED),
+            "both are there": ({"run": "rpm -q curl-minimal jq"}, CHANGED),
+            "the full one": ({"package": "curl=1.0"}, "dnf -y swap OLD NEW"),
             "upgrade": ({"package": "tool=2.0-1"}, CHANGED),
             "downgrade": ({"package": "tool=1.*"}, CHANGED),
             "unknown": ({"package": ["tool", "nothing"]}, "No match for argument: nothing"),

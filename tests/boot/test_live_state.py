@@ -40,6 +40,37 @@ def test_a_mount_is_put_right_and_a_command_under_su_is_stopped_before_its_retry
     assert_outcomes(outcomes(machine.status()), {name: expected for name, (_, expected) in cases.items()})
 
 
+def takes_data(machine, point):
+    """Without its mount, as at a boot where the volume is absent."""
+    return machine.run(f"umount {point}; touch {point}/data", check=False).returncode == 0
+
+
+def test_a_bare_mount_point_takes_no_data_unless_it_is_optional_or_the_image_is_cleaned(machine):
+    steps = {
+        "needed": {"mount": "/srv/needed", "from": "/srv/source"},
+        "optional": {"mount": "/srv/optional", "from": "/srv/source", "optional": True},
+        "by hand": {"run": "mkdir /srv/earlier; mount --bind /srv/source /srv/earlier"},
+        "found mounted": {"mount": "/srv/earlier", "from": "/srv/source"},
+        "at first needed": {"mount": "/srv/relaxed", "from": "/srv/source"},
+        "then optional": {"mount": "/srv/relaxed", "from": "/srv/source", "optional": True},
+        "onto itself": {"mount": "/srv/self", "from": "/srv/self", "options": "noexec"},
+        "still mounted": {"mount": "/srv/kept", "from": "/srv/source"},
+        "the mounts take data": {"run": "touch /srv/needed/one /srv/self/one"},
+    }
+    machine.configure(config_of(steps))
+    machine.boot()
+    machine.wait_for_cloud_init()
+    machine.wait_for_agent_to_end()
+
+    assert set(outcomes(machine.status()).values()) == {CHANGED, SAME}
+    taken = {name: takes_data(machine, f"/srv/{name}") for name in ("needed", "earlier", "optional", "relaxed")}
+    assert taken == {"needed": False, "earlier": False, "optional": True, "relaxed": True}
+
+    machine.run("bootstrap-agent clean; touch /srv/needed/data /srv/earlier/data")
+
+    assert takes_data(machine, "/srv/kept")
+
+
 @pytest.mark.parametrize("debian", [DEBIAN_13], ids=str)
 def test_needrestart_restarts_other_services_but_not_a_detached_run(machine, aws):
     machine.write("/etc/systemd/system/app.service", "[Service]\nExecStart=sleep infinity\n")

@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+import yaml
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from harness.one_run import outcomes
@@ -54,6 +55,24 @@ def effective(place, config, user):
         keyword, _, value = line.partition(" ")
         settings.setdefault(keyword, []).append(value)
     return settings
+
+
+def test_the_manuals_example_wins_over_a_drop_in_that_disagrees(offline, place):
+    config = place / "sshd_config"
+    config.write_text((UNPACKED / "usr/share/openssh/sshd_config").read_text().replace("/etc/ssh/", f"{place}/"))
+    (place / "sshd_config.d").mkdir()
+    (place / "sshd_config.d/50-cloud-init.conf").write_text("PasswordAuthentication yes\nMaxAuthTries 2\n")
+    manual = (Path(__file__).parents[2] / "docs/files.md").read_text()
+    example = yaml.safe_load(manual.partition("## Setting a line")[2].split("```")[1].removeprefix("yaml"))
+    steps = [{**step, "edit": str(config)} for step in example["steps"] if step["edit"] == "/etc/ssh/sshd_config"]
+
+    assert outcomes(offline, steps * 2) == [True, True, False, False]
+
+    settings = effective(place, config, "ann")
+    assert settings["passwordauthentication"] == ["no"]
+    assert settings["maxauthtries"] == ["2"]
+    assert settings["forcecommand"] == ["none"]
+    assert effective(place, config, "backup")["forcecommand"] == ["internal-sftp"]
 
 
 def with_blocks(rng, place):

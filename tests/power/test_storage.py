@@ -1,7 +1,4 @@
-"""`mount` and `swap`, on real block devices.
-
-QEMU cannot give an NVMe disk Amazon's model name, so a unit lays one over the kernel's file for it.
-"""
+"""`mount` and `swap`, on real block devices."""
 
 import json
 import os
@@ -11,20 +8,8 @@ from boot.harness.commands import host
 from boot.harness.debian import DEBIAN_12_WITH_KERNEL
 from boot.harness.outcomes import CHANGED, SAME, SKIPPED, assert_outcomes, check, config_of, outcomes, published
 
-UNITS = "/etc/systemd/system"
-AS_INSTANCE_STORE = """echo 'Amazon EC2 NVMe Instance Storage  ' >/run/model
-for controller in /sys/class/nvme/*; do
-    if grep -q ^local $controller/serial; then mount --bind /run/model $controller/model; fi
-done
-"""
-EARLY = """[Unit]
-DefaultDependencies=no
-Before=local-fs.target
-[Service]
-Type=oneshot
-RemainAfterExit=yes
-ExecStart=sh -e /root/as-instance-store
-"""
+from .harness.disks import AS_INSTANCE_STORE, UNITS, disk, show_local_disks_as_instance_store
+
 # An ordinary service, with no word about mounts. It notes what it finds at each start.
 BUILDER = """[Service]
 Type=oneshot
@@ -39,10 +24,6 @@ WantedBy=multi-user.target
 @pytest.fixture
 def debian():
     return DEBIAN_12_WITH_KERNEL.plus("nfs-kernel-server")
-
-
-def disk(serial):
-    return f"/dev/disk/by-id/virtio-{serial}"
 
 
 def boot(vm, steps):
@@ -177,9 +158,7 @@ def test_volumes_binds_shares_and_swap_are_set_up_once_and_come_back_at_boot(vm,
 def test_the_instance_store_is_striped_kept_over_a_reboot_and_rebuilt_before_services_after_a_stop(vm, tmp_path):
     for serial in ("local1", "local2"):
         vm.add_disk(serial, 256)
-    vm.write("/root/as-instance-store", AS_INSTANCE_STORE)
-    vm.write(f"{UNITS}/as-instance-store.service", EARLY)
-    vm.write(f"{UNITS}/local-fs.target.d/models.conf", "[Unit]\nWants=as-instance-store.service\n")
+    show_local_disks_as_instance_store(vm)
     vm.write(f"{UNITS}/builder.service", BUILDER)
     steps = {
         "fast": {"mount": "/fast", "from": "instance-store", "type": "xfs"},

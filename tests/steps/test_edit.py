@@ -91,6 +91,19 @@ LINES = {
     "Apache": ("f", "-Root a|+Root b| <VirtualHost *>|   Root c| </VirtualHost>|-Root d", "Root", None),
     "HAProxy": ("f.cfg", " defaults|-  mode a|+  mode b| backend x|   mode a", "mode", None),
     "YAML": ("f.yml", " a:|-  on: 0|+  on: 1| b:|   on: 0", "on:", None),
+    "YAML by another name": (
+        "mongod.conf",
+        " systemLog:|-  path: /a|+  path: /b| auditLog:|   path: /c",
+        r"^\s*path:",
+        None,
+    ),
+    "other indented blocks": ("interfaces", " iface a|-  mtu 1|+  mtu 2| iface b|   mtu 1", "mtu", None),
+    "a stray indent is no block": ("f", "-A=1|+A=3| B=1|- A=2", "A=", None),
+    "above sshd's Include": ("sshd_config", " # top|+X no| Include d/*|-#X yes| Y 1", "X", ""),
+    "from below sshd's Include": ("sshd_config", "+X no| Include d/*|-X no| Match User a|   X yes", None, None),
+    "above sshd's other value": ("sshd_config", " Y 1|+X no| x yes", None, None),
+    "sshd adds up its ports": ("sshd_config", " Include d/*|-#Port 22|+Port 2| Y 1", "Port", None),
+    "Apache obeys the last": ("apache2.conf", " Include ports.conf|-X 1|+X 2", "X", None),
     "a comment at YAML's margin": ("f.yml", " a:|-#  on: 0|+  on: 1|-  on: 2| b:|   on: 0", "on:", None),
     "an empty block by name": ("f", " X 1| Match User a|+X 2", "X", "Match User a"),
     "the top, past an empty block": ("f", "-X 1|+X 2| Match User a", "X", None),
@@ -136,7 +149,7 @@ def test_a_line_that_begins_a_section_cannot_go_within_one():
 
 
 @given(
-    lines=st.lists(st.text("ab #\x0c\u2028", max_size=3)),
+    lines=st.lists(st.text("ab #\x0c\u2028", max_size=3).map(str.lstrip)),
     ending=st.sampled_from(["\n", "\r\n"]),
     closed=st.booleans(),
     line=st.text("ab", min_size=1, max_size=3),

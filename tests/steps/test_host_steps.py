@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agent.deadline import Deadline
-from agent.errors import AgentError
+from agent.errors import AgentError, Transient
 from agent.host import mount_table, process
 from agent.host.layout import Layout
 from agent.provision import devices, fstab, mount_flags, packages
@@ -51,6 +51,7 @@ case "$*" in
 *"install flaky") [ -e "$WORK/tried" ] || { : >"$WORK/tried"; echo "No more mirrors to try."; exit 1; }
     echo "flaky noarch 0:1-1" >>"$WORK/installed" ;;
 *"install locked") echo "error: can't create transaction lock on /var/lib/rpm/.rpm.lock"; exit 1 ;;
+*"install busy") echo "Failed to obtain rpm transaction lock. Another transaction is in progress."; exit 1 ;;
 esac
 """
 RPM = '#!/bin/sh\ncase "$*" in *--all*) cat "$WORK/installed" ;; *) exit 1 ;; esac'
@@ -118,9 +119,11 @@ def test_yum_is_told_to_downgrade_is_retried_and_is_not_taken_at_its_word(offlin
     for text, message in {
         "unknown": "No package unknown available",
         "held=2": "yum reported success, but held=2 is not installed",
-        "locked": "can't create transaction lock",
     }.items():
         with pytest.raises(AgentError, match=message):
+            install(text)
+    for text in ("locked", "busy"):  # The second is how dnf 5 says it.
+        with pytest.raises(Transient, match="transaction lock"):
             install(text)
 
 

@@ -48,6 +48,17 @@ def test_only_what_is_named_changes(before, merge, after):
     assert with_merged(after, merge) == after
 
 
+def test_a_merge_into_a_file_that_is_nearly_all_comments_ends(offline):
+    paragraphs = "\n## @param site - string - optional\n## Where to send to.\n#\n# site: example.com\n" * 200
+    (offline.work / "datadog.yaml").write_text(f"api_key:\n{paragraphs}")
+
+    offline.succeed("steps: [{edit: WORK/datadog.yaml, merge: {api_key: abc}}]")
+
+    merged = (offline.work / "datadog.yaml").read_text()
+    assert yaml.safe_load(merged) == {"api_key": "abc"}
+    assert merged.endswith(paragraphs)
+
+
 @pytest.mark.parametrize("text", ["no", "1.10", "0644", "a: b", "# x", "two\nlines\n", "", "*a", "22:22", "é"])
 def test_text_stays_text(text):
     assert yaml.safe_load(with_merged("a: 1\nb: 2\n", {"a": text})) == {"a": text, "b": 2}

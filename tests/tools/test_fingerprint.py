@@ -258,6 +258,7 @@ def meaning(text):
     [
         ("steps: [{file: /a, content: b}]", '{"steps": [{"content": "b", "file": "/a"}], "version": 1}'),
         ("steps: [{run: a, env: {A: 1, B: b}}]", "x-: &e {B: b}\nsteps: [{run: 'a', env: {<<: *e, A: '1'}}]"),
+        ("steps: [{service: a}]", "steps: [{service: a, restart_on: []}]"),
         ("deadline: 5m", "deadline: PT300S\non_boot: []\nsignals: {cloudformation: {}}\nenv:"),
         ("steps: [{run: a}]", "steps: [{run: a, retries: 0, cwd: /, always: no, raw: true}]"),
         ("steps: [{file: \"/{{host.os~'a'}}\", content: b}]", "steps: [{file: '/{{ host.os ~ \"a\" }}', content: b}]"),

@@ -11,7 +11,10 @@ from agent.errors import AgentError, Missing, Transient
 from agent.provision.packages.names import Installed, Package
 from agent.provision.tools import Tools, complaint
 
-_LOCKED = r"Could not get lock|Unable to lock|lock was locked|is locked by another|can't create transaction lock"
+_LOCKED = (
+    r"Could not get lock|Unable to lock|lock was locked|is locked by another|can't create transaction lock"
+    r"|Failed to obtain rpm transaction lock"
+)
 _MIRROR = (
     r"Failed to fetch|Failed to download|Curl error|Cannot download|Error downloading|[Nn]o more mirrors"
     r"|Cannot find a valid baseurl|Could not retrieve mirrorlist|Cannot retrieve"
@@ -29,6 +32,7 @@ class Manager:
     suffix: ClassVar[str]
     describe_file: ClassVar[tuple[str, ...]]
     env: ClassVar[dict[str, str]] = {}
+    conflict_hint: ClassVar[str] = CONFLICT_HINT
 
     def __init__(self, tools: Tools, name: str) -> None:
         self.tools, self.name = tools, name
@@ -87,12 +91,14 @@ class Manager:
         if re.search(_MIRROR, said):
             hint = "check the route to the repository, and the proxy in env"
             raise Transient("step_failed", complaint(argv[0], status, said, _MIRROR), hint, answer="mirror")
+        is_conflict = bool(re.search(_CONFLICT, said))
+        answer = "conflict" if is_conflict else ""
         if re.search(_UNKNOWN, said):
             hint = "check the name and the version, and that an earlier step adds its repository"
-            hint = CONFLICT_HINT if re.search(_CONFLICT, said) else hint
-            raise Missing("step_failed", complaint(argv[0], status, said, _UNKNOWN), hint)
-        hint = CONFLICT_HINT if re.search(_CONFLICT, said) else "the step's log has all that it said"
-        raise AgentError("step_failed", complaint(argv[0], status, said), hint)
+            hint = self.conflict_hint if is_conflict else hint
+            raise Missing("step_failed", complaint(argv[0], status, said, _UNKNOWN), hint, answer=answer)
+        hint = self.conflict_hint if is_conflict else "the step's log has all that it said"
+        raise AgentError("step_failed", complaint(argv[0], status, said), hint, answer=answer)
 
 
 def _with_causes(said: str) -> str:

@@ -39,7 +39,28 @@ class _Rpm(Manager):
 
 
 class Dnf(_Rpm):
+    # Removing a package also removes all that needs it, which may be dnf itself.
+    conflict_hint = "choose packages that go together, or exchange them in an earlier run step: dnf -y swap OLD NEW"
+
     def install(self, missing: Sequence[Package], kept: Sequence[Package]) -> None:
+        """A name is met by an installed package that provides it, and that the real one conflicts with.
+
+        Amazon Linux 2023 has curl-minimal for curl, and gnupg2-minimal for gnupg2.
+        """
+        provided = [package for package in missing if not package.version and self.providers(package.name)]
+        absent = [package for package in missing if package not in provided]
+        if absent:
+            self._install_beside(absent, kept)
+        for package in provided:
+            try:
+                self._install_beside([package], [*kept, *absent])
+            except AgentError as error:
+                if error.answer != "conflict":
+                    raise
+                provider = min(self.providers(package.name)).name
+                self.tools.output(f"{package.name} is there already: {provider} provides it\n".encode())
+
+    def _install_beside(self, missing: Sequence[Package], kept: Sequence[Package]) -> None:
         """The pins that are met are named too, or a dependency could move them."""
         pinned = [Package(package.name, package.version) for package in kept if package.version]
         installed = self.installed() if pinned else set()

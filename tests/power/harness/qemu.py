@@ -32,10 +32,12 @@ class Disk:
         return ["-drive", drive, "-device", f"{device},drive={self.serial},serial={self.serial}"]
 
 
-def command(kernel: Path, disks: list[Disk], console: Path, relay_fd: int, asset_tag: str) -> list[str]:
+def command(
+    kernel: Path, arguments: list[str], disks: list[Disk], console: Path, relay_fd: int, asset_tag: str
+) -> list[str]:
     return [
         *("setpriv", "--pdeathsig=KILL", *QEMU, *(KVM if _kvm_works(kernel) else TCG)),
-        *("-kernel", str(kernel), "-append", KERNEL_ARGUMENTS),
+        *("-kernel", str(kernel), "-append", " ".join([KERNEL_ARGUMENTS, *arguments])),
         *("-smbios", f"type=2,asset={asset_tag}"),  # where Nitro shows the instance id
         *("-device", "virtio-rng-pci"),
         *("-chardev", f"file,id=console,path={console},append=on", "-serial", "chardev:console"),

@@ -35,6 +35,8 @@ OOMScoreAdjust=-1000
 TimeoutStartSec=infinity
 """
 
+SELINUX_FILE_CONTEXTS = "/etc/selinux/default/contexts/files/file_contexts"
+
 DIAGNOSE = "journalctl -n 150 -o short-monotonic; tail -n 40 /var/log/bootstrap-agent/* /var/log/*output.log"
 
 
@@ -44,6 +46,7 @@ class VirtualMachine(Guest):
     def __init__(self, root: Path, scratch: Path, environment: Mapping[str, str], instance_id: str) -> None:
         super().__init__(root, scratch / "console", environment)
         self._scratch = scratch
+        self._kernel_arguments: list[str] = []
         self._instance_id = instance_id
         self._disks = [qemu.Disk(scratch / "root.img", "root", nvme=True)]
         self._ports = {urlsplit(url).port for url in environment.values() if url.startswith("http://")}
@@ -60,13 +63,17 @@ class VirtualMachine(Guest):
         host("truncate", f"--size={megabytes}M", disk.file)
         self._disks.append(disk)
 
-    def boot(self, userdata: str | bytes = RUN_THE_AGENT) -> None:
-        """Makes the root disk from the image as it is now, and powers on."""
+    def boot(self, userdata: str | bytes = RUN_THE_AGENT, *, selinux: bool = False) -> None:
+        """Makes the root disk from the image as it is now, and powers on. With `selinux`, the policy is enforced."""
         settings.seed(self.root, self._instance_id, userdata, self.environment)
         self._install_relay()
         # On a busy host, udev takes longer than systemd's 90 s to find the devices.
         patience = "[Manager]\nDefaultDeviceTimeoutSec=600\nDefaultTimeoutStartSec=600\n"
         self.write("/etc/systemd/system.conf.d/slow.conf", patience)
+        if selinux:
+            self._kernel_arguments = ["security=selinux", "enforcing=1"]
+            in_image = ("unshare", "--mount", "--pid", "--fork", "--mount-proc", f"--root={self.root}")
+            host(*in_image, "setfiles", "-F", "-e", "/proc", SELINUX_FILE_CONTEXTS, "/")
         host("mke2fs", "-q", "-t", "ext4", "-d", self.root, self._disks[0].file, "2G")
         self.power_on()
 
@@ -76,7 +83,9 @@ class VirtualMachine(Guest):
         kernel = next(self.root.glob("boot/vmlinuz-*"))
         ours, theirs = socket.socketpair()
         with theirs:
-            command = qemu.command(kernel, self._disks, self._console, theirs.fileno(), self._instance_id)
+            command = qemu.command(
+                kernel, self._kernel_arguments, self._disks, self._console, theirs.fileno(), self._instance_id
+            )
             self._qemu = subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()])
         with ours:  # the two files keep it open
             self._link = Link(ours.makefile("rb"), ours.makefile("wb"))
