@@ -60,7 +60,7 @@ def scheduled(layout: Layout) -> Shutdown | None:
 
 
 def is_delayed() -> bool:
-    """Whether `reboot` has returned, and logind is waiting for a program such as unattended-upgrades to let it begin."""
+    """Whether `reboot` has returned, and logind waits for a program such as unattended-upgrades to let it begin."""
     argv = ["busctl", "--auto-start=no", "call", *_LOGIND[:2], "org.freedesktop.DBus.Properties", "Get", "ss"]
     with contextlib.suppress(AgentError, OSError):
         return "true" in process.read([*argv, _LOGIND[2], "PreparingForShutdown"], Deadline(5)).stdout

@@ -153,7 +153,7 @@ def _left_out(records: Records, host: Host) -> Iterator[Finding]:
 
 
 def _idle_power_state(records: Records, host: Host) -> Iterator[Finding]:
-    """The userdata's `power_state` is merged with the image's, key by key. Amazon Linux 2023 has a `condition` there."""
+    """The userdata's `power_state` is merged into the image's, in which Amazon Linux 2023 has a `condition`."""
     own = records.config.get("power_state")
     images = records.image_config.get("power_state")
     if not (isinstance(own, dict) and isinstance(images, dict)):

@@ -20,7 +20,10 @@ READ_BYTES = 4 << 20
 MOST_LINES = 100
 UNSURE_LINES = 3
 _NOT_A_SCRIPTS = re.compile(
-    rb"Cloud-init v\. |ci-info: |\d{4}-\d\d-\d\d [\d:,]+ - [\w.]+\[[A-Z]+\]: |bootstrap-agent (will signal|has a launch)"
+    rb"Cloud-init v\. "
+    rb"|ci-info: "
+    rb"|\d{4}-\d\d-\d\d [\d:,]+ - [\w.]+\[[A-Z]+\]: "
+    rb"|bootstrap-agent (will signal|has a launch)"
 )
 _FAILURE_WARNING = re.compile(rb"(?m)^\d{4}-\d\d-\d\d [\d:,]+ - [\w.]+\[WARNING\]: (.*)")
 _ASSIGNMENT = re.compile(r"""(?m)^[ \t]*(?:export |readonly )?(\w+)=["']?([^\s"';]+)""")
@@ -76,7 +79,7 @@ class _OutputLog:
         return [line for line in self.data[start:end].splitlines() if not _NOT_A_SCRIPTS.match(line)]
 
     def lines_before_later_scripts(self, name: str, spans: Mapping[str, Span], start: int, end: int) -> list[bytes]:
-        """Nothing marks where one script's output ends. The first lines after it was last seen are probably its last."""
+        """Nothing marks where one script's output ends. The lines just after it was last seen may be its last."""
         seen_until = [span.end - self._skipped for script, span in spans.items() if script <= name]
         sure_end = min(max([start, *seen_until]), end)
         sure_end = self.data.rfind(b"\n", start, sure_end) + 1 or start

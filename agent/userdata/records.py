@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum, auto
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from agent.host.cloud_init import CloudInit, Stage, tail
@@ -26,6 +27,7 @@ from agent.userdata.log import LogEntry, entries_between
 from agent.userdata.parts import INCLUDE, INCLUDE_ONCE, LARGEST_USERDATA, UserdataPart, split_userdata
 
 LOG_BYTES = 4 << 20
+_EMPTY: CloudConfig = MappingProxyType({})
 # Unless a list of modules says otherwise. Boothooks are not a module, but run at every boot as well.
 _RUN_AT_EVERY_BOOT = ("bootcmd", "scripts_per_boot", "final_message", "boothook")
 
@@ -50,8 +52,8 @@ class Records(NamedTuple):
     has_final_message: bool = False  # That module comes after every script.
     datasource: str = ""
     parts: Sequence[UserdataPart] | None = None  # None if the stored userdata is gone.
-    config: CloudConfig = {}  # The userdata's own, as cloud-init has rendered and merged it.
-    image_config: CloudConfig = {}
+    config: CloudConfig = _EMPTY  # The userdata's own, as cloud-init has rendered and merged it.
+    image_config: CloudConfig = _EMPTY
     modules: Mapping[str, str] | None = None  # Those that are listed, with any frequency. None if it is not known.
     semaphores: Sequence[Semaphore] = ()  # The oldest first.
     has_handlers: bool = False

@@ -77,7 +77,7 @@ class ScriptTracker:
         return [name for name in names if name not in unhelpful][:MOST_PROGRAMS]
 
     def unexecutable_scripts(self) -> list[str]:
-        """cloud-init passes over a script on a noexec mount. But a script that hardens the host may have made it one."""
+        """cloud-init passes over a script on a noexec mount. But a script may itself have made it one."""
         directory = self._cloud_init.instance_directory / "scripts"
         scripts = scripts_in(directory)
         if self.last or not scripts or not os.statvfs(directory).f_flag & os.ST_NOEXEC:

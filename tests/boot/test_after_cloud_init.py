@@ -6,13 +6,14 @@ import json
 import os
 
 import pytest
+from harness.userdata import LINE, cloud_config, multipart
 
 from .harness.debian import DEBIAN_12, DEBIAN_13
 from .harness.guest import NO_AGENT
+from .harness.settings import SEED
 from .harness.steps import HOLD, release, wait_until_held
 from .harness.verdicts import assert_failure, assert_success, verdicts_tried
 
-LINE = "bootstrap-agent run --after-cloud-init"
 MODULES = {
     "cloud_final_modules": [
         *("package-update-upgrade-install", "scripts-per-boot", "scripts-user"),
@@ -22,16 +23,6 @@ MODULES = {
 BAD_FILE = {"write_files": [{"path": "/etc/x", "content": "x", "owner": "no-such-user"}]}
 POWER_STATE = {"power_state": {"mode": "reboot"}}
 UPGRADE = {"package_upgrade": True, "package_reboot_if_required": True}
-
-
-def cloud_config(**keys):
-    return f"#cloud-config\n{json.dumps(keys)}\n"
-
-
-def multipart(*parts):
-    kinds = {True: "text/x-shellscript", False: "text/cloud-config"}
-    body = "".join(f"--B\nContent-Type: {kinds[part.startswith('#!')]}\n\n{part}\n" for part in parts)
-    return f'Content-Type: multipart/mixed; boundary="B"\nMIME-Version: 1.0\n\n{body}--B--\n'
 
 
 FORMS = {
@@ -78,7 +69,7 @@ def success(machine, aws, boot):
 
 def failing_script(machine, aws, boot):
     boot("echo the last words; exit 3")
-    assert_failed_for(machine, aws, "cloud_init_failed", "failed in module scripts")
+    assert_failed_for(machine, aws, "cloud_init_failed", "failed: exit 3")
     assert "| the last words" in machine.run("bootstrap-agent status", check=False).stdout
 
 
@@ -97,7 +88,7 @@ def kill(machine, aws, boot, how="--signal=KILL"):
     boot(HOLD)
     wait_until_held(machine)
     machine.run(f"systemctl kill {how} cloud-init-main || systemctl kill {how} cloud-final")
-    assert_failed_for(machine, aws, "cloud_init_failed", "it was stopped in module scripts")
+    assert_failed_for(machine, aws, "cloud_init_failed", "cloud-init was stopped in")
 
 
 def term(machine, aws, boot):
@@ -105,11 +96,20 @@ def term(machine, aws, boot):
     kill(machine, aws, boot, "--signal=TERM --kill-whom=main")
 
 
+def power_cut(machine, aws, boot):
+    boot(HOLD)
+    wait_until_held(machine)
+    machine.kill()
+    machine.boot(machine.on_disk(f"{SEED}/user-data").read_bytes())
+    assert_failed_for(machine, aws, "cloud_init_failed", "a power cut stopped cloud-init in module scripts")
+
+
 def reboot(machine, aws, boot):
+    """The shutdown waits for a script, but not for ever."""
     boot(HOLD)
     wait_until_held(machine)
     machine.reboot()
-    assert_failed_for(machine, aws, "cloud_init_failed", "a reboot or a power cut stopped it in module scripts")
+    assert_failed_for(machine, aws, "cloud_init_failed", "a power cut stopped cloud-init in module scripts")
 
 
 def power_state(machine, aws, boot):
@@ -147,13 +147,13 @@ def reboot_step(machine, aws, boot):
     assert_success(machine, aws)
 
 
-CASES = [success, failing_script, failing_module, hang, kill, reboot]
-RARER_CASES = [term, power_state, upgrade, error_then_upgrade, second_stage, reboot_step]
+CASES = [success, failing_script, failing_module, hang, kill, power_cut]
+RARER_CASES = [term, reboot, power_state, upgrade, error_then_upgrade, second_stage, reboot_step]
 SAMPLE = [
     (DEBIAN_12, "script", failing_script),
     (DEBIAN_12, "runcmd", failing_module),
     (DEBIAN_12, "multipart", kill),
-    (DEBIAN_12, "image", reboot),
+    (DEBIAN_12, "image", power_cut),
     (DEBIAN_12, "bootcmd", upgrade),
     (DEBIAN_13, "bootcmd", success),
     (DEBIAN_13, "image", hang),
@@ -173,12 +173,6 @@ EVERY = [
 )
 def test_the_verdict_is_cloud_inits(machine, aws, boot, form, case):
     case(machine, aws, lambda body, **keys: boot(FORMS[form](body), in_image=form == "image", **keys))
-
-
-@pytest.mark.parametrize("debian", [DEBIAN_12, DEBIAN_13] if os.environ.get("ALL_FORMS") else [DEBIAN_12], ids=str)
-def test_a_script_that_cloud_init_leaves_out_in_silence_is_a_failure(machine, aws, boot):
-    boot(multipart(cloud_config(bootcmd=[LINE], cloud_final_modules=["final-message"]), "#!/bin/sh\ntrue"))
-    assert_failed_for(machine, aws, "cloud_init_failed", "script part-002 never ran")
 
 
 def test_an_image_spares_its_builder_and_gives_way_to_a_run_of_the_userdatas_own(machine, aws, boot):

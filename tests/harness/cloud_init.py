@@ -16,7 +16,7 @@ status() {
     echo "{\"v1\": {\"init\": $init, \"modules-final\": $final}}" >"$run/new" && mv "$run/new" "$run/status.json"
 }
 status null
-if [ ! -e "$semaphore" ]; then
+if [ -n "$AT_EVERY_BOOT" ] || [ ! -e "$semaphore" ]; then
     [ -n "$AT_EVERY_BOOT" ] || echo "$$: $(date +%s.%N)" >"$semaphore"
     sh "$root/var/lib/cloud/instance/scripts/part-001" >>"$root/var/log/cloud-init-output.log" 2>&1 ||
         error="\"('scripts-user', RuntimeError('Runparts: 1 failures (part-001) in 1 attempted commands'))\""

@@ -1,111 +1,206 @@
-"""The pure decisions about cloud-init. The lines of its log are as releases 22.4 and 25.1 write them."""
+"""The judge's decisions. The errors and warnings are as releases 22.4 and 25.1 of cloud-init write them."""
 
 import pytest
-from agent.promise.cloud_init import ABSENT, Report, Stage, boots_in, why_failed
+from harness.userdata import cloud_config, multipart, script
 
-from agent.promise.second_run import IMAGE, LINE, Call, Meeting, meeting
+from agent.host.cloud_init import Stage
+from agent.userdata import judge
+from agent.userdata.disks import Disks
+from agent.userdata.findings import Finding
+from agent.userdata.judge import Host
+from agent.userdata.log import LogEntry, entries_between
+from agent.userdata.parts import split_userdata
+from agent.userdata.reboots import History, history_of
+from agent.userdata.records import Age, Records, Semaphore
 
-LINES = {
-    "boot": "Cloud-init v. 25.1 running 'init-local' at Fri. Up 2 seconds.",
-    "first": "[local] init will now be targeting instance id: i-1. new=True",
-    "builder": "[local] init will now be targeting instance id: i-0. new=True",
-    "final": "Ran 2 modules with 0 failures\nCloud-init v. 25.1 running 'modules:final' at Fri. Up 9 seconds.",
-    "scripts": "Running module scripts_user (<module 'cc_scripts_user'>) with frequency once-per-instance",
-    "end": "Ran 3 modules with 0 failures",
-    "error": "Running module write_files (<module 'cc_write_files'>) failed",
-    "upgrade": "***WARNING*** Rebooting after upgrade or install per /var/run/reboot-required",
-    "apt": "Package upgrade failed",
-    "exit": "failed stage modules-final",
-    "power": "After pid 7 ends, will execute: shutdown -r now",
-    "unmet": "check_condition command (false): exited 1. condition not met.",
-    "boothook": "Boothooks script /var/lib/cloud/instances/i-1/boothooks/part-002 execution error",
-    "yaml": "Failed loading yaml blob. Invalid\n  in line 3\nFailed at merging in cloud config part from part-001",
-    "empty": "Failed at merging in cloud config part from part-001: empty cloud config",
-    "jinja": "Ignoring jinja template for /var/lib/cloud/instance/part-001: 'x' is undefined",
-    "bom": "Unhandled non-multipart (text/x-not-multipart) userdata: 'b'\\xef\\xbb\\xbf#!/bin/bash'...'",
-    "data": "Unhandled non-multipart (text/x-not-multipart) userdata: 'b'role=web'...'",
-    "write": "Writing to /var/lib/cloud/instances/i-1/scripts/runcmd - wb: [700] 15 bytes",
-    "run": "Running command ['/var/lib/cloud/instance/scripts/runcmd'] with allowed return codes [0]",
-    "signal": "  Filename: /usr/lib/python3.13/subprocess.py",
-    "always": "Running module scripts-user (<module 'cc_scripts_user'>) with frequency always",
-    "bootcmd": "Running module bootcmd (<module 'cc_bootcmd'>) with frequency always",
+SCRIPT_FAILED = "('scripts-user', RuntimeError('Runparts: 1 failures (part-001) in 1 attempted commands'))"
+FILE_FAILED = """('write_files', OSError('Unknown user or group: "app"'))"""
+MOUNT_FAILED = "('mounts', ProcessExecutionError(\"Unexpected error\\nExit code: 32\\nStderr: no such device\"))"
+MODULES = dict.fromkeys(["bootcmd", "write_files", "disk_setup", "mounts", "runcmd", "scripts_user", "final_message"], "")
+
+
+def ended(userdata=None, *, errors=(), warnings=(), **fields):
+    """The records of a boot in which cloud-init reached its end."""
+    defaults = {
+        "stages": [Stage("init", True), Stage("modules-final", True, errors, warnings)],
+        "has_result": True,
+        "has_final_message": True,
+        "datasource": "DataSourceEc2Local",
+        "parts": split_userdata((userdata or script("true")).encode()),
+        "modules": MODULES,
+    }
+    return Records(**{**defaults, **fields})
+
+
+def asking(config, **fields):
+    return ended(cloud_config(**config), config=config, **fields)
+
+
+def logged(text, is_from_this_boot=True):
+    return [LogEntry("WARNING", text, is_from_this_boot)]
+
+
+def scripts_begun(age):
+    return [Semaphore("scripts_user", "700: 1.5", age)]
+
+
+def assert_findings(findings, failure="", warning=""):
+    failures = " ".join(finding.message for finding in findings if finding.is_failure)
+    warnings = " ".join(finding.message for finding in findings if not finding.is_failure)
+    assert failure in failures if failure else failures == ""
+    assert warning in warnings if warning else warnings == ""
+
+
+def first_boot(records, host=None):
+    return judge.judge_launch(records, host or Host(), History(), is_first_boot=True)
+
+
+FAILURES = {
+    "script part-001 failed": ended(errors=[SCRIPT_FAILED]),
+    'module write_files failed: Unknown user or group: "app"': ended(errors=[FILE_FAILED]),
+    "cloud-init failed: no datasource": ended(errors=["no datasource"]),
+    "not running in this boot": Records(),
+    "stopped in its modules-final stage": ended(has_result=False),
+    "stopped in its init stage": ended(stages=[Stage("init", False), Stage("modules-final", True)]),
+    "was stopped in its": ended(errors=["sys.exit(1) called"]),
+    "before its end": ended(has_final_message=False),
+    "fell back to DataSourceNone": ended(
+        datasource="DataSourceNone", image_config={"datasource_list": ["Ec2", "None"]}
+    ),
+    "never got the userdata that": ended(parts=[], log=logged("Failed fetching userdata from url")),
+    "allow_userdata: false": ended(image_config={"allow_userdata": False}),
+    "boothook part-002 failed": ended(warnings=["Boothooks script /var/boothooks/part-002 execution error"]),
+    "template part-001": ended(log=logged("Ignoring jinja template for /var/lib/cloud/part-001: 'x' is undefined")),
+    "module package_update_upgrade_install failed": ended(log=logged("Package upgrade failed")),
+    "script part-001 never ran": ended(modules={"final_message": ""}),
+    "runcmd had no effect": asking({"runcmd": ["true"]}, modules={"scripts_user": ""}),
+    "not valid YAML": ended("#cloud-config\nruncmd: [\n"),
+    "fs_setup made no filesystem on /dev/xvdq": asking({"fs_setup": [{"device": "/dev/xvdq"}]}),
+    "swap file /swap is not in use": asking({"swap": {"size": 1, "filename": "/swap"}}, warnings=["no swap: full"]),
 }
-ENDED = Report([Stage("init", True), Stage("modules-final", True)], has_result=True)
-LATER = "boot final end"
 
-# The log, the boots that the run has seen, this boot's status, and a part of the reason.
-CASES = {
-    "a clean end": ("boot first write final scripts run end", 1, ENDED, ""),
-    "no log": ("", 1, ENDED, ""),
-    "the builder's errors": ("boot builder error final boot first final end", 1, ENDED, ""),
-    "a log that a mount has covered": ("boot first final scripts", 1, ENDED._replace(has_said_goodbye=True), ""),
-    "the same, with no final-message": ("boot first final scripts run", 1, ENDED, ""),
-    "a result with no error, after TERM": ("boot first final scripts run signal", 1, ENDED, "stopped in module scr"),
-    "no result": ("", 1, ENDED._replace(has_result=False), "stopped in its modules-final stage"),
-    "a stage that died": ("", 1, ENDED._replace(stages=[Stage("init", False), ENDED.stages[1]]), "died in its init"),
-    "a stage's own error": ("", 1, ENDED._replace(stages=[Stage("init", True, ["no datasource"])]), "no datasource"),
-    "a boothook": ("boot first boothook final end", 1, ENDED, "boothook part-002 failed"),
-    "a part that is not YAML": ("boot first yaml final end", 1, ENDED, "part-001 is not valid YAML"),
-    "an empty part": ("boot first empty final end", 1, ENDED, ""),
-    "a template": ("boot first jinja final end", 1, ENDED, "template part-001"),
-    "a noexec mount": ("boot first write final scripts end", 1, ENDED, "script runcmd never ran"),
-    "a byte-order mark": ("boot first bom final end", 1, ENDED, "the userdata did not run"),
-    "plain data": ("boot first data final end", 1, ENDED, ""),
-    "scripts that run at every boot": (f"boot first final always exit {LATER}", 2, ENDED, ""),
-    "a bootcmd that reboots": (f"boot first bootcmd {LATER}", 2, ENDED, ""),
-    "no cloud-init": ("", 1, Report(), ABSENT),
-    "cut off": (f"boot first final scripts {LATER}", 2, ENDED, "stopped it in module scripts_user"),
-    "cut off before the run began": (f"boot first {LATER}", 1, ENDED, "a reboot or a power cut"),
-    "cut off as it ended": (f"boot first final end {LATER}", 2, ENDED, "as it ended"),
-    "cut off, and no log": ("", 2, ENDED, "its log does not say"),
-    "power_state": (f"boot first final power end {LATER}", 2, ENDED, ""),
-    "power_state, called off": (f"boot first final power end unmet {LATER}", 2, ENDED, "as it ended"),
-    "power_state after an error": (f"boot first error final power end {LATER}", 2, ENDED, "write_files failed"),
-    "power_state, and turned off": ("boot first final power end", 2, Report(), ""),
-    "an upgrade": (f"boot first final upgrade exit {LATER}", 2, ENDED, ""),
-    "an upgrade, and turned off": ("boot first final upgrade", 2, Report(), ABSENT),
-    "an upgrade that failed": (f"boot first final apt upgrade {LATER}", 1, ENDED, "Package upgrade failed"),
-    "the line was added later": (f"boot first error final end {LATER}", 1, ENDED, ""),
+
+@pytest.mark.parametrize("words", FAILURES)
+def test_a_failure(words):
+    [failure] = [finding for finding in first_boot(FAILURES[words]) if finding.is_failure]
+    assert words in failure.message
+
+
+WARNINGS = {
+    "plain data": ended("role=web"),
+    "drops the runcmd": ended(multipart(cloud_config(runcmd=["a"]), cloud_config(runcmd=["b"]))),
+    "packages had no effect": asking({"packages": ["nginx"]}),
+    "/scratch is not mounted": asking({"mounts": [["/dev/xvdb", "/scratch", "auto", "nofail"]]}),
+    "/mnt is not mounted": asking({"mounts": [["ephemeral0", "/mnt"]]}),
+    'cloud-init warned "Failed to post phone home data': ended(log=logged("Failed to post phone home data to x")),
 }
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_why_it_failed(case):
-    words, watched, report, expected = CASES[case]
-    lines = "\n".join(LINES[word] for word in words.split()).splitlines()
-    log = "".join(f"2026-01-02 03:04:05,678 - main.py[DEBUG]: {line}\n" for line in lines)
-    why = why_failed(report._replace(boots=boots_in(log, "i-1")), watched - 1)
-    assert expected in why if expected else why == ""
+@pytest.mark.parametrize("words", WARNINGS)
+def test_a_warning(words):
+    assert_findings(first_boot(WARNINGS[words]), warning=words)
 
 
-def test_a_boot_that_was_seen_to_pass_needs_no_log_and_the_next_still_counts():
-    assert [why_failed(report, 0, has_passed=True) for report in (ENDED, Report())] == ["", ""]
-    assert "stopped" in why_failed(ENDED._replace(has_result=False), 0, has_passed=True)
+CLEAN = {
+    "a script": ended(),
+    "no userdata": ended(parts=[]),
+    "userdata that a script has wiped": ended(parts=None, has_final_message=False),
+    "no final message in the list": ended(modules={"scripts_user": ""}, has_final_message=False),
+    "lists of modules that cannot be read": ended(modules=None),
+    "only the None source": ended(datasource="DataSourceNone", image_config={"datasource_list": ["None"]}),
+    "an empty cloud-config": ended("#cloud-config\n", log=logged("Failed at merging in cloud config part: empty")),
+    "a debug line that reads as a failure": ended(log=[LogEntry("DEBUG", "Package upgrade failed", True)]),
+}
 
 
-def test_output_that_is_copied_into_the_log_is_no_other_boot():
-    log = "".join(f"{LINES[word]}\nmain.py[DEBUG]: {LINES[word]}\n" for word in ("boot", "first", "final"))
-    assert len(boots_in(log, "i-1")) == 1
+@pytest.mark.parametrize("name", CLEAN)
+def test_nothing_is_found(name):
+    assert first_boot(CLEAN[name]) == []
 
 
 @pytest.mark.parametrize(
-    ("first", "second", "facts", "expected"),
+    ("host", "records", "words"),
     [
-        (Call(IMAGE), Call(), {}, Meeting.RELIEVE),
-        (Call(IMAGE), Call(LINE), {}, Meeting.RELIEVE),
-        (Call(IMAGE), Call(), {"by_person": True}, Meeting.FOLLOW),
-        (Call(IMAGE), Call(), {"is_awaiting": False}, Meeting.FOLLOW),
-        (Call(LINE), Call(IMAGE), {}, Meeting.NOTHING),
-        (Call(LINE, "a"), Call(LINE), {}, Meeting.NOTHING),
-        (Call(LINE, "a"), Call(LINE, "a"), {}, Meeting.NOTHING),
-        (Call(LINE), Call(LINE, "a"), {"adds_anything": True}, Meeting.RELIEVE),
-        (Call(LINE, "a"), Call(LINE, "b"), {}, Meeting.FAIL),
-        (Call(LINE), Call(), {}, Meeting.FAIL),
-        (Call(LINE), Call(), {"by_person": True}, Meeting.FOLLOW),
-        (Call(), Call(LINE), {"is_awaiting": False}, Meeting.NOTHING),
+        (Host(last_script="part-001", is_script_running=True), ended(), "stopped in script part-001"),
+        (Host(was_given_userdata=True), ended(parts=[]), "never got the userdata"),
+        (Host(unexecutable_scripts=["runcmd"]), ended(), "noexec"),
     ],
 )
-def test_a_second_run(first, second, facts, expected):
-    assert (
-        meeting(first, second, **{"is_awaiting": True, "by_person": False, "adds_anything": False, **facts}) is expected
-    )
+def test_the_host_can_show_a_failure_that_the_records_hide(host, records, words):
+    assert first_boot(records) == []
+    assert_findings(first_boot(records, host), failure=words)
+
+
+@pytest.mark.parametrize(("mounted", "failure"), [(["/data"], ""), ([], "/data is not mounted")])
+def test_a_mount_is_judged_by_whether_it_is_there_at_the_end(mounted, failure):
+    records = asking({"mounts": [["/dev/xvdf", "/data", "xfs", "defaults"]]}, errors=[MOUNT_FAILED])
+    host = Host(disks=Disks(mounted=frozenset(mounted), in_fstab=frozenset(["/data"])))
+    assert_findings(first_boot(records, host), failure=failure, warning="module mounts failed")
+
+
+def test_an_ignored_module_is_a_warning_and_no_other_is():
+    findings = judge.with_ignored(first_boot(ended(errors=[FILE_FAILED, SCRIPT_FAILED])), ["write-files"])
+    assert_findings(findings, failure="script part-001", warning="write_files")
+
+
+FIRST_BOOT = ended(semaphores=scripts_begun(Age.THIS_BOOT))
+SECOND_BOOT = ended(semaphores=scripts_begun(Age.EARLIER_BOOT))
+ENDED_WELL = history_of(FIRST_BOOT, [], has_ended=True, unfinished_module="")
+CUT_OFF = history_of(FIRST_BOOT, [], has_ended=False, unfinished_module="scripts_user")
+FAILED = ENDED_WELL._replace(failures=(Finding("script part-001 failed", module="scripts_user"),))
+AFTER_A_REBOOT = {
+    "the scripts had ended": (ENDED_WELL, SECOND_BOOT, ""),
+    "they had ended, and turned cloud-init off": (ENDED_WELL, Records(), ""),
+    "they were cut off": (CUT_OFF, SECOND_BOOT, "stopped cloud-init in module scripts_user"),
+    "they were cut off, and turned cloud-init off": (CUT_OFF, Records(), "not running"),
+    "the power was cut in them": (History(), SECOND_BOOT, "stopped cloud-init in module scripts_user"),
+    "they were cut off, and ran again": (CUT_OFF, FIRST_BOOT, ""),
+    "they run at every boot": (History(), SECOND_BOOT._replace(modules={**MODULES, "scripts_user": "always"}), ""),
+    "they had failed": (FAILED, SECOND_BOOT, "script part-001 failed, before a reboot"),
+    "they had failed, and ran again": (FAILED, FIRST_BOOT, ""),
+    "they ran long before the launch": (History(), ended(semaphores=scripts_begun(Age.LONG_AGO)), ""),
+    "only the log has the error": (
+        History(),
+        ended(log=logged("Running module write_files (<module>) failed", is_from_this_boot=False)),
+        "module write_files failed, before a reboot",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", AFTER_A_REBOOT)
+def test_after_a_reboot(name):
+    history, records, failure = AFTER_A_REBOOT[name]
+    assert_findings(judge.judge_launch(records, Host(), history, is_first_boot=False), failure=failure)
+
+
+@pytest.mark.parametrize(
+    ("records", "failure", "warning"),
+    [
+        (asking({"write_files": [{}]}, errors=[FILE_FAILED], has_result=False), "write_files", ""),
+        (ended(errors=[FILE_FAILED], has_result=False), "", "write_files"),
+        (ended(has_result=False), "", ""),
+    ],
+)
+def test_a_plain_run_answers_only_for_what_the_userdata_asked_for(records, failure, warning):
+    assert_findings(judge.judge_so_far(records), failure, warning)
+
+
+@pytest.mark.parametrize(
+    ("frequency", "fields", "failure"),
+    [
+        ("always", {"errors": [SCRIPT_FAILED]}, "script part-001 failed"),
+        ("always", {"has_result": False}, "before its end"),
+        ("always", {}, ""),
+        ("", {"has_result": False}, ""),
+    ],
+)
+def test_on_the_way_out_of_a_pool_only_what_runs_again_counts(frequency, fields, failure):
+    records = ended(modules={"scripts_user": frequency}, semaphores=scripts_begun(Age.EARLIER_BOOT), **fields)
+    assert_findings(judge.judge_later_boot(records, Host()), failure=failure)
+
+
+def test_only_the_log_of_this_launch_counts():
+    day = 24 * 3600
+    log = "".join(f"1970-01-{date:02} 00:00:00,000 - util.py[WARNING]: on day {date}\n" for date in (2, 10, 20, 30))
+    entries = entries_between(log, since=5 * day, booted_at=15 * day, now=25 * day)
+    assert [(entry.text, entry.is_from_this_boot) for entry in entries] == [("on day 10", False), ("on day 20", True)]

@@ -2,9 +2,9 @@
 
 import json
 import os
+import re
 import signal
 import time
-from types import SimpleNamespace
 
 import pytest
 from harness import until
@@ -13,13 +13,14 @@ from harness.cloud_init import output_of, start_cloud_init
 from harness.verdicts import FAILURE, SUCCESS, heard
 
 from agent.host.layout import Layout
-from agent.state.cfn_signals import WORDS, sent_by_userdata
+from agent.state.cfn_signals import WORDS
 from agent.tools.simulator import Fault, Hook
 
 LINE = "bootstrap-agent run --after-cloud-init"
 STAND_IN = "bootstrap-agent _stand_in"
 HOLD = "touch $WORK/held; until [ -e $WORK/go ]; do sleep 0.05; done"
 BAD_FILE = json.dumps("""('write_files', OSError('Unknown user or group: "app"'))""")
+ASKS_FOR_A_FILE = {"write_files": [{"path": "/etc/app.conf", "owner": "app"}]}
 
 
 def reason(host):
@@ -52,7 +53,7 @@ def test_a_config_that_the_userdata_writes_later_gives_its_settings_at_once_and_
     assert (cloud_init.wait(), heard(aws), host.lines("ran")) == (0, SUCCESS, ["x"])
     assert [step["name"] for step in host.published()["steps"]] == ["cloud-init", "own"]
     host.cut_power()
-    assert start_cloud_init(host, f"{LINE} now.yaml && touch $WORK/again").wait() == 0
+    assert start_cloud_init(host, f"{LINE} now.yaml && touch $WORK/again", at_every_boot=True).wait() == 0
     assert (host.lines("ran"), (host.work / "again").exists()) == (["x"], True)
 
 
@@ -81,14 +82,59 @@ def test_without_cloud_init_it_is_a_signalled_error(host, fleet):
     assert "cloud-init is not running in this boot" in result.output
 
 
-def test_a_plain_run_keeps_its_verdict_and_warns(host, fleet):
+def test_a_plain_run_only_warns_of_an_error_in_what_the_image_asked_for(host, fleet):
     host.config("steps: []")
     start_cloud_init(host, f"bootstrap-agent run config.yaml; {LINE}", EARLIER_ERROR=BAD_FILE).wait()
     assert "the flag comes too late" in output_of(host)
 
     [warning] = host.published()["warnings"]
     assert heard(fleet) == SUCCESS
-    assert "write_files" in warning and "--after-cloud-init" in warning and warning in output_of(host)
+    assert "write_files" in warning and warning in output_of(host)
+
+
+@pytest.mark.parametrize(("flags", "expected"), [("", FAILURE), ("--ignore write-files", SUCCESS)])
+def test_a_plain_run_fails_for_an_error_in_what_the_userdata_asked_for(host, fleet, flags, expected):
+    host.config("steps: []")
+    userdata = f"bootstrap-agent run config.yaml {flags}"
+    start_cloud_init(host, userdata, config=ASKS_FOR_A_FILE, EARLIER_ERROR=BAD_FILE).wait()
+
+    assert heard(fleet) == expected
+    assert "module write_files failed" in output_of(host)
+
+
+def test_a_cfn_signal_in_a_step_cannot_call_a_failed_userdata_a_success(host, fleet):
+    host.config(json.dumps({"steps": [{"run": cfn_signal(fleet, "-e 0")}]}))
+    start_cloud_init(host, "bootstrap-agent run config.yaml", config=ASKS_FOR_A_FILE, EARLIER_ERROR=BAD_FILE).wait()
+
+    assert (heard(fleet), fleet.stack.signals) == (FAILURE, ["FAILURE"])
+
+
+def test_a_step_whose_own_cfn_signal_sends_failure_fails_the_launch(host, fleet):
+    step = {"run": f"#!/bin/sh\nfalse\n{cfn_signal(fleet, '-e $?')}\n"}
+    assert host.run(json.dumps({"steps": [step]})).code == 1
+    assert (heard(fleet), fleet.stack.signals) == (FAILURE, ["FAILURE"])
+
+
+def test_the_line_and_then_a_wait_for_its_verdict_is_an_error_at_once(host, fleet):
+    start_cloud_init(host, f"{LINE}; bootstrap-agent status --wait; echo $? >$WORK/code").wait()
+
+    assert host.lines("code") == ["2"]
+    assert "would never end" in output_of(host)
+
+
+def test_a_script_that_calls_run_gets_an_error_at_once(host, fleet):
+    assert host.run("#!/bin/sh\nbootstrap-agent run\n").code == 1
+    assert heard(fleet) == FAILURE
+    assert "`run` was called by a step" in host.agent("status").stdout
+
+
+def test_the_advice_of_run_again_after_the_line_works(host, fleet):
+    start_cloud_init(host, f"{LINE}; test -e $WORK/mended").wait()
+    assert heard(fleet) == FAILURE
+    (host.work / "mended").touch()
+
+    advice = re.search("`bootstrap-agent (run --again .*?)`", host.agent("run", "--again").stderr)
+    assert host.agent(*advice[1].split()).code == 0
 
 
 def test_a_plain_run_after_the_line_fails_the_launch_and_does_not_hang(host, fleet):
@@ -151,31 +197,16 @@ def test_a_cfn_signal_with_its_own_id_and_time_zone_counts_once(host, fleet, cod
     assert [call.params["UniqueId"] for call in fleet.calls if call.action == "SignalResource"] == ["web-1"]
 
 
-OURS, BUILDERS = "i-0123456789abcdef0", "i-0fffffffffffffff1"
+@pytest.mark.parametrize("status", ["SUCCESS", "FAILURE"])
+def test_a_signal_that_the_images_builder_left_is_not_this_instances(host, fleet, status):
+    log = Layout(str(host.root)).cfn_log
+    log.parent.mkdir(parents=True)
+    words = WORDS.format(fleet.stack.resource, fleet.stack.name, "builder", status)
+    log.write_text(f"{time.strftime('%Y-%m-%d %H:%M:%S')},000 [DEBUG] {words}\n")
 
+    start_cloud_init(host, LINE)
 
-@pytest.mark.parametrize(
-    ("sender", "stamp", "last_write", "counts"),
-    [
-        (OURS, -1000, -1000, True),
-        (BUILDERS, 0.01, 0.01, True),  # this boot spoke for another instance
-        (BUILDERS, -4, 0.01, False),
-        (BUILDERS, 5, 0.01, False),  # stamped in a zone to the east
-        ("web-1", -12, 0.01, True),
-        ("web-1", 14, 0.01, True),
-        ("web-1", -30, 0.01, False),
-        ("web-1", 5, -4, False),
-    ],
-)
-def test_a_logged_signal_is_told_from_the_image_builders(tmp_path, sender, stamp, last_write, counts):
-    """The times are in hours since the boot."""
-    layout, booted_at = Layout(str(tmp_path)), time.time() - 600
-    layout.cfn_log.parent.mkdir(parents=True)
-    when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(booted_at + stamp * 3600))
-    layout.cfn_log.write_text(f"{when},000 [DEBUG] {WORDS.format('Group', 'web', sender, 'FAILURE')}\n")
-    os.utime(layout.cfn_log, (booted_at, booted_at + last_write * 3600))
-    launch = SimpleNamespace(started_at=booted_at + 20, uptime=20, instance_id="")
-    assert bool(sent_by_userdata(layout, launch, lambda: OURS)) == counts
+    assert (heard(fleet), fleet.stack.signals) == (SUCCESS, ["SUCCESS"])
 
 
 def test_clean_leaves_no_signal_of_the_builders(offline):

@@ -1,0 +1,1 @@
+"""Userdata after the shapes that people really write, under real cloud-init."""

@@ -1,0 +1,28 @@
+"""What becomes of a launch when `run` is called again."""
+
+import pytest
+
+from agent.promise.second_run import IMAGE, LINE, Call, Meeting, meeting
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "facts", "expected"),
+    [
+        (Call(IMAGE), Call(), {}, Meeting.RELIEVE),
+        (Call(IMAGE), Call(LINE), {}, Meeting.RELIEVE),
+        (Call(IMAGE), Call(), {"by_person": True}, Meeting.FOLLOW),
+        (Call(IMAGE), Call(), {"is_awaiting": False}, Meeting.FOLLOW),
+        (Call(LINE), Call(IMAGE), {}, Meeting.NOTHING),
+        (Call(LINE, "a"), Call(LINE), {}, Meeting.NOTHING),
+        (Call(LINE, "a"), Call(LINE, "a"), {}, Meeting.NOTHING),
+        (Call(LINE), Call(LINE, "a"), {"adds_anything": True}, Meeting.RELIEVE),
+        (Call(LINE, "a"), Call(LINE, "b"), {}, Meeting.FAIL),
+        (Call(LINE), Call(), {}, Meeting.FAIL),
+        (Call(LINE), Call(), {"by_person": True}, Meeting.FOLLOW),
+        (Call(), Call(LINE), {"is_awaiting": False}, Meeting.NOTHING),
+    ],
+)
+def test_a_second_run(first, second, facts, expected):
+    assert (
+        meeting(first, second, **{"is_awaiting": True, "by_person": False, "adds_anything": False, **facts}) is expected
+    )
