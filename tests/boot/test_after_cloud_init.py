@@ -1,4 +1,4 @@
-"""Userdata that is not rewritten, under real cloud-init. ALL_FORMS=1 plays each form in each case."""
+"""Userdata that is not rewritten, under real cloud-init. ALL_BOOTS=1 plays each form in each case."""
 
 import datetime
 import itertools
@@ -168,7 +168,7 @@ EVERY = [
 
 @pytest.mark.parametrize(
     ("debian", "form", "case"),
-    EVERY if os.environ.get("ALL_FORMS") else SAMPLE,
+    EVERY if os.environ.get("ALL_BOOTS") else SAMPLE,
     ids=lambda value: getattr(value, "__name__", str(value)),
 )
 def test_the_verdict_is_cloud_inits(machine, aws, boot, form, case):
