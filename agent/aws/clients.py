@@ -1,74 +1,127 @@
-"""Chooses each service's client: one that is quick to load, or else boto3's own, as it comes."""
+"""boto3's clients, set to make one attempt a call."""
 
 from __future__ import annotations
 
 import os
 import threading
-from typing import Any, Callable, Protocol
+from collections.abc import Mapping
+from typing import Any, Callable
 
+import boto3.session
+import botocore.config
+import botocore.credentials
+import botocore.exceptions
+import botocore.loaders
+import botocore.session
+
+from agent.aws import http, routes, sockets
 from agent.aws.instance import Keys
 from agent.aws.refusals import translated
-from agent.logs import log
 from agent.state.request import agent_environment
 
-SIGNAL_SERVICES = ("autoscaling", "cloudformation", "ec2")
-
-
-class Client(Protocol):
-    endpoint: str
-
-    def api_name(self, operation: str) -> str: ...
-
-    def call(self, operation: str, parameters: dict[str, Any]) -> Any: ...
+MOST_CONNECTIONS = 64
+# EC2's whole model takes 30 MB, which the guard would hold for a whole run. Ours has the one call that it makes.
+_SMALL_MODELS = os.path.join(os.path.dirname(__file__), "models")
 
 
 class Clients:
-    def __init__(self, current_keys: Callable[[], Keys] | None) -> None:
+    def __init__(self, current_keys: Callable[[], Keys] | None, *, for_steps: bool) -> None:
         """Without a source of keys, boto3 finds them as it would on a laptop."""
-        self._current_keys = current_keys
-        self._made: dict[object, Client] = {}
-        self._sessions: dict[bool, Any] = {}
-        self._services: dict[str, Any] = {}
+        with translated("AWS settings"):
+            self._session = _new_session(current_keys, [] if for_steps else [_SMALL_MODELS])
+        # A step's own call may rightly be silent for minutes, so only its deadline bounds it.
+        self._read_seconds = None if for_steps else http.READ_SECONDS
+        self._made: dict[object, Any] = {}
         self._lock = threading.Lock()
 
-    def get(self, service: str, region: str, *, stock: bool = False) -> Client:
-        # A client fixes its proxy and endpoint when it is made, and the config's `env` may change them.
-        key = (service, region, stock, *sorted(agent_environment(os.environ).items()))
+    def get(self, service: str, region: str, variables: Mapping[str, str] | None = None) -> Any:
+        """`variables` stand in for the environment's proxies, trust and endpoints."""
+        settings = agent_environment(os.environ) if variables is None else variables
+        trust = routes.ca_bundle(settings)
+        # A client fixes these when it is made, and the config's `env` may change them later.
+        key = (service, region, trust, *sorted(settings.items()))
         with self._lock, translated(service):
             if key not in self._made:
-                quick = None if stock else self._quick(service, region)
-                self._made[key] = quick or self._from_boto3(service, region, slim=False)
+                self._made[key] = self._new_client(service, region, trust, variables)
             return self._made[key]
 
     def default_region(self) -> str | None:
         with self._lock, translated("AWS settings"):
-            region: str | None = self._session(slim=False).region_name
-        return region
+            return self._session.region_name
 
-    def _quick(self, service: str, region: str) -> Client | None:
-        """These lean on parts of botocore that it does not promise to keep, so any error means only: not this way."""
-        if not self._current_keys:
-            return None
-        try:
-            if service not in SIGNAL_SERVICES:
-                return self._from_boto3(service, region, slim=True)
-            from agent.aws.query import QueryClient, QueryService
+    def _new_client(self, service: Any, region: str, trust: str | bool, variables: Mapping[str, str] | None) -> Any:
+        is_global = os.environ.get("AWS_S3_US_EAST_1_REGIONAL_ENDPOINT") == "legacy"
+        options: dict[str, Any] = {
+            "retries": {"total_max_attempts": 1, "mode": "standard"},
+            "defaults_mode": "legacy",  # "auto" would ask IMDS, with no deadline
+            "connect_timeout": sockets.CONNECT_SECONDS,
+            "read_timeout": self._read_seconds,
+            "max_pool_connections": MOST_CONNECTIONS,
+            "user_agent_extra": http.USER_AGENT,
+            "request_checksum_calculation": "when_supported",  # Object Lock refuses an upload with none
+            "response_checksum_validation": "when_required",
+            # botocore's default there is s3.amazonaws.com, which an interface endpoint does not serve.
+            "s3": {"us_east_1_regional_endpoint": "legacy" if is_global else "regional"},
+        }
 
-            if service not in self._services:
-                self._services[service] = QueryService(service)
-            return QueryClient(self._services[service], region, self._current_keys)
-        except Exception:
-            log.debug("using_stock_client", service=service, exc_info=True)
-            return None
+        def create(endpoint: str | None) -> Any:
+            config = botocore.config.Config(**options)
+            return self._session.client(service, region, verify=trust, endpoint_url=endpoint, config=config)
 
-    def _from_boto3(self, service: str, region: str, *, slim: bool) -> Client:
-        from agent.aws.sessions import BotoClient
+        if variables is None:
+            client = create(None)
+        else:
+            options["ignore_configured_endpoint_urls"] = True
+            options["use_fips_endpoint"] = variables.get("AWS_USE_FIPS_ENDPOINT", "").lower() == "true"
+            options["use_dualstack_endpoint"] = variables.get("AWS_USE_DUALSTACK_ENDPOINT", "").lower() == "true"
+            endpoint = routes.endpoint_in(variables, service)
+            # NO_PROXY goes by the address, which only a client can work out.
+            options["proxies"] = routes.proxies_in(variables, create(endpoint).meta.endpoint_url)
+            client = create(endpoint)
+        client.meta.events.register("before-send", _screen)
+        client.meta.events.register("before-parse", _refuse_short_body)
+        return client
 
-        return BotoClient(self._session(slim=slim), service, region)
 
-    def _session(self, *, slim: bool) -> Any:
-        from agent.aws.sessions import new_session
+def _screen(request: Any, **event: Any) -> None:
+    http.screen(request.url)
 
-        if slim not in self._sessions:
-            self._sessions[slim] = new_session(self._current_keys, slim=slim)
-        return self._sessions[slim]
+
+def _refuse_short_body(response_dict: Any, operation_model: Any, **event: Any) -> None:
+    """urllib3 1.26, which botocore takes on Python 3.9, passes a body that was cut short."""
+    body = response_dict["body"]
+    has_body = operation_model.http["method"] != "HEAD" and response_dict["status_code"] == 200
+    promised = int(response_dict["headers"].get("content-length", 0))
+    if has_body and isinstance(body, bytes) and len(body) < promised:
+        raise botocore.exceptions.IncompleteReadError(actual_bytes=len(body), expected_bytes=promised)
+
+
+class _CurrentKeys(botocore.credentials.Credentials):
+    def __init__(self, current: Callable[[], Keys]) -> None:
+        super().__init__("", "")
+        self._current = current
+
+    def get_frozen_credentials(self) -> botocore.credentials.ReadOnlyCredentials:
+        return botocore.credentials.ReadOnlyCredentials(*self._current()[:3])
+
+
+class _Provider(botocore.credentials.CredentialProvider):
+    def __init__(self, current: Callable[[], Keys]) -> None:
+        self._current = current
+
+    def load(self) -> Any:
+        return _CurrentKeys(self._current)
+
+
+def _new_session(current_keys: Callable[[], Keys] | None, own_models: list[str]) -> boto3.session.Session:
+    if current_keys:
+        # A step may write ~/.aws for its own ends. That must not redirect or break a signal.
+        unset: Any = dict.fromkeys(("config_file", "credentials_file"), (None, None, os.devnull, None))
+        core = botocore.session.Session({**unset, "profile": (None, None, None, None)})
+        resolver = botocore.credentials.CredentialResolver([_Provider(current_keys)])
+        core.register_component("credential_provider", resolver)
+    else:
+        core = botocore.session.Session()
+    folders = [*own_models, botocore.loaders.Loader.BUILTIN_DATA_PATH]
+    core.register_component("data_loader", botocore.loaders.Loader(folders, include_default_search_paths=False))
+    return boto3.session.Session(botocore_session=core)

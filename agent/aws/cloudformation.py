@@ -11,6 +11,7 @@ from urllib.parse import urlencode
 from agent.aws import http
 from agent.aws.connection import Aws
 from agent.aws.instance import NoCredentials
+from agent.aws.routes import signal_route
 from agent.deadline import Deadline
 from agent.errors import AgentError, Denied, Transient
 
@@ -46,9 +47,8 @@ def call(aws: Aws, route: Route, action: str, deadline: Deadline, **request: Any
     if route.signed:
         aws.await_role(deadline)
         return signed()
-    endpoint = aws.endpoint("cloudformation", deadline, route.region)
     try:
-        return call_as_instance(aws, action, deadline, endpoint, **request)
+        return call_as_instance(aws, action, deadline, route.region, **request)
     except AgentError as error:
         if isinstance(error, Denied):
             error.hint = f"an instance reaches only its own stack, unless it has cloudformation:{action}"
@@ -61,22 +61,23 @@ def call(aws: Aws, route: Route, action: str, deadline: Deadline, **request: Any
             raise error from None
 
 
-def call_as_instance(aws: Aws, action: str, deadline: Deadline, endpoint: str = "", **request: str) -> Any:
+def call_as_instance(aws: Aws, action: str, deadline: Deadline, region: str = "", **request: str) -> Any:
     """One attempt. Needs no IAM, and reaches only the stack that the instance belongs to."""
     identity = aws.instance.signed_identity(
         deadline.at_most(min(5, deadline.remaining() / 2))
     )  # the role needs time too
-    endpoint = endpoint or aws.endpoint("cloudformation", deadline, aws.own_region(deadline))
-    from agent.aws.refusals import refusal_error
-
+    region = region or aws.own_region(deadline)
     document = base64.b64encode(identity.document.rstrip().encode()).decode()
     headers = {
         "Accept": "application/json",
         "Authorization": f"CFN_V1 {document}:{''.join(identity.signature.split())}",
     }
     query = urlencode({"Action": action, "Version": "2010-05-15", "ContentType": "JSON", **request})
-    with http.request("GET", f"{endpoint.rstrip('/')}/?{query}", deadline, headers=headers) as response:
-        body = http.read_body(response, deadline, 4 << 20)
+    with signal_route("cloudformation") as variables:
+        endpoint = aws.endpoint("cloudformation", deadline, region, variables)
+        url = f"{endpoint.rstrip('/')}/?{query}"
+        with http.request("GET", url, deadline, headers=headers, variables=variables) as response:
+            body = http.read_body(response, deadline, 4 << 20)
     try:
         reply = dict(json.loads(body or "{}"))
     except (ValueError, TypeError):
@@ -84,6 +85,8 @@ def call_as_instance(aws: Aws, action: str, deadline: Deadline, endpoint: str = 
             raise Transient("aws_error", f"cloudformation:{action}: the reply is not from AWS") from None
         reply = {}
     if response.status_code != 200:
+        from agent.aws.refusals import refusal_error  # it needs botocore, which `aws.endpoint` has loaded
+
         error = reply.get("Error") or {}
         subject = f"cloudformation:{action}"
         raise refusal_error(subject, response.status_code, error.get("Code", ""), error.get("Message", ""))

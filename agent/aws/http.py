@@ -9,15 +9,15 @@ import math
 import os
 import ssl
 from collections.abc import Iterator, Mapping
-from typing import Any, cast
+from typing import Any, Callable, cast
 from urllib.parse import urlsplit
 
 import requests
 import urllib3
+from requests.adapters import HTTPAdapter
 
 from agent import __version__
-from agent.aws import sockets
-from agent.aws.adapter import CONNECT_SECONDS, Adapter
+from agent.aws import routes, sockets
 from agent.deadline import Deadline
 from agent.errors import AgentError, Denied, Missing, Transient
 from agent.redaction import SECRETS, public_url
@@ -26,15 +26,13 @@ USER_AGENT = f"bootstrap-agent/{__version__}"
 READ_SECONDS = 15
 SLOWEST_BYTES_A_SECOND = 16 << 10
 NETWORK_ERRORS = (requests.RequestException, urllib3.exceptions.HTTPError, http.client.HTTPException)
-_SYSTEM_BUNDLES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt")
+# Each may refuse an address by raising. `rehearse` adds one, to keep off real AWS.
+SCREENS: set[Callable[[str], None]] = set()
 
 
-def ca_bundle() -> str | bool:
-    """The system's roots before certifi's: they hold the site's own, and outlast our site-packages."""
-    for name in ("AWS_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE"):
-        if path := os.environ.get(name):
-            return path
-    return next(filter(os.path.isfile, _SYSTEM_BUNDLES), True)
+def screen(url: str) -> None:
+    for check in SCREENS:
+        check(url)
 
 
 def is_loopback(url: str) -> bool:
@@ -46,22 +44,15 @@ def is_loopback(url: str) -> bool:
 
 
 def send(
-    adapter: Adapter,
-    prepared: requests.PreparedRequest,
-    deadline: Deadline,
-    proxies: Mapping[str, str],
-    read_seconds: float,
-    trust: str | bool | None = None,
+    adapter: HTTPAdapter, prepared: requests.PreparedRequest, deadline: Deadline, read_seconds: float, **options: Any
 ) -> requests.Response:
     """Up to the reply's headers, which have a bound of their own, so that there is time to try again."""
-    upload = prepared.headers.get("Content-Length") or prepared.headers.get("X-Amz-Decoded-Content-Length") or 0
-    bound = deadline.at_most(CONNECT_SECONDS + int(upload) / SLOWEST_BYTES_A_SECOND + read_seconds)
-    verify = ca_bundle() if trust is None else trust
-    if not verify:
-        urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
+    screen(str(prepared.url))
+    bound = deadline.at_most(sockets.CONNECT_SECONDS + read_seconds)
     with sockets.within(bound):
-        response = adapter.send(prepared, stream=True, timeout=read_seconds, verify=verify, proxies=proxies)
+        response = adapter.send(prepared, stream=True, timeout=read_seconds, **options)
     bound.reset(math.inf)  # the body may be a long download
+    response.raw.enforce_content_length = True  # or urllib3 1.26 passes a body that was cut short
     return response
 
 
@@ -76,9 +67,14 @@ def request(
     direct: bool = False,
     read_seconds: float = READ_SECONDS,
     trust: str | bool | None = None,
+    variables: Mapping[str, str] | None = None,
 ) -> Iterator[requests.Response]:
-    """One request, with no redirect. `trust` is a file of certificates, or False for any."""
-    with _exchange(_prepare(method, url, headers, body), deadline, direct, read_seconds, trust) as response:
+    """One request, with no redirect.
+
+    `trust` is a file of certificates, or False for any. `variables` stand in for the environment's proxies and trust.
+    """
+    prepared = _prepare(method, url, headers, body)
+    with _exchange(prepared, deadline, direct, read_seconds, trust, variables) as response:
         yield response
 
 
@@ -131,16 +127,30 @@ def _exchange(
     direct: bool,
     read_seconds: float,
     trust: str | bool | None = None,
+    variables: Mapping[str, str] | None = None,
 ) -> Iterator[requests.Response]:
-    url, adapter = str(prepared.url), Adapter()
-    try:
-        proxies = {} if direct else requests.utils.get_environ_proxies(url)
-        with send(adapter, prepared, deadline, proxies, read_seconds, trust) as response:
-            yield response
-    except (ValueError, *NETWORK_ERRORS) as error:
-        raise network_error(error, public_url(url)) from error
-    finally:
-        adapter.close()
+    url = str(prepared.url)
+    if trust is None:
+        trust = routes.ca_bundle(os.environ if variables is None else variables)
+    if not trust:
+        urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
+    with contextlib.closing(HTTPAdapter()) as adapter:
+        try:
+            proxies = {} if direct else _proxies(url, variables)
+            response = send(adapter, prepared, deadline, read_seconds, verify=trust, proxies=proxies)
+        except (OSError, ValueError, *NETWORK_ERRORS) as error:
+            raise network_error(error, public_url(url)) from error
+        try:
+            with response:
+                yield response
+        except (ValueError, *NETWORK_ERRORS) as error:  # an OSError here is the caller's own, such as a full disk
+            raise network_error(error, public_url(url)) from error
+
+
+def _proxies(url: str, variables: Mapping[str, str] | None) -> dict[str, str]:
+    found = requests.utils.get_environ_proxies(url) if variables is None else routes.proxies_in(variables, url)
+    # botocore and curl take squid:3128 for a host and a port. requests would take squid for a scheme.
+    return {kind: proxy if "://" in proxy else f"http://{proxy.lstrip('/')}" for kind, proxy in found.items()}
 
 
 def chunks(response: requests.Response) -> Iterator[bytes]:
@@ -197,6 +207,8 @@ def network_error(error: BaseException, subject: str) -> AgentError:
         return (Transient if early else AgentError)("unreachable", message, hint)
     if isinstance(error, ValueError):
         return AgentError("unreachable", message, "check the URL")
+    if isinstance(cause, FileNotFoundError):
+        return Transient("unreachable", f"{subject}: the CA bundle does not exist", "check AWS_CA_BUNDLE")
     return Transient("unreachable", message, "check the route, the DNS, the security group and the proxy")
 
 

@@ -7,10 +7,9 @@ import os
 from urllib.parse import quote
 
 import requests
+from requests.adapters import HTTPAdapter
 
-from agent.aws import sockets
-from agent.aws.adapter import Adapter
-from agent.aws.http import NETWORK_ERRORS, describe_failure, read_body
+from agent.aws.http import NETWORK_ERRORS, describe_failure, read_body, send
 from agent.deadline import Deadline
 from agent.errors import AgentError, Denied, Transient
 from agent.retry import retry
@@ -43,7 +42,7 @@ def endpoint() -> str:
 
 class Imds:
     def __init__(self) -> None:
-        self._adapter = Adapter()
+        self._adapter = HTTPAdapter()
         self._token = ""
 
     def get(self, path: str, deadline: Deadline, *, quiet: bool = False) -> bytes | None:
@@ -83,7 +82,7 @@ class Imds:
         request.prepare_headers(headers)
         attempt = deadline.at_most(ATTEMPT_SECONDS)
         try:
-            with sockets.within(attempt), self._adapter.send(request, stream=True) as response:
+            with send(self._adapter, request, attempt, ATTEMPT_SECONDS) as response:
                 body = read_body(response, attempt, 1 << 20)
         except (*NETWORK_ERRORS, ValueError) as error:
             problem = f"IMDS does not answer: {describe_failure(error)}"

@@ -71,7 +71,49 @@ def listing_version(objects: dict[str, str]) -> str:
     return hashlib.sha256(json.dumps(sorted(objects.items())).encode()).hexdigest()[:32]
 
 
-def is_absence(error: AgentError) -> bool:
+def put_object(aws: Aws, place: Location, body: bytes, deadline: Deadline) -> None:
+    """For evidence. A bucket's policy may deny each write that names no encryption, or not the one that it wants."""
+    request: dict[str, Any] = {"Bucket": place.bucket, "Key": place.key, "Body": body}
+    refusals = []
+    # With none named first, as naming one overrides the bucket's own default.
+    for encryption in ({}, {"ServerSideEncryption": "AES256"}, {"ServerSideEncryption": "aws:kms"}):
+        try:
+            aws.call(
+                "s3", "put_object", deadline, subject=f"cannot write {place}", is_signal=True, **request, **encryption
+            )
+            return
+        except Denied as error:
+            refusals.append(error)
+            # To those outside its organisation, S3 gives no reason at all.
+            gives_reason = "is not authorized" in error.message
+            may_be_the_policy = "explicit deny" in error.message or not gives_reason
+            if error.answer != "AccessDenied" or "kms:" in error.message or not may_be_the_policy:
+                break
+    raise refusals[0]
+
+
+def is_absent(aws: Aws, url: str, error: AgentError, deadline: Deadline) -> bool:
+    """Whether this failure to read the URL means that it is not there. A listing tells a denial from an absence."""
+    if not _may_be_absence(error):
+        return False
+    if not isinstance(error, Denied):
+        return True
+    source = Object.parse(url)
+    request: dict[str, Any] = {"Bucket": source.bucket, "Prefix": source.key, "MaxKeys": 1}
+    try:
+        page = aws.call_patiently("s3", "list_objects_v2", deadline, subject=f"cannot list {source}", **request)
+    except Transient:
+        raise
+    except AgentError:  # nothing can tell, so only an outright denial of the read counts against it
+        return not ("explicit deny" in error.message and "s3:GetObject" in error.message)
+    # A key sorts before all the longer ones that begin with it.
+    is_listed = any(found["Key"] == source.key for found in page.get("Contents", []))
+    if is_listed:
+        error.hint = f"the object is there, as a listing shows: let the role read it, in {source.bucket}"
+    return not is_listed
+
+
+def _may_be_absence(error: AgentError) -> bool:
     """S3 hides a missing key behind a 403 from those who may not list the bucket."""
     if isinstance(error, Missing):
         return error.answer not in ("NoSuchBucket", "NoSuchAccessPoint")
@@ -84,7 +126,7 @@ def explained(source: Object) -> Iterator[None]:
     try:
         yield
     except AgentError as error:
-        if isinstance(error, Denied) and is_absence(error):
+        if isinstance(error, Denied) and _may_be_absence(error):
             error.hint = (
                 f"either the {what} is missing or the permission is: without s3:ListBucket, S3 says 403 for both. "
                 f"Check that the object exists, and that the role has {action} on {source.bucket}"

@@ -16,12 +16,18 @@ import queue
 import select
 import socket
 import ssl
+import sys
 import threading
 import time
 from collections.abc import Iterator
 from typing import Any, Callable
 
+import urllib3.util.connection
+
 from agent.deadline import POLL_SECONDS, Deadline
+
+CONNECT_SECONDS = 4
+KEEPALIVE_SECONDS = 30
 
 # boto3 and requests have no way to hand a deadline down, so it goes around them.
 _current: contextvars.ContextVar[Deadline] = contextvars.ContextVar("deadline")
@@ -35,10 +41,6 @@ def within(deadline: Deadline) -> Iterator[None]:
         yield
     finally:
         _current.reset(token)
-
-
-def current_deadline() -> Deadline:
-    return _current.get(None) or Deadline()
 
 
 def _check(deadline: Deadline) -> None:
@@ -96,6 +98,20 @@ class _TlsSocket(_Socket, ssl.SSLSocket):
 # A socket that is made outside `within` behaves as it always did.
 ssl.SSLContext.sslsocket_class = _TlsSocket
 
+_create_plain_connection = urllib3.util.connection.create_connection
+
+
+def _create_connection(address: tuple[str, int], *arguments: Any, **options: Any) -> socket.socket:
+    deadline = _current.get(None)
+    if deadline is None:
+        return _create_plain_connection(address, *arguments, **options)
+    host, port = address
+    return connect(host.strip("[]"), port, deadline, CONNECT_SECONDS)
+
+
+# requests and botocore both get every socket from this function.
+urllib3.util.connection.create_connection = _create_connection
+
 
 def connect(host: str, port: int, deadline: Deadline, seconds: float) -> socket.socket:
     """To the first of the host's addresses that answers. Each gets `seconds`."""
@@ -106,6 +122,7 @@ def connect(host: str, port: int, deadline: Deadline, seconds: float) -> socket.
                 connection = unless_connected.enter_context(_Socket(family, kind, protocol))
                 _reach(connection, address, deadline.at_most(seconds))
                 connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                _keep_alive(connection)
                 with within(deadline):
                     connection.settimeout(seconds)
                 unless_connected.pop_all()
@@ -113,6 +130,13 @@ def connect(host: str, port: int, deadline: Deadline, seconds: float) -> socket.
         except OSError as error:
             failure = error
     raise failure
+
+
+def _keep_alive(connection: socket.socket) -> None:
+    """A NAT gateway forgets a connection that is silent for 350 s, as that of a long lambda.Invoke is."""
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    if sys.platform == "linux":
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, KEEPALIVE_SECONDS)
 
 
 def _reach(connection: socket.socket, address: Any, deadline: Deadline) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import importlib
 import os
 import sys
@@ -10,7 +9,6 @@ from typing import NoReturn
 
 from agent import __version__
 from agent.cli import CFN_HELPERS
-from agent.cli.unused_imports import skip_unused_imports
 from agent.errors import AgentError, explain, suggestion
 
 # Each command is a function of that name in that module, which takes the arguments and returns the exit code.
@@ -118,8 +116,6 @@ def _report(error: AgentError) -> None:
 
 def _prepare_process() -> None:
     """Make the outcome the same however we were started."""
-    gc.set_threshold(150_000)  # by default, a tenth of the start-up goes on searching fresh modules for garbage
-    skip_unused_imports()
     for fd in (0, 1, 2):  # a closed one would be taken by the next file opened, and then be written to
         try:
             os.fstat(fd)

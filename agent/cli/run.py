@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import gc
 import os
 import re
 import signal
@@ -258,7 +257,6 @@ def resume(arguments: list[str], parts: Parts) -> int:
     note_boot(parts.machine.layout)
     from agent.watch.resume import resume
 
-    gc.set_threshold(700)  # start-up is over, and garbage must not pile up between polls
     signal.signal(DISMISSAL, signal.SIG_DFL)
     record = resume(parts)
     return exit_code(record) if record and record.state != RUNNING else 0

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -19,7 +18,7 @@ from agent.logs import log
 from agent.promise.phases import CFN_INIT, LAUNCH, RERUN
 from agent.redaction import SECRETS
 from agent.state.formats import DAMAGE
-from agent.state.request import Init, Listening, agent_environment
+from agent.state.request import Init, Listening, adopt_environment, agent_environment
 from agent.state.run import Run, is_config_unplanned
 from agent.state.store import Store, Unreadable
 from agent.steps.options import DURATION, LINE, Expression, options_of
@@ -187,10 +186,9 @@ class Preparation:
         ours = self._steering(env)
         for value in env.values():
             SECRETS.add_url(value)
-        os.environ.update(ours)
-        environment = {**self._run.request.environment, **ours}
-        if environment != self._run.request.environment:
-            self._run.amend(environment=environment)
+        request = adopt_environment(self._run.request, ours)
+        if request != self._run.request:
+            self._run.amend(environment=request.environment, overridden=request.overridden)
 
     def _declare(self, settings: Mapping[str, Any]) -> None:
         listening = listening_of(settings, Evaluation(self._scope, self._deadline))

@@ -136,7 +136,7 @@ class Survey:
         except AgentError as error:
             # A policy is for the template that will be there one day, so its absence is a gap.
             may_be_absent = source.optional or (isinstance(error, Missing) and not self._patterns)
-            if not (may_be_absent and s3.is_absence(error)):
+            if not (may_be_absent and s3.is_absent(scope.aws, source.name, error, scope.deadline)):
                 raise
 
     def _expressions(self, value: Any, where: str) -> None:

@@ -31,13 +31,14 @@ def version_of(source: Input, aws: Aws, deadline: Deadline) -> str:
         bound = deadline.at_most(WEB_SECONDS_ON_INSTANCE if aws.on_instance else WEB_SECONDS)
         return retry(lambda: _web_version(source, bound), bound, quiet=True)
     except AgentError as error:
-        if is_absent(source, error):
+        if is_absent(source, error, aws, deadline):
             return ABSENT
         raise
 
 
-def is_absent(source: Input, error: AgentError) -> bool:
-    return s3.is_absence(error) and (source.optional or isinstance(error, Missing))
+def is_absent(source: Input, error: AgentError, aws: Aws, deadline: Deadline) -> bool:
+    may_be_absent = source.optional or isinstance(error, Missing)
+    return may_be_absent and s3.is_absent(aws, source.name, error, deadline)
 
 
 def _web_version(source: Input, deadline: Deadline) -> str:

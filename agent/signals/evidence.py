@@ -6,9 +6,10 @@ import contextlib
 import functools
 import json
 from collections.abc import Iterator
-from typing import Any, Callable
+from typing import Callable
 
 from agent.aws.connection import Aws
+from agent.aws.s3 import put_object
 from agent.aws.s3_names import Location
 from agent.deadline import Deadline
 from agent.errors import AgentError, Denied
@@ -43,10 +44,11 @@ class Evidence(Listener):
         try:
             for name, read in self._files():
                 if name not in self._sent:
-                    _put(self.aws, _place(self.run, folder + name), read(), deadline)
+                    put_object(self.aws, _place(self.run, folder + name), read(), deadline)
                     self._sent.add(name)
         except Denied as error:
-            return Answer(PENDING, f"{error.message}; the role needs s3:PutObject", bounds.LOOK_AGAIN, refused=True)
+            advice = error.hint if "explicit deny" in error.message else "the role needs s3:PutObject"
+            return Answer(PENDING, f"{error.message}; {advice}", bounds.LOOK_AGAIN, refused=True)
         with contextlib.suppress(AgentError):
             self.discovery.group(deadline.at_most(IMDS_GLANCE_SECONDS))
         try:
@@ -97,17 +99,12 @@ def put_line(run: Run, aws: Aws, deadline: Deadline, fingerprint: str = "") -> N
         line = line._replace(
             code=reason.code, step=reason.step or "", message=shorten(reason.message, 500), last_lines=last_lines
         )
-    _put(aws, _place(run, line.key), json.dumps({"schema": SCHEMA, **line._asdict()}).encode() + b"\n", deadline)
+    put_object(aws, _place(run, line.key), json.dumps({"schema": SCHEMA, **line._asdict()}).encode() + b"\n", deadline)
 
 
 def _place(run: Run, name: str) -> Location:
     base = Location.parse(run.request.listening.evidence).folder()
     return base._replace(key=base.key + name)
-
-
-def _put(aws: Aws, place: Location, body: bytes, deadline: Deadline) -> None:
-    request: dict[str, Any] = {"Bucket": place.bucket, "Key": place.key, "Body": body}
-    aws.call("s3", "put_object", deadline, subject=f"cannot write {place}", **request)
 
 
 def _encoded(text: str) -> bytes:

@@ -7,6 +7,7 @@ import os
 
 from agent.aws import http
 from agent.aws.imds import is_disabled
+from agent.aws.routes import signal_route
 from agent.deadline import Deadline
 from agent.errors import AgentError
 from agent.promise.delivery import Answer
@@ -51,7 +52,11 @@ class WaitHandle(Listener):
 
 def put_signal(url: str, message: dict[str, str], deadline: Deadline) -> bool:
     """One attempt; false if the URL has expired. There is no Content-Type, as the signature covers its absence."""
-    with http.request("PUT", url, deadline, body=json.dumps(message).encode()) as response:
+    body = json.dumps(message).encode()
+    with (
+        signal_route("wait_handle") as variables,
+        http.request("PUT", url, deadline, body=body, variables=variables) as response,
+    ):
         reply = http.read_body(response, deadline, 65536)
     if response.status_code in (400, 403) and b"expired" in reply.lower():
         return False

@@ -20,6 +20,8 @@ _NETWORK_VARIABLES = (
     "SSL_CERT_FILE",
     "REQUESTS_CA_BUNDLE",
 )
+# This process's `Request.overridden`. It belongs to the whole process, as the environment does.
+_overridden: dict[str, str] = {}
 
 
 class Listening(NamedTuple):
@@ -91,6 +93,7 @@ class Request(NamedTuple):
     ready: Sequence[str] = ()  # the targets of --ready
     ignore: Sequence[str] = ()  # the units and modules of --ignore
     part: Part | None = None
+    overridden: Mapping[str, str] = {}  # what each variable that the config's `env` set had held; empty if nothing
 
     @property
     def call(self) -> Call:
@@ -141,3 +144,25 @@ def restore_environment(request: Request) -> None:
     for name, value in request.environment.items():
         if not (chosen and name.startswith("AWS_") and name in os.environ):
             os.environ[name] = value
+    _overridden.update(request.overridden)
+
+
+def adopt_environment(request: Request, variables: Mapping[str, str]) -> Request:
+    """Have the config's variables steer the agent too, and remember what they replace."""
+    # That is set to keep a step's tools off the role. Here it would silence every signal.
+    steering = {name: value for name, value in variables.items() if name != "AWS_EC2_METADATA_DISABLED"}
+    overridden = {**{name: os.environ.get(name, "") for name in steering}, **request.overridden}
+    _overridden.update(overridden)
+    os.environ.update(steering)
+    return request._replace(environment={**request.environment, **steering}, overridden=overridden)
+
+
+def own_environment() -> dict[str, str]:
+    """The variables that would steer the agent if the config had no `env`."""
+    variables = agent_environment(os.environ)
+    for name, value in _overridden.copy().items():
+        if value:
+            variables[name] = value
+        else:
+            variables.pop(name, None)
+    return variables

@@ -9,12 +9,13 @@ from typing import Any
 import jmespath
 import jmespath.functions
 
-from agent.aws import operations
+from agent.aws import imds, operations
 from agent.aws.any_call import Caller
 from agent.errors import AgentError
 from agent.redaction import SECRETS
 from agent.steps.action import Action, Context, failure
 from agent.steps.options import BOOLEAN, DATA, IDENTIFIER, LINE, Expression, list_of, mapping_of, option
+from agent.steps.run import LARGEST_CAPTURE
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,8 @@ class CallAws(Action):
     def apply(self, context: Context) -> bool:
         operation = operations.find(self.aws)
         may_repeat = self.idempotent or operation.is_safe_to_repeat(self.with_ or ())
-        caller = Caller(context.aws, operation, context.deadline, self.region, may_repeat=may_repeat)
+        region = self.region or _default_region(context)
+        caller = Caller(context.aws, operation, context.deadline, region, may_repeat=may_repeat, expected=self.allow)
         request = self._request(operation, context)
         try:
             if self.waiter:
@@ -79,9 +81,12 @@ class CallAws(Action):
         if self.capture:
             SECRETS.add_documents(list(operation.secrets_in(reply)))
             try:
-                context.captured[self.capture] = jmespath.search(self.query, reply) if self.query else reply
+                picked = jmespath.search(self.query, reply) if self.query else reply
             except ValueError as error:  # its own words may quote the reply
                 raise failure(f"query: it does not fit the reply ({type(error).__name__})") from None
+            if _size_of(picked) > LARGEST_CAPTURE:
+                raise failure("its reply is more than the 1 MiB that capture takes", "pick less of it with query")
+            context.captured[self.capture] = picked
         if self.capture_error:
             context.captured[self.capture_error] = failed
         return not operation.only_reads
@@ -105,6 +110,18 @@ class CallAws(Action):
             instance_id = context.aws.instance.identity(context.deadline).id
             request[name] = str(uuid.uuid5(uuid.NAMESPACE_OID, instance_id + seed))
         return request
+
+
+def _size_of(value: Any) -> int:
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return len(text.encode("utf-8", "replace"))
+
+
+def _default_region(context: Context) -> str:
+    """The instance's, whatever `env` sets for the sake of other steps."""
+    if imds.is_disabled():
+        return context.aws.region(context.deadline)
+    return context.aws.own_region(context.deadline)
 
 
 def _check_functions(node: Any) -> None:

@@ -154,7 +154,7 @@ class Fetch(Action):
         context.progress = ""
 
     def _forgive_absence(self, error: AgentError, context: Context) -> None:
-        if self.optional and s3.is_absence(error):
+        if self.optional and s3.is_absent(context.aws, self.fetch, error, context.deadline):
             context.note_input(public_url(self.fetch), "absent")
             raise Skip("the source is absent") from error
 

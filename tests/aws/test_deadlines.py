@@ -11,7 +11,7 @@ import pytest
 import trustme
 from relay import Relay
 
-from agent.aws import adapter, http, imds
+from agent.aws import http, imds, sockets
 from agent.deadline import Deadline
 from agent.errors import AgentError, Stopped, Transient
 from agent.tools.simulator import Fault
@@ -25,7 +25,7 @@ def only_the_deadline(monkeypatch):
     """Puts every other bound out of reach."""
     monkeypatch.setattr(http, "READ_SECONDS", 3600)
     monkeypatch.setattr(imds, "ATTEMPT_SECONDS", 3600)
-    monkeypatch.setattr(adapter, "CONNECT_SECONDS", 3600)
+    monkeypatch.setattr(sockets, "CONNECT_SECONDS", 3600)
 
 
 def soon_cancelled():
@@ -142,7 +142,7 @@ def test_a_certificate_must_be_trusted_and_name_the_server_and_the_proxy(aws, co
 @pytest.mark.parametrize("kind", [*STALLS, "short_body"])
 def test_a_patient_call_gives_up_a_bad_reply_and_asks_again(aws, connection, monkeypatch, kind):
     monkeypatch.setattr(http, "READ_SECONDS", 0.5)
-    monkeypatch.setattr(http, "CONNECT_SECONDS", 0)
+    monkeypatch.setattr(sockets, "CONNECT_SECONDS", 0.5)
     aws.parameters.put("/p", "x" * 3000)
     aws.inject(Fault(kind, "ssm", times=1, delay=0.1))
     assert connection.call_patiently("ssm", "get_parameter", Deadline(), Name="/p")["Parameter"]["Value"] == "x" * 3000
@@ -151,7 +151,7 @@ def test_a_patient_call_gives_up_a_bad_reply_and_asks_again(aws, connection, mon
 
 def test_a_signal_needs_no_thread_and_no_import(host, fleet, tls, tmp_path):
     script = """
-        import sys, threading
+        import os, sys, threading
         from agent.aws.cloudformation import call_as_instance
         from agent.aws.connection import Aws
         from agent.deadline import Deadline
@@ -170,7 +170,8 @@ def test_a_signal_needs_no_thread_and_no_import(host, fleet, tls, tmp_path):
         aws.call("s3", "put_object", deadline, Bucket="b", Key="k", Body=b"evidence")
         aws.call("autoscaling", "describe_auto_scaling_instances", deadline, InstanceIds=[instance])
         signal = {"StackName": "web", "LogicalResourceId": "Group", "UniqueId": instance, "Status": "FAILURE"}
-        call_as_instance(aws, "SignalResource", deadline, sys.argv[1], **signal)
+        os.environ["AWS_ENDPOINT_URL"] = sys.argv[1]
+        call_as_instance(aws, "SignalResource", deadline, **signal)
         """
     fleet.s3.create("b")
     with Relay(fleet.port, tls) as secure:

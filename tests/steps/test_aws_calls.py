@@ -1,6 +1,8 @@
 """`aws` steps against the simulator and its faults. tests/peers has those that need the rest of EC2."""
 
 import json
+import sys
+import time
 
 import pytest
 from harness.one_run import outcomes
@@ -147,3 +149,90 @@ def test_what_the_model_calls_sensitive_is_masked(host, aws):
     result = host.run({"steps": [stage, call, echo]})
 
     assert "production is ***" in result.output and "correct-horse" not in result.output + host.read_log()
+
+
+def refuse_at_first(aws, times, refusal, reply):
+    """To the calls that are not simulated. Returns the list of their requests."""
+    requests = []
+
+    def fallback(_, request):
+        requests.append(request)
+        return Reply(400, refusal) if len(requests) <= times else Reply(200, reply)
+
+    aws.fallback = fallback
+    return requests
+
+
+def ec2_refusal(code):
+    return f"<Response><Errors><Error><Code>{code}</Code><Message>no</Message></Error></Errors></Response>".encode()
+
+
+TAG_ITSELF = {"aws": "ec2.CreateTags", "with": {"Resources": ["{{ instance.id }}"], "Tags": [{"Key": "a"}]}}
+
+
+@pytest.fixture
+def serve(host, request):
+    """Gives a service a server of its own, with these replies in turn. Returns the list of its requests."""
+
+    def start(service, *replies, delay=0):
+        requests = []
+
+        def answer(asked):
+            requests.append(asked)
+            time.sleep(delay)
+            return replies[min(len(requests), len(replies)) - 1]
+
+        server = Server("127.0.0.1", 0, answer)
+        request.addfinalizer(server.close)
+        host.env[f"AWS_ENDPOINT_URL_{service}"] = f"http://127.0.0.1:{server.port}"
+        return requests
+
+    return start
+
+
+def test_route_53s_own_throttle_is_retried(host, aws, serve):
+    refusal = b"<ErrorResponse><Error><Code>PriorRequestNotComplete</Code></Error></ErrorResponse>"
+    requests = serve("ROUTE_53", Reply(400, refusal), Reply(200, b"<ChangeResourceRecordSetsResponse/>"))
+    change = {"Action": "UPSERT", "ResourceRecordSet": {"Name": "a.example", "Type": "A"}}
+    parameters = {"HostedZoneId": "Z1", "ChangeBatch": {"Changes": [change]}}
+    host.succeed({"steps": [{"aws": "route53.ChangeResourceRecordSets", "with": parameters}]})
+    assert len(requests) == 2
+
+
+def test_ec2_is_given_time_to_know_of_what_is_new(host, aws):
+    requests = refuse_at_first(aws, 2, ec2_refusal("InvalidInstanceID.NotFound"), b"<CreateTagsResponse/>")
+    host.succeed({"steps": [TAG_ITSELF]})
+    assert len(requests) == 3
+
+
+@pytest.mark.parametrize("code", ["InvalidInstanceID.NotFound", "LimitExceededException"])
+def test_an_allowed_error_is_not_asked_again(host, aws, code):
+    requests = refuse_at_first(aws, 1, ec2_refusal(code), b"<CreateTagsResponse/>")
+    host.succeed({"steps": [{**TAG_ITSELF, "allow": code}]})
+    assert len(requests) == 1
+
+
+def test_a_call_that_does_work_has_all_of_the_steps_time(host, aws, serve):
+    """The bounds on every other reply are cut, so that a second is long."""
+    requests = serve("LAMBDA", Reply(200, b"{}"), delay=1)
+    shorten = "from agent.aws import any_call, http; http.READ_SECONDS = any_call.REPLY_SECONDS = 0.5"
+    program = [sys.executable, "-c", f"{shorten}; from agent.cli.main import main; main()"]
+    invoke = {"aws": "lambda.Invoke", "with": {"FunctionName": "migrate"}, "timeout": "1m"}
+    host.succeed({"steps": [invoke, {**invoke, "name": "again", "idempotent": True}]}, program=program)
+    assert len(requests) == 2
+
+
+def test_a_call_goes_to_the_instances_region_unless_it_names_another(host, aws, serve):
+    requests = serve("SSM", Reply(200, b"{}"))
+    steps = [SEND, {**SEND, "name": "elsewhere", "region": "eu-west-3"}]
+    host.succeed({"env": {"AWS_DEFAULT_REGION": "ap-south-1"}, "steps": steps})
+    signed_for = [request.headers["authorization"].split("/")[2] for request in requests]
+    assert signed_for == [aws.instance.region, "eu-west-3"]
+
+
+def test_a_capture_takes_at_most_one_mebibyte(host, aws):
+    answer_with(aws, {"Parameters": [{"Name": "a", "Description": "x" * 2_000_000}]})
+    call = {"aws": "ssm.DescribeParameters", "capture": "found"}
+    whole, picked = outcomes(host, [call, {**call, "query": "Parameters[].Name"}])
+    assert "more than the 1 MiB that capture takes" in whole
+    assert picked is False

@@ -5,9 +5,9 @@ import os
 import time
 from types import SimpleNamespace
 
+import boto3.session
 import pytest
 
-from agent.aws import sessions
 from agent.host import systemd
 from agent.host.layout import Layout
 from agent.tools.doctor import cloud, machine
@@ -82,14 +82,14 @@ def test_each_fault_is_found_with_its_fix(host, look, aws, config):
 
 def test_a_client_that_is_slow_to_load_fails_no_other_check(look, fleet, config, monkeypatch):
     fleet.parameters.put("/app/size", "2")
-    load = sessions.BotoClient
+    load = boto3.session.Session.client
 
-    def slowly(session, service, region):
+    def slowly(session, service, *arguments, **options):
         if service == "ssm":
             time.sleep(cloud.CALL_SECONDS + 0.5)
-        return load(session, service, region)
+        return load(session, service, *arguments, **options)
 
-    monkeypatch.setattr(sessions, "BotoClient", slowly)
+    monkeypatch.setattr(boto3.session.Session, "client", slowly)
 
     _, problems = examine(look, config, "--timeout", "2m")
 

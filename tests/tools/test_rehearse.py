@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from agent.aws import http
-from agent.aws.adapter import Adapter
+from agent.aws.connection import Aws
 from agent.cli.rehearse import _parser
 from agent.deadline import Deadline
 from agent.errors import AgentError
@@ -251,8 +251,12 @@ def test_the_addresses_that_a_rehearsal_refuses():
 def test_a_refused_address_gets_no_request(aws, monkeypatch):
     """The loopback simulator is made to count as real."""
     monkeypatch.setattr(parts, "is_real_aws", lambda url: url.startswith(aws.url))
-    monkeypatch.setattr(Adapter, "send", Adapter.send)  # so that it is put back
+    monkeypatch.setattr(http, "SCREENS", set())  # so that it is put back
     parts.keep_off_real_aws()
     with pytest.raises(AgentError, match="does not reach real AWS"), http.get(aws.url, Deadline(30)):
         pass
+    for name, value in {**aws.environment(), **aws.user_credentials}.items():
+        monkeypatch.setenv(name, value)
+    with pytest.raises(AgentError, match="does not reach real AWS"):
+        Aws(None).call("ssm", "get_parameter", Deadline(30), Name="/p")
     assert aws.calls == []

@@ -66,7 +66,7 @@ class Boot:
         try:
             version = self._read(item, deadline)
         except AgentError as error:
-            if not is_absent(item, error):
+            if not is_absent(item, error, self._aws, deadline):
                 return Finding(FAILED, error.message, error.hint or "check its name, and the role's policy")
             version = ABSENT
         if version != ABSENT:

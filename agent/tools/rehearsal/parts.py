@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Callable
 from urllib.parse import urlsplit
 
+from agent.aws import http
 from agent.errors import AgentError
 from agent.host.layout import Layout
 from agent.host.machine import MovedMachine
@@ -72,16 +73,11 @@ def is_real_aws(url: str) -> bool:
 
 
 def keep_off_real_aws() -> None:
-    """Every request to a URL passes through this adapter, after each redirect too."""
-    from agent.aws.adapter import Adapter
+    """Every request to a URL is screened, after each redirect too."""
+    http.SCREENS.add(_refuse_real_aws)
 
-    send = Adapter.send
 
-    def screened(adapter: Adapter, request: Any, *arguments: Any, **options: Any) -> Any:
-        if is_real_aws(request.url):
-            hint = "name an s3:// source instead, and supply it with --object"
-            raise AgentError("unreachable", f"{public_url(request.url)}: a rehearsal does not reach real AWS", hint)
-        return send(adapter, request, *arguments, **options)
-
-    if send.__name__ != screened.__name__:
-        Adapter.send = screened  # type: ignore[method-assign,assignment]
+def _refuse_real_aws(url: str) -> None:
+    if is_real_aws(url):
+        hint = "name an s3:// source instead, and supply it with --object"
+        raise AgentError("unreachable", f"{public_url(url)}: a rehearsal does not reach real AWS", hint)
