@@ -33,6 +33,7 @@ class Downloaded(NamedTuple):
     version: str
     sha256: str  # empty unless it was asked for
     encryption: str = ""  # S3's name for it; under some, the ETag is not the object's MD5
+    encoding: str = ""  # a web server's Content-Encoding, which has not been undone
 
 
 def source_of(url: str) -> str | Object:
@@ -122,7 +123,8 @@ def _from_web(
             if http.has_an_end(response):  # or a server that tires of waiting would seem to have finished
                 priority.give_way(patience.outer)
     encryption = response.headers.get("x-amz-server-side-encryption", "")
-    return Downloaded(size, http.version_of(response) or digest.hexdigest(), digest.hexdigest(), encryption)
+    encoding = response.headers.get("Content-Encoding", "").lower()
+    return Downloaded(size, http.version_of(response) or digest.hexdigest(), digest.hexdigest(), encryption, encoding)
 
 
 class _ObjectDownload:

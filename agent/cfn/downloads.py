@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import base64
 import functools
+import gzip
 import hashlib
 import os
 import re
+import shutil
+import tempfile
+import zlib
 from dataclasses import dataclass, field
 from typing import NamedTuple
 from urllib.parse import parse_qs, unquote_plus, urlsplit
@@ -15,7 +19,7 @@ from agent.aws.connection import Aws
 from agent.aws.download import BLOCK_BYTES, Downloaded, download
 from agent.aws.instance import Keys
 from agent.aws.s3_names import Object
-from agent.errors import Denied, Missing, Transient
+from agent.errors import AgentError, Denied, Missing, Transient
 from agent.redaction import public_url
 from agent.retry import retry
 from agent.steps.action import Context
@@ -77,6 +81,8 @@ def fetch(url: str, credential: Credential | None, fd: int, context: Context) ->
             raise Transient(error.code, error.message, error.hint) from error
         if found and not _matches_etag(got, fd):
             raise Transient("checksum_mismatch", f"{public_url(url)} does not match its ETag", "upload it again")
+        if got.encoding == "gzip" and not found:
+            _unzip(url, fd, context)
 
     try:
         retry(attempt, looking)
@@ -104,6 +110,25 @@ def _download(url: str, credential: Credential | None, fd: int, context: Context
     if credential and credential.password:
         headers["Authorization"] = f"Basic {base64.b64encode(credential.password.encode()).decode()}"
     return download(context.aws, url, fd, context.deadline, progress=progress, headers=headers)
+
+
+def _unzip(url: str, fd: int, context: Context) -> None:
+    """A server may compress what it sends though it was asked not to. AWS's helper stores the file itself."""
+    with tempfile.TemporaryFile(dir=context.layout.state) as sent, open(fd, "r+b", closefd=False) as file:
+        file.seek(0)
+        shutil.copyfileobj(file, sent)
+        sent.seek(0)
+        file.seek(0)
+        file.truncate()
+        try:
+            with gzip.open(sent) as content:
+                while block := content.read(BLOCK_BYTES):
+                    context.deadline.check()
+                    file.write(block)
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            message = f"{public_url(url)} was sent with Content-Encoding: gzip, but cannot be unzipped: {error}"
+            raise AgentError("download_failed", message, "check the file's headers on its server") from error
+        file.seek(0)
 
 
 @functools.cache

@@ -26,6 +26,7 @@ from agent.errors import AgentError, explain
 from agent.host.anchor import Anchor
 from agent.host.cloud_init import CloudInit
 from agent.logs import console, log, open_log
+from agent.promise.changes import EarlierChanges
 from agent.promise.life import is_pooled
 from agent.promise.phases import LAUNCH, LAUNCH_HOOK, ON_SERVICE, ON_TERMINATE
 from agent.promise.record import StepState
@@ -33,6 +34,8 @@ from agent.promise.verdict import is_due
 from agent.redaction import SECRETS
 from agent.signals.codedeploy import remove_markers
 from agent.state.cfn_signals import note_run
+from agent.state.earlier_runs import changes_before
+from agent.state.exported import keep_mentioned
 from agent.state.run import Run
 from agent.state.store import Store, all_records
 from agent.state.view import publish
@@ -61,6 +64,7 @@ class Engine:
             self._after_step,
             self._has_changed,
             Lists(run),
+            changes_before(run.store) or EarlierChanges(),
         )
         self._plan, self._logs = Plan({}, {}), Anchor(self._layout.logs)
         self._steps: list[Step] = []
@@ -78,6 +82,7 @@ class Engine:
         if self._run.phase.sections:
             note_run(self._run)
             self._plan = self._preparation.plan()
+            keep_mentioned(self._run, self._options())
             self._shared.values.hide_literals(self._plan)
             self.error = next(iter(self._preparation.missing_env.values()), None)
             remove_markers(self._run)
@@ -156,6 +161,11 @@ class Engine:
     def wrap_up(self) -> None:
         leave_line(self._run, self._scope, self._fingerprint())
 
+    def _options(self) -> list[object]:
+        """Those of all that this run may do."""
+        steps = [step for section in self._run.phase.sections for step in self._plan.sections.get(section, ())]
+        return [self._plan.settings.get("health"), *(step.options for step in steps)]
+
     def _fingerprint(self) -> str:
         if not (self._schedule and self._preparation.has_config):
             return ""
@@ -216,14 +226,16 @@ class Engine:
             if self._logs.carry_over() or not self._layout.agent_log.exists():
                 open_log(self._layout.agent_log)
 
-    def _has_changed(self, name: str) -> bool:
+    def _has_changed(self, follower: str, name: str) -> bool:
+        """Whether the step `name` has made a change that the step `follower` is yet to act on."""
         steps, states = self._steps, self._run.steps
         if all(step.family != name for step in steps):  # `on_service` may name one of the launch's steps
             records = all_records(self._layout)
             if self._run.record.phase != ON_SERVICE or not is_pooled(records[LAUNCH]) or ON_TERMINATE in records:
                 return False  # it has served already, with those changes
             steps, states = list(self._plan.sections["steps"]), Store(self._layout, LAUNCH).steps()
-        return any(state.changed for step, state in zip(steps, states) if step.family == name)
+        named = [state for step, state in zip(steps, states) if step.family == name]
+        return any(state.changed or self._shared.earlier.is_news_to(follower, state.name) for state in named)
 
     @contextlib.contextmanager
     def _despite_errors(self, *, always: bool = False) -> Iterator[None]:

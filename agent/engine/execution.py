@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import math
 import re
 import threading
@@ -28,6 +29,7 @@ from agent.errors import AgentError, Relieved, Stopped, explain
 from agent.host.durable import sync_disks
 from agent.logs import log
 from agent.logs.step_output import StepOutput
+from agent.promise.changes import EarlierChanges
 from agent.promise.record import FAILED, PENDING, RUNNING, SKIPPED, SUCCEEDED, StepState
 from agent.promise.verdict import may_repeat
 from agent.redaction import SECRETS
@@ -60,8 +62,9 @@ class Shared:
     prefetcher: Prefetcher
     before_command: Callable[[], None]  # waits until a signal needs nothing more that a command could break
     after_step: Callable[[], None]
-    has_changed: Callable[[str], bool]
+    has_changed: Callable[[str, str], bool]  # given the step that asks, and the one that it names
     lists: Lists
+    earlier: EarlierChanges
     meanwhile: Callable[[], None] = lambda: None  # called again and again while cloud-init is awaited
     batches: dict[str, Batch] = dataclasses.field(default_factory=dict)
     turns: dict[str, threading.Lock] = dataclasses.field(default_factory=lambda: defaultdict(threading.Lock))
@@ -353,6 +356,11 @@ class Execution:
 
     def _perform(self, action: Action, context: Context, evaluation: Evaluation) -> bool:
         if not self._has_begun and (why := action.why_skip()):
+            if self._shared.earlier.is_unfinished(self.state.name):
+                context.warn(
+                    f'step "{self.state.name}" was skipped as {why}, but its failed attempt may have left that: '
+                    "if so, remove it and run the step again"
+                )
             raise Skip(why)
         if not self.step.is_repeatable:
             self._limits.suspend_if_stopping()
@@ -375,7 +383,7 @@ class Execution:
             output=self._output.write,
             register=self._run.store.commands,
             prefetcher=shared.prefetcher,
-            has_changed=shared.has_changed,
+            has_changed=functools.partial(shared.has_changed, self.state.name),
             render=evaluation.render,
             note_input=shared.scope.inputs.__setitem__,
             secret_options=secret_options,

@@ -23,8 +23,7 @@ def leave_out(part: Part, steps: Sequence[Step], states: Sequence[StepState], va
     marked = []
     for step, state in zip(steps, states):
         if state.name not in wanted:
-            # A service that a failure kept from its restart is still owed one.
-            state = state._replace(state=SKIPPED, detail="left out", changed=state.name in part.changed)
+            state = state._replace(state=SKIPPED, detail="left out")
             for capture in filter(part.captures.__contains__, step.captures()):
                 value, is_secret = part.captures[capture]
                 values.capture({capture: value}, is_secret)

@@ -25,7 +25,7 @@ TERM_GRACE_SECONDS = 5
 LAST_LINES_SECONDS = 5  # after a failure. A success, which may have left a busy daemon, waits less
 KEPT_BYTES = 8 << 20
 _PIPE_BYTES = 1 << 20
-_OURS_ALONE = (
+OURS_ALONE = (
     "NOTIFY_SOCKET",
     "JOURNAL_STREAM",
     "INVOCATION_ID",
@@ -147,7 +147,7 @@ def describe_exit(status: int) -> tuple[str, str]:
 
 def environment(user: pwd.struct_passwd | None, extra: Mapping[str, str]) -> dict[str, str]:
     """Ours, without what systemd meant for us alone, and with what a login would add: userdata has none of that."""
-    variables = {name: value for name, value in os.environ.items() if not name.startswith(_OURS_ALONE)}
+    variables = {name: value for name, value in os.environ.items() if not name.startswith(OURS_ALONE)}
     folders = [*variables.get("PATH", "").split(":"), *SYSTEM_PATH.split(":")]
     variables["PATH"] = ":".join(dict.fromkeys(filter(None, folders)))
     variables.setdefault("LANG", "C.UTF-8")

@@ -9,14 +9,16 @@ from agent.errors import AgentError, explain
 from agent.host import systemd
 from agent.host.machine import Machine
 from agent.promise import bounds
-from agent.promise.phases import CFN_INIT, LAUNCH, ON_SERVICE, RERUN
-from agent.promise.record import FAILED, PENDING, RUNNING, Record
+from agent.promise.phases import CFN_INIT, LAUNCH, RERUN
+from agent.promise.record import PENDING, RUNNING, Record
 from agent.promise.second_run import Meeting
 from agent.promise.standing import BEGIN, DELIVER, LEAVE, WAIT, Role, Standing
 from agent.run.entry import Entry, enter, would_retell
 from agent.run.parts import Parts
 from agent.run.second_run import SecondRun
 from agent.state.cfn_signals import EARLIER_SIGNALS
+from agent.state.earlier_runs import CHANGES, PHASES_BEFORE, changes_so_far
+from agent.state.exported import leave_for_runner
 from agent.state.look import look
 from agent.state.reasons import reason_of
 from agent.state.request import Init, Part, Request
@@ -100,16 +102,14 @@ def guard(parts: Parts, phase: str) -> None:
 
 def _after_last_run(parts: Parts, part: Part) -> Part:
     """Read now, as the new run takes the last re-run's place."""
-    captures, changed = {}, list[str]()
-    for store in map(parts.store, (LAUNCH, ON_SERVICE, RERUN)):
+    captures = {}
+    for store in map(parts.store, PHASES_BEFORE):
         if record := store.peek():
             earlier = (store.request() or Request()).part or Part()
             captures.update({**earlier.captures, **(store.private("values") or {}).get("captures", {})})
-            steps = store.known_steps(record)
-            changed = [step.name for step in steps if step.changed and record.state == FAILED] if steps else changed
             if store.phase == RERUN:
                 part = part._replace(follows_rerun=earlier.follows_rerun or (earlier == Part() and not record.reason))
-    return part._replace(captures=captures, changed=changed)
+    return part._replace(captures=captures)
 
 
 def _enter_or_follow(
@@ -126,6 +126,8 @@ def _enter_or_follow(
         detach = detach and meeting is not Meeting.FAIL  # it stays for that verdict
         role_now = Role.RELIEF if meeting is Meeting.RELIEVE else role
         notes = _notes_of(store) if meeting is Meeting.RELIEVE else {}
+        if store.phase == RERUN:
+            notes[CHANGES] = changes_so_far(map(parts.store, PHASES_BEFORE))
         entry = enter(parts, store, role_now, second.request, not_a_launch=not_a_launch)
         if entry.run and entry.action is BEGIN:
             for name, note in notes.items():
@@ -193,6 +195,7 @@ def _detach(parts: Parts, run: Run) -> Outcome:
     except AgentError as error:
         run.amend(refusal=reason_of(error))
         return Outcome(_carry_out(parts, Entry(BEGIN, None, run)))
+    leave_for_runner(run)
     run.hand_over()
 
     def is_taken() -> bool:

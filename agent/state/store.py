@@ -15,11 +15,14 @@ from agent.errors import AgentError, is_our_trouble
 from agent.host.anchor import Anchor
 from agent.host.layout import Layout
 from agent.promise.phases import PHASES
-from agent.promise.record import Record, StepState
+from agent.promise.record import RUNNING, Record, StepState
 from agent.state.formats import DAMAGE, FORMAT, encoded, record_from_json, request_from_json, step_from_json, to_json
 from agent.state.request import Request
 
 RESERVED_BYTES = 1 << 20
+# The userdata's variables: those that a step mentions, and all of them on their way to a detached runner.
+EXPORTED = "exported"
+INHERITED = "inherited"
 _WITNESS = "succeeded-on-"
 _JOURNAL = "steps.jsonl"
 T = TypeVar("T")
@@ -127,6 +130,8 @@ class Store:
             self._write_runtime("record.json", data, 0o644)
             raise
         (self.runtime / "record.json").unlink(missing_ok=True)
+        if record.state != RUNNING:
+            self._forget_variables()
 
     def save_verdict(self, record: Record) -> None:
         """Unlike `save`, it leaves no copy under /run: a success counts only once it is on the disk."""
@@ -136,6 +141,7 @@ class Store:
         except OSError:
             (self.directory / "reserve").unlink()
             self._write("record.json", data, 0o644)
+        self._forget_variables()
         with contextlib.suppress(OSError):  # the markers and the signals' states need room too
             (self.runtime / "record.json").unlink(missing_ok=True)
             (self.directory / "reserve").unlink()
@@ -220,6 +226,7 @@ class Store:
                 self._write_runtime(f"{name}.json", encoded(None), 0o600)
 
     def set_aside(self) -> None:
+        self._forget_variables()
         with contextlib.suppress(OSError):
             self.directory.rename(self.directory.with_name(f"{self.phase}.damaged-{time.time_ns()}"))
 
@@ -245,6 +252,14 @@ class Store:
 
     def remember(self, name: str, value: object, mode: int = 0o600) -> None:
         self._write_runtime(f"{name}.json", encoded(value), mode)
+
+    def _forget_variables(self) -> None:
+        """They may be secrets, and no step runs after the verdict."""
+        self._private.pop(EXPORTED, None)
+        copies = [directory / f"{EXPORTED}.json" for directory in (*self._directories(), self.runtime)]
+        for path in (*copies, self.runtime / f"{INHERITED}.json"):
+            with contextlib.suppress(OSError):
+                path.unlink()
 
     def _read(self, name: str, parse: Callable[[Any], T]) -> T | None:
         # Not as Paths: those intern their parts, and the watcher's polls would make Python enlarge that table.

@@ -1,6 +1,7 @@
 """cfn-init does what templates rely on AWS's helper to do. Each table holds many quirks, and is one run."""
 
 import base64
+import gzip
 import io
 import json
 import os
@@ -533,3 +534,15 @@ def test_a_call_counts_as_a_start_for_require_run_and_clean_removes_its_metadata
 
     assert host.agent("clean").code == 0
     assert [path for path in (host.root / "var/lib").rglob("*") if path.is_file()] == []
+
+
+@pytest.mark.parametrize(
+    ("body", "code", "lines"), [(gzip.compress(b"port=80"), 0, ["port=80"]), (b"port=80", 1, [])], ids=["gzip", "not"]
+)
+def test_a_file_that_a_web_server_has_compressed_is_never_stored_as_it_was_sent(host, web, body, code, lines):
+    web.pages["http://cdn.example/app.conf"] = [(200, body, {"Content-Encoding": "gzip"})]
+    init = {"config": {"files": {"WORK/app.conf": {"source": "http://cdn.example/app.conf"}}}}
+
+    result = host.agent("cfn-init", metadata_file(host, init), env=web.env)
+
+    assert (result.code, host.lines("app.conf")) == (code, lines), result.output

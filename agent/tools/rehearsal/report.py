@@ -37,6 +37,11 @@ def report(world: World, layout: Layout, not_supplied: Mapping[str, bool], *, co
             for signal in view["signals"]
             if signal["state"] not in (DELIVERED, NOT_NEEDED)
         ]
+    listening = world.listening()
+    if listening.codedeploy and not listening.on_failure:
+        lines.append(
+            "This group has no hook of CodeDeploy's, so a failed launch is removed. on_failure: keep would keep it."
+        )
     if not Rehearsal.of(layout).executes:
         lines.append("No step was run, so this does not show that they work. --execute runs them on this machine.")
     return "\n".join(lines)
