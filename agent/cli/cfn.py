@@ -33,8 +33,7 @@ from agent.terminal import printable
 IMDS_SECONDS = 10  # before cfn-signal takes the host for one that is not on EC2
 
 
-def cfn_init(arguments: list[str]) -> int:
-    umask = os.umask(0o022) | 0o022
+def cfn_init_parser() -> HelperParser:
     parser = HelperParser(
         "cfn-init",
         "Run AWS::CloudFormation::Init, from a stack's resource, or from its Metadata as JSON in FILE (- for stdin). "
@@ -46,6 +45,12 @@ def cfn_init(arguments: list[str]) -> int:
     parser.add("-c", "--configsets", metavar="A,B", default="default", help="the config sets to run (default: default)")
     parser.add_verbose()
     parser.add_access("-u")
+    return parser
+
+
+def cfn_init(arguments: list[str]) -> int:
+    umask = os.umask(0o022) | 0o022
+    parser = cfn_init_parser()
     options, files = parser.parse_args(arguments)
     if len(files) > 1 or (files and (options.stack or options.resource)):
         raise parser.misuse(f'give one FILE, or --stack and --resource; here "{files[-1]}" is read as a FILE')
@@ -82,7 +87,7 @@ def cfn_init(arguments: list[str]) -> int:
     return int(record.state != SUCCEEDED)
 
 
-def cfn_signal(arguments: list[str]) -> int:
+def cfn_signal_parser() -> HelperParser:
     parser = HelperParser(
         "cfn-signal",
         "Send SUCCESS or FAILURE to a stack's resource, or to a wait condition handle's URL (plain or in base64). "
@@ -97,6 +102,11 @@ def cfn_signal(arguments: list[str]) -> int:
     parser.add("--stack", help="the stack's name or id")
     parser.add("--resource", help="the logical id to signal")
     parser.add_access()
+    return parser
+
+
+def cfn_signal(arguments: list[str]) -> int:
+    parser = cfn_signal_parser()
     options, urls = parser.parse_args(arguments)
     process.hide_queries_in_argv()
     url = "".join(urls[:1])
@@ -127,13 +137,18 @@ def cfn_signal(arguments: list[str]) -> int:
     return 0
 
 
-def cfn_get_metadata(arguments: list[str]) -> int:
+def cfn_get_metadata_parser() -> HelperParser:
     parser = HelperParser("cfn-get-metadata", "Print the Metadata of a stack's resource, as JSON.")
     parser.add("-s", "--stack", help="the stack's name or id")
     parser.add("-r", "--resource", help="the logical id that has the metadata")
     parser.add("-k", "--key", help=r"only this part, such as a.b; \. is a dot in a name. Text prints bare")
     parser.add_verbose()
     parser.add_access("-u")
+    return parser
+
+
+def cfn_get_metadata(arguments: list[str]) -> int:
+    parser = cfn_get_metadata_parser()
     options, _ = parser.parse_args(arguments)
     if not (options.stack and options.resource):
         raise parser.misuse("give --stack and --resource")

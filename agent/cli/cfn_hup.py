@@ -25,13 +25,18 @@ LOG = "cfn-hup.log"
 START_SECONDS = 60
 
 
-def cfn_hup(arguments: list[str]) -> int:
-    layout = Layout()
+def cfn_hup_parser() -> HelperParser:
     parser = HelperParser("cfn-hup", "Poll a stack, and run each hook's action when what it watches has changed.")
-    parser.add("-c", "--config", metavar="DIR", default=str(layout.root / "etc/cfn"), help="default: /etc/cfn")
+    parser.add("-c", "--config", metavar="DIR", default=str(Layout().root / "etc/cfn"), help="default: /etc/cfn")
     parser.add("--no-daemon", action="store_true", help="poll once, and exit")
     parser.add("--foreground", action="store_true", help="keep polling, without detaching")
     parser.add_verbose()
+    return parser
+
+
+def cfn_hup(arguments: list[str]) -> int:
+    layout = Layout()
+    parser = cfn_hup_parser()
     options, _ = parser.parse_args(arguments)
     directory, lock = Path(os.path.abspath(options.config)), Lock(layout.runtime / "cfn-hup.lock")
     with logged(layout, LOG):

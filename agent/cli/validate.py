@@ -2,35 +2,47 @@
 
 from __future__ import annotations
 
+import argparse
 from collections.abc import Collection, Mapping
 from typing import Any
 
 from agent.cfn.template import template_problems
 from agent.cli.arguments import Parser
 from agent.cli.output import say
+from agent.cli.parsers import parse_call
 from agent.config.cautions import cautions
 from agent.config.loader import Document, Loader
 from agent.config.problems import ConfigError, Position, Problem
-from agent.config.sources import beside, is_remote, read_document
+from agent.config.sources import beside, document_of, is_remote, name_of, read_document, read_source
 from agent.deadline import Deadline
 from agent.errors import AgentError
 from agent.redaction import SECRETS, public_url
 from agent.steps.options import Expression
 from agent.terminal import printable
+from agent.tools.preflight.checks import Preflight
+from agent.tools.preflight.forms import Userdata, as_userdata
 
 
-def validate(arguments: list[str]) -> int:
+def parse_validate(arguments: list[str]) -> argparse.Namespace:
     parser = Parser(
         "validate",
-        "Check configs or scripts offline, and list every problem as file:line:column: message.\n"
+        "Check configs, scripts or userdata offline, and list every problem as file:line:column: message.\n"
         "Local includes are followed. Of a CloudFormation template, each AWS::CloudFormation::Init is checked.\n"
+        "Userdata may be a script, a #cloud-config or multipart, and in gzip or base64.\n"
         "Exits 0 if all are valid, else 1.",
         "web.yaml",
         "configs/*.yaml --var stage=prod",
+        "userdata.mime",
     )
-    parser.add_argument("files", metavar="FILE", nargs="+", help="a config, a script or a template, or - for stdin")
+    parser.add_argument(
+        "files", metavar="FILE", nargs="+", help="a config, a script, userdata or a template; - for stdin"
+    )
     parser.add_vars("a var that `run` will be given")
-    options = parser.parse_intermixed_args(arguments)
+    return parser.parse_intermixed_args(arguments)
+
+
+def validate(arguments: list[str]) -> int:
+    options = parse_validate(arguments)
     invalid = False
     for file in options.files:
         problems = _problems(file, dict(options.var))
@@ -48,7 +60,10 @@ def _problems(file: str, given_vars: Collection[str]) -> list[Problem]:
         return [Problem(Position(public_url(file)), "validate works offline: download the file first")]
     loader = Loader(_local_include, given_vars)
     try:
-        document = read_document(file, None, Deadline())
+        saved = read_source(file, None, Deadline())
+        if userdata := as_userdata(name_of(file), saved):
+            return _userdata_problems(userdata, given_vars)
+        document = document_of(file, saved)
         if (of_template := template_problems(document)) is not None:
             return of_template
         plan = loader.load(document)
@@ -57,6 +72,13 @@ def _problems(file: str, given_vars: Collection[str]) -> list[Problem]:
     except AgentError as error:
         return [Problem(Position(file), error.message)]
     return [*loader.problems, *cautions(plan)]
+
+
+def _userdata_problems(userdata: Userdata, given_vars: Collection[str]) -> list[Problem]:
+    problems = Preflight(userdata, parse_call).problems(given_vars)
+    if problems and userdata.is_base64:
+        say(printable(f"{userdata.name}: this is base64, so the positions are those of the decoded text"))
+    return problems
 
 
 def _local_include(item: Any, parent: Document, _settings: Mapping[str, Any]) -> Document | None:

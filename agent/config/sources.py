@@ -49,15 +49,18 @@ def read_document(source: str, aws: Aws | None, deadline: Deadline) -> Document:
 
 
 def document_of(source: str, data: bytes) -> Document:
-    unpinned = Document(source.partition("#sha256=")[0], "")
-    return unpinned._replace(text=decode(data, unpinned.name))
+    return Document(source.partition("#sha256=")[0], decode(data, name_of(source)))
+
+
+def name_of(source: str) -> str:
+    return Document(source.partition("#sha256=")[0], "").name
 
 
 def read_source(source: str, aws: Aws | None, deadline: Deadline) -> bytes:
     from agent.aws.download import check_digest
 
     source, pinned, digest = source.partition("#sha256=")
-    name = Document(source, "").name
+    name = name_of(source)
     if pinned and not re.fullmatch("[0-9a-fA-F]{64}", digest):
         raise AgentError("config_invalid", f"{name}: #sha256= needs 64 hex digits", "use the output of sha256sum")
     if is_remote(source):

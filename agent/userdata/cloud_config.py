@@ -131,6 +131,20 @@ def lost_lists(parts: Sequence[UserdataPart]) -> Iterator[Finding]:
                 yield _lost_list(key, lost=part, kept=earlier, later=part)
 
 
+def kept_lists(parts: Sequence[UserdataPart], key: str) -> list[UserdataPart]:
+    """The parts whose list of that name cloud-init keeps, in the order in which it joins them."""
+    kept: list[UserdataPart] = []
+    for part, config in valid_cloud_configs(parts):
+        if key not in config:
+            continue
+        rule = _merge_rule(part, config)
+        if not kept or _replaces_keys(rule):
+            kept = [part]
+        elif _keeps_both_lists(rule):
+            kept = [part, *kept] if "prepend" in rule else [*kept, part]
+    return kept
+
+
 def _lost_list(key: str, *, lost: UserdataPart, kept: UserdataPart, later: UserdataPart) -> Finding:
     return Finding(
         f"cloud-init drops the {key} of {lost.name}, and keeps only that of {kept.name}",

@@ -35,7 +35,7 @@ MISTAKES = {
     "tab": ("steps:\n\t- run: x\n", ["2:1: this line is indented with a tab"]),
     "fence": ("```yaml\nsteps: []\n```\n", ["1:1: this is a Markdown fence"]),
     "pasted": ("deadline:\u00a05m\nsteps: []\n", ["2:6: there is a no-break space"]),
-    "cloud-config": ("#cloud-config\nruncmd: [ls]\n", ["1:1: this is a #cloud-config file"]),
+    "cloud-config": ("#cloud-config\nruncmd: ls\n", ["2:9: runcmd is not a list"]),
     "script": ("#!\nyum install -y x\n", ["1:1: the #! line must name an interpreter"]),
     "list": ("- run: x\n", ["1:1: a config is a mapping with a key `steps`, but this is a list"]),
     "latin-1": ("steps: []\n# café\n".encode("latin-1"), ["2:6: byte 0xE9 is not UTF-8 text"]),

@@ -1,0 +1,117 @@
+"""Gathers all that can be said against userdata before a launch."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Collection, Iterator, Sequence
+
+from agent.config.problems import Position, Problem
+from agent.errors import AgentError
+from agent.host.layout import Layout
+from agent.tools.preflight.calls import Call, Parse, calls_in, mutual_waits, wrong_flags
+from agent.tools.preflight.command_lists import misplaced_lines, modules_left_out, wrong_items
+from agent.tools.preflight.configs import problems_of_source
+from agent.tools.preflight.forms import Userdata
+from agent.tools.preflight.hidden_errors import hidden_errors
+from agent.tools.preflight.placeholders import PLACEHOLDER
+from agent.tools.preflight.places import position_in_part
+from agent.tools.preflight.programs import BOOTHOOKS, Program, programs_of
+from agent.tools.preflight.templates import readable_parts
+from agent.tools.preflight.written import written_file
+from agent.userdata.cloud_config import lost_lists
+from agent.userdata.findings import Finding
+from agent.userdata.parts import INCLUDE, INCLUDE_ONCE, SCRIPT, UserdataPart
+from agent.userdata.unrun import unrun_parts
+
+DEFAULT_CONFIG = str(Layout("").default_config)
+
+
+class Preflight:
+    def __init__(self, userdata: Userdata, parse: Parse) -> None:
+        self.userdata = userdata
+        self._file = userdata.name
+        self._parse = parse
+        self.parts, self._unreadable = readable_parts(self._file, userdata.parts)
+        self.programs = programs_of(self._file, self.parts)
+        if userdata.script and not self.programs:
+            # cloud-init does not recognise it, but `run SCRIPT` does.
+            script = UserdataPart("part-001", SCRIPT, userdata.script.encode("utf-8", "surrogateescape"), line=1)
+            self.programs = programs_of(self._file, [script])
+        self.calls = [call for program in self.programs for call in calls_in(program)]
+
+    def problems(self, given_vars: Collection[str] = ()) -> list[Problem]:
+        problems = [
+            *self.unrun(),
+            *(self._problem_of(finding) for finding in lost_lists(self.parts)),
+            *self._includes(),
+            *mutual_waits(self.calls),
+        ]
+        for call in self.calls:
+            problems += wrong_flags(call, self._parse)
+            problems += self._config_problems(call, given_vars)
+        has_proof = any(word.partition("=")[0] == "--ready" for call in self.calls for word in call.arguments)
+        for program in self.programs:
+            if program.source.text.lstrip().startswith("#!") and not program.is_config:
+                problems += problems_of_source(program.name, program.source)
+            if not has_proof:
+                problems += hidden_errors(program, self.calls)
+        return sorted(set(problems))
+
+    def unrun(self) -> list[Problem]:
+        """What cloud-init will not run."""
+        has_line = any(call.is_line for call in self.calls)
+        problems = [
+            *self._unreadable,
+            *(self._problem_of(finding) for finding in unrun_parts(self.parts)),
+            *_scripts_without_interpreter(self.programs),
+            *wrong_items(self._file, self.parts),
+            *misplaced_lines(self._file, self.parts, has_kept_line=has_line),
+            *modules_left_out(self._file, self.parts, self.programs),
+        ]
+        if self.userdata.script and not self.calls:
+            # It may be meant for `run SCRIPT`, which forgives all of these.
+            return [Problem(problem.position, f"as userdata, {problem.message}", True) for problem in problems]
+        return problems
+
+    def _problem_of(self, finding: Finding) -> Problem:
+        return Problem(Position(self._file, finding.line), finding.text, warning=not finding.is_failure)
+
+    def _includes(self) -> Iterator[Problem]:
+        for part in self.parts:
+            if part.type in (INCLUDE, INCLUDE_ONCE):
+                message = "what this includes is not read offline: validate it on its own"
+                yield Problem(position_in_part(self._file, part), message, warning=True)
+
+    def _config_problems(self, call: Call, given_vars: Collection[str]) -> list[Problem]:
+        """Of the config that a `run` takes, if the userdata holds it."""
+        if call.arguments[0] != "run" or call.asks_for_help:
+            return []
+        with contextlib.suppress(AgentError):
+            options = self._parse(call.arguments)
+            path = options.config or DEFAULT_CONFIG
+            source = call.program.source if call.program.is_config else written_file(self._file, self.parts, path)
+            if source and not options.init:
+                own_vars = [given[0] if isinstance(given, tuple) else given.partition("=")[0] for given in options.var]
+                return list(problems_of_source(path, source, [*given_vars, *own_vars]))
+        return []
+
+
+def _scripts_without_interpreter(programs: Sequence[Program]) -> Iterator[Problem]:
+    """cloud-init hands each file to the kernel, which wants #! in the first two bytes."""
+    for program in programs:
+        text = program.source.text
+        if text.startswith("#!"):
+            continue
+        position = program.source.position()
+        if PLACEHOLDER.match(text.lstrip()):
+            yield Problem(position, f"cloud-init can execute {program.name} only if this begins with #!", warning=True)
+        elif text.lstrip("\ufeff \t\r\n").startswith("#!"):
+            what = "a byte-order mark comes" if text.startswith("\ufeff") else "blanks come"
+            yield Problem(position, f"cloud-init cannot execute {program.name}, as {what} before its #!: put #! first")
+        elif program.module == BOOTHOOKS:
+            # AWS's own examples have this form.
+            message = "this boothook has no #! line, so it fails except on Amazon Linux 2: begin it with #!/bin/bash"
+            yield Problem(position, message, warning=True)
+        else:
+            message = f"cloud-init cannot execute {program.name}, as it has no #! line: begin it with #!/bin/bash"
+            yield Problem(position, message)

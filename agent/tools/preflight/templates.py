@@ -1,0 +1,83 @@
+"""Makes parts that are still templates fit to be checked, and names those that no values could make valid."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+import jinja2
+import yaml
+
+from agent.config.problems import Problem
+from agent.tools.preflight.placeholders import without_placeholders
+from agent.tools.preflight.places import position_in_part
+from agent.tools.preflight.programs import COMMAND_LISTS, is_command
+from agent.userdata.cloud_config import InvalidCloudConfig, as_list, parse_cloud_config
+from agent.userdata.parts import CLOUD_CONFIG, TEMPLATE, UserdataPart, type_by_start
+
+_JINJA_PREAMBLE = re.compile(r"(\s*## *template:[^\n]*)?(\s|\{%.*?%\}|\{#.*?#\})*", re.IGNORECASE | re.DOTALL)
+
+
+def readable_parts(file: str, parts: Sequence[UserdataPart]) -> tuple[list[UserdataPart], list[Problem]]:
+    """A part that cannot be read is returned empty, beside a problem that says why."""
+    readable = []
+    problems: list[Problem] = []
+    for part in parts:
+        is_jinja = part.type == TEMPLATE
+        if is_jinja:
+            part = _jinja_body(file, part, problems)
+        if part.type == CLOUD_CONFIG:
+            part = _readable_cloud_config(file, part, problems, is_jinja=is_jinja)
+        readable.append(part)
+    return readable, problems
+
+
+def _jinja_body(file: str, part: UserdataPart, problems: list[Problem]) -> UserdataPart:
+    try:
+        jinja2.Environment(extensions=["jinja2.ext.do"]).parse(part.text)
+    except jinja2.TemplateSyntaxError as error:
+        message = f"cloud-init cannot render this template, and runs none of it: {error.message}"
+        advice = "put text that is not Jinja between {% raw %} and {% endraw %}"
+        problems.append(Problem(position_in_part(file, part, error.lineno), f"{message}; {advice}"))
+        return part._replace(data=b"")
+    preamble = _JINJA_PREAMBLE.match(part.text)
+    assert preamble
+    body = part.text[preamble.end() :].encode()
+    first_line = part.line_of(preamble[0].count("\n") + 1)
+    return part._replace(type=type_by_start(body) or TEMPLATE, data=body, line=first_line)
+
+
+def _readable_cloud_config(file: str, part: UserdataPart, problems: list[Problem], *, is_jinja: bool) -> UserdataPart:
+    if _is_sound(part):
+        return part
+    filled = part._replace(data=without_placeholders(part.text).encode())
+    if _is_sound(filled):
+        if not is_jinja:
+            message = f"{part.name} is a valid cloud-config only once a template tool has filled in its placeholders"
+            problems.append(Problem(position_in_part(file, part), message, warning=True))
+        return filled
+    try:
+        parse_cloud_config(filled.data)
+    except InvalidCloudConfig as error:
+        problems.append(_invalid(file, part, error)._replace(warning=is_jinja))
+        return part._replace(data=b"")
+    return filled
+
+
+def _is_sound(part: UserdataPart) -> bool:
+    try:
+        config = parse_cloud_config(part.data)
+    except InvalidCloudConfig:
+        return False
+    return all(is_command(item) for key in COMMAND_LISTS for item in as_list(config.get(key)))
+
+
+def _invalid(file: str, part: UserdataPart, error: InvalidCloudConfig) -> Problem:
+    cause = error.__cause__
+    if isinstance(cause, yaml.MarkedYAMLError) and cause.problem_mark:
+        position = position_in_part(file, part, error.line, cause.problem_mark.column + 1)
+        advice = "check the indentation, and put quotes around text that holds : or # or starts with a symbol"
+        why = f"is not valid YAML, so cloud-init runs none of it: {cause.problem}; {advice}"
+        return Problem(position, f"this cloud-config {why}")
+    advice = "write it as UTF-8 text, with keys such as runcmd: at the left margin"
+    return Problem(position_in_part(file, part), f"this cloud-config {error}, so cloud-init runs none of it: {advice}")
