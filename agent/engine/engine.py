@@ -34,7 +34,6 @@ from agent.promise.verdict import is_due
 from agent.redaction import SECRETS
 from agent.signals.codedeploy import remove_markers
 from agent.state.cfn_signals import note_run
-from agent.state.earlier_runs import changes_before
 from agent.state.exported import keep_mentioned
 from agent.state.run import Run
 from agent.state.store import Store, all_records
@@ -64,7 +63,7 @@ class Engine:
             self._after_step,
             self._has_changed,
             Lists(run),
-            changes_before(run.store) or EarlierChanges(),
+            run.request.earlier.changes or EarlierChanges(),
         )
         self._plan, self._logs = Plan({}, {}), Anchor(self._layout.logs)
         self._steps: list[Step] = []
@@ -180,7 +179,7 @@ class Engine:
         run, steps = self._run, self._steps
         states = [_pending(step) for step in steps]
         if run.request.part:
-            states = leave_out(run.request.part, steps, states, self._shared.values)
+            states = leave_out(run.request.part, run.request.earlier, steps, states, self._shared.values)
         run.plan(states, self._limits.kill_at(overtime=_has_always(steps)))
         if run.unstored:
             raise run.unstored

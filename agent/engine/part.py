@@ -9,10 +9,12 @@ from agent.config.plan import Step
 from agent.engine.values import Values
 from agent.errors import AgentError, suggestion
 from agent.promise.record import SKIPPED, StepState
-from agent.state.request import Part
+from agent.state.request import Earlier, Part
 
 
-def leave_out(part: Part, steps: Sequence[Step], states: Sequence[StepState], values: Values) -> list[StepState]:
+def leave_out(
+    part: Part, earlier: Earlier, steps: Sequence[Step], states: Sequence[StepState], values: Values
+) -> list[StepState]:
     names = [state.name for state in states]
     known = [{state.name, step.family} for step, state in zip(steps, states)]
     for name in filter(lambda name: not any(name in both for both in known), [part.start] if part.start else part.only):
@@ -24,8 +26,8 @@ def leave_out(part: Part, steps: Sequence[Step], states: Sequence[StepState], va
     for step, state in zip(steps, states):
         if state.name not in wanted:
             state = state._replace(state=SKIPPED, detail="left out")
-            for capture in filter(part.captures.__contains__, step.captures()):
-                value, is_secret = part.captures[capture]
+            for capture in filter(earlier.captures.__contains__, step.captures()):
+                value, is_secret = earlier.captures[capture]
                 values.capture({capture: value}, is_secret)
         marked.append(state)
     return marked

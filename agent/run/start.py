@@ -17,11 +17,11 @@ from agent.run.entry import Entry, enter, would_retell
 from agent.run.parts import Parts
 from agent.run.second_run import SecondRun
 from agent.state.cfn_signals import EARLIER_SIGNALS
-from agent.state.earlier_runs import CHANGES, PHASES_BEFORE, changes_so_far
+from agent.state.earlier_runs import PHASES_BEFORE, read_earlier_runs
 from agent.state.exported import leave_for_runner
 from agent.state.look import look
 from agent.state.reasons import reason_of
-from agent.state.request import Init, Part, Request
+from agent.state.request import Init, Request
 from agent.state.run import CLOUD_INIT_HISTORY, Run, awaits_cloud_init
 from agent.state.store import Store
 
@@ -42,8 +42,6 @@ def run(parts: Parts, request: Request, phase: str = LAUNCH, *, detach: bool = F
     if phase == RERUN and not request.source and (first := parts.store(LAUNCH).request()):
         init = (request.init or Init()).over(first.init) if first.init else request.init
         request = request._replace(source="" if init else first.source, vars={**first.vars, **request.vars}, init=init)
-    if request.part:
-        request = request._replace(part=_after_last_run(parts, request.part))
     not_a_launch = machine.why_not_a_launch()
     with contextlib.suppress(OSError):  # the lock will fail too, and that is signalled
         machine.repair()
@@ -100,18 +98,6 @@ def guard(parts: Parts, phase: str) -> None:
         Guard(parts, phase).keep_watch()
 
 
-def _after_last_run(parts: Parts, part: Part) -> Part:
-    """Read now, as the new run takes the last re-run's place."""
-    captures = {}
-    for store in map(parts.store, PHASES_BEFORE):
-        if record := store.peek():
-            earlier = (store.request() or Request()).part or Part()
-            captures.update({**earlier.captures, **(store.private("values") or {}).get("captures", {})})
-            if store.phase == RERUN:
-                part = part._replace(follows_rerun=earlier.follows_rerun or (earlier == Part() and not record.reason))
-    return part._replace(captures=captures)
-
-
 def _enter_or_follow(
     parts: Parts, store: Store, role: Role, request: Request, detach: bool, not_a_launch: str
 ) -> Entry:
@@ -126,9 +112,10 @@ def _enter_or_follow(
         detach = detach and meeting is not Meeting.FAIL  # it stays for that verdict
         role_now = Role.RELIEF if meeting is Meeting.RELIEVE else role
         notes = _notes_of(store) if meeting is Meeting.RELIEVE else {}
+        request_now = second.request
         if store.phase == RERUN:
-            notes[CHANGES] = changes_so_far(map(parts.store, PHASES_BEFORE))
-        entry = enter(parts, store, role_now, second.request, not_a_launch=not_a_launch)
+            request_now = request_now._replace(earlier=read_earlier_runs(map(parts.store, PHASES_BEFORE)))
+        entry = enter(parts, store, role_now, request_now, not_a_launch=not_a_launch)
         if entry.run and entry.action is BEGIN:
             for name, note in notes.items():
                 entry.run.save_private(name, note)

@@ -2,46 +2,46 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterable
+from typing import Any
 
 from agent.promise.changes import EarlierChanges
 from agent.promise.life import is_pooled
 from agent.promise.phases import LAUNCH, ON_SERVICE, RERUN
 from agent.promise.record import SUCCEEDED, Record
 from agent.state.formats import DAMAGE
-from agent.state.request import Request
+from agent.state.request import Earlier, Request
 from agent.state.store import Store, Unreadable
 
-CHANGES = "changes"  # The re-run's private file.
 PHASES_BEFORE = (LAUNCH, ON_SERVICE, RERUN)
 
 
-def changes_so_far(stores: Iterable[Store]) -> EarlierChanges:
+def read_earlier_runs(stores: Iterable[Store]) -> Earlier:
     """To be read before a re-run takes the last one's place. That one has the account of all that came before it."""
     runs = [(record, store) for store in stores if (record := store.peek())]
+    captures: dict[str, tuple[Any, bool]] = {}
     changes = EarlierChanges()
+    follows_rerun = False
     for record, store in sorted(runs, key=lambda run: run[0].number):
+        request = store.request() or Request()
+        did_whole_config = _did_whole_config(record, request)
         if record.phase == RERUN:
-            changes = changes_before(store) or changes
+            captures.update(request.earlier.captures)
+            changes = request.earlier.changes or changes
+            follows_rerun = did_whole_config or request.earlier.follows_rerun
+        with contextlib.suppress(Unreadable, *DAMAGE):  # Damage must not stop a repair by hand.
+            captures.update((store.private("values") or {}).get("captures", {}))
         steps = store.known_steps(record)
         changes = changes.after(record.number, steps)
-        if _did_whole_config(record, store):
+        if did_whole_config:
             changes = changes.without(steps)
-    return changes
+    return Earlier(captures, changes, follows_rerun)
 
 
-def changes_before(store: Store) -> EarlierChanges | None:
-    """None unless it is a re-run that has stored them. Damage must not stop a repair by hand."""
-    try:
-        stored = store.private(CHANGES)
-        return None if stored is None else EarlierChanges(*map(dict, stored))
-    except (Unreadable, *DAMAGE):
-        return None
-
-
-def _did_whole_config(record: Record, store: Store) -> bool:
+def _did_whole_config(record: Record, request: Request) -> bool:
     if record.state != SUCCEEDED or record.phase == ON_SERVICE:
         return False
     if record.phase == LAUNCH:
         return not is_pooled(record)
-    return (store.request() or Request()).part is None
+    return request.part is None

@@ -5,9 +5,10 @@ from __future__ import annotations
 import json
 from typing import Any
 
+from agent.promise.changes import EarlierChanges
 from agent.promise.life import Watch
 from agent.promise.record import FAILED, RUNNING, SUCCEEDED, Owner, Reason, Record, Signal, StepState
-from agent.state.request import Init, Listening, Part, Request
+from agent.state.request import Earlier, Init, Listening, Part, Request
 
 FORMAT = 1
 DAMAGE = (ValueError, TypeError, LookupError, AttributeError, RecursionError)  # what reading anything else raises
@@ -61,7 +62,14 @@ def request_from_json(data: dict[str, Any]) -> Request:
         refusal=_made(Reason, data["refusal"]),
         init=_made(Init, data.get("init")),
         part=_made(Part, data.get("part")),
+        earlier=_earlier_from_json(data.get("earlier") or data.get("part") or {}),
     )
+
+
+def _earlier_from_json(data: dict[str, Any]) -> Earlier:
+    """Earlier releases stored these keys with the part."""
+    earlier: Earlier = _made(Earlier, data)
+    return earlier._replace(changes=_made(EarlierChanges, data.get("changes")))
 
 
 def _made(kind: Any, data: dict[str, Any] | None) -> Any:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from agent.host.layout import ROOT_VARIABLE, Layout
+from agent.promise.changes import EarlierChanges
 from agent.promise.life import Watch
 from agent.promise.record import Reason
 from agent.promise.second_run import Call
@@ -70,12 +71,17 @@ class Init(NamedTuple):
 
 
 class Part(NamedTuple):
-    """The steps that a re-run is to do, and what the last run left for the others."""
+    """The steps that a re-run is to do."""
 
     start: str = ""
     only: Sequence[str] = ()
+
+
+class Earlier(NamedTuple):
+    """What the runs before a re-run left for it."""
+
     captures: Mapping[str, tuple[Any, bool]] = {}  # each with whether it is a secret
-    changed: Sequence[str] = ()
+    changes: EarlierChanges | None = None
     follows_rerun: bool = False  # a whole one had succeeded, whose record this has replaced
 
 
@@ -93,6 +99,7 @@ class Request(NamedTuple):
     ready: Sequence[str] = ()  # the targets of --ready
     ignore: Sequence[str] = ()  # the units and modules of --ignore
     part: Part | None = None
+    earlier: Earlier = Earlier()
     overridden: Mapping[str, str] = {}  # what each variable that the config's `env` set had held; empty if nothing
 
     @property

@@ -40,11 +40,11 @@ def last_applied(layout: Layout) -> Applied:
         phase: record for phase, record in all_records(layout).items() if not is_foreign(record, firmware_id(layout))
     }
     launch = Store(layout, LAUNCH)
-    part = (Store(layout, RERUN).request() or Request()).part
-    if part and part.follows_rerun:
+    rerun = Store(layout, RERUN).request() or Request()
+    has_rerun = not rerun.part and RERUN in records and records[RERUN].state == SUCCEEDED
+    if rerun.earlier.follows_rerun and not has_rerun:
         hint = "`bootstrap-agent run --again` applies the whole config"
-        raise AgentError("not_applied", "only a part of the config has run since the last whole re-run", hint)
-    has_rerun = not part and RERUN in records and records[RERUN].state == SUCCEEDED
+        raise AgentError("not_applied", "a partial or unsuccessful re-run has followed the last whole one", hint)
     record = records.get(RERUN if has_rerun else LAUNCH)
     if not record:
         launch.load()  # damage is not the same as never

@@ -79,3 +79,32 @@ def test_a_step_that_is_skipped_for_what_its_own_failure_left_is_warned_of(host)
 
     assert steps["build"]["state"] == "skipped"
     assert ["may have left" in warning for warning in host.status()["rerun"]["warnings"]] == [True]
+
+
+def test_a_step_that_is_left_out_keeps_its_latest_capture_across_a_run_that_never_reached_it(host):
+    version = {"run": 'echo "$V"', "env": {"V": "{{ vars.v }}"}, "capture": "version"}
+    config = {"steps": [GATE, version, settings(content="{{ vars.version }}")]}
+    (host.work / "open").touch()
+    host.succeed(config, "--var", "v=1")
+    host.succeed(config, "--again", "--var", "v=2")
+    (host.work / "open").unlink()
+    host.fail(config, "--again", "--var", "v=3")
+
+    host.succeed(config, "--again", "--only", "settings")
+
+    assert host.lines("app.conf") == ["2"]
+
+
+def test_drift_does_not_fall_back_to_the_launch_once_another_config_was_applied(host):
+    launched = {"steps": [GATE, settings()]}
+    (host.work / "open").touch()
+    host.succeed(launched)
+    host.succeed({"steps": [GATE, settings(content="two")]}, "--again")
+    (host.work / "open").unlink()
+    host.fail(launched, "--again")
+
+    assert host.agent("drift").code == 2
+
+    (host.work / "open").touch()
+    host.succeed(launched, "--again")
+    assert host.agent("drift").code == 0

@@ -16,7 +16,9 @@ from agent.userdata.records import Age, Records, Semaphore
 SCRIPT_FAILED = "('scripts-user', RuntimeError('Runparts: 1 failures (part-001) in 1 attempted commands'))"
 FILE_FAILED = """('write_files', OSError('Unknown user or group: "app"'))"""
 MOUNT_FAILED = "('mounts', ProcessExecutionError(\"Unexpected error\\nExit code: 32\\nStderr: no such device\"))"
-MODULES = dict.fromkeys(["bootcmd", "write_files", "disk_setup", "mounts", "runcmd", "scripts_user", "final_message"], "")
+MODULES = dict.fromkeys(
+    ["bootcmd", "write_files", "disk_setup", "mounts", "runcmd", "scripts_user", "final_message"], ""
+)
 
 
 def ended(userdata=None, *, errors=(), warnings=(), **fields):
