@@ -1,9 +1,11 @@
 from __future__ import annotations
 
+import contextlib
 import itertools
 from dataclasses import dataclass
 
 from agent.aws import imds
+from agent.aws.instance import read_notice
 from agent.deadline import POLL_SECONDS, Deadline
 from agent.errors import AgentError, Relieved, Stopped
 from agent.host import shutdown
@@ -61,14 +63,14 @@ class _CloudInitWait:
         run = self._run
         run.machine.hold_shutdowns()
         self._await_its_end()
-        begun = shutdown.begun(self._layout)
+        begun = self._shutdown_begun()
         if begun:
             self._let_scripts_finish(begun)
         elif self._context.deadline.stopped():
             raise self._still_at_work()
         else:
             self._await_stragglers()
-            begun = shutdown.begun(self._layout)
+            begun = self._shutdown_begun()
         coming = begun or shutdown.scheduled(self._layout)
 
         findings = self._judge(is_going_down=bool(coming))
@@ -84,6 +86,17 @@ class _CloudInitWait:
             self._explain(Finding("", module="scripts_user"))
         elif coming is Shutdown.REBOOT:
             self._await_reboot()
+
+    def _shutdown_begun(self) -> Shutdown | None:
+        """A warm pool with no launch hook stops the instance at once. It starts it again, so that is like a reboot."""
+        begun = shutdown.begun(self._layout)
+        if begun is not Shutdown.POWER_OFF or reboots.may_power_off(self._records()):
+            return begun
+        with contextlib.suppress(AgentError):
+            target, _ = read_notice(self._context.aws.imds, self._context.deadline.at_most(2), with_spot=False)
+            if target == "Warmed:Stopped":
+                return Shutdown.REBOOT
+        return begun
 
     def _await_its_end(self) -> None:
         """Or a shutdown, or the deadline."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from agent.userdata.records import Age, Records, Semaphore
 
 # These end in a moment. If one has the newest semaphore, the reboot came in a later module that leaves none.
 _QUICK_MODULES = ("runcmd", "write_files", "write_files_deferred", "users_groups", "ssh", "power_state_change")
+_POWER_OFF_WORD = re.compile(rb"\b(poweroff|shutdown|halt|init 0)\b")
 
 
 class History(NamedTuple):
@@ -51,6 +53,11 @@ def module_at_work(records: Records, script_module: str, is_reboot_required: boo
     newest = [semaphore.module for semaphore in records.semaphores if semaphore.age is Age.THIS_BOOT][-1:]
     is_its_own_reboot = newest == [PACKAGES_MODULE] and is_reboot_required and _reboots_after_packages(records)
     return "" if is_its_own_reboot else "".join(newest)
+
+
+def may_power_off(records: Records) -> bool:
+    """Whether the userdata has a word that could have begun a power-off."""
+    return any(_POWER_OFF_WORD.search(part.data) for part in records.parts or ())
 
 
 def earlier_failures(records: Records, history: History, *, is_first_boot: bool) -> Iterator[Finding]:

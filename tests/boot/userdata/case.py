@@ -7,14 +7,12 @@ from dataclasses import dataclass, field
 from ..harness.debian import DEBIAN_12
 from .images import AWAITS_CLOUD_INIT, Link
 
-# With Debian's own lists of modules. A container has no disk to grow.
+# Debian's own lists of modules stay, but for those that need a disk, or a program that this small image lacks.
 SETTINGS = {
     "datasource_list": ["NoCloud"],
     "network": {"config": "disabled"},
-    "growpart": {"mode": "off"},
-    "resize_rootfs": False,
-    "locale": False,
 }
+LEFT_OUT_MODULES = r"(?m)^ *- (growpart|resizefs|ssh|locale|keys.to.console)$"
 LOG_SETTINGS = "/etc/cloud/cloud.cfg.d/05_logging.cfg"
 # No word of a line below WARNING stays as it was.
 REWORD = """
@@ -49,6 +47,7 @@ def boot(machine, debian, case, log="debug"):
     if debian is DEBIAN_12:
         machine.on_disk("/etc/systemd/system").joinpath("cloud-init-local.service").unlink()
     machine.write("/etc/cloud/cloud.cfg.d/90-test.cfg", json.dumps({**SETTINGS, **case.settings}))
+    _replace(machine, "/etc/cloud/cloud.cfg", LEFT_OUT_MODULES, "")
     for path, content in case.image.items():
         _put(machine, path, content)
     if AWAITS_CLOUD_INIT.items() <= case.image.items():

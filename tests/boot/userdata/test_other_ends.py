@@ -93,3 +93,18 @@ def test_userdata_that_runs_at_every_boot_is_awaited_on_the_way_out_of_a_pool(
     machine.wait_until(lambda: aws.stack.signals and len(aws.group.results) == 2, "the verdict")
     assert aws.stack.signals == [signal]
     assert aws.group.results[1] == ("bootstrap-launch", result)
+
+
+def test_a_pool_with_no_hook_may_stop_the_instance_while_its_userdata_runs(machine, aws, debian):
+    aws.add_group(hooks=[], warm_pool="Stopped")
+    until_the_stop = 'until [ "$(systemctl is-system-running)" = stopping ]; do sleep 0.1; done'
+    case = Case(script(LINE, "touch /run/held", until_the_stop))
+    boot(machine, debian, case)
+    machine.wait_for_file("/run/held")
+    machine.shut_down()
+    assert verdicts_tried(aws) == set()
+
+    aws.group.leave_warm_pool()
+    machine.boot(case.userdata)
+
+    assert machine.wait_until(lambda: aws.stack.signals, "the verdict") == ["SUCCESS"]
