@@ -14,9 +14,6 @@ steps:
   - name: packages
     package: nftables
   - name: forwarding
-    file: /etc/sysctl.d/90-nat.conf
-    content: "net.ipv4.ip_forward = 1\n"
-  - name: forwarding now
     file: /proc/sys/net/ipv4/ip_forward
     content: "1"
   - name: rules

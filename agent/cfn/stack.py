@@ -64,7 +64,7 @@ def read_credential_file(path: str) -> Keys:
         with open(path, encoding="utf-8", errors="replace") as file:
             if os.fstat(file.fileno()).st_mode & 0o077:
                 raise AgentError("no_credentials", f"others have access to {path}", f"chmod 600 {path}")
-            fields = dict(re.findall(r"(?m)^\s*(\w+)\s*=[ \t]*(\S*)", file.read(65536)))
+            fields = dict(re.findall(r"(?m)^[ \t]*(\w+)[ \t]*=[ \t]*(\S*)", file.read(65536)))
     except OSError as error:
         raise AgentError("no_credentials", f"cannot read {path}: {error.strerror}") from None
     if not (fields.get("AWSAccessKeyId") and fields.get("AWSSecretKey")):

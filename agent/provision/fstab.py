@@ -12,6 +12,7 @@ from agent.provision import units
 from agent.provision.tools import Tools
 
 FSTAB = Path("/etc/fstab")
+NETWORK_TYPES = ("nfs", "nfs4", "efs", "cifs", "lustre")
 
 
 def mounted_at(point: str) -> Entry | None:

@@ -86,7 +86,7 @@ def rebuild(tools: Tools) -> bool:
             else:
                 _wait_for_disks(tools, part["disks"])
                 try:
-                    changed |= mounts.mount(tools, Wanted(**part["wanted"]), rebuilt=True)
+                    changed |= mounts.mount(tools, Wanted(**part["wanted"]), rebuilt=True, is_rebuilding=True)
                 except Missing as absent:  # optional: what follows is built on the root disk, as at a launch
                     tools.output(f"skipped {path}: {absent.message}\n".encode())
     return changed

@@ -1,4 +1,4 @@
-"""The mount point itself: its SELinux label, and the bare directory that the mount covers.
+"""The mount point itself: its owner, mode and SELinux label, and the bare directory that the mount covers.
 
 A line in /etc/fstab has `nofail`, so a boot goes on without a volume that is absent. The bare directory is sealed, with
 the immutable flag, or services would write their data to the root disk, and the volume would later hide it.
@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 import os
+import stat
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ from agent.provision.tools import Tools, complaint
 
 _CHATTR_SECONDS = 30
 _UNLABELLED = ("unlabeled_t", "file_t")
+_AS_MADE = (0, 0, 0o755)
 
 # A plain bind leaves out the mounts below its source, and so shows the directory that one of them covers.
 # It goes on /tmp, which every host has, and on which SELinux allows a mount.
@@ -36,6 +38,46 @@ class _Bare(NamedTuple):
     holder: str  # the mount point of the filesystem that the bare directory is on
 
 
+class Covered(NamedTuple):
+    """A directory as it was before a mount hid it."""
+
+    owner: tuple[int, int]
+    mode: int
+    has_files: bool
+
+
+def about_to_cover(point: str) -> Covered | None:
+    """None if there is no such directory, or if it has its mount already."""
+    if fstab.mounted_at(point) or not os.path.isdir(point):
+        return None
+    found = os.stat(point)
+    has_files = any(names for _, _, names in os.walk(point))
+    return Covered((found.st_uid, found.st_gid), stat.S_IMODE(found.st_mode), has_files)
+
+
+def is_untouched(path: str) -> bool:
+    """Whether the directory is empty and root's, as mkdir or mkfs leaves it."""
+    found = os.stat(path)
+    if (found.st_uid, found.st_gid, stat.S_IMODE(found.st_mode)) != _AS_MADE:
+        return False
+    return set(os.listdir(path)) <= {"lost+found"} and not _is_read_only(path)
+
+
+def inherit(point: str, covered: Covered) -> None:
+    """Otherwise a new filesystem would shut everyone out of /tmp, and a database out of its own directory."""
+    if not is_untouched(point):
+        return
+    fd = os.open(point, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        files.set_attributes(fd, covered.owner, covered.mode)
+    finally:
+        os.close(fd)
+
+
+def _is_read_only(path: str) -> bool:
+    return bool(os.statvfs(path).f_flag & os.ST_RDONLY)
+
+
 def label(tools: Tools, point: str, *, is_new: bool) -> bool:
     """Give the top of a mount the label that the policy has for its path. Tells whether it did.
 
@@ -46,7 +88,7 @@ def label(tools: Tools, point: str, *, is_new: bool) -> bool:
     is_unlabelled = selinux.type_of(path) in _UNLABELLED
     if not selinux.is_enabled() or not (is_unlabelled or is_new):
         return False
-    if os.statvfs(path).f_flag & os.ST_RDONLY:
+    if _is_read_only(point):
         return False
     tools.change("restorecon", point, hint="SELinux is on, so the mount needs a label: install policycoreutils")
     if selinux.type_of(path) in _UNLABELLED:  # The policy has none for some paths, such as /mnt/disks/data.
@@ -59,7 +101,10 @@ def seal(tools: Tools, point: str) -> None:
     layout = tools.layout
     if fstab.is_within(point, str(layout.state)) or fstab.is_within(point, str(layout.logs)):
         return  # The agent goes on writing to its own directories while they are covered.
-    bare = _Bare(point, fstab.holding(os.path.dirname(point)).point)
+    holder = fstab.holding(os.path.dirname(point))
+    if holder.type in ("tmpfs", *fstab.NETWORK_TYPES):
+        return  # The bare directory is not on a disk of this host.
+    bare = _Bare(point, holder.point)
     sealed = _read_sealed(layout)
     if bare not in sealed:
         _write_sealed(layout, [*sealed, bare])

@@ -18,7 +18,6 @@ from agent.provision.tools import Tools, complaint
 INSTANCE_STORE = "instance-store"
 UNIT = "bootstrap-agent-storage.service"
 OPTIONAL_DEVICE_SECONDS = 10
-_NETWORK_TYPES = ("nfs", "nfs4", "efs", "cifs", "lustre")
 _HOPELESS = "unknown filesystem type|helper program|bad option|incorrect mount option|only root|must be superuser"
 
 
@@ -39,21 +38,28 @@ def kind_of(source: str) -> str:
     return "device" if source.startswith("/dev/") and not fstab.is_within(source, "/dev/shm") else "bind"
 
 
-def mount(tools: Tools, wanted: Wanted, *, rebuilt: bool = False) -> bool:
+def mount(tools: Tools, wanted: Wanted, *, rebuilt: bool = False, is_rebuilding: bool = False) -> bool:
     """Tells whether anything changed. Raises Missing if an optional source is not there.
 
     What is `rebuilt` is mounted at boot by the agent, and so not by systemd.
+    While it `is_rebuilding`, owners and modes come from its recipe, and not from the directory that is covered.
     """
     point = str(files.resolve(Path(wanted.point)))
-    is_bind = kind_of(wanted.source) == "bind"
+    kind = kind_of(wanted.source)
+    is_bind = kind == "bind"
     makes_source = is_bind and not os.path.exists(wanted.source)
     is_bound_to_itself = is_bind and os.path.realpath(wanted.source) == point
     is_sealed = not (wanted.optional or is_bound_to_itself)
     if not is_sealed:
         mount_points.unseal(tools.layout, point)
+    covered = None if is_rebuilding or is_bound_to_itself else mount_points.about_to_cover(point)
     changed = _mount(tools, wanted, point, rebuilt)
-    if not is_remote(point):
+    if kind != "share" and not is_remote(point):
         changed |= mount_points.label(tools, point, is_new=makes_source)
+        if covered and (makes_source or not is_bind):
+            mount_points.inherit(point, covered)
+    if covered and covered.has_files:
+        tools.warn(f"the mount at {point} hides the files that were there. Mount it before anything writes to it")
     if is_sealed:
         mount_points.seal(tools, point)
     return changed
@@ -66,8 +72,10 @@ def _mount(tools: Tools, wanted: Wanted, point: str, rebuilt: bool) -> bool:
         source = name = wanted.source
         # The EFS helper mounts through a tunnel, so the kernel's table shows another source.
         tunnelled = wanted.type == "efs" and (not line or line.source == source)
-        if current and not (current.type in _NETWORK_TYPES and (tunnelled or _same_share(current.source, source))):
-            raise _taken(current)
+        if current:
+            is_ours = tunnelled or _same_share(current.source, source)
+            if not (is_ours and current.type in fstab.NETWORK_TYPES):
+                raise _taken(current)
         filesystem = wanted.type or "nfs"
     elif kind == "bind":
         source = name = _directory(wanted)
@@ -196,7 +204,7 @@ def _attach(tools: Tools, entry: Entry, *, patiently: bool) -> None:
 
 
 def is_remote(path: str) -> bool:
-    return fstab.holding(path).type in _NETWORK_TYPES
+    return fstab.holding(path).type in fstab.NETWORK_TYPES
 
 
 def _same_share(one: str, other: str) -> bool:

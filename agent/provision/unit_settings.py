@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import glob
 import os
+import pwd
 import re
 import shutil
 import time
@@ -26,6 +27,7 @@ _SHARED = re.compile(
     r"|pam\.d|pki|polkit-1|ppp|profile\.d|rc\.d|rsyslog\.d|security|selinux|ssl|sudoers\.d|sv|sysconfig|sysctl\.d"
     r"|systemd|tmpfiles\.d|udev|ufw|update-motd\.d|X11|xdg|yum\.repos\.d"
 )
+_GROUP_FILE = "/etc/group"
 _ENVIRONMENT_FILE = re.compile(r"(?:^| )(/.*?) \(ignore_errors=\w+\)")
 
 
@@ -62,6 +64,8 @@ def _started_at(unit: Unit) -> float:
 
 def _changed_after(tools: Tools, unit: Unit, moment: float) -> str:
     """A directory changes when a file is added or removed. It is named only if no file has changed."""
+    if _changed_at(_GROUP_FILE) > moment and _lacks_a_group(unit):
+        return _GROUP_FILE
     directory = ""
     for top in dict.fromkeys([*_unit_files(unit), *_named_after(unit), *_package_settings(tools, unit)]):
         for path in _tree(top):
@@ -71,6 +75,19 @@ def _changed_after(tools: Tools, unit: Unit, moment: float) -> str:
                     return path
                 directory = directory or path
     return directory
+
+
+def _lacks_a_group(unit: Unit) -> bool:
+    """Whether its user is in a group that its process is not in. A process gets its groups only as it starts."""
+    try:
+        user = pwd.getpwnam(unit.User)
+        status = Path("/proc", unit.MainPID, "status").read_text(errors="replace")
+    except (KeyError, OSError):
+        return False
+    listed = status.partition("\nGroups:")[2].partition("\n")[0]
+    has = {int(group) for group in listed.split()}
+    wanted = set(os.getgrouplist(user.pw_name, user.pw_gid)) - {user.pw_gid}
+    return not wanted <= has
 
 
 def _unit_files(unit: Unit) -> Iterator[str]:

@@ -36,6 +36,7 @@ class Unit(NamedTuple):
     SourcePath: str = ""
     Names: str = ""
     MainPID: str = ""
+    User: str = ""
     FragmentPath: str = ""
     DropInPaths: str = ""
     EnvironmentFiles: str = ""

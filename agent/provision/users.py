@@ -15,6 +15,7 @@ from agent.errors import AgentError, Transient
 from agent.host import facts
 from agent.host.accounts import find_group
 from agent.host.durable import make_directories, sync_path
+from agent.provision import fstab, mount_points, mounts
 from agent.provision.tools import Tools, complaint
 
 _DATABASES = ("passwd", "shadow", "group", "gshadow", "subuid", "subgid")
@@ -60,6 +61,8 @@ def ensure_user(
             *_flag("--groups", listed),
             *("--", name),
         )
+        if make_home:
+            _adopt_home(pwd.getpwnam(name))
         return True
     _refuse_other_number(f'user "{name}"', "uid", user.pw_uid, uid)
     finished = _finish_account(tools, user)
@@ -75,6 +78,7 @@ def ensure_user(
     # Not for an account such as nobody, whose home is missing on purpose.
     if make_home and (home or user.pw_dir == f"/home/{name}") and _is_person_or_asked(user, home):
         finished |= _make_home(Path(home or user.pw_dir), user)
+        finished |= _adopt_home(pwd.getpwnam(name))
     return finished or bool(changes)
 
 
@@ -104,6 +108,18 @@ def _make_home(home: Path, user: pwd.struct_passwd) -> bool:
     home.mkdir(0o700)
     os.chown(home, user.pw_uid, user.pw_gid, follow_symlinks=False)
     sync_path(home.parent)
+    return True
+
+
+def _adopt_home(user: pwd.struct_passwd) -> bool:
+    """useradd leaves a home that a `mount` step made to root. Other empty ones, as /var/empty, must stay root's."""
+    home = user.pw_dir
+    if user.pw_uid == 0 or not fstab.mounted_at(home) or mounts.is_remote(home):
+        return False
+    if not mount_points.is_untouched(home):
+        return False
+    os.chown(home, user.pw_uid, user.pw_gid, follow_symlinks=False)
+    sync_path(Path(home))
     return True
 
 

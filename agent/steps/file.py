@@ -5,6 +5,8 @@ from pathlib import Path
 
 from agent.host import files
 from agent.host.accounts import find_owner
+from agent.promise.phases import LAUNCH, RERUN
+from agent.provision import sysctl
 from agent.steps.action import Action, Context
 from agent.steps.options import MODE, OWNER, PATH, TEXT, option
 
@@ -16,6 +18,7 @@ class File(Action):
     """Writes a file atomically, making its parents. A link at the path is written through.
 
     A file under `/proc` or `/sys`, or one that is bind-mounted, is written in place.
+    A setting under `/proc/sys` that the launch makes is kept for later boots.
     """
 
     local = True
@@ -35,8 +38,19 @@ class File(Action):
     def apply(self, context: Context) -> bool:
         is_secret = "content" in context.secret_options
         data = self.content.encode("utf-8", "surrogateescape")
-        return files.write(Path(self.file), data, find_owner(self.owner), self.mode, is_secret=is_secret)
+        changed = files.write(Path(self.file), data, find_owner(self.owner), self.mode, is_secret=is_secret)
+        if setting := self._lasting_setting(context):
+            sysctl.keep(context.layout, setting, data, is_secret=is_secret)
+        return changed
 
     def rehearse(self, context: Context) -> None:
         if self.mode is None and "content" in context.secret_options:
             context.output(SECRET_FILE_NOTE)
+        if self._lasting_setting(context):
+            context.output(b"it is also kept in /etc/sysctl.d, for later boots\n")
+
+    def _lasting_setting(self, context: Context) -> str:
+        """What a later phase sets, such as a drain, is for that boot alone."""
+        if context.launch and context.launch.record.phase in (LAUNCH, RERUN):
+            return sysctl.setting_at(self.file)
+        return ""

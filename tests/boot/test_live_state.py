@@ -40,6 +40,29 @@ def test_a_mount_is_put_right_and_a_command_under_su_is_stopped_before_its_retry
     assert_outcomes(outcomes(machine.status()), {name: expected for name, (_, expected) in cases.items()})
 
 
+def test_a_new_mount_serves_whoever_the_directory_was_for_and_tells_of_what_it_hides(machine):
+    steps = {
+        "before": {"run": "install -d -m 1777 /srv/tmp /srv/old; install -d -m 700 -o daemon /srv/db; mkdir /srv/own"},
+        "data": {"run": "touch /srv/db/table"},
+        "tmp": {"mount": "/srv/tmp", "from": "/srv/new/tmp"},
+        "db": {"mount": "/srv/db", "from": "/srv/new/db"},
+        "a source that was there": {"mount": "/srv/old", "from": "/srv/own"},
+        "home": {"mount": "/home/ann", "from": "/srv/new/ann"},
+        "ann": {"user": "ann"},
+        "an empty home that is no mount": {"directory": "/srv/empty"},
+        "jailed": {"user": "jailed", "system": True, "home": "/srv/empty"},
+    }
+    machine.configure(config_of(steps))
+    machine.boot()
+    machine.wait_for_cloud_init()
+
+    assert set(outcomes(machine.status()).values()) == {CHANGED}
+    found = machine.run("stat -c '%U %a' /srv/tmp /srv/db /srv/old /home/ann /srv/empty").stdout.splitlines()
+    assert found == ["root 1777", "daemon 700", "root 755", "ann 755", "root 755"]
+    [warning] = machine.status()["warnings"]
+    assert "the mount at /srv/db hides the files that were there" in warning
+
+
 def takes_data(machine, point):
     """Without its mount, as at a boot where the volume is absent."""
     return machine.run(f"umount {point}; touch {point}/data", check=False).returncode == 0

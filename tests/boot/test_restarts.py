@@ -17,10 +17,12 @@ RESTARTED = {
     "by-unit": {"edit": f"{UNITS}/by-unit.service", "section": "Service", "line": "Nice=1"},
     "by-drop-in": {"file": f"{UNITS}/by-drop-in.service.d/nice.conf", "content": "[Service]\nNice=1\n"},
     "by-variables": {"file": "/srv/first.env", "content": "A=1\n"},
+    "by-group": {"user": "daemon", "groups": ["adm"]},
 }
 LEFT_ALONE = {
     "same": {"file": "/etc/same/site.conf", "content": "old"},
     "unrelated": {"file": "/etc/other.conf", "content": "new"},
+    "another-user": {"user": "bin", "groups": ["adm"]},
     "declined": {"file": "/etc/declined.conf", "content": "new"},
     "job": {"file": "/etc/job.conf", "content": "new"},
     "refuses": {"file": "/etc/refuses.conf", "content": "new"},
@@ -29,8 +31,8 @@ LEFT_ALONE = {
 
 def daemon(unit="", service=""):
     """It notes each start in /root/NAME."""
-    command = "sh -c 'echo >>/root/%p; systemd-notify --ready; exec sleep infinity'"
-    return f"[Unit]\n{unit}\n[Service]\nType=notify\nNotifyAccess=all\nExecStart={command}\n{service}\n{INSTALL}"
+    commands = "ExecStartPre=+sh -c 'echo >>/root/%p'\nExecStart=sleep infinity"
+    return f"[Unit]\n{unit}\n[Service]\n{commands}\n{service}\n{INSTALL}"
 
 
 def oneshot(unit=""):
@@ -51,6 +53,8 @@ def write_units(machine, units):
 def test_a_daemon_is_restarted_for_its_own_settings_but_only_before_service(machine, tmp_path):
     units = {name: daemon() for name in (*RESTARTED, *LEFT_ALONE)}
     units["by-variables"] = daemon(service="EnvironmentFile=-/srv/first.env\nEnvironmentFile=-/srv/second.env")
+    units["by-group"] = daemon(service="User=daemon")
+    units["another-user"] = daemon(service="User=nobody")
     units["job"] = oneshot()
     units["refuses"] = daemon("RefuseManualStop=yes")
     units["db"] = oneshot()

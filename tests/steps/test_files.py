@@ -2,9 +2,10 @@
 
 import os
 
+import pytest
 from harness import COMMAND
 from harness.cfn import metadata_file
-from harness.one_run import check, in_namespaces, mode, needs_root, owner
+from harness.one_run import check, in_namespaces, mode, needs_root, outcomes, owner
 
 
 def test_files_directories_and_links_are_made_and_nothing_of_another_kind_is_replaced(offline):
@@ -119,6 +120,32 @@ def test_a_setting_of_the_kernel_and_a_mounted_file_are_written_in_place(offline
     assert offline.lines("after") == ["1", "2000\t3000", "old"]
     assert (offline.lines("hosts"), mode(work / "hosts")) == (["new"], "0640")
     assert offline.lines("resolv") == ["a long old line", "added"]
+
+
+@needs_root
+def test_a_setting_of_the_kernel_is_kept_for_later_boots_but_a_command_to_it_is_not(offline):
+    # The namespace's settings are put back as a boot would find them, and then read as a boot reads them.
+    next_boot = """
+        cd $WORK; net=/proc/sys/net/ipv4; kept=${BOOTSTRAP_AGENT_ROOT:?}/etc/sysctl.d
+        boot() {
+            echo 0 > $net/ip_forward; echo 5000 6000 > $net/ip_local_port_range
+            /lib/systemd/systemd-sysctl $kept/*.conf
+            cat $net/ip_forward $net/ip_local_port_range > after; ls $kept > kept
+        }
+        echo 1 > $net/ip_forward; trap boot EXIT
+    """
+    if not os.path.exists("/lib/systemd/systemd-sysctl"):
+        pytest.skip("needs systemd-sysctl")
+    steps = [
+        {"file": "/proc/sys/net/ipv4/ip_forward", "content": 1},
+        {"file": "/proc/sys/net/ipv4/ip_local_port_range", "content": "2000 3000\n"},
+        {"file": "/proc/sys/net/ipv4/route/flush", "content": 1},
+    ]
+
+    assert outcomes(offline, steps, program=in_namespaces(next_boot, COMMAND)) == [False, True, True]
+
+    assert offline.lines("after") == ["1", "2000\t3000"]
+    assert len(offline.lines("kept")) == 2
 
 
 def test_fetch_and_cfn_init_write_such_files_in_place_too(host, aws):
