@@ -154,8 +154,12 @@ def _unit(store: Store) -> str:
 
 def _arm_guard(run: Run) -> None:
     run.store.hold()
-    with contextlib.suppress(OSError):
-        run.machine.install_units()
+    try:
+        with contextlib.suppress(OSError):
+            run.machine.install_units()
+    except AgentError as error:
+        # The run can do without the units, as its guard then becomes a detached process.
+        run.warn(f"the agent's units were not installed: {error.message}; {error.hint}")
     run.machine.guard(run.record.phase).ensure()
 
 
