@@ -5,7 +5,7 @@ from harness import Host, loopback_only
 
 from agent.tools.simulator import Hook, SimulatedAws
 
-pytest.register_assert_rewrite("harness.invariants")
+pytest.register_assert_rewrite("harness.invariants", "boot.harness.verdicts")
 
 
 def pytest_configure(config):

@@ -26,12 +26,14 @@ class UnitState(NamedTuple):
     WantedBy: str = ""
     Requires: str = ""
     BindsTo: str = ""
+    TriggeredBy: str = ""
     Job: str = ""
     Type: str = ""
     Result: str = ""
     NRestarts: str = ""
     ExecMainStatus: str = ""
     ExecMainExitTimestampMonotonic: str = ""
+    InactiveExitTimestampMonotonic: str = ""
     ActiveEnterTimestampMonotonic: str = ""
     FragmentPath: str = ""
     DropInPaths: str = ""
@@ -63,6 +65,12 @@ class UnitState(NamedTuple):
         return bool(self.Job) or self.ActiveState in ("activating", "deactivating")
 
     @property
+    def was_never_started(self) -> bool:
+        """In this boot. One that waits for a socket or a timer does not count."""
+        has_run = self.InactiveExitTimestampMonotonic not in ("", "0")
+        return self.ActiveState == "inactive" and not (has_run or self.Job or self.TriggeredBy)
+
+    @property
     def has_done_its_work(self) -> bool:
         """Whether it is a oneshot that has run, and has ended well."""
         has_run = self.ExecMainExitTimestampMonotonic not in ("", "0")
@@ -87,7 +95,8 @@ def unit_name(word: str) -> str:
 
 def show_command(units: Sequence[str], properties: Iterable[str]) -> list[str]:
     wanted = ",".join(dict.fromkeys(["Id", *properties]))
-    return ["systemctl", "show", f"--property={wanted}", "--", *units]
+    # Without --all, a pattern leaves out the units that are inactive.
+    return ["systemctl", "show", "--all", f"--property={wanted}", "--", *units]
 
 
 def parse_show(shown: str) -> list[dict[str, str]]:

@@ -96,6 +96,8 @@ def judge_units(
             yield UnitProblem(unit, f"{unit.Id} has ended, and systemd keeps starting it again")
         elif is_job and unit.is_starting:
             yield UnitProblem(unit, f"{unit.Id} is still starting; to wait for it, add --ready {unit.Id}")
+        elif is_job and unit.is_enabled and unit.was_never_started:
+            yield UnitProblem(unit, f"{unit.Id} is enabled, but has not been started")
 
 
 def _commands(parts: Sequence[UserdataPart], config: CloudConfig) -> Iterator[str]:

@@ -87,7 +87,8 @@ def hang(machine, aws, boot):
 def kill(machine, aws, boot, how="--signal=KILL"):
     boot(HOLD)
     wait_until_held(machine)
-    machine.run(f"systemctl kill {how} cloud-init-main || systemctl kill {how} cloud-final")
+    unit = "cloud-init-main" if machine.unit("cloud-init-main") == "active" else "cloud-final"
+    machine.run(f"systemctl kill {how} {unit}")
     assert_failed_for(machine, aws, "cloud_init_failed", "cloud-init was stopped in")
 
 

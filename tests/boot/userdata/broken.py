@@ -53,7 +53,7 @@ BROKEN = {
     ),
     "no data source": Case(
         script("touch /root/done"),
-        image=AWAITS_CLOUD_INIT,
+        image={**AWAITS_CLOUD_INIT, "/etc/cloud/ds-identify.cfg": "policy: enabled\n"},
         settings={"datasource_list": ["ConfigDrive", "None"]},
         shows=("never got the userdata",),
     ),

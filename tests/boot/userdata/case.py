@@ -12,7 +12,7 @@ SETTINGS = {
     "datasource_list": ["NoCloud"],
     "network": {"config": "disabled"},
 }
-LEFT_OUT_MODULES = r"(?m)^ *- (growpart|resizefs|ssh|locale|keys.to.console)$"
+LEFT_OUT_MODULES = r"(?m)^ *- (growpart|resizefs|ssh|set.passwords|locale|keys.to.console)$"
 LOG_SETTINGS = "/etc/cloud/cloud.cfg.d/05_logging.cfg"
 # No word of a line below WARNING stays as it was.
 REWORD = """
@@ -46,7 +46,9 @@ class Case:
 def boot(machine, debian, case, log="debug"):
     if debian is DEBIAN_12:
         machine.on_disk("/etc/systemd/system").joinpath("cloud-init-local.service").unlink()
-    machine.write("/etc/cloud/cloud.cfg.d/90-test.cfg", json.dumps({**SETTINGS, **case.settings}))
+    # One key to a line, as cloud-init looks for the data sources with grep.
+    lines = [f"{key}: {json.dumps(value)}\n" for key, value in {**SETTINGS, **case.settings}.items()]
+    machine.write("/etc/cloud/cloud.cfg.d/90-test.cfg", "".join(lines))
     _replace(machine, "/etc/cloud/cloud.cfg", LEFT_OUT_MODULES, "")
     for path, content in case.image.items():
         _put(machine, path, content)

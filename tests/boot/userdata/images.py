@@ -1,22 +1,23 @@
 """What an image brings, as files by path. The units are ordered and restarted as their vendors' are."""
 
+# Debian orders cloud-final after multi-user.target, so that target cannot wait for a unit that follows cloud-final.
+TARGET = "cloud-init.target"
 AWAITS_CLOUD_INIT = {"/etc/bootstrap-agent/after-cloud-init.json": '{"builder": "i-builder"}'}
 
 
 def unit_text(command, unit="", service=""):
-    return f"[Unit]\n{unit}\n[Service]\nExecStart={command}\n{service}\n[Install]\nWantedBy=multi-user.target\n"
+    return f"[Unit]\n{unit}\n[Service]\nExecStart={command}\n{service}\n[Install]\nWantedBy={TARGET}\n"
 
 
 def service(name, program, *, unit="", service="", enabled=False):
     """`program` is shell text."""
+    path = f"/usr/lib/systemd/system/{name}.service"
     files = {
         f"/usr/libexec/{name}": f"#!/bin/sh\n{program}\n",
-        f"/usr/lib/systemd/system/{name}.service": unit_text(f"/usr/libexec/{name}", unit, service),
+        path: unit_text(f"/usr/libexec/{name}", unit, service),
     }
     if enabled:
-        files[f"/etc/systemd/system/multi-user.target.wants/{name}.service"] = Link(
-            f"/usr/lib/systemd/system/{name}.service"
-        )
+        files[f"/etc/systemd/system/{TARGET}.wants/{name}.service"] = Link(path)
     return files
 
 

@@ -18,9 +18,8 @@ def test_the_launch_ends_only_when_the_host_has_joined(machine, aws, debian, exa
     machine.wait_for_file("/var/lib/bootstrap-agent/status.json")
 
     def is_at_its_last_step():
-        return [step["state"] for step in published(machine)["steps"][-2:]] == ["succeeded", "running"] and (
-            published(machine)["steps"][-1]["name"].startswith("ready")
-        )
+        steps = published(machine)["steps"]
+        return steps and steps[-1]["kind"] == "ready" and steps[-1]["state"] == "running"
 
     machine.wait_until(is_at_its_last_step, "the wait for the cluster")
     assert verdicts_tried(aws) == set()
