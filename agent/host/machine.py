@@ -207,6 +207,15 @@ class Machine:
         if self.has_units():
             shutdown.arm_hold()
 
+    def announce_shutdown(self) -> bool:
+        """Let the runner know of the shutdown that has begun. Tells whether one has."""
+        from agent.host import shutdown
+
+        begun = shutdown.begun(self.layout)
+        if begun:
+            shutdown.announce(self.layout, begun)
+        return bool(begun)
+
     def can_reboot(self) -> bool:
         """False where a reboot is only pretended."""
         from agent.host import systemd

@@ -51,7 +51,8 @@ def standing(record: Record | None, facts: Facts) -> Standing:
         return Standing.QUEUED
     if facts.owner_alive and not is_queued:
         return Standing.RUNNING if in_time else Standing.FROZEN
-    return Standing.STOPPING if facts.stopping else Standing.ORPHANED
+    has_next_boot = facts.stopping and not record.powers_off
+    return Standing.STOPPING if has_next_boot else Standing.ORPHANED
 
 
 def is_foreign(record: Record, firmware_id: str, instance_id: str = "") -> bool:

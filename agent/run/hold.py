@@ -6,9 +6,10 @@ network away before anyone was told. The runner deals with both, and this gives 
 
 from __future__ import annotations
 
-from agent.host import shutdown
+from agent.host.machine import Machine
 from agent.promise import bounds
 from agent.promise.phases import LAUNCH, ON_SERVICE
+from agent.promise.record import SUCCEEDED, Record
 from agent.promise.standing import Standing
 from agent.run.parts import Parts
 from agent.state.look import look
@@ -20,9 +21,7 @@ def hold_shutdown(parts: Parts) -> None:
     machine = parts.machine
     if not _is_needed(parts):
         return
-    begun = shutdown.begun(machine.layout)
-    if begun:  # Otherwise someone has only stopped the unit.
-        shutdown.announce(machine.layout, begun)
+    if machine.announce_shutdown():  # Otherwise someone has only stopped the unit.
         machine.clock.wait(lambda: not _is_needed(parts), bounds.SCRIPT_IN_SHUTDOWN + bounds.PATIENCE)
 
 
@@ -32,9 +31,17 @@ def _is_needed(parts: Parts) -> bool:
         standing, record = look(parts.machine, store)
         if not record:
             continue
-        if record.powers_off and record.boot == parts.machine.boot_id() and parts.machine.is_alive(record.owner):
+        if _has_last_words(parts.machine, record):
             return True
         is_at_work = standing in (Standing.QUEUED, Standing.RUNNING)
         if is_at_work and awaited_kind(store, record, store.request() or Request()) in (CLOUD_INIT, UNITS):
             return True
     return False
+
+
+def _has_last_words(machine: Machine, record: Record) -> bool:
+    """No later boot sends what is left after a power-off. So the guard gets its time for a failure too."""
+    if not record.powers_off or record.boot != machine.boot_id():
+        return False
+    owes_failure = record.owes and record.state != SUCCEEDED
+    return owes_failure or machine.is_alive(record.owner)

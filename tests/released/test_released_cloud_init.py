@@ -2,7 +2,7 @@
 
 import pytest
 from harness import released
-from harness.cloud_init import start_cloud_init
+from harness.cloud_init import leave_scripts_begun, start_cloud_init
 from harness.verdicts import FAILURE, SUCCESS, heard
 
 RELEASE = released.FOLDER / "7f4059d"
@@ -39,6 +39,7 @@ def test_a_launch_that_awaited_its_reboot_fails_with_the_next_boots_cloud_init(h
 
 
 def test_a_launch_whose_userdata_was_cut_off_fails_though_the_next_boots_cloud_init_ends_well(host, fleet, next_boot):
+    leave_scripts_begun(host)  # cloud-init's own record, which is no part of the agent's state
     status = next_boot("cut-off", "true")
 
     assert heard(fleet) == FAILURE

@@ -2,12 +2,24 @@
 
 import math
 
-from .faults import SECOND_RUN
-from .userdata import ASKS_FOR_REBOOT, ENDS_WELL, FAILS, HANGS, IS_CUT_OFF
+from agent.host.shutdown import Shutdown
+
+from . import userdata
+from .faults import SECOND_RUN, USERDATA_END
+from .userdata import ENDS_WELL
 
 FIRST_STAGES_SECONDS = 1
-REBOOT_DELAY = 20
+SHUTDOWN_DELAY = 20
 LAUNCH_AGE = 3600  # the manual's
+
+_SHUTDOWN_NOW = {
+    userdata.REBOOTS: Shutdown.REBOOT,
+    userdata.REBOOTS_AND_FAILS: Shutdown.REBOOT,
+    userdata.POWERS_OFF: Shutdown.POWER_OFF,
+    userdata.POWERS_OFF_AND_FAILS: Shutdown.POWER_OFF,
+}
+_SHUTDOWN_SOON = {userdata.ASKS_FOR_REBOOT: Shutdown.REBOOT, userdata.ASKS_FOR_POWER_OFF: Shutdown.POWER_OFF}
+_EXITS_1 = (userdata.FAILS, userdata.REBOOTS_AND_FAILS, userdata.POWERS_OFF_AND_FAILS)
 
 
 class CloudInit:
@@ -18,34 +30,39 @@ class CloudInit:
         self._host = world.host
         self._userdata = world.setup.userdata
         self._ending = self._userdata.ending
+        self._ending_after_pool = self._userdata.ending_after_pool
         self._has_begun_userdata = False
-        self._is_in_userdata = False
-        self._is_reboot_due = False
+        self.is_in_userdata = False  # or it was, when the last boot ended
         self.has_finished = False  # in this boot
-        self.has_failed = False  # in any boot
-        self.has_passed = False  # in some boot it ended, with no failure so far and no reboot to come
-
-    @property
-    def has_outcome(self):
-        return self.has_finished and (self.has_failed or not self._is_reboot_due)
+        self.has_failed = False  # the userdata's latest run decides
+        self.asked_for = None  # the shutdown that the userdata has asked for in this boot, for now or for soon
+        self.passed_in = 0  # the last boot in which it ended with no failure, and with no reboot to come
+        self.endings = []  # those that the userdata has come to
+        self.reboots = 0  # that the userdata has called for
 
     def boot(self):
         self.has_finished = False
-        self._is_reboot_due = False
+        self.asked_for = None
         process = self._host.new_process("cloud-init")
         process.start_thread(lambda: self._work(process), FIRST_STAGES_SECONDS)
+
+    def leave_pool(self):
+        if self._ending == ENDS_WELL:
+            self._ending = self._ending_after_pool
+            self._ending_after_pool = ENDS_WELL
 
     def _work(self, process):
         if self._userdata.runs_at_every_boot or not self._has_begun_userdata:
             self._has_begun_userdata = True
-            self._is_in_userdata = True
+            self.has_failed = False
+            self.is_in_userdata = True
             self._run_userdata()
-            self._is_in_userdata = False
-        elif self._is_in_userdata:
+        elif self.is_in_userdata:
             self._fail("was cut off, and does not run again")
+        self.is_in_userdata = False
         self.has_finished = True
-        if not (self.has_failed or self._is_reboot_due):
-            self.has_passed = True
+        if not self.has_failed and self.asked_for is not Shutdown.REBOOT:
+            self.passed_in = self._host.boots
         process.exit(0)
 
     def _run_userdata(self):
@@ -62,28 +79,39 @@ class CloudInit:
         self._end_userdata()
 
     def _end_userdata(self):
+        world = self._world
         ending = self._ending
         self._ending = ENDS_WELL  # or it would reboot at every boot
-        self._world.note("the userdata", ending)
-        if ending == FAILS:
-            self.has_failed = True
-        elif ending == ASKS_FOR_REBOOT:
-            self._is_reboot_due = True
-            boot = self._host.boots
-            self._world.faults.expect_until(self._world.kernel.now + REBOOT_DELAY)
-            self._world.kernel.later(REBOOT_DELAY, lambda: self._reboot(boot))
-        elif ending == IS_CUT_OFF:
-            self._reboot(self._host.boots)
-        if ending in (HANGS, IS_CUT_OFF):
+        self.endings.append(ending)
+        world.note("the userdata", ending)
+        if ending != ENDS_WELL:
+            world.faults.moment_came(USERDATA_END)
+        boot = self._host.boots
+        if ending in _SHUTDOWN_SOON:
+            self.asked_for = _SHUTDOWN_SOON[ending]
+            world.faults.expect_until(world.kernel.now + SHUTDOWN_DELAY + 1)
+            world.kernel.later(SHUTDOWN_DELAY, lambda: self._shut_down(boot))
+        elif ending in _SHUTDOWN_NOW:
+            self.asked_for = _SHUTDOWN_NOW[ending]
+            self._shut_down(boot)
+            self._host.clock.sleep(world.random.choice((0.05, 0.5, 5)))  # the script's last lines
+        elif ending == userdata.IS_CUT_OFF:
+            world.faults.cause("reboot")
+        if ending in (userdata.HANGS, userdata.IS_CUT_OFF):
             self._host.clock.sleep(math.inf)
+        self.has_failed = ending in _EXITS_1
 
-    def _reboot(self, boot):
-        if self._host.boots != boot:
+    def _shut_down(self, boot):
+        world = self._world
+        if self._host.boots != boot or self._host.state in ("stopping", "off"):
             return
         if self._host.state == "hibernated":
-            self._world.kernel.later(REBOOT_DELAY, lambda: self._reboot(boot))
+            world.kernel.later(SHUTDOWN_DELAY, lambda: self._shut_down(boot))
+        elif self.asked_for is Shutdown.POWER_OFF:
+            world.power_off()
         else:
-            self._world.faults.cause("reboot")
+            self.reboots += 1
+            world.reboot()
 
     def _fail(self, words):
         self._world.note("the userdata", words)

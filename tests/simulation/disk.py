@@ -38,6 +38,7 @@ class Directory(str):
 
 class ModelStore:
     def __init__(self, machine, phase):
+        self.layout = machine.layout
         self.machine, self.phase, self._world, self._disk = machine, phase, machine.world, machine.world.disk
         self.directory = self.journal_path = Directory(phase)
         self.commands = phase  # all that `kill_commands` needs, to know whose they are
@@ -60,6 +61,9 @@ class ModelStore:
             if (files := place.get(self.phase)) and files.request:
                 return files.request
         return None
+
+    def private(self, name):
+        """Only the userdata's judge keeps such files, and the model has a stand-in for that."""
 
     def steps(self):
         if (steps := self._durable().steps) is None:

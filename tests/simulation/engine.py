@@ -3,17 +3,16 @@
 import contextlib
 from typing import NamedTuple
 
-from agent.engine.limits import Suspended
 from agent.errors import AgentError
 from agent.promise.phases import LAUNCH, LAUNCH_HOOK, ON_SERVICE
 from agent.promise.record import FAILED, RUNNING, SKIPPED, SUCCEEDED, StepState
-from agent.promise.second_run import CLAIM
 from agent.promise.verdict import ended_well, is_due, may_repeat
 from agent.signals.codedeploy import remove_markers
 from agent.state.reasons import reason_of
 from agent.state.run import CLOUD_INIT
-from agent.steps.cloud_init import CODE, NAME, heed_second_run
+from agent.steps.cloud_init import NAME
 
+from .awaiting import await_cloud_init
 from .faults import SERVING
 
 HEALTH_GATE = "health check"
@@ -79,7 +78,7 @@ class ModelEngine:
         if run.record.phase == LAUNCH:
             run.watch(**{name: bool(setup.steps[name]) for name in ("on_boot", "on_service", "on_terminate")})
         self._steps = [step for name in run.phase.sections if name != ON_SERVICE for step in setup.steps[name]]
-        if run.record.phase == LAUNCH and run.request.after_cloud_init:
+        if run.request.after_cloud_init and run.phase.hook == LAUNCH_HOOK:
             self._steps.insert(0, AWAIT_CLOUD_INIT)
         self._first = len(self._steps)
         if run.phase.hook == LAUNCH_HOOK:
@@ -88,6 +87,8 @@ class ModelEngine:
         self._plan()
         self.is_planned = True
         self._world.judge.planned(run)
+        if run.record.powers_off and run.machine.is_stopping() and any(map(is_due, run.steps)) and not self.has_failed:
+            raise AgentError("powered_off", "the userdata powered the host off before the steps could run")
         self._do(range(self._first))
         if run.record.phase == LAUNCH and setup.health and not self.has_failed:
             run.watch(health=setup.health)
@@ -137,8 +138,8 @@ class ModelEngine:
         state = run.steps[index]
         if state.state == RUNNING and not may_repeat(state, step.repeatable, step.retries):
             raise AgentError("interrupted", "a reboot or a power cut ended it")
-        if run.machine.is_stopping():
-            raise Suspended
+        if step is not AWAIT_CLOUD_INIT:
+            self._limits.suspend_if_stopping()
         deadline.check()
         run.note_step(index, state._replace(state=RUNNING, attempts=state.attempts + 1), sync=not step.repeatable)
         if run.unstored:
@@ -149,7 +150,7 @@ class ModelEngine:
         if step in self._setup.steps["on_service"]:
             self._world.faults.moment_came(SERVING)
         if step is AWAIT_CLOUD_INIT:
-            self._wait_for_cloud_init()
+            await_cloud_init(run, deadline)
         else:
             self._run_command(step)
         self._world.faults.during_step(run)
@@ -168,21 +169,3 @@ class ModelEngine:
         self._limits.deadline.sleep(step.seconds)
         if commands.get(run.record.phase) is command:
             del commands[run.record.phase]
-
-    def _wait_for_cloud_init(self):
-        """It is told cloud-init's outcome, which the shipped step has to work out."""
-        run = self._run
-        cloud_init = self._world.cloud_init
-        deadline = self._limits.deadline
-        claim = run.machine.lock(CLAIM)
-
-        def has_news():
-            return cloud_init.has_outcome or claim.holder() or deadline.stopped()
-
-        heed_second_run(run)
-        while not cloud_init.has_outcome:
-            run.clock.wait(has_news, deadline.remaining())
-            deadline.check()
-            heed_second_run(run)
-        if cloud_init.has_failed:
-            raise AgentError(CODE, "the userdata failed")

@@ -29,6 +29,7 @@ KINDS = (*SIGNALS, *FREEZES, *EVENTS, *SPELLS)
 # Short moments, which faults would seldom hit by chance. A fault can be aimed at one as at a phase.
 SECOND_RUN = "second run"
 SERVING = "the first step of on_service"
+USERDATA_END = "the userdata does not simply end well"
 
 
 class Fault(NamedTuple):

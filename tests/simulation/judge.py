@@ -2,10 +2,13 @@
 
 from collections import Counter
 
+from agent.host.shutdown import Shutdown
+from agent.state.run import CLOUD_INIT
+
 from .disk import DAMAGED
-from .faults import FREEZES
+from .faults import FREEZES, SIGNALS
 from .group import LAUNCH, TERMINATION
-from .userdata import ENDS_WELL
+from .userdata import ASKS_FOR_POWER_OFF, HARMLESS_ENDINGS, POWERS_OFF
 
 INVARIANTS = {
     1: "One verdict",
@@ -16,6 +19,7 @@ INVARIANTS = {
     6: "Nothing runs twice",
 }
 HEAD_START = 10
+HAND_OVER = 60  # a run that no runner takes up is failed after this
 STALE = 6  # what was seen this long before a call is sent may have changed since
 NEWS = {"stack": "cloudformation", "handle": "handle", "evidence": "s3"}
 BAD_DISK = ("read-only disk", "full disk")
@@ -38,6 +42,9 @@ class Story:
         self.heard, self.began, self.done, self.recorded = {}, Counter(), set(), set()
         self.verdicts = set()  # more than one only within the manual's limits
         self.is_by_hand = False
+        self.began_in = 0  # the boot
+        self.awaited_in = 0  # the last boot in which it began to wait for cloud-init
+        self.was_dropped = False  # its verdict came while it was on its way to a runner
         self.request = None  # the one whose steps were run
 
 
@@ -48,6 +55,7 @@ class Judge:
         self.runs = {}  # the latest of each phase
         self.told, self._writers = set(), {}
         self.disturbed_until = -99.0  # by the story itself, as when it reboots
+        self._cut_short = None  # the run that answered for the userdata when that powered the host off
         self._first_tries, self._drains = {}, Counter()
         self._failed_checks, self._checked_at = 0, 0.0
 
@@ -59,6 +67,7 @@ class Judge:
         story = self.runs.get(record.phase)
         if not story or (record.phase != "launch" and record.started_at != story.record.started_at):
             story = self.runs[record.phase] = Story(record)
+            story.began_in = self.host.boots
             self.world.note(machine.process.name, "begins", record.phase)
             self.faults.phase_began(record.phase)
         if story.verdict not in (None, record.state):
@@ -71,6 +80,7 @@ class Judge:
         is_begun = story.record is record or story.record.started_at != record.started_at
         if is_begun and record.state == "running" and machine.process.caller:
             story.is_by_hand = machine.process.caller == "hand"
+        story.was_dropped |= story.record.queued and record.state == "failed"
         story.record = record
         if record.state != "running" and not story.verdict:
             story.verdict, story.is_durable, story.decided_in = record.state, False, self.host.boots
@@ -111,6 +121,7 @@ class Judge:
             if record.phase == "launch":
                 self._require_done(story, self.setup.steps["steps"])
                 self._require_userdata_obeyed(story)
+            self._require_cloud_init_passed(story)
             if (stopped := machine.process.stopped_at) is not None and stopped < machine.acting_since:
                 self.fail(2, "a run that was told to stop succeeded")
             if self._has_shown("Terminated"):
@@ -121,21 +132,70 @@ class Judge:
         setup, phase = self.setup, story.record.phase
         steps = setup.serving + (setup.steps["steps"] if phase == "launch" else [])
         has_cause = setup.is_invalid or any(step.fails for step in steps) or self.faults.spans or self.group.is_leaving
-        has_cause = has_cause or (phase == "launch" and self._userdata_is_at_fault())
-        was_disturbed = story.record.boots > 1 or self.world.is_sick or self.world.spot
+        has_cause = has_cause or self._userdata_is_at_fault()
+        was_disturbed = self._was_taken_down(story) or self.world.is_sick or self.world.spot
         if phase in ("launch", "on_service") and not (has_cause or was_disturbed):
             self.fail(3, f"{phase} failed with nothing wrong: {story.record.reason}")
 
+    def _was_taken_down(self, story):
+        if not self.setup.userdata.is_awaited:
+            return story.record.boots > 1
+        if self.host.shutdown is Shutdown.POWER_OFF and self.world.stays_off:
+            return True  # a limit that the manual gives: a stop is taken for the userdata's own power-off
+        boots = self.host.boots if story.record.phase == "launch" else story.record.boots
+        return boots > 1 + self.world.cloud_init.reboots  # the userdata's own are no reason to fail
+
     def _userdata_is_at_fault(self):
         userdata = self.setup.userdata
-        return userdata.contradicts_itself or (userdata.is_awaited and userdata.ending != ENDS_WELL)
+        if userdata.contradicts_itself:
+            return True
+        harmless = HARMLESS_ENDINGS
+        if not (self.setup.has_group or self.setup.steps["steps"] or self.setup.serving):  # a batch job
+            harmless += (POWERS_OFF, ASKS_FOR_POWER_OFF)
+        return userdata.is_awaited and any(ending not in harmless for ending in self.world.cloud_init.endings)
+
+    def _answers_for_userdata(self):
+        return self.setup.userdata.is_awaited and not self.runs["launch"].is_by_hand
+
+    def _require_cloud_init_passed(self, story):
+        cloud_init = self.world.cloud_init
+        if not self._answers_for_userdata():
+            return
+        if cloud_init.passed_in < story.began_in:
+            self.fail(2, f"{story.record.phase} succeeded, though cloud-init has not ended well")
+        powers_off = cloud_init.asked_for is Shutdown.POWER_OFF and story.awaited_in == self.host.boots
+        if powers_off and self.setup.has_group:
+            self.fail(2, "success in a group, though the userdata powers the host off")
+
+    def power_is_going(self):
+        if "launch" in self.runs and self._answers_for_userdata():
+            story = self.runs[self._services()[-1]]
+            if self.host.boots in (story.began_in, story.awaited_in):
+                self._cut_short = story
+
+    def power_went(self):
+        """The userdata has powered the host off. No later boot can make up for what was not sent."""
+        story = self._cut_short
+        if not story or self.faults.spans or self.group.is_leaving:
+            return
+        if not story.verdict:
+            self.fail(4, f"the power went, and {story.record.phase} has no verdict")
+        listening = self.setup.listening
+        is_stack_hidden = story.verdict == "succeeded" and story.decided_at < self.setup.tag_lag  # a limit, too
+        is_waiting = {
+            "stack": self.setup.has_stack and "stack" not in self.told and not is_stack_hidden,
+            "handle": listening.wait_handle and "handle" not in self.told,
+            "evidence": listening.evidence and story.verdict == "failed" and "evidence" not in story.heard,
+            "hook": LAUNCH in self.group.open and not self._excuses(LAUNCH),
+        }
+        for listener, is_owed in is_waiting.items():
+            if is_owed:
+                self.fail(4, f"the power went before the {listener} was told")
 
     def _require_userdata_obeyed(self, story):
         userdata = self.setup.userdata
         if story.is_by_hand:
             return
-        if userdata.is_awaited and not self.world.cloud_init.has_passed:
-            self.fail(2, "success, though cloud-init has not ended well")
         if userdata.contradicts_itself:
             self.fail(2, "success, though one of the userdata's two calls was not carried out")
         for call in userdata.calls if userdata.is_awaited else userdata.calls[:1]:
@@ -197,6 +257,8 @@ class Judge:
         story = self.runs[run.record.phase]
         self.world.note("step", step.name)
         story.began[step.name] += 1
+        if step.kind == CLOUD_INIT:
+            story.awaited_in = self.host.boots
         if not self.faults.struck(*BAD_DISK, "state deleted"):  # else the journal could not say what has run
             if step.name in story.recorded:
                 self.fail(6, f"{step.name} had finished, and ran again")
@@ -285,6 +347,9 @@ class Judge:
         others = ["on_terminate"] if hook == LAUNCH and "on_terminate" in self.runs else others
         if any(not self.runs[phase].verdict or self.runs[phase].decided_at > self.group.opened_at for phase in others):
             return  # it opened while a run for the other kind of hook was still at work
+        is_dropped = any(story.was_dropped or story.record.queued for story in self.runs.values())
+        if is_dropped and self.faults.struck(*SIGNALS, since=since - HAND_OVER):
+            return  # a limit that the manual gives
         if not (self.faults.struck(since=since) or self.disturbed_until > since or self._excuses(hook)):
             self.fail(4, f"{hook} timed out, with no fault to blame")
 

@@ -10,6 +10,7 @@ from agent.promise.delivery import Answer
 from agent.promise.record import DELIVERED, Owner
 from agent.promise.second_run import IMAGE
 from agent.run import start
+from agent.run.hold import hold_shutdown
 from agent.run.parts import Parts
 from agent.signals.listener import Listener
 from agent.signals.listeners import LISTENERS
@@ -27,6 +28,7 @@ LAYOUT = Layout("/proc/no-such-root")  # nothing can be made there, should the m
 START_SECONDS = 0.3
 COMMANDS = {"_run": start.run_queued, "_guard": start.guard, "resume": resume, "_hooks": find_open_hook}
 IMAGE_UNIT = "bootstrap-agent-cloud-init.service"
+HOLD_SECONDS = 150  # the hold unit's TimeoutStopSec
 
 
 class Host:
@@ -36,6 +38,9 @@ class Host:
         self.processes, self.locks, self.units = {}, {}, {}
         self.commands = {}  # the one that each phase's runner is waiting for, or was when it died
         self.has_guarded = False
+        self.has_hold = False  # the hold unit has been started in this boot
+        self.shutdown = None  # the one that has begun
+        self.is_shutdown_announced = False
         self._hibernated_at, self.woken_at = 0.0, -99.0
 
     def boot(self):
@@ -50,16 +55,40 @@ class Host:
 
     def cut_power(self):
         self.state, self.units = "off", {}
+        self.has_hold = False
+        self.shutdown = None
+        self.is_shutdown_announced = False
         self.commands.clear()
         for process in list(self.processes.values()):
             process.exit(-9)
         self.world.disk.cut_power()
         self.world.note("power off")
 
-    def shut_down(self, then=None):
-        """In good order: TERM to all, and the power goes a few seconds later."""
-        self.state, boot = "stopping", self.boots
+    def shut_down(self, shutdown, then=None):
+        """In good order. What the hold unit is ordered after is stopped only once `_hold` has ended."""
+        self.state = "stopping"
+        self.shutdown = shutdown
         self.world.note("shutting down")
+        if not self.has_hold:
+            self._stop_all(then)
+            return
+        for process in list(self.processes.values()):
+            if not _is_held(process):
+                self.signal(process, signal.SIGTERM)
+        hold = self.spawn("_hold", hold_shutdown)
+
+        def go_on(_):
+            self._ended(hold, None)
+            if self.state == "stopping":
+                self._stop_all(then)
+
+        hold.on_exit = go_on
+        self.kernel.later(HOLD_SECONDS, lambda: hold.exit(-signal.SIGKILL))
+
+    def _stop_all(self, then):
+        """TERM to all, and the power goes a few seconds later."""
+        boot = self.boots
+        self.world.note("TERM to all")
         for process in list(self.processes.values()):
             self.signal(process, signal.SIGTERM)
 
@@ -125,6 +154,8 @@ class Host:
         def work(parts):
             outcome = start.run(parts, call.request, detach=call.detach or bool(call.after_cloud_init))
             parts.machine.check_alive()
+            if call.after_cloud_init:
+                parts.machine.hold_shutdowns()
             process.outcome = outcome
             self.world.judge.returned(outcome.record)
 
@@ -181,6 +212,13 @@ class Host:
         elif self.units.get(unit) is last:
             del self.units[unit]
             self.start_unit(unit)
+
+
+def _is_held(process):
+    """As the hold unit's After= says."""
+    if process.name == "_guard":
+        return process.phase in ("launch", "on_service")
+    return process.caller not in ("image", "hand")
 
 
 def _is_restarted(unit, code):
@@ -326,6 +364,8 @@ class ModelMachine(Machine):
         self.check_alive()
         if self.world.faults.active.get("process limit"):
             return "Resource temporarily unavailable"
+        if self.is_stopping():
+            return "Transaction is destructive"
         self.host.start_unit(unit)
         return ""
 
@@ -339,6 +379,17 @@ class ModelMachine(Machine):
 
     def is_stopping(self):
         return self.host.state == "stopping"
+
+    def hold_shutdowns(self):
+        self.check_alive()
+        if self.host.state == "on" and not self.world.faults.active.get("process limit"):
+            self.host.has_hold = True
+
+    def announce_shutdown(self):
+        self.check_alive()
+        self.host.is_shutdown_announced = True
+        self.host.kernel.changed = True
+        return True
 
     def change_power(self, action):
         self.point()

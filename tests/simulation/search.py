@@ -1,7 +1,9 @@
 """Plays lives by name.
 
 `17` is a seed, for an instance whose userdata is one plain `run`. `callers-17` is one with any way of calling `run`.
-`on_service:3:12:0` is a phase, two kinds of fault and a seed; `callers:3:12:0` has those faults around the calls.
+`endings-17` is one whose userdata reboots, powers off, or runs again on the way out of a warm pool.
+`on_service:3:12:0` is a phase, two kinds of fault and a seed; `callers:3:12:0` has those faults around the calls,
+and `endings:3:12:0` around the userdata's end.
 """
 
 import contextlib
@@ -14,7 +16,7 @@ from typing import NamedTuple
 from agent import logs
 from agent.run import guard, runner  # noqa: F401  (now, so that their log is replaced too)
 
-from .faults import KINDS, SECOND_RUN, SERVING, Fault, draw, draw_for_moment
+from .faults import KINDS, SECOND_RUN, SERVING, USERDATA_END, Fault, draw, draw_for_moment
 from .judge import Broken
 from .kernel import Spinning
 from .setup import ACTS_FOR, Setup
@@ -22,6 +24,8 @@ from .world import World
 
 PAIR_SEEDS = 2
 CALLERS = "callers"
+ENDINGS = "endings"
+FAMILIES = ("", f"{CALLERS}-", f"{ENDINGS}-")
 LONG_DENIAL = 4000  # the agent gives up after an hour
 
 
@@ -53,23 +57,26 @@ class Bug(BaseException):
 def pairs():
     """Every pair of faults, in every phase."""
     kinds = itertools.combinations_with_replacement(range(len(KINDS)), 2)
-    phases = (*ACTS_FOR, CALLERS)
+    phases = (*ACTS_FOR, CALLERS, ENDINGS)
     return [f"{phase}:{a}:{b}:{seed}" for a, b in kinds for phase in phases for seed in range(PAIR_SEEDS)]
 
 
 def lives(first, count):
-    return [f"{CALLERS}-{seed}" if seed % 2 else str(seed) for seed in range(first, first + count)]
+    return [f"{FAMILIES[seed % len(FAMILIES)]}{seed}" for seed in range(first, first + count)]
 
 
 def world_of(name):
     chance = random.Random(name)
+    pair = [KINDS[int(number)] for number in name.split(":")[1:3]]
+    if name.startswith(ENDINGS):
+        return _endings_life(chance, pair or chance.choices(KINDS, k=chance.choice((0, 0, 1, 1, 2, 3, 4))))
     if name.startswith(f"{CALLERS}:"):
-        return _callers_pair(chance, [KINDS[int(number)] for number in name.split(":")[1:3]])
+        return _callers_pair(chance, pair)
     if name.startswith(CALLERS):
         return _callers_life(chance)
     if ":" in name:
-        phase, first, second, _ = name.split(":")
-        return World(chance, Setup(chance, phase), [draw(chance, KINDS[int(n)], phase) for n in (first, second)])
+        phase = name.partition(":")[0]
+        return World(chance, Setup(chance, phase), [draw(chance, kind, phase) for kind in pair])
     setup = Setup(chance)
     phases = [chance.choice(setup.phases()) for _ in range(2)]  # few, so that faults meet
     count = chance.choice((0, 1, 2, 2, 3, 3, 4, 6))
@@ -100,6 +107,18 @@ def _callers_life(chance):
     for _ in range(chance.choice((0, 1, 2, 2, 3, 3, 4, 5))):
         phase = chance.choice(("launch", "launch", later_phase))
         faults.append(_draw_around_calls(chance, setup, chance.choice(KINDS), phase))
+    return World(chance, setup, faults)
+
+
+def _endings_life(chance, kinds):
+    setup = Setup(chance)
+    setup.vary_endings(chance)
+    faults = []
+    for kind in kinds:
+        if chance.random() < 0.5:
+            faults.append(draw_for_moment(chance, kind, USERDATA_END))
+        else:
+            faults.append(draw(chance, kind, chance.choice(setup.phases())))
     return World(chance, setup, faults)
 
 

@@ -4,7 +4,7 @@ from agent.state.request import Listening
 
 from .engine import HEALTH_GATE, Step
 from .group import LAUNCH, OTHER, TERMINATION
-from .userdata import ENDS_WELL, HANGS, Userdata, draw_userdata
+from .userdata import ENDS_WELL, HANGS, Userdata, draw_endings, draw_userdata
 
 # What must befall an instance for it to reach each phase.
 ACTS_FOR = {
@@ -97,6 +97,29 @@ class Setup:
             self.visit_after = random.choice((5, 15, 60)) * random.random()
         if random.random() < 0.15:
             self.acts.insert(random.randint(0, len(self.acts)), "run by hand")
+
+    def vary_endings(self, random):
+        """Userdata that the launch awaits, and that takes the host down or runs again after a stay in the pool."""
+        while not self.userdata.is_awaited or self.userdata.contradicts_itself:
+            self.userdata = draw_userdata(random, self.has_stack)
+        self.userdata = draw_endings(random, self.userdata)
+        if self.userdata.ending_after_pool == HANGS:
+            self.deadline = 200
+        if self.userdata.runs_at_every_boot and self.has_group:
+            self.pool = "Stopped"
+            self.replaces_root = False
+            self.starts_in_pool = random.random() < 0.7
+            if not self.starts_in_pool:
+                self.acts.insert(0, "pool")
+        elif random.random() < 0.3:
+            self._make_batch_job()
+
+    def _make_batch_job(self):
+        self.has_group = False
+        self.starts_in_pool = False
+        self.steps = {section: [] for section in self.steps}
+        self.serving = []
+        self.health = None
 
     def leave_to_hand(self, random):
         """The instance enters service without the agent. Later, someone tries a config on it that may well fail."""

@@ -15,6 +15,13 @@ FAILS = "fails"
 HANGS = "hangs"
 IS_CUT_OFF = "is cut off by a reboot"
 ASKS_FOR_REBOOT = "ends well, and asks for a reboot"
+ASKS_FOR_POWER_OFF = "ends well, and asks for a power-off"
+REBOOTS = "calls reboot, and exits 0"
+REBOOTS_AND_FAILS = "calls reboot, and exits 1"
+POWERS_OFF = "calls poweroff, and exits 0"
+POWERS_OFF_AND_FAILS = "calls poweroff, and exits 1"
+
+HARMLESS_ENDINGS = (ENDS_WELL, ASKS_FOR_REBOOT, REBOOTS)
 
 
 class Call(NamedTuple):
@@ -44,6 +51,7 @@ class Userdata(NamedTuple):
     rest: float = 0  # the work that comes after the last call
     ending: str = ENDS_WELL
     runs_at_every_boot: bool = False
+    ending_after_pool: str = ENDS_WELL  # in the first boot out of a warm pool, if it runs then
     writes_to_console: bool = False  # which is a terminal
     image_flag_after: float = -1  # how long after each boot the image's unit starts, if the image has the flag
 
@@ -103,4 +111,17 @@ def draw_userdata(random, has_stack):
         runs_at_every_boot=random.random() < 0.3,
         writes_to_console=random.random() < 0.1,
         image_flag_after=random.choice((0, 1, 1.1, 3)) if has_image_flag else -1,
+    )
+
+
+def draw_endings(random, userdata):
+    """The same calls, in a script that reboots, powers off, or ends otherwise on the way out of a warm pool."""
+    reboots = (REBOOTS, REBOOTS, REBOOTS_AND_FAILS, ASKS_FOR_REBOOT)
+    power_offs = (POWERS_OFF, POWERS_OFF, POWERS_OFF_AND_FAILS, ASKS_FOR_POWER_OFF)
+    if random.random() < 0.6:
+        return userdata._replace(ending=random.choice((*reboots, *power_offs)))
+    return userdata._replace(
+        ending=random.choice((ENDS_WELL, ENDS_WELL, REBOOTS)),
+        runs_at_every_boot=True,
+        ending_after_pool=random.choice((ENDS_WELL, ENDS_WELL, FAILS, FAILS, HANGS, IS_CUT_OFF, *reboots, *power_offs)),
     )

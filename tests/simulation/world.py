@@ -1,6 +1,9 @@
 """One life, from the launch until all is quiet."""
 
+import math
 import time
+
+from agent.host.shutdown import Shutdown
 
 from .callers import LAUNCH_AGE, CloudInit, run_by_hand
 from .disk import Disk
@@ -26,7 +29,7 @@ class World:
         self.pending_time = EPOCH - 5
         self.spot_starts = 0
         self.clock = Timer(self.kernel)
-        self._stays_off = False
+        self.stays_off = False
 
     def play(self):
         self.kernel.spawn("story", self.clock).start_thread(self._story)
@@ -52,14 +55,31 @@ class World:
 
     def restart(self, *, in_good_order):
         def boot():
-            self.kernel.later(8, lambda: self.host.state == "off" and not self._stays_off and self.host.boot())
+            self.judge.disturbed_until = self.kernel.now + 9
+            self.faults.expect_until(self.kernel.now + 9)
+            self.kernel.later(8, lambda: self.host.state == "off" and not self.stays_off and self.host.boot())
 
         if in_good_order:
-            self.host.shut_down(boot)
+            self.host.shut_down(Shutdown.REBOOT, boot)
         else:
             self.host.cut_power()
             boot()
         return 12
+
+    def reboot(self):
+        """One that is no fault."""
+        self.restart(in_good_order=True)
+        self.judge.disturbed_until = self.kernel.now + 12
+
+    def power_off(self):
+        """By the userdata. Nothing starts the instance again."""
+
+        def end():
+            self.judge.power_went()
+            self.end("the userdata powered it off")
+
+        self.judge.power_is_going()
+        self.host.shut_down(Shutdown.POWER_OFF, end)
 
     def _story(self):
         setup, group = self.setup, self.group
@@ -109,11 +129,15 @@ class World:
 
     def _stop(self, *, hibernate):
         self._until(lambda: self.host.state == "on")
-        self._stays_off = True
-        self.host.hibernate() if hibernate else self.host.shut_down()
+        self.stays_off = True
+        if hibernate:
+            self.host.hibernate()
+        else:
+            self.host.shut_down(Shutdown.POWER_OFF)
 
     def _start(self):
-        self._stays_off, self.pending_time = False, self.wall_time()
+        self.clock.wait(lambda: self.host.state != "stopping", math.inf)
+        self.stays_off, self.pending_time = False, self.wall_time()
         self.host.wake() if self.host.state == "hibernated" else self.host.boot()
 
     def _stay_in_pool(self):
@@ -123,8 +147,10 @@ class World:
         if self.setup.pool != "Running":
             self._stop(hibernate=self.setup.pool == "Hibernated")
         self.clock.sleep(25)
+        self.clock.wait(lambda: self.host.state != "stopping", math.inf)
         if not self.group.is_leaving:
             self.group.enter_service()
+            self.cloud_init.leave_pool()
         if self.setup.pool != "Running":
             self._start()
 
@@ -137,8 +163,7 @@ class World:
             self._stay_in_pool()
 
     def _reboot(self):
-        self.restart(in_good_order=True)
-        self.judge.disturbed_until = self.kernel.now + 12
+        self.reboot()
 
     def _standby(self):
         if self.setup.has_group:

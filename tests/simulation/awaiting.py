@@ -1,0 +1,57 @@
+"""Stands in for the step that awaits cloud-init, turn for turn. It is told what the shipped step has to work out."""
+
+from agent.errors import AgentError, Stopped
+from agent.host.shutdown import NEAR_SECONDS, Shutdown
+from agent.promise import bounds
+from agent.promise.second_run import CLAIM
+from agent.steps.cloud_init import heed_second_run
+from agent.userdata.account import CODE
+
+
+def await_cloud_init(run, deadline):
+    host = run.machine.host
+    cloud_init = host.world.cloud_init
+    run.machine.hold_shutdowns()
+    _await_its_end(run, deadline)
+    begun = host.shutdown
+    if begun:
+        _let_script_finish(run, deadline)
+    else:
+        deadline.check()
+    coming = begun or cloud_init.asked_for
+
+    if begun is Shutdown.REBOOT:
+        raise _going_down()
+    if coming is Shutdown.POWER_OFF:
+        run.note_power_off()
+    if cloud_init.has_failed or not cloud_init.has_finished:
+        raise AgentError(CODE, "the userdata failed")
+    if coming is Shutdown.REBOOT:
+        run.clock.wait(lambda: host.is_shutdown_announced or deadline.stopped(), min(NEAR_SECONDS, deadline.remaining()))
+        deadline.check()
+        raise _going_down()
+
+
+def _await_its_end(run, deadline):
+    host = run.machine.host
+    claim = run.machine.lock(CLAIM)
+
+    def is_over():
+        return host.world.cloud_init.has_finished or host.is_shutdown_announced or deadline.stopped()
+
+    heed_second_run(run)
+    while not is_over():
+        run.clock.wait(lambda: is_over() or claim.holder(), deadline.remaining())
+        heed_second_run(run)
+
+
+def _let_script_finish(run, deadline):
+    host = run.machine.host
+    runs_again = host.world.setup.userdata.runs_at_every_boot and host.shutdown is Shutdown.REBOOT
+    if host.world.cloud_init.is_in_userdata and not runs_again:
+        patience = deadline.at_most(bounds.SCRIPT_IN_SHUTDOWN)
+        run.clock.wait(lambda: patience.stopped() or not host.is_running("cloud-init"), patience.remaining())
+
+
+def _going_down():
+    return Stopped("terminated", "the system is going down")
