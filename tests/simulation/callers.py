@@ -38,7 +38,7 @@ class CloudInit:
         self.asked_for = None  # the shutdown that the userdata has asked for in this boot, for now or for soon
         self.passed_in = 0  # the last boot in which it ended with no failure, and with no reboot to come
         self.endings = []  # those that the userdata has come to
-        self.reboots = 0  # that the userdata has called for
+        self.reboots = 0  # that the userdata has called for, and that the launch must outlast
 
     def boot(self):
         self.has_finished = False
@@ -110,7 +110,9 @@ class CloudInit:
         elif self.asked_for is Shutdown.POWER_OFF:
             world.power_off()
         else:
-            self.reboots += 1
+            # An image's unit may not have started yet, and then nothing holds the reboot up.
+            if self._userdata.calls or self._host.has_hold:
+                self.reboots += 1
             world.reboot()
 
     def _fail(self, words):

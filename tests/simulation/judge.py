@@ -347,6 +347,8 @@ class Judge:
         others = ["on_terminate"] if hook == LAUNCH and "on_terminate" in self.runs else others
         if any(not self.runs[phase].verdict or self.runs[phase].decided_at > self.group.opened_at for phase in others):
             return  # it opened while a run for the other kind of hook was still at work
+        if hook == TERMINATION and any(story.record.powers_off for story in self.runs.values()):
+            return  # no drain can run on a host that is going down
         is_dropped = any(story.was_dropped or story.record.queued for story in self.runs.values())
         if is_dropped and self.faults.struck(*SIGNALS, since=since - HAND_OVER):
             return  # a limit that the manual gives

@@ -87,6 +87,20 @@ MUTANTS = [
         "== IMAGE:\n        return Meeting.NOTHING\n",
     ),
     breaking(
+        2,
+        "a host that powers off may succeed in a group",
+        "promise/verdict.py",
+        "proof.powers_off and proof.destination is not Target.NONE",
+        "False",
+    ),
+    breaking(
+        3,
+        "a shutdown does not wait for the userdata to end",
+        "run/hold.py",
+        "if is_at_work and ",
+        "if False and ",
+    ),
+    breaking(
         3,
         "a person's run fails a launch that awaits cloud-init",
         "promise/second_run.py",
@@ -148,6 +162,20 @@ MUTANTS = [
         "promise/delivery.py",
         "return signal.state in (UNDELIVERED, UNKNOWN) and",
         "return False and",
+    ),
+    breaking(
+        4,
+        "a launch that the userdata powers off is left to the next boot",
+        "engine/limits.py",
+        "not self._run.record.powers_off and ",
+        "",
+    ),
+    breaking(
+        4,
+        "the power goes while the guard still has a failure to send",
+        "run/hold.py",
+        "return owes_failure or ",
+        "return ",
     ),
     breaking(
         5,
