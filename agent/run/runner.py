@@ -51,7 +51,7 @@ def carry_out(parts: Parts, run: Run, proof: Proof | None = None) -> Record:
             destination = bound_for.learn(patient=not engine.has_failed)
             if destination is Target.POOL:
                 engine.skip_on_service("it runs when the instance leaves the warm pool")
-            elif destination not in (Target.UNKNOWN, Target.TERMINATED) and engine.run_on_service():
+            elif _may_serve(run.record, destination) and engine.run_on_service():
                 destination = bound_for.learn(patient=not engine.has_failed)
         except Suspended:
             return _suspend(run, background)
@@ -88,6 +88,13 @@ def _check_boots(record: Record) -> None:
     if record.boots > bounds.MOST_BOOTS:
         message = f"the run did not finish in {bounds.MOST_BOOTS} boots"
         raise AgentError("too_many_boots", message, "look for what reboots the machine")
+
+
+def _may_serve(record: Record, destination: Target) -> bool:
+    """`on_service` may announce the instance to others, so it does not run on one that is sure to fail."""
+    if record.powers_off:
+        return destination is Target.NONE
+    return destination not in (Target.UNKNOWN, Target.TERMINATED)
 
 
 def _suspend(run: Run, background: Background) -> Record:

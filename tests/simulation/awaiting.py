@@ -13,9 +13,9 @@ def await_cloud_init(run, deadline):
     cloud_init = host.world.cloud_init
     run.machine.hold_shutdowns()
     _await_its_end(run, deadline)
-    begun = host.shutdown
+    begun = _shutdown_begun(host)
     if begun:
-        _let_script_finish(run, deadline)
+        _let_script_finish(run, deadline, begun)
     else:
         deadline.check()
     coming = begun or cloud_init.asked_for
@@ -27,9 +27,19 @@ def await_cloud_init(run, deadline):
     if cloud_init.has_failed or not cloud_init.has_finished:
         raise AgentError(CODE, "the userdata failed")
     if coming is Shutdown.REBOOT:
-        run.clock.wait(lambda: host.is_shutdown_announced or deadline.stopped(), min(NEAR_SECONDS, deadline.remaining()))
+        run.clock.wait(
+            lambda: host.is_shutdown_announced or deadline.stopped(), min(NEAR_SECONDS, deadline.remaining())
+        )
         deadline.check()
         raise _going_down()
+
+
+def _shutdown_begun(host):
+    world = host.world
+    is_stopped_by_pool = world.group.shown == "Warmed:Stopped" and not world.setup.userdata.may_power_off
+    if host.shutdown and is_stopped_by_pool and not world.faults.active.get("IMDS is down"):
+        return Shutdown.REBOOT
+    return host.shutdown
 
 
 def _await_its_end(run, deadline):
@@ -45,9 +55,9 @@ def _await_its_end(run, deadline):
         heed_second_run(run)
 
 
-def _let_script_finish(run, deadline):
+def _let_script_finish(run, deadline, begun):
     host = run.machine.host
-    runs_again = host.world.setup.userdata.runs_at_every_boot and host.shutdown is Shutdown.REBOOT
+    runs_again = host.world.setup.userdata.runs_at_every_boot and begun is Shutdown.REBOOT
     if host.world.cloud_init.is_in_userdata and not runs_again:
         patience = deadline.at_most(bounds.SCRIPT_IN_SHUTDOWN)
         run.clock.wait(lambda: patience.stopped() or not host.is_running("cloud-init"), patience.remaining())

@@ -140,7 +140,8 @@ class Judge:
     def _was_taken_down(self, story):
         if not self.setup.userdata.is_awaited:
             return story.record.boots > 1
-        if self.host.shutdown is Shutdown.POWER_OFF and self.world.stays_off:
+        is_plainly_pooled = self.group.shown == "Warmed:Stopped" and not self.setup.userdata.may_power_off
+        if self.host.shutdown and self.world.stays_off and not is_plainly_pooled:
             return True  # a limit that the manual gives: a stop is taken for the userdata's own power-off
         boots = self.host.boots if story.record.phase == "launch" else story.record.boots
         return boots > 1 + self.world.cloud_init.reboots  # the userdata's own are no reason to fail

@@ -76,3 +76,10 @@ def test_userdata_that_runs_again_is_judged_on_the_way_out_of_the_pool(seed, end
     life = Life(seed, on_service=[SERVE], pool="Stopped", starts_in_pool=True, userdata=again)
     assert life.heard == ["hook success", *news]
     assert life.ran == ["cloud-init", "cloud-init", *ran]
+
+
+def test_a_pool_that_stops_the_instance_during_its_userdata_does_not_fail_it(seed):
+    slow = Userdata((THE_LINE,), rest=35, runs_at_every_boot=True)
+    life = Life(seed, hooks=[], pool="Stopped", starts_in_pool=True, userdata=slow)
+    assert life.ran == ["cloud-init", "cloud-init"]
+    assert life.heard == ["stack success"]

@@ -22,6 +22,7 @@ POWERS_OFF = "calls poweroff, and exits 0"
 POWERS_OFF_AND_FAILS = "calls poweroff, and exits 1"
 
 HARMLESS_ENDINGS = (ENDS_WELL, ASKS_FOR_REBOOT, REBOOTS)
+POWER_OFFS = (POWERS_OFF, POWERS_OFF_AND_FAILS, ASKS_FOR_POWER_OFF)
 
 
 class Call(NamedTuple):
@@ -65,6 +66,10 @@ class Userdata(NamedTuple):
         if self.calls:
             return bool(self.calls[0].after_cloud_init)
         return self.has_image_flag
+
+    @property
+    def may_power_off(self):
+        return self.ending in POWER_OFFS or self.ending_after_pool in POWER_OFFS
 
     @property
     def configs(self):
@@ -117,7 +122,7 @@ def draw_userdata(random, has_stack):
 def draw_endings(random, userdata):
     """The same calls, in a script that reboots, powers off, or ends otherwise on the way out of a warm pool."""
     reboots = (REBOOTS, REBOOTS, REBOOTS_AND_FAILS, ASKS_FOR_REBOOT)
-    power_offs = (POWERS_OFF, POWERS_OFF, POWERS_OFF_AND_FAILS, ASKS_FOR_POWER_OFF)
+    power_offs = (POWERS_OFF, *POWER_OFFS)
     if random.random() < 0.6:
         return userdata._replace(ending=random.choice((*reboots, *power_offs)))
     return userdata._replace(
