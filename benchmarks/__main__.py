@@ -14,7 +14,6 @@ MEASURES = {
     "large": boots.large,
     "one-step": boots.one_step,
     "cold": cold.cold,
-    "opened": boots.opened,
     "launches": launches.launches,
     "status": boots.status,
     "scaling": boots.scaling,

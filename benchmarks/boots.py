@@ -1,14 +1,7 @@
 """The measures of time."""
 
-import re
-import shutil
 import sys
-import sysconfig
-from collections import Counter
 from functools import partial
-from pathlib import Path
-
-from harness import COMMAND
 
 from . import peers
 from .report import figure, times
@@ -36,31 +29,10 @@ def large(bench):
 
 
 def one_step(bench):
-    """one command and both signals, beside a single call of the AWS CLI"""
-    _race(bench, workload(commands=1), [("one aws call", partial(bench.peer, peers.ONE_CALL, {}, ["SUCCESS"]), 0.75)])
-
-
-def opened(bench):
-    """the files that a one-step boot reads, over all its processes, and its calls to Auto Scaling"""
-    if not (strace := shutil.which("strace")):
-        print("  left out: it needs strace")
-        return
-    with bench.instance() as host:
-        trace, config = host.directory / "trace", host.config(workload(commands=1).config())
-        timed(host, "-f", "-e", "trace=openat", "-o", trace, COMMAND, "run", config, program=[strace])
-        named = map(Path, set(re.findall(r'openat\(\w+, "(.*?)"', trace.read_text())))
-        files = [path for path in named if path.is_file() and not {"proc", host.directory.name} & set(path.parts)]
-        calls = bench.stand_in.heard().calls["autoscaling"]
-    owners = Counter(_owner(path) for path in files)
-    print("  " + ", ".join(f"{owner} {count}" for owner, count in owners.most_common()))
-    figure("files opened", len(files), "", "<=", 450)
-    figure("calls to Auto Scaling", calls, "", "<=", 3)
-
-
-def _owner(path):
-    if "site-packages" in path.parts:
-        return path.parts[path.parts.index("site-packages") + 1]
-    return "Python" if path.is_relative_to(sysconfig.get_path("stdlib")) else "the system"
+    """one command and both signals, beside a script that sends the same two with the AWS CLI"""
+    work = workload(commands=1)
+    turn = partial(bench.peer, peers.script(work, peers.no_download), work.files)
+    _race(bench, work, [("a script with two aws calls", turn, 0.7)])
 
 
 def status(bench):

@@ -30,12 +30,12 @@ from .report import figure, spread
 from .stand_in import GROUP, HOOK, RESOURCE, STACK
 from .trial import Unfair
 
-AGENT, PEER = "agent", "one aws call"
-SCRIPTS = {AGENT: "bootstrap-agent run\n", PEER: peers.ONE_CALL}
-PLACES = {  # whether the volume is new, whether systemd runs, and the target
-    "cold, with nothing else read": (True, False, 0.5),
-    "cold, as userdata under systemd": (True, True, 0.5),
-    "warm, as userdata under systemd": (False, True, 0.75),
+AGENT, PEER = "agent", "two aws calls"
+SCRIPTS = {AGENT: "bootstrap-agent run\n", PEER: peers.ONLY_SIGNALS}
+PLACES = {  # whether the volume is new, and whether systemd runs
+    "cold, with nothing else read": (True, False),
+    "cold, as userdata under systemd": (True, True),
+    "warm, as userdata under systemd": (False, True),
 }
 
 
@@ -54,7 +54,7 @@ def cold(bench):
     peers.environment()
     layers = [*images_of(DEBIAN_12).installed, cached("peers", _peer_versions(), _copy_peers)]
     image = cached("volume", layers, partial(_make_image, layers)) / "disk"
-    for place, (is_cold, has_systemd, target) in PLACES.items():
+    for place, (is_cold, has_systemd) in PLACES.items():
         print(f"  {place}")
         turns = {name: partial(_turn, image if is_cold else None, layers, has_systemd, name) for name in SCRIPTS}
         medians = {}
@@ -63,7 +63,7 @@ def cold(bench):
             note = f"  {seconds:.2f} s measured, {reads:.0f} reads, {blocks:.0f} blocks" if is_cold else ""
             modelled = [sample.seconds + sample.blocks * FETCH_SECONDS for sample in samples]
             medians[name] = spread(f"  {name}", modelled, "s", note)
-        figure(f"  {AGENT} / {PEER}", medians[AGENT] / medians[PEER], "x", "<=", target)
+        figure(f"  {AGENT} / {PEER}", medians[AGENT] / medians[PEER], "x", "<=", 0.7)
 
 
 def _peer_versions():
@@ -90,7 +90,7 @@ def _turn(image, layers, has_systemd, name):
         aws.add_group(GROUP, [Hook(HOOK, heartbeat_timeout=300)])
         variables = {**aws.environment(), "WORK": "/"}
         if name == PEER:
-            variables.update(peers.environment(), **aws.user_credentials)
+            variables.update(peers.environment(), **aws.user_credentials, instance=aws.instance.id)
         write(root, "/etc/bootstrap-agent/config.yaml", "steps: [{run: /bin/echo 0 > /done}]")
         # The script waits at a gate, so that what the boot read before it is not counted.
         os.mkfifo(root / "gate")
@@ -105,7 +105,7 @@ def _turn(image, layers, has_systemd, name):
         after = volume.counts() if volume else ()
         if aws.stack.signals != ["SUCCESS"]:
             raise Unfair(f"the stack heard {aws.stack.signals} from {name}")
-        if name == AGENT and until(lambda: aws.group.results) != [(HOOK, "CONTINUE")]:
+        if until(lambda: aws.group.results) != [(HOOK, "CONTINUE")]:
             raise Unfair(f"the hook heard {aws.group.results}")
         ended = next(event.time for event in aws.events if event.text.startswith("SUCCESS"))
         return Sample(ended - began, *(now - then for now, then in zip(after, before)))

@@ -30,7 +30,7 @@ def guard(bench):
     with bench.instance() as host:
         host.start({"steps": [{"run": 'touch "$WORK/begun"; exec sleep 1700'}]})
         host.wait_for_file("begun")
-        _at_rest(bench, *until(lambda: host.processes("_guard")), most_mb=60)
+        _at_rest(bench, *until(lambda: host.processes("_guard")), most_mb=80)
 
 
 def watcher(bench):

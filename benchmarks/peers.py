@@ -28,9 +28,10 @@ aws autoscaling complete-lifecycle-action --auto-scaling-group-name {GROUP} --li
 """
 _SUCCESS = f"""\
 aws cloudformation signal-resource --stack-name {STACK} --logical-resource-id {RESOURCE} \\
-  --unique-id "${{instance:-i-0123456789abcdef0}}" --status SUCCESS
+  --unique-id "$instance" --status SUCCESS
 """
-ONE_CALL = _BEGIN + _SUCCESS
+# For an image that may have no curl: it is given $instance.
+ONLY_SIGNALS = _BEGIN + _CONTINUE + _SUCCESS
 
 
 def s5cmd_run(work):
@@ -39,6 +40,10 @@ def s5cmd_run(work):
 
 def s5cmd_cp(work):
     return [f"s5cmd --log error cp {work.source}{key} {key}" for key in work.keys]
+
+
+def no_download(work):
+    return []
 
 
 def aws_recursive(work):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import contextlib
 import datetime
 import math
 from collections.abc import Collection, Iterator
@@ -85,14 +86,14 @@ class Caller:
     def once(self, /, **request: Any) -> Any:
         operation = self._operation
         self._aws.await_role(self._deadline)
-        client = self._aws.clients(for_steps=True).get(operation.service, self._region)
 
         def attempt() -> Any:
             seconds = self._reply_seconds(request)
             try:
-                reply = self._aws.send(client, operation.method, request, self._deadline, seconds)
-                with translated(str(operation)), sockets.within(self._deadline.at_most(seconds)):
-                    return {key: _read(value) for key, value in reply.items()}
+                with self._client() as client:
+                    reply = self._aws.send(client, operation.method, request, self._deadline, seconds)
+                    with translated(str(operation)), sockets.within(self._deadline.at_most(seconds)):
+                        return {key: _read(value) for key, value in reply.items()}
             except Transient as error:
                 if error.answer in self._expected:
                     raise AgentError(error.code, error.message, answer=error.answer) from error
@@ -102,6 +103,13 @@ class Caller:
                 raise AgentError("reply_lost", f"{error.message}; it may have taken effect", hint) from error
 
         return retry(attempt, self._deadline.at_most(OUTAGE_SECONDS))
+
+    def _client(self) -> contextlib.AbstractContextManager[Any]:
+        """A kept connection may be dead, as after an address is attached. A call with one chance gets a new one."""
+        clients = self._aws.clients(for_steps=True)
+        if self._may_repeat:
+            return contextlib.nullcontext(clients.get(self._operation.service, self._region))
+        return contextlib.closing(clients.unshared(self._operation.service, self._region))
 
     def _reply_seconds(self, request: dict[str, Any]) -> float:
         """A call that does work, such as lambda.Invoke, has all of the step's time. Others keep some for a retry."""

@@ -45,6 +45,11 @@ class Clients:
                 self._made[key] = self._new_client(service, region, trust, variables)
             return self._made[key]
 
+    def unshared(self, service: str, region: str) -> Any:
+        """A client with no connection left from an earlier call. The caller closes it."""
+        with self._lock, translated(service):
+            return self._new_client(service, region, routes.ca_bundle(os.environ), None)
+
     def default_region(self) -> str | None:
         with self._lock, translated("AWS settings"):
             return self._session.region_name

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Callable
@@ -24,17 +25,22 @@ _SAFE_NAMES = re.compile(
 )
 # With one of these, a repeat of a call that worked is refused, and so looks like a lost race.
 _CONDITIONS = {"ifmatch", "ifnonematch", "writeoffsetbytes"}
-# Some calls answer 200, and say in one of these that all or part of the work has failed.
-_FAILURES = (
-    *("FunctionError", "FailedEntryCount", "FailedRecordCount", "FailedPutCount", "Failed", "failures", "Errors"),
-    *("UnprocessedItems", "UnprocessedKeys", "Unsuccessful"),
-)
+# Some calls answer 200, and say in the reply that all or part of the work has failed. No model marks such a field.
+# Most are a list, a map or a count, with one of these words in its name.
+_FAILURE_WORDS = {"failed", "failures", "error", "errors", "unprocessed", "unsuccessful", "unsuccessfully", "invalid"}
+_OTHER_FAILURES = {
+    "lambda.Invoke": "FunctionError",
+    "logs.PutLogEvents": "rejectedLogEventsInfo",
+    "stepfunctions.StartSyncExecution": "error",
+}
 _WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
 @functools.cache
 def _session() -> Any:
-    return botocore.session.Session({"profile": (None, None, None, None)})
+    """It reads nothing of ~/.aws, which a step may have written for its own ends."""
+    unset: Any = dict.fromkeys(("config_file", "credentials_file"), (None, None, os.devnull, None))
+    return botocore.session.Session({**unset, "profile": (None, None, None, None)})
 
 
 class Operation:
@@ -57,8 +63,19 @@ class Operation:
     def only_reads(self) -> bool:
         return self.name.startswith(("Describe", "Get", "Head", "List"))
 
-    def failure_in(self, reply: Mapping[str, Any]) -> str:
-        return "" if self.only_reads else next((field for field in _FAILURES if reply.get(field)), "")
+    def failures_in(self, reply: Mapping[str, Any]) -> list[str]:
+        """The fields by which this reply reports a failure. What a read finds is an answer, and never one."""
+        if self.only_reads or not self.model.output_shape:
+            return []
+        return [field for field, value in reply.items() if value and self._reports_failure(field)]
+
+    def _reports_failure(self, field: str) -> bool:
+        if _OTHER_FAILURES.get(str(self)) == field:
+            return True
+        shape = self.model.output_shape.members.get(field)
+        is_tally = shape is not None and shape.type_name in ("list", "map", "integer")
+        words = botocore.xform_name(field).split("_")
+        return is_tally and not _FAILURE_WORDS.isdisjoint(words)
 
     def is_safe_to_repeat(self, parameters: Iterable[str]) -> bool:
         if not self.only_reads and _CONDITIONS & set(map(_plain, parameters)):

@@ -27,7 +27,7 @@ ABSENT = "absent"
 class Input(NamedTuple):
     kind: str
     name: str
-    optional: bool = False  # then S3's 403 means that it is absent, as it does to the step
+    optional: bool = False  # then S3's 403 may mean that it is absent, as it may to the step
 
     @property
     def key(self) -> str:

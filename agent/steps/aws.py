@@ -75,9 +75,12 @@ class CallAws(Action):
 
     def take_reply(self, reply: Any, context: Context) -> bool:
         operation = operations.find(self.aws)
-        if (failed := operation.failure_in(reply)) and failed not in self.allow:
-            hint = f"to go on, and read the reply in a capture, add allow: {failed}"
-            raise failure(f"{operation} was accepted, but its reply has {failed}", hint)
+        failures = operation.failures_in(reply)
+        # A reply may report one failure twice, as a count and as a list, so allowing either is enough.
+        allowed = [field for field in failures if field in self.allow]
+        if failures and not allowed:
+            hint = f"to go on, and read the reply in a capture, add allow: {failures[0]}"
+            raise failure(f"{operation} was accepted, but its reply has {failures[0]}", hint)
         if self.capture:
             SECRETS.add_documents(list(operation.secrets_in(reply)))
             try:
@@ -88,7 +91,7 @@ class CallAws(Action):
                 raise failure("its reply is more than the 1 MiB that capture takes", "pick less of it with query")
             context.captured[self.capture] = picked
         if self.capture_error:
-            context.captured[self.capture_error] = failed
+            context.captured[self.capture_error] = allowed[0] if allowed else ""
         return not operation.only_reads
 
     def take_error(self, error: AgentError, context: Context) -> bool:

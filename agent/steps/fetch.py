@@ -61,7 +61,9 @@ class Fetch(Action):
     strip: int = option(whole_number(0, 100), "Leading directories to drop from each member's path.", 0)
     template: bool = option(BOOLEAN, "Expand the file, or each file of a prefix, as a Jinja template.", False)
     optional: bool = option(
-        BOOLEAN, "Skip the step if the source is absent. S3's 403 counts, as it may mean that.", False
+        BOOLEAN,
+        "Skip the step if the source is absent. S3's 403 may mean that, so it counts unless a listing shows the object.",
+        False,
     )
     owner: str | None = option(OWNER, "Of all that it writes.", None)
     mode: int | None = option(

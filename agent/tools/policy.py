@@ -71,6 +71,7 @@ class Policy:
         self._named: dict[str, dict[str, str]] = defaultdict(dict)  # by kind, each name with its place
         for item, where in survey.inputs.items():
             self._named[item.kind][item.name] = where
+        self._optional = {Object.parse(item.name) for item in survey.inputs if item.kind == OBJECT and item.optional}
         declared = config.plan.settings.get("signals") or {}
         self._signals = {key: o.type.convert(declared.get(key, o.default)) for key, o in _switches().items()}
         self._add_group()
@@ -143,8 +144,10 @@ class Policy:
         # Any version, as a rollback boots an older launch template with today's role.
         versions = [self._s3_arn(each) for each in objects if each.version_id is not None]
         self._allow("ReadVersions", ["s3:GetObjectVersion"], versions)
-        for number, bucket in enumerate(sorted({prefix.bucket for prefix in prefixes}), 1):
-            keys = sorted({_pattern(prefix.key) for prefix in prefixes if prefix.bucket == bucket})
+        # Only a listing tells an optional object that is absent from one that is denied.
+        listed = [*prefixes, *(each for each in objects if each in self._optional)]
+        for number, bucket in enumerate(sorted({each.bucket for each in listed}), 1):
+            keys = sorted({_pattern(each.key) for each in listed if each.bucket == bucket})
             limit = {} if "" in keys else {"StringLike": {"s3:prefix": keys}}
             self._allow(f"ListPrefixes{number}", ["s3:ListBucket"], [self._bucket_arn(bucket)], **limit)
         keys_written = (

@@ -10,6 +10,7 @@ from agent.aws import http
 from agent.aws.refusals import refusal_error
 from agent.deadline import Deadline
 from agent.errors import AgentError, Throttled, Transient
+from agent.tools.simulator.server import Reply
 
 
 def imported_by(host, config, *flags):
@@ -71,3 +72,12 @@ def test_the_systems_roots_are_trusted(aws, connection, tmp_path, monkeypatch, k
         assert connection.call("s3", "head_object", Deadline(60), Bucket="b", Key="k")["ContentLength"] == 1
         with http.get(f"{secure.url}/b/k", Deadline(60)) as response:
             assert response.content == b"x"
+
+
+def test_a_call_with_one_chance_is_not_sent_down_a_kept_connection(host, aws):
+    aws.fallback = lambda *_: Reply(200, b"{}")
+    send = {"aws": "ssm.SendCommand", "with": {"DocumentName": "a"}}
+    with Relay(aws.port) as relay:
+        steps = [{"aws": "ssm.DescribeParameters"}, send, {**send, "name": "second"}]
+        host.succeed({"steps": steps}, env={"AWS_ENDPOINT_URL_SSM": relay.url})
+        assert relay.connections == 3

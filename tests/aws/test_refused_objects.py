@@ -1,5 +1,7 @@
 """What is made of S3's AccessDenied, when reading an optional object and when writing evidence."""
 
+import json
+
 import pytest
 from harness import until
 from harness.one_run import outcomes
@@ -23,6 +25,14 @@ def test_an_optional_object_is_skipped_only_if_no_listing_shows_it(host, unreada
     assert "AccessDenied" in listed
     assert "as a listing shows" in listed
     assert host.steps()["case-1"]["state"] == "skipped"
+
+
+def test_the_least_policy_can_tell_such_an_object_from_an_absent_one(host, aws):
+    aws.s3.put("b", "site.conf", b"x")
+    config = {"steps": [{"fetch": "s3://b/site.conf", "to": "WORK/a", "optional": True}]}
+    aws.policy = json.loads(host.agent("policy", host.config(config)).stdout)
+    aws.policy["Statement"].append({"Effect": "Deny", "Action": "s3:GetObject", "Resource": "*"})
+    assert "as a listing shows" in host.fail(config)["hint"]
 
 
 def test_the_fingerprint_does_not_call_such_an_object_absent(host, aws, unreadable):

@@ -61,3 +61,21 @@ def test_keeping_the_steps_off_imds_stops_no_signal(host, fleet):
     host.succeed({"env": {"AWS_EC2_METADATA_DISABLED": "true"}, "steps": [step]})
     assert heard(fleet) == SUCCESS
     assert host.lines("seen") == ["true"]
+
+
+@pytest.mark.parametrize(
+    "env",
+    [
+        {"AWS_PROFILE": "later", "AWS_CONFIG_FILE": "/etc/passwd", "AWS_REGION": "not a region"},
+        {"AWS_RETRY_MODE": "no", "AWS_MAX_ATTEMPTS": "no", "AWS_DEFAULTS_MODE": "no", "AWS_DATA_PATH": "/nowhere"},
+        {"AWS_ENDPOINT_URL": "127.0.0.1:9"},
+        {"AWS_USE_FIPS_ENDPOINT": "true", "AWS_USE_DUALSTACK_ENDPOINT": "true"},
+        {"AWS_ACCOUNT_ID_ENDPOINT_MODE": "no", "AWS_REQUEST_MIN_COMPRESSION_SIZE_BYTES": "no"},
+        {"AWS_EC2_METADATA_SERVICE_ENDPOINT": DEAD_PROXY},
+        {"http_proxy": "http://127.0.0.1:port"},
+    ],
+    ids=lambda env: "=".join(next(iter(env.items()))),
+)
+def test_no_setting_of_the_steps_stops_a_signal(host, fleet, env):
+    host.run({"env": env, "steps": [{"run": "exit 3"}]})
+    assert heard(fleet) == FAILURE

@@ -11,6 +11,7 @@ from agent.aws import operations
 from agent.tools.simulator import Fault
 from agent.tools.simulator.server import Reply, Server
 
+UNCREDITED = "UnsuccessfulInstanceCreditSpecifications"
 SEND = {"aws": "ssm.SendCommand", "with": {"DocumentName": "a"}}
 
 
@@ -228,6 +229,40 @@ def test_a_call_goes_to_the_instances_region_unless_it_names_another(host, aws, 
     host.succeed({"env": {"AWS_DEFAULT_REGION": "ap-south-1"}, "steps": steps})
     signed_for = [request.headers["authorization"].split("/")[2] for request in requests]
     assert signed_for == [aws.instance.region, "eu-west-3"]
+
+
+@pytest.mark.parametrize(
+    ("call", "reply", "failures"),
+    [
+        ("resourcegroupstaggingapi.TagResources", {"FailedResourcesMap": {"arn": {}}}, ["FailedResourcesMap"]),
+        ("resourcegroupstaggingapi.TagResources", {"FailedResourcesMap": {}}, []),
+        ("ec2.ModifyInstanceCreditSpecification", {UNCREDITED: [{}]}, [UNCREDITED]),
+        ("ssm.LabelParameterVersion", {"InvalidLabels": ["1"], "ParameterVersion": 1}, ["InvalidLabels"]),
+        ("ssm.UpdateMaintenanceWindowTask", {"MaxErrors": "1"}, []),
+        ("stepfunctions.StartSyncExecution", {"status": "FAILED", "error": "States.Timeout"}, ["error"]),
+        ("logs.PutLogEvents", {"rejectedLogEventsInfo": {"tooOldLogEventEndIndex": 1}}, ["rejectedLogEventsInfo"]),
+        ("lambda.CreateEventSourceMapping", {"BisectBatchOnFunctionError": True}, []),
+        ("ecs.RunTask", {"failures": [{}]}, ["failures"]),
+        ("ecs.DescribeTasks", {"failures": [{}]}, []),
+    ],
+)
+def test_which_replies_report_a_failure(call, reply, failures):
+    assert operations.find(call).failures_in(reply) == failures
+
+
+def test_a_failure_that_is_reported_twice_is_allowed_once(host, aws, serve):
+    serve("EVENTBRIDGE", Reply(200, b'{"FailedEntryCount": 1, "FailedEntries": [{"TargetId": "a"}]}'))
+    call = {"aws": "events.RemoveTargets", "with": {"Rule": "r", "Ids": ["a"]}}
+    plain, allowed = outcomes(host, [call, {**call, "allow": "FailedEntryCount"}])
+    assert "its reply has FailedEntr" in plain
+    assert allowed is True
+
+
+def test_a_broken_aws_config_file_stops_no_call(host, aws):
+    answer_with(aws, {})
+    broken = host.config(b"not a config", "aws-config")
+    host.succeed({"steps": [SEND]}, env={"AWS_CONFIG_FILE": str(broken)})
+    assert len(calls(aws, "SendCommand")) == 1
 
 
 def test_a_capture_takes_at_most_one_mebibyte(host, aws):
