@@ -21,6 +21,18 @@ _NETWORK_VARIABLES = (
     "SSL_CERT_FILE",
     "REQUESTS_CA_BUNDLE",
 )
+# Of a config's AWS_* variables, only these steer the agent. The rest are for the steps' own tools, and could silence
+# every signal: AWS_EC2_METADATA_DISABLED, say, or a value that botocore refuses.
+_ROUTE_PREFIXES = (
+    "AWS_CA_BUNDLE",
+    "AWS_DEFAULT_REGION",
+    "AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE",
+    "AWS_ENDPOINT_URL",
+    "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS",
+    "AWS_REGION",
+    "AWS_S3_",
+    "AWS_USE_",
+)
 # This process's `Request.overridden`. It belongs to the whole process, as the environment does.
 _overridden: dict[str, str] = {}
 
@@ -156,12 +168,15 @@ def restore_environment(request: Request) -> None:
 
 def adopt_environment(request: Request, variables: Mapping[str, str]) -> Request:
     """Have the config's variables steer the agent too, and remember what they replace."""
-    # That is set to keep a step's tools off the role. Here it would silence every signal.
-    steering = {name: value for name, value in variables.items() if name != "AWS_EC2_METADATA_DISABLED"}
+    steering = {name: value for name, value in variables.items() if _names_a_route(name)}
     overridden = {**{name: os.environ.get(name, "") for name in steering}, **request.overridden}
     _overridden.update(overridden)
     os.environ.update(steering)
     return request._replace(environment={**request.environment, **steering}, overridden=overridden)
+
+
+def _names_a_route(name: str) -> bool:
+    return name.startswith(_ROUTE_PREFIXES) or name.upper() in _NETWORK_VARIABLES
 
 
 def own_environment() -> dict[str, str]:

@@ -62,7 +62,7 @@ class Fetch(Action):
     template: bool = option(BOOLEAN, "Expand the file, or each file of a prefix, as a Jinja template.", False)
     optional: bool = option(
         BOOLEAN,
-        "Skip the step if the source is absent. S3's 403 may mean that, so it counts unless a listing shows the object.",
+        "Skip the step if the source is absent. S3's 403 counts, unless a listing shows the object.",
         False,
     )
     owner: str | None = option(OWNER, "Of all that it writes.", None)
