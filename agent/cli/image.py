@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from agent.cfn.logs import remove_logs
 from agent.cli import CFN_HELPERS
 from agent.cli.arguments import Parser, positive_duration, require_root
 from agent.cli.output import say
@@ -88,7 +89,7 @@ def clean(arguments: list[str]) -> int:
     mount_points.unseal(layout)
     remove_state(machine)
     files.remove(layout.cfn_metadata)
-    files.remove(layout.cfn_log)  # a signal in it could be taken for a later instance's
+    remove_logs(layout)
     for name in ("identity.json", "credentials.json"):
         files.remove(layout.runtime / name)
     set_up_image(machine, {})

@@ -6,11 +6,13 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
+from agent.config import expressions
 from agent.config.plan import Plan, Step
 from agent.config.problems import Problem
 from agent.host.scripts import interpreter_of
+from agent.redaction.forms import texts_in
 from agent.steps.options import Expression
 
 _NEITHER_JSON_NOR_YAML = (".cnf", ".env", ".ini", ".properties", ".repo", ".service", ".sh", ".toml", ".xml")
@@ -21,6 +23,7 @@ def cautions(plan: Plan) -> list[Problem]:
     found = list(_late_accounts([], launch))
     for section in ("on_boot", "on_terminate"):
         found += _late_accounts(launch, plan.sections[section])
+    found += _secret_edits(plan)
     # The items of an `each` share their text.
     for step in {step.position: step for steps in plan.sections.values() for step in steps}.values():
         found += [*_shell_mistakes(step), *_hopeless_merges(step)]
@@ -57,6 +60,36 @@ def _hopeless_merges(step: Step) -> Iterator[Problem]:
             advice = "use line and match; or if it is JSON or YAML after all, say which with format"
             message = f"merge takes JSON or YAML, and a {suffix} file is seldom either: {advice}"
             yield Problem(step.places.get("merge", step.position), message, warning=True)
+
+
+def _secret_edits(plan: Plan) -> Iterator[Problem]:
+    """A file that an earlier step wrote is left to `rehearse` and the launch, as that step decides its mode."""
+    declared = plan.settings.get("vars") or {}
+    written = set()
+    for step in (step for steps in plan.sections.values() for step in steps):
+        path = str(step.options.get("to" if step.kind == "fetch" else step.kind))
+        if step.kind == "edit" and "mode" not in step.options and path not in written:
+            added = [step.options.get(key) for key in ("line", "section", "merge")]
+            if step.sensitive or _reads_secret(added, declared):
+                message = f"this edit adds a secret, so it fails if every user can read {path}: give it a mode"
+                yield Problem(step.position, message, warning=True)
+        if step.kind in ("file", "fetch") or "mode" in step.options:
+            written.add(path)
+
+
+def _reads_secret(value: object, declared: Mapping[str, object]) -> bool:
+    """Whether it calls secret(), itself or through vars. Only AWS knows whether a parameter is a SecureString."""
+    unread = dict(declared)
+    pending = [value]
+    while pending:
+        for text in texts_in(pending.pop()):
+            if not isinstance(text, Expression):
+                continue
+            tree = expressions.parse(str(text))
+            if expressions.mentions(tree, "secret"):
+                return True
+            pending += [unread.pop(name, None) for name in expressions.references(tree, "vars")]
+    return False
 
 
 def _late_accounts(before: Sequence[Step], steps: Sequence[Step]) -> Iterator[Problem]:

@@ -69,9 +69,6 @@ class Scope:
             SECRETS.add_value(value)
         self.known[name] = value, secret
 
-    def is_secret(self, settled_name: str) -> bool:
-        return "versions" in self.settled.get(settled_name, {})
-
     def given_facts(self) -> Mapping[str, str]:
         """In place of the machine's own, by names such as host.os. Only a rehearsal has any."""
         return {}
@@ -118,6 +115,16 @@ class Evaluation:
             may_be_stored = not (is_secret or SECRETS.is_in(value))
             self._scope.settled.setdefault(name, {"value": value} if may_be_stored else {"versions": versions})
         return value, is_secret
+
+    def expand_variables(self, env: Mapping[str, Any]) -> dict[str, Any]:
+        """The top-level `env`. Like a var, each of its variables is worked out once."""
+        expanded = {name: self.expand_once(f"env.{name}", raw)[0] for name, raw in env.items()}
+        SECRETS.hide_named(expanded)
+        return expanded
+
+    def is_secret_variable(self, name: str) -> bool:
+        """For one that `expand_variables` has worked out."""
+        return "versions" in self._scope.settled.get(f"env.{name}", {})
 
     def render(self, text: str, name: str) -> tuple[str, bool]:
         before, self._scope.texts[name] = self._secrets_seen, text

@@ -10,6 +10,8 @@ from agent.config.scope import Evaluation
 from agent.config.settings import HealthCheck, Settings
 from agent.promise.phases import LAUNCH, LAUNCH_HOOK, ON_BOOT, ON_SERVICE, ON_TERMINATE
 from agent.state.run import CLOUD_INIT, UNITS, Run, is_config_unplanned
+from agent.steps.health import HealthGate, inherited, unused
+from agent.steps.run import secret_argument_error
 
 
 def steps(run: Run, plan: Plan) -> tuple[list[Step], int]:
@@ -86,15 +88,21 @@ def health_of(run: Run, plan: Plan, env: dict[str, str], evaluation: Evaluation)
     """The check with its values and its environment settled, so that it is the same wherever it is made."""
     if "health" not in plan.settings:
         return None
-    from agent.steps.health import inherited
+    check, secret_keys = evaluation.build(HealthCheck, plan.settings["health"])
+    is_secret = "check" in secret_keys
+    settings = {**vars(check), "env": {}, "is_secret": is_secret, "in_unit": run.machine.has_units()}
+    if not isinstance(check.check, dict):
+        return settings
 
-    check = evaluation.build(HealthCheck, plan.settings["health"])[0]
-    variables = {**inherited(check.check), **env, **(check.env or {})}
-    return {
-        **vars(check),
-        "env": variables if isinstance(check.check, dict) else {},
-        "in_unit": run.machine.has_units(),
-    }
+    command = check.check["run"]
+    if is_secret and isinstance(command, tuple):
+        raise secret_argument_error()
+    own = check.env or {}
+    # These settings are stored, so they hold no secret that the check has no use for.
+    secrets = [name for name in env if evaluation.is_secret_variable(name) and name not in own]
+    left_out = unused(secrets, command)
+    shared = {name: value for name, value in env.items() if name not in left_out}
+    return {**settings, "env": {**inherited(command), **shared, **own}, "left_out": left_out}
 
 
 def _rebuilding(plan: Plan) -> list[Step]:
@@ -109,7 +117,5 @@ def _rebuilding(plan: Plan) -> list[Step]:
 
 
 def _health_gate(health: dict[str, Any]) -> Step:
-    from agent.steps.health import HealthGate
-
     options = {"wait": health["check"], **{key: health[key] for key in ("env", "as") if key in health}}
     return Step(HealthGate, options, Position("health"), name="health check")

@@ -55,6 +55,7 @@ def _shell_forms(secret: str) -> Iterator[str]:
     yield re.sub(r'["$`\\]', r"\\\g<0>", secret)  # export -p
     yield re.sub(r"""^[#~]|(?<=[:=])~|[ !"$&'()*,;<>?\[\\\]^`{|}]""", r"\\\g<0>", secret)  # printf %q
     yield "".join(map(_ansi_c_quoted, encode(secret)))  # any of bash's, where the locale cannot print it
+    yield secret.translate(_ANSI_C_ESCAPES)  # and where only its control characters cannot be printed
 
 
 def _ansi_c_quoted(byte: int) -> str:

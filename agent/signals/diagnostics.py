@@ -10,10 +10,13 @@ from agent.aws.known_secrets import relearn
 from agent.deadline import Deadline
 from agent.errors import AgentError
 from agent.host import symptoms
+from agent.host.cloud_init import CloudInit
 from agent.host.symptoms import Symptom
 from agent.logs import log
 from agent.redaction import SECRETS
 from agent.state.run import Run
+from agent.terminal import printable, printable_output
+from agent.userdata.secrets import hide_written_secrets
 
 SECONDS = 2
 
@@ -26,7 +29,9 @@ def gather(run: Run, aws: Aws) -> None:
     def work() -> None:
         try:
             for symptom in _symptoms(run, aws, deadline):
-                found.append(symptom._replace(title=SECRETS.mask(symptom.title), text=SECRETS.mask(symptom.text)))
+                title = printable(SECRETS.mask(symptom.title))
+                text = printable_output(SECRETS.mask(symptom.text))
+                found.append(symptom._replace(title=title, text=text))
         except Exception:
             log.debug("diagnostics_error", exc_info=True)
         finally:
@@ -49,6 +54,7 @@ def _symptoms(run: Run, aws: Aws, deadline: Deadline) -> Iterator[Symptom]:
     if not SECRETS.is_complete:
         yield Symptom("journals and files", "left out, as an earlier process had secrets that could not be masked now")
         return
+    hide_written_secrets(CloudInit(machine.layout))
     yield from symptoms.of_logs(machine.layout, run.request.listening.evidence_files)
     with contextlib.suppress(AgentError, OSError):
         if machine.has_units():

@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from agent.errors import AgentError
 from agent.host import process
 from agent.host.accounts import find_user
 from agent.host.failed_line import Place, tracing
@@ -90,7 +91,11 @@ class Run(Action):
 
 def refuse_secret_arguments(command: object, key: str, context: Context) -> None:
     if isinstance(command, tuple) and key in context.secret_options:
-        raise failure(
-            "an argument holds a secret, which every user could read in the process list",
-            'pass it through env instead: env: {TOKEN: "{{ vars.token }}"}',
-        )
+        raise secret_argument_error()
+
+
+def secret_argument_error() -> AgentError:
+    return failure(
+        "an argument holds a secret, which every user could read in the process list",
+        'pass it through env instead: env: {TOKEN: "{{ vars.token }}"}',
+    )

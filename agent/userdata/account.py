@@ -15,6 +15,7 @@ from agent.state.run import Run
 from agent.userdata.findings import Finding
 from agent.userdata.judge import judge_so_far, with_ignored
 from agent.userdata.records import Records, read_records
+from agent.userdata.secrets import hide_written_secrets
 
 CODE = "cloud_init_failed"
 MOST_IN_A_REASON = 3
@@ -22,6 +23,7 @@ MOST_IN_A_REASON = 3
 
 def records_for(launch: Record, cloud_init: CloudInit) -> Records:
     """An instance's earlier life is no part of its launch, as when the line is added to an old instance's userdata."""
+    hide_written_secrets(cloud_init)
     return read_records(cloud_init, since=launch.started_at - bounds.LAUNCH_AGE)
 
 

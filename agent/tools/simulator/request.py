@@ -14,7 +14,7 @@ from .timeline import Call
 
 WAIT_HANDLE_BUCKET = "cloudformation-waitcondition-"
 
-_BY_TARGET = {"AmazonSSM": "ssm", "secretsmanager": "secretsmanager"}
+_BY_TARGET = {"AmazonSSM": "ssm", "secretsmanager": "secretsmanager", "AmazonEC2ContainerRegistry_V20150921": "ecr"}
 _BY_VERSION = {
     "2010-05-15": "cloudformation",
     "2011-01-01": "autoscaling",
