@@ -9,6 +9,7 @@ from agent.aws.instance import Keys
 from agent.cfn.stack import Access, read_credential_file
 from agent.cli.output import say
 from agent.errors import AgentError
+from agent.host import process
 
 _EXAMPLES = {
     "cfn-init": "--stack web --resource LaunchTemplate --configsets install",
@@ -39,7 +40,7 @@ class HelperParser(optparse.OptionParser):
         )
         self.add("--role", help="sign with the credentials of this role of the instance")
         self.add("--access-key", metavar="ID", help="sign with this key and --secret-key")
-        self.add("--secret-key", metavar="KEY", help="every user can read it in the process list: prefer -f")
+        self.add("--secret-key", metavar="KEY", help="the process list shows it until it is read: prefer -f")
         self.add("--http-proxy", metavar="URL", help="for CloudFormation and wait handles, not for downloads")
         self.add("--https-proxy", metavar="URL", help="likewise, for https://")
 
@@ -55,6 +56,7 @@ class HelperParser(optparse.OptionParser):
 
 
 def access_of(parser: HelperParser, options: optparse.Values) -> Access:
+    process.hide_secrets_in_argv()
     signer: Keys | str = options.role
     if options.credential_file:
         signer = read_credential_file(options.credential_file)

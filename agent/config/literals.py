@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from agent.config.plan import Plan, Step
 from agent.redaction.forms import texts_in
@@ -10,11 +10,15 @@ from agent.redaction.registry import named_secrets
 from agent.steps.options import Expression
 
 _SENSITIVE_OPTIONS = ("env", "content", "line", "merge")
+# A var such as db_secret mostly holds the name of a secret, which errors must show.
+_NAMES_A_SECRET = ("secret", "credentials", "creds")
 
 
-def literal_secrets(plan: Plan) -> list[str]:
-    # Not `vars`: one that is called db_secret is mostly the name of a secret, which errors must show.
-    found = list(named_secrets([plan.settings.get("env"), plan.settings.get("health")]))
+def literal_secrets(plan: Plan, overrides: Mapping[str, str]) -> list[str]:
+    """`overrides` are the values of --var."""
+    all_vars = {**(plan.settings.get("vars") or {}), **overrides}
+    value_vars = {name: value for name, value in all_vars.items() if not name.lower().endswith(_NAMES_A_SECRET)}
+    found = list(named_secrets([value_vars, plan.settings.get("env"), plan.settings.get("health")]))
     for steps in plan.sections.values():
         for step in steps:
             found += _in_step(step)

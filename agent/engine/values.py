@@ -60,7 +60,7 @@ class Values:
         relearn(self._scope.aws, own.layout, deadline.at_most(RELEARN_SECONDS))
 
     def hide_literals(self, plan: Plan) -> None:
-        self._scope.secret_sources.literals = literal_secrets(plan)
+        self._scope.secret_sources.literals = literal_secrets(plan, self._run.request.vars)
         SECRETS.hide(self._scope.secret_sources.literals)
         # A step inherits what the userdata exported. The AWS keys are masked when they are used.
         SECRETS.hide_named({name: value for name, value in os.environ.items() if name not in KEY_VARIABLES})

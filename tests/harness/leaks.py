@@ -46,7 +46,9 @@ def exits(host, aws):
     texts["calls"] = repr([call.params for call in aws.calls if call.service in ("cloudformation", "autoscaling")])
     texts["status"] = host.agent("status").output
     texts["console"] = (host.root / "dev/console").read_text()
-    texts.update(files_under(host.root / "var/lib", only_public=True))
+    for directory in (host.state, host.runtime):
+        for name, text in files_under(directory, only_public=True).items():
+            texts[str(directory / name)] = text
     return texts
 
 

@@ -9,10 +9,8 @@ from typing import NamedTuple
 import pytest
 from harness import COMMAND, Host
 from harness.cfn import metadata_file
-from harness.cloud_init import start_cloud_init
 from harness.leaks import EVIDENCE, Generator, exits, files_under, leaks, prepare
 from harness.one_run import in_namespaces
-from harness.verdicts import FAILURE, heard
 
 from agent.tools.simulator import Hook, SimulatedAws
 
@@ -41,6 +39,7 @@ for value in map(os.environ.get, sys.argv[1:]):
 END
 echo visible
 """
+COPY_PUBLIC_FILES = "find $BOOTSTRAP_AGENT_ROOT -type f -perm -o=r -exec cat {} + >$WORK/public || true"
 
 
 class Boot(NamedTuple):
@@ -100,6 +99,8 @@ def boot(request, tmp_path_factory):
         (host.work / "traced").write_text(generator.plain())
         env["MINTED"] = "{{ vars.minted }}"
         env["WRITTEN_PASSWORD"] = generator.awkward()
+        env["DECLARED"] = "{{ vars.db_password }}"
+        env["GIVEN"] = "{{ vars.api_token }}"
         sensitive = generator.awkward()
         env["SENSITIVE"] = sensitive
         everything = f"bash $WORK/printer {' '.join(env)} EXPORTED_TOKEN"
@@ -107,6 +108,7 @@ def boot(request, tmp_path_factory):
         steps = [
             {"run": "cat $WORK/minted; echo $A >&2", "env": {"A": sensitive}, "capture": "minted", "sensitive": True},
             {"run": "cat /proc/$PPID/cmdline > $WORK/argv"},
+            {"run": f"TOKEN={generator.plain()}\n{COPY_PUBLIC_FILES}"},
             {"run": f"{everything} 2>&1 | tee $WORK/app.log", "env": env},
             {"run": "echo $DOCUMENT | tr -d '[]\"{}' | tr , '\\n'", "env": {"DOCUMENT": env["DOCUMENT"]}},
             {"run": "echo $URL; echo ${URL#*app:}", "env": {"URL": f"postgres://app:{generator.plain()}@db/app"}},
@@ -120,17 +122,19 @@ def boot(request, tmp_path_factory):
             failing(run="false", each="{{ [secret('whole0')] }}"),
             {"run": f"tail -n 40 $WORK/app.log; printf '\\e]0;title\\a\\n'\nfalse --password {generator.plain()}"},
         ]
-        config = host.config({"evidence": {"to": EVIDENCE, "files": ["WORK/app.log"]}, "steps": steps})
+        evidence = {"to": EVIDENCE, "files": ["WORK/app.log"]}
+        config = host.config({"evidence": evidence, "vars": {"db_password": generator.plain()}, "steps": steps})
         handle = aws.wait_handle().replace("://", f"://user:{generator.plain()}@")
+        flags = ["--wait-handle", handle, "--var", f"api_token={generator.plain()}"]
 
-        result = host.agent("run", config, "--wait-handle", handle, env={"EXPORTED_TOKEN": generator.awkward()})
+        result = host.agent("run", config, *flags, env={"EXPORTED_TOKEN": generator.awkward()})
 
         assert result.code == 1, result.output
         texts = {**exits(host, aws), **files_under(host.root / "var/log"), "output": result.output}
+        texts["public during the run"] = (host.work / "public").read_text()
         texts["logs"] = host.agent("logs").output
         texts["fleet"] = host.agent("fleet", EVIDENCE, env=aws.user_credentials).output
         stored = {**files_under(host.state), **files_under(host.runtime)}
-        generator.cores.append(handle[-16:])
         return Boot(generator, texts, stored, looked_up, (host.work / "argv").read_text())
 
 
@@ -151,7 +155,8 @@ def test_the_failed_line_is_shown_without_its_password(boot, place):
 
 
 def test_a_timeout_names_its_programs(boot):
-    assert re.search(r"still running: (sleep, )?sh", boot.texts["bootstrap-agent/status.json"])
+    [status] = [text for name, text in boot.texts.items() if name.endswith("bootstrap-agent/status.json")]
+    assert re.search(r"still running: (sleep, )?sh", status)
 
 
 def test_nothing_that_leaves_can_drive_a_terminal(boot):
@@ -166,30 +171,23 @@ def test_a_secret_that_was_looked_up_is_not_stored_even_for_root(boot):
     assert [(name, core) for name, text in boot.stored.items() for core in boot.looked_up if core in text] == []
 
 
-def test_the_process_list_shows_no_password_or_query_of_a_url(boot):
+def test_the_process_list_shows_no_var_and_no_password_of_a_url(boot):
     assert "--wait-handle" in boot.argv and boot.generator.found_in(boot.argv) == []
 
 
-def test_a_value_that_userdata_traces_is_masked_long_after_its_assignment(host, fleet):
+def test_the_evidence_masks_a_secret_that_was_printed_before_it_was_looked_up(host, fleet):
     generator = Generator(3)
     prepare(host, fleet)
-    (host.work / "token").write_text(generator.plain())
-    (host.work / "other").write_text(generator.plain())
-    userdata = f"""
-        bootstrap-agent run --after-cloud-init --evidence {EVIDENCE}
-        set -x
-        TOKEN=$(cat $WORK/token)
-        seq 300
-        export DB_PASSWORD="$(cat $WORK/other)"
-        false join "$TOKEN" "$DB_PASSWORD"
-    """
+    secret = generator.plain()
+    fleet.secrets.put("db", secret)
+    (host.work / "baked").write_text(f"found {secret}")
+    steps = [{"run": "cat $WORK/baked"}, {"run": "exit 1", "env": {"A": "{{ secret('db') }}"}}]
 
-    start_cloud_init(host, userdata)
+    host.run({"evidence": EVIDENCE, "steps": steps})
 
-    assert heard(fleet) == FAILURE
     texts = exits(host, fleet)
     assert leaks(generator, texts) == {}
-    assert "+ false join *** ***" in texts[f"s3:boot/{fleet.instance.id}/steps.log"]
+    assert "found ***" in texts[f"s3:boot/{fleet.instance.id}/steps.log"]
 
 
 def test_cfn_inits_logs_hold_no_secret_and_clean_removes_them(offline):
@@ -231,3 +229,13 @@ def test_the_journals_fields_are_masked_and_are_text(offline):
     journal = (offline.work / "journal").read_text()
     assert "step_failure_ignored" in journal and "/dev/null" in journal
     assert generator.found_in(journal) == [] and "\x1b" not in journal
+
+
+def test_the_process_list_shows_no_secret_key_of_cfn_init(offline):
+    commands = {"look": {"command": f"cat /proc/$PPID/cmdline > {offline.work}/argv"}}
+    metadata = metadata_file(offline, {"config": {"commands": commands}})
+
+    result = offline.agent("cfn-init", "--access-key", "id", "--secret-key", "hunter2", metadata)
+
+    assert result.code == 0, result.output
+    assert "--secret-key\0*******\0" in (offline.work / "argv").read_text()

@@ -131,6 +131,16 @@ def test_a_secret_in_the_health_checks_address_is_not_in_the_report(host, fleet,
     assert leaks(generator, texts) == {}
 
 
+def test_a_secret_among_the_health_checks_arguments_is_refused_even_if_the_launch_makes_no_check(host, fleet):
+    fleet.secrets.put("db", "hunter2")
+    health = {"check": {"run": ["true", "{{ secret('db') }}"]}}
+
+    result = host.run({"signals": {"codedeploy": True}, "health": health})
+
+    assert result.code == 1
+    assert "every user could read in the process list" in result.output
+
+
 @pytest.mark.parametrize("trouble", ["none", "rotated", "denied", "derived"])
 def test_after_a_reboot_output_is_masked_or_else_stays_on_the_instance(host, fleet, generator, trouble):
     def meanwhile():

@@ -23,9 +23,10 @@ CASES = {
     "read_back": ({"run": "cat $WORK/db.json"}, "0600"),
     "encoded": ({"run": "base64 $WORK/db.json"}, "0600"),
     "sensitive": ({"run": "echo minted", "sensitive": True}, "0600"),
+    # First, as each field of a capture that holds a secret is one from then on.
+    "ecr_endpoint": ({**ECR, "query": "authorizationData[0].proxyEndpoint"}, "0644"),
     "ecr_reply": (ECR, "0600"),
     "ecr_token": ({**ECR, "query": "authorizationData[0].authorizationToken"}, "0600"),
-    "ecr_endpoint": ({**ECR, "query": "authorizationData[0].proxyEndpoint"}, "0644"),
 }
 
 
