@@ -152,8 +152,7 @@ class Preparation:
             self._look_up_each(env)
             return
         try:
-            evaluation = Evaluation(self._scope, self._deadline)
-            self._set_env(evaluation.values(keys.Settings, {"env": env})[0]["env"])
+            self._look_up_env(env, Evaluation(self._scope, self._deadline))
         except AgentError:
             # The run has failed, and the config may still say who is to hear that, or that the instance is to be kept.
             with contextlib.suppress(AgentError):
@@ -177,9 +176,13 @@ class Preparation:
         evaluation = Evaluation(self._scope, self.lookups())
         for name in [name for name, value in env.items() if isinstance(value, Expression)]:
             try:
-                self._set_env(evaluation.values(keys.Settings, {"env": {name: env[name]}})[0]["env"])
+                self._look_up_env({name: env[name]}, evaluation)
             except AgentError as error:
                 self.missing_env[name] = AgentError(error.code, f"env {name}: {error.message}", error.hint)
+
+    def _look_up_env(self, env: Mapping[str, Any], evaluation: Evaluation) -> None:
+        values, _ = evaluation.values(keys.Settings, {"env": evaluation.expand_variables(env)})
+        self._set_env(values["env"])
 
     def _set_env(self, env: Mapping[str, str]) -> None:
         self.env.update(env)

@@ -18,13 +18,14 @@ from agent.promise import bounds
 from agent.promise.delivery import Answer
 from agent.promise.phases import LAUNCH
 from agent.promise.record import DELIVERED, FAILED, PENDING
+from agent.redaction import SECRETS
 from agent.signals.discovery import Discovery
 from agent.signals.listener import IMDS_GLANCE_SECONDS, Listener, Surroundings
 from agent.state.boot_line import SCHEMA, BootLine, stamp_of
 from agent.state.run import Run
 from agent.state.summary import Summary, runs_of
 from agent.state.view import View, status_view
-from agent.terminal import shorten
+from agent.terminal import printable_output, shorten
 
 MOST_BYTES = 8 << 20  # of each log: the upload has ten seconds before the instance may be removed
 SLOWEST_STEPS = 5
@@ -71,9 +72,15 @@ class Evidence(Listener):
         logs, room = {}, MOST_BYTES
         for index, step in sorted(enumerate(view["steps"]), key=lambda e: (e[1]["state"] != FAILED, -e[0])):
             if room > 0 and (text := tail(self.machine.layout.step_log(self.run.record.phase, index), MOST_BYTES)):
-                logs[index] = _encoded(f"==> {step['name']} <==\n") + text + b"\n"
+                logs[index] = _titled_log(step["name"], text)
                 room -= len(text)
         return b"".join(logs[index] for index in sorted(logs))
+
+
+def _titled_log(name: str, log: bytes) -> bytes:
+    """It is masked again, as a later step may have looked up a secret that this one printed."""
+    text = SECRETS.mask(log.decode("utf-8", "replace"))
+    return _encoded(printable_output(f"==> {name} <==\n{text}\n"))
 
 
 def put_line(run: Run, aws: Aws, deadline: Deadline, fingerprint: str = "") -> None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import pytest
 from harness import COMMAND, Host
-from harness.cfn import metadata_file
+from harness.cfn import metadata, metadata_file
 from harness.leaks import EVIDENCE, Generator, exits, files_under, leaks, prepare
 from harness.one_run import in_namespaces
 
@@ -231,11 +231,13 @@ def test_the_journals_fields_are_masked_and_are_text(offline):
     assert generator.found_in(journal) == [] and "\x1b" not in journal
 
 
-def test_the_process_list_shows_no_secret_key_of_cfn_init(offline):
-    commands = {"look": {"command": f"cat /proc/$PPID/cmdline > {offline.work}/argv"}}
-    metadata = metadata_file(offline, {"config": {"commands": commands}})
+def test_the_process_list_shows_no_secret_key_of_cfn_init(host, aws):
+    commands = {"look": {"command": "cat /proc/$PPID/cmdline > WORK/argv"}}
+    aws.add_stack(metadata={"Group": metadata(host, {"config": {"commands": commands}})})
+    key = aws.user_credentials["AWS_SECRET_ACCESS_KEY"]
+    access = ["--access-key", aws.user_credentials["AWS_ACCESS_KEY_ID"], "--secret-key", key]
 
-    result = offline.agent("cfn-init", "--access-key", "id", "--secret-key", "hunter2", metadata)
+    result = host.agent("cfn-init", "-s", aws.stack.name, "-r", "Group", "--region", aws.instance.region, *access)
 
     assert result.code == 0, result.output
-    assert "--secret-key\0*******\0" in (offline.work / "argv").read_text()
+    assert f"--secret-key\0{'*' * len(key)}\0" in (host.work / "argv").read_text()

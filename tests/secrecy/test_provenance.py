@@ -91,3 +91,12 @@ def test_rehearse_shows_what_a_secret_does_to_a_file_and_to_the_health_check(off
     assert result.output.count("it fails if everyone can read the file") == 2, result.output
     assert result.output.count("an existing one is closed to others") == 1
     assert "health.env can add: DB" in result.output
+
+
+def test_a_secret_is_refused_in_fstab(offline):
+    step = {"mount": "/mnt/share", "from": "//files/share", "type": "cifs", "options": "password={{ secret('db') }}"}
+
+    result = offline.agent("rehearse", offline.config({"steps": [step]}), "--secret", f"db={PASSWORD}")
+
+    assert result.code == 1
+    assert "every user could read in /etc/fstab" in result.output
