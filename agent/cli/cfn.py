@@ -108,7 +108,7 @@ def cfn_signal_parser() -> HelperParser:
 def cfn_signal(arguments: list[str]) -> int:
     parser = cfn_signal_parser()
     options, urls = parser.parse_args(arguments)
-    process.hide_queries_in_argv()
+    process.hide_secrets_in_argv()
     url = "".join(urls[:1])
     if bool(url) == bool(options.resource) or (options.resource and not options.stack):
         raise parser.misuse("give either a wait handle's URL, or --stack and --resource")

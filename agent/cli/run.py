@@ -160,7 +160,7 @@ def run(arguments: list[str], parts: Parts) -> int:
     if options.again and (options.start or options.only):
         request = request._replace(part=Part(options.start, options.only))
     request = request._replace(environment=agent_environment(os.environ), ready=options.ready, ignore=options.ignore)
-    process.hide_queries_in_argv()
+    process.hide_secrets_in_argv()
     if options.after_cloud_init:
         return _after_cloud_init(parts, request._replace(after_cloud_init=LINE))
     phase = RERUN if options.again else LAUNCH

@@ -34,6 +34,12 @@ OURS_ALONE = (
     "WATCHDOG_",
     "SYSTEMD_EXEC_",
 )
+# In each pattern, the first group stays and the second is blanked.
+_SECRET_ARGUMENTS = (
+    rb"(https?://[^?\0]*\?|aHR0c)([^\0]+)",  # A URL's query. aHR0c begins a URL in base64.
+    rb"(://[^/:@\0]*:)([^/\0]+)(?=@)",  # A URL's password.
+    rb"(\0--secret-key[=\0]|\0--var[=\0][^=\0]*=)([^\0]+)",
+)
 # The command waits here until it is on record and has lost our OOM protection. If we die first, it never runs.
 _GATE = f'read -r {MARK_VARIABLE} && exec "$@" </dev/null'
 # Those that were started for daemons, until they are reaped.
@@ -166,13 +172,14 @@ def environment(user: pwd.struct_passwd | None, extra: Mapping[str, str]) -> dic
     return {**variables, **extra}
 
 
-def hide_queries_in_argv() -> None:
-    """Blank out the password and the query of each URL that we were given, as every user can read the process list."""
+def hide_secrets_in_argv() -> None:
+    """Blank out what may be secret in our own arguments, as every user can read the process list."""
     with contextlib.suppress(OSError, ValueError, IndexError):
         line = Path("/proc/self/cmdline").read_bytes()
-        hidden = re.sub(rb"(https?://[^?\0]*\?|aHR0c)([^\0]+)", lambda url: url[1] + b"*" * len(url[2]), line)
-        hidden = re.sub(rb"(://[^/:@\0]*:)([^/\0]+)(?=@)", lambda url: url[1] + b"*" * len(url[2]), hidden)
-        if hidden != line and (stat := stat_of(os.getpid())):  # aHR0c begins a URL in base64
+        hidden = line
+        for pattern in _SECRET_ARGUMENTS:
+            hidden = re.sub(pattern, lambda found: found[1] + b"*" * len(found[2]), hidden)
+        if hidden != line and (stat := stat_of(os.getpid())):
             with open("/proc/self/mem", "r+b", buffering=0) as memory:
                 os.pwrite(memory.fileno(), hidden, stat.argv_address)
 

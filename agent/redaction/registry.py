@@ -98,6 +98,12 @@ class Secrets:
     def mask(self, text: str) -> str:
         return MaskedStream(self).feed(encode(text), last=True).decode("utf-8", "replace")
 
+    def mask_again(self, masked: bytes) -> bytes:
+        """For secrets that were added since. It makes no guesses, which on a long log would hold up the evidence."""
+        for form in sorted(self._added, key=len, reverse=True):
+            masked = masked.replace(form, names.MASK)
+        return masked
+
     def _register(self, forms: dict[bytes, None], more: Iterable[bytes]) -> None:
         new = {form: None for form in more if form not in forms}
         if new:

@@ -79,7 +79,7 @@ class Evidence(Listener):
 
 def _titled_log(name: str, log: bytes) -> bytes:
     """It is masked again, as a later step may have looked up a secret that this one printed."""
-    text = SECRETS.mask(log.decode("utf-8", "replace"))
+    text = SECRETS.mask_again(log).decode("utf-8", "replace")
     return _encoded(printable_output(f"==> {name} <==\n{text}\n"))
 
 

@@ -39,7 +39,7 @@ for value in map(os.environ.get, sys.argv[1:]):
 END
 echo visible
 """
-COPY_PUBLIC_FILES = "find $BOOTSTRAP_AGENT_ROOT -type f -perm -o=r -exec cat {} + >$WORK/public || true"
+COPY_PUBLIC_FILES = "find $BOOTSTRAP_AGENT_ROOT -type f -perm -o=r ! -name reserve -exec cat {} + >$WORK/public || true"
 
 
 class Boot(NamedTuple):
@@ -131,7 +131,7 @@ def boot(request, tmp_path_factory):
 
         assert result.code == 1, result.output
         texts = {**exits(host, aws), **files_under(host.root / "var/log"), "output": result.output}
-        texts["public during the run"] = (host.work / "public").read_text()
+        texts["public during the run"] = (host.work / "public").read_text(errors="replace")
         texts["logs"] = host.agent("logs").output
         texts["fleet"] = host.agent("fleet", EVIDENCE, env=aws.user_credentials).output
         stored = {**files_under(host.state), **files_under(host.runtime)}

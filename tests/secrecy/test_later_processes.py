@@ -95,8 +95,15 @@ def test_a_health_report_masks_rotated_and_written_secrets_and_stores_only_its_o
     (host.work / "up").touch()
     config = {
         "evidence": {"to": EVIDENCE, "files": ["WORK/app.log"]},
-        "env": {"DB": "{{ secret('db') }}", "SSM": "{{ ssm('token') }}", "PROBE": "{{ secret('probe') }}", "A": "plain"},
-        "steps": [{"run": f'login() {{ echo "refused $DB $SSM $2"; }}; login --token {generator.plain()} >WORK/app.log'}],
+        "env": {
+            "DB": "{{ secret('db') }}",
+            "SSM": "{{ ssm('token') }}",
+            "PROBE": "{{ secret('probe') }}",
+            "A": "plain",
+        },
+        "steps": [
+            {"run": f'login() {{ echo "refused $DB $SSM $2"; }}; login --token {generator.plain()} >WORK/app.log'}
+        ],
         "health": {"check": {"run": 'echo "$PROBE" $(printenv A) >$WORK/got; test -e $WORK/up'}, "every": 0.1},
     }
     host.succeed(config)
@@ -150,7 +157,9 @@ def test_after_a_reboot_output_is_masked_or_else_stays_on_the_instance(host, fle
             fleet.inject(Fault("deny", "secretsmanager"))
 
     fleet.secrets.put("db", generator.plain())
-    content = "{{ vars.db.host }} {{ vars.db.password | FILTER }}".replace("FILTER", "upper" if trouble == "derived" else "quote")
+    content = "{{ vars.db.host }} {{ vars.db.password | FILTER }}".replace(
+        "FILTER", "upper" if trouble == "derived" else "quote"
+    )
     config = {
         "evidence": {"to": EVIDENCE, "files": ["WORK/app.conf"]},
         "vars": {"db": {"host": "db.internal", "password": "{{ secret('db') }}"}},

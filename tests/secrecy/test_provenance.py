@@ -40,7 +40,9 @@ def boot(tmp_path_factory):
         for name, (step, _) in CASES.items():
             steps.append({**step, "capture": name})
             steps.append({"edit": f"WORK/{name}", "merge": {"auth": f"{{{{ vars.{name} }}}}"}})
-        steps.append({"run": 'echo "login $A" $(echo $A | base64 -d | cut -d: -f2)', "env": {"A": "{{ vars.ecr_token }}"}})
+        steps.append(
+            {"run": 'echo "login $A" $(echo $A | base64 -d | cut -d: -f2)', "env": {"A": "{{ vars.ecr_token }}"}}
+        )
         steps.append({"name": "plain argv", "run": ["echo", "{{ vars.path_like_the_username }}"]})
         steps.append({"name": "secret argv", "run": ["echo", "{{ vars.read_back }}"], "ignore_errors": True})
         result = host.run({"steps": steps})
@@ -94,7 +96,7 @@ def test_rehearse_shows_what_a_secret_does_to_a_file_and_to_the_health_check(off
 
 
 def test_a_secret_is_refused_in_fstab(offline):
-    step = {"mount": "/mnt/share", "from": "//files/share", "type": "cifs", "options": "password={{ secret('db') }}"}
+    step = {"mount": "/mnt/share", "from": "files:/share", "type": "nfs", "options": ["pass={{ secret('db') }}"]}
 
     result = offline.agent("rehearse", offline.config({"steps": [step]}), "--secret", f"db={PASSWORD}")
 
