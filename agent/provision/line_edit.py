@@ -55,6 +55,19 @@ def with_line(text: str, line: str, match: re.Pattern[str] | None, section: str 
     return mark + file.text()
 
 
+def section_by_chance(text: str, line: str, match: re.Pattern[str], path: PurePath) -> str:
+    """The section that the line will join only because it is the last, as nothing matches. Empty if there is none."""
+    before = _Text(text.removeprefix(_BYTE_ORDER_MARK), path)
+    if any(old == line or match.search(old) for old in before.lines):
+        return ""
+    after = outline([*before.lines, line], path)
+    had_a_choice = len(set(after.sections) - {TOP}) > 1
+    begins_section = len(before.lines) in after.headers
+    if after.style == "ssh" or begins_section or not had_a_choice:
+        return ""
+    return after.sections[-1].name
+
+
 class _Text:
     """It takes one change: the outline is not kept up."""
 

@@ -12,7 +12,7 @@ from typing import Any
 from agent.host import files
 from agent.host.accounts import find_owner
 from agent.provision.json_edit import NotAnObject, with_merged
-from agent.provision.line_edit import with_line
+from agent.provision.line_edit import section_by_chance, with_line
 from agent.steps.action import Action, Context, failure
 from agent.steps.options import DATA, LINE, MODE, OWNER, PATH, TEXT, Invalid, ValueType, mapping_of, one_of, option
 
@@ -94,6 +94,9 @@ class Edit(Action):
         # Bytes that are not UTF-8 pass through untouched.
         old = path.read_bytes().decode("utf-8", "surrogateescape") if files.regular_file(path) else ""
         new = self._merged(old) if self.line is None else with_line(old, self.line, self.match, self.section, path)
+        if self.line is not None and self.match and self.section is None:
+            if last := section_by_chance(old, self.line, self.match, path):
+                context.warn(f'nothing in {path} matches, so the line went to its last section, "{last}"')
         data = new.encode("utf-8", "surrogateescape")
         return files.write(path, data, find_owner(self.owner), self.mode, is_secret=is_secret)
 

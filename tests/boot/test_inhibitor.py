@@ -4,7 +4,7 @@ import pytest
 
 from .harness.debian import DEBIAN_13
 from .harness.steps import release
-from .harness.verdicts import assert_failure_was_heard, assert_success
+from .harness.verdicts import assert_success
 
 BLOCK = """
 systemd-run systemd-inhibit --what=shutdown sh -c 'touch /run/held; until [ -e /root/released ]; do sleep 0.1; done'
@@ -43,4 +43,4 @@ def test_a_power_off_waits_for_a_block_inhibitor(machine, aws):
     release(machine)
 
     machine.wait_until_off()
-    assert_failure_was_heard(machine, aws)
+    assert aws.stack.signals == ["FAILURE"]

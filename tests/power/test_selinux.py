@@ -47,6 +47,7 @@ def test_a_confined_server_reads_new_filesystems_also_after_a_stop(vm, tmp_path)
     vm.add_disk("local1", 320)
     show_local_disks_as_instance_store(vm)
     vm.write("/root/get.py", GET)
+    vm.write("/root/again.yaml", "steps: [{run: 'true'}]")
     vm.write("/etc/nginx/sites-available/default", SITE)
     vm.write("/etc/cloud/cloud-init.disabled", "")
     vm.environment["AWS_EC2_METADATA_DISABLED"] = "true"
@@ -70,19 +71,18 @@ def test_a_confined_server_reads_new_filesystems_also_after_a_stop(vm, tmp_path)
 
     assert answers(vm) == SERVED
 
+    assert_a_python_in_a_home_directory_gets_no_units(vm)
 
-def test_a_python_in_a_home_directory_gets_no_units(vm):
-    vm.write("/etc/cloud/cloud-init.disabled", "")
-    vm.environment["AWS_EC2_METADATA_DISABLED"] = "true"
-    vm.configure("steps: [{run: 'true'}]")
-    vm.boot(selinux=True)
-    vm.run("until systemctl is-active multi-user.target; do sleep 1; done; rm /etc/systemd/system/bootstrap-agent*")
+
+def assert_a_python_in_a_home_directory_gets_no_units(vm):
+    """It shares the machine, as an emulated boot takes minutes."""
+    vm.run("rm /etc/systemd/system/bootstrap-agent*.service; systemctl daemon-reload")
 
     installed = vm.run(f"{FROM_HOME} install", check=False)
-    vm.run(f"systemctl daemon-reload; {FROM_HOME} run")
+    vm.run(f"{FROM_HOME} run --again /root/again.yaml")
 
     assert installed.returncode == 1
     assert "SELinux does not let systemd start /root/venv/bin/python" in installed.stderr
     assert not vm.exists("/etc/systemd/system/bootstrap-agent.service")
-    [warning] = published(vm)["warnings"]
+    [warning] = published(vm)["rerun"]["warnings"]
     assert "make the virtual environment in /opt/bootstrap-agent" in warning

@@ -5,6 +5,7 @@ import re
 from pathlib import PurePath
 
 import pytest
+from harness.one_run import outcomes
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -140,6 +141,26 @@ def test_an_edit_that_would_have_to_guess_fails(text, section, said):
     with pytest.raises(AgentError) as raised:
         with_line(text, "a=2", re.compile("^a"), section, PurePath("f"))
     assert said in raised.value.message + raised.value.hint
+
+
+def test_a_line_that_joins_the_last_section_only_by_chance_gets_a_warning(offline):
+    texts = {"unit": "[Service]\n[Install]\n", "one": "[main]\n", "yaml": "a:\n  b: 1\nc:\n  d: 1\n"}
+    for name, text in texts.items():
+        (offline.work / name).write_text(text)
+    steps = [
+        {"edit": "WORK/unit", "match": "^Nice=", "line": "Nice=1"},
+        {"edit": "WORK/unit", "match": "^User=", "line": "User=app", "section": "Service"},
+        {"edit": "WORK/one", "match": "^a=", "line": "a=1"},
+        {"edit": "WORK/yaml", "match": "path:", "line": "  path: /a"},
+        {"edit": "WORK/yaml", "match": "^top:", "line": "top: 1"},
+    ]
+
+    assert outcomes(offline, steps) == [True] * len(steps)
+
+    assert offline.published()["warnings"] == [
+        f'nothing in {offline.work}/unit matches, so the line went to its last section, "Install"',
+        f'nothing in {offline.work}/yaml matches, so the line went to its last section, "c:"',
+    ]
 
 
 def test_a_line_that_begins_a_section_cannot_go_within_one():

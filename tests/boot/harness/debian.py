@@ -8,6 +8,7 @@ from typing import NamedTuple
 from .cache import cached
 from .commands import host
 
+BUILD_SECONDS = 1500
 OPTIONS = (
     "--variant=minbase",
     # Merges /usr without installing Perl to do it.
@@ -33,7 +34,8 @@ class Debian(NamedTuple):
     def root(self) -> Path:
         def build(root: Path) -> None:
             # In a mount namespace of its own, so that an interrupted build leaves nothing mounted.
-            host("unshare", "--mount", "mmdebstrap", *OPTIONS, f"--include={','.join(self.packages)}", self.suite, root)
+            include = f"--include={','.join(self.packages)}"
+            host("unshare", "--mount", "mmdebstrap", *OPTIONS, include, self.suite, root, timeout=BUILD_SECONDS)
 
         return cached("debian", (self.suite, OPTIONS, self.packages), build)
 
