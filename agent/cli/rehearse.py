@@ -15,32 +15,45 @@ from typing import Callable
 from agent.aws.s3_names import Object, is_prefix
 from agent.cli.arguments import Parser, assignment, positive_duration
 from agent.cli.output import say
+from agent.cli.parsers import parse_call
+from agent.config.sources import name_of, read_source
 from agent.config.text import LARGEST_CONFIG
 from agent.deadline import Deadline
 from agent.errors import AgentError, Stopped, suggestion
 from agent.host.facts import typed_fact
+from agent.redaction import SECRETS
 from agent.state.store import all_records
 from agent.terminal import printable, wants_colour
+from agent.tools.preflight.calls import LINE_FLAG
+from agent.tools.preflight.checks import Preflight
+from agent.tools.preflight.forms import as_userdata
+from agent.tools.rehearsal.launch import Launch
 from agent.tools.rehearsal.lives import LIVES, POOLS, Director, check_order
 from agent.tools.rehearsal.narrator import Narrator
 from agent.tools.rehearsal.report import report, report_as_json
 from agent.tools.rehearsal.sandbox import Sandbox
+from agent.tools.rehearsal.userdata import RehearsedUserdata
 from agent.tools.rehearsal.world import Supplies, World
 from agent.tools.simulator import FAULTS, SimulatedAws
 from agent.tools.simulator.policy import statements_in
 
-_FAULTS = {name: scenario.description for name, scenario in FAULTS.items()}
+_SCRIPT_FAILS = "script-fails"
+_FAULTS = {
+    **{name: scenario.description for name, scenario in FAULTS.items()},
+    _SCRIPT_FAILS: "The userdata's last script fails",
+}
 
 
 def _parser() -> Parser:
     parser = Parser(
         "rehearse",
-        "Boot a config against a simulated AWS on loopback, and print what each listener heard.\n"
+        "Boot a config or userdata against a simulated AWS on loopback, and print what each listener heard.\n"
         "Steps are shown, not run, unless --execute. Flags after -- go to `run`. Exits as `run` does.",
         "web.yaml",
         "web.yaml --s3 ./buckets --tag Stage=prod --fault s3-reset",
         "web.yaml --life warm-pool --life scale-in",
         "web.yaml -- --stack web --resource Group",
+        "userdata.mime --fault script-fails",
     )
     parser.epilog = f"faults:\n{_table(_FAULTS)}\n\nlives:\n{_table(LIVES)}\n\n{parser.epilog}"
     add = parser.add_argument
@@ -48,7 +61,12 @@ def _parser() -> Parser:
     def repeated(flag: str, metavar: str, type: Callable[[str], object], help: str) -> None:
         add(flag, metavar=metavar, type=type, action="append", default=[], help=help)
 
-    add("config", metavar="CONFIG", nargs="?", help="as for `run`; an s3:// one is read from the simulated S3")
+    add(
+        "config",
+        metavar="CONFIG",
+        nargs="?",
+        help="as for `run`, with s3:// simulated; or userdata that calls `run --after-cloud-init`",
+    )
     add(
         "--metadata", metavar="FILE", type=_json_file, help="a resource's Metadata, as JSON; alone, it means run --init"
     )
@@ -84,10 +102,13 @@ def rehearse(arguments: list[str]) -> int:
     if not options.config and options.metadata is None:
         parser.error("name a CONFIG, or give --metadata to rehearse `run --init`")
     check_order(options.life)
-    run_arguments = [options.config or "--init", *arguments[cut + 1 :]]
+    run_arguments = arguments[cut + 1 :]
     run_arguments += [f"--var={key}={value}" for key, value in options.var if "." not in key]
     run_arguments += [f"--deadline={options.deadline:f}"] if options.deadline else []
     stdin = sys.stdin.buffer.read(LARGEST_CONFIG + 1) if options.config == "-" else b""
+    userdata = _userdata(options, stdin)
+    if _SCRIPT_FAILS in options.fault and not userdata:
+        parser.error(f"--fault {_SCRIPT_FAILS} is for userdata that calls `run {LINE_FLAG}`")
     interruption, colour = _interruption(), wants_colour(1)
     with SimulatedAws(s3_folder=options.s3) as aws, Sandbox(aws.environment(), execute=options.execute) as sandbox:
         if options.keep_evidence:  # so that several rehearsals make a fleet
@@ -96,32 +117,54 @@ def rehearse(arguments: list[str]) -> int:
         world = World(aws, sandbox.layout, pool, has_later_life=bool(options.life))
         world.prepare(
             _supplies(options),
-            options.fault,
+            [name for name in options.fault if name in FAULTS],
             executes=options.execute,
             stands_in=not (options.execute or options.strict),
         )
         _supply_versions(aws, options)
+        if userdata:
+            launch = userdata.launch(sandbox.layout, run_arguments)
+        else:
+            launch = Launch([[options.config or "--init", *run_arguments]], stdin)
         tell = (lambda _: True) if options.json else say
         narrator = Narrator(aws, sandbox.layout, tell, colour=colour)
         tell(f"Rehearsing against a simulated AWS. Steps are {'RUN on this machine' if options.execute else 'shown'}.")
         for name in options.fault:
             tell(f"Fault {name}: {_FAULTS[name]}.")
         try:
-            code = Director(world, sandbox, narrator, interruption).play(run_arguments, stdin, options.life)
+            code = Director(world, sandbox, narrator, interruption).play(launch, options.life)
         except Stopped as why:
             say(f"The rehearsal was stopped by {why.message}.", fd=2)
             return 128 + signal.Signals[why.message]
         if options.keep_evidence:
             world.save_evidence(options.keep_evidence)
         if options.json:
-            say(report_as_json(world, sandbox.layout, narrator.not_supplied, code))
+            say(report_as_json(world, sandbox.layout, launch, narrator.not_supplied, code))
         elif all_records(sandbox.layout):
-            say(report(world, sandbox.layout, narrator.not_supplied, colour=colour))
+            say(report(world, sandbox.layout, launch, narrator.not_supplied, colour=colour))
         else:  # no run began, so only the agent's own words can say why
             say(printable(sandbox.console.read_text(errors="replace")), fd=2, end="")
     if sandbox.survivors:
         say(f"warning: these processes could not be ended: {' '.join(map(str, sandbox.survivors))}", fd=2)
     return code
+
+
+def _userdata(options: argparse.Namespace, stdin: bytes) -> RehearsedUserdata | None:
+    """None for what `run` itself takes: a config, or a script without the line."""
+    is_file = os.path.isfile(options.config or "")  # A pipe can be read only once, and that is left to `run`.
+    saved = read_source(options.config, None, Deadline()) if is_file else stdin
+    found = as_userdata(name_of(options.config), saved) if saved else None
+    if not found:
+        return None
+    preflight = Preflight(found, parse_call)
+    if found.script and not any(call.is_line for call in preflight.calls):
+        return None
+    if options.execute:
+        hint = "leave out --execute, or rehearse the config alone"
+        raise AgentError("bad_usage", "a rehearsal never runs userdata, which could do anything to this machine", hint)
+    for problem in preflight.problems([key for key, _ in options.var]):
+        say(printable(SECRETS.mask(str(problem))), fd=2)
+    return RehearsedUserdata(preflight, parse_call, fails=_SCRIPT_FAILS in options.fault, is_strict=options.strict)
 
 
 def _interruption() -> Deadline:

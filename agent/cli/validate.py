@@ -19,7 +19,7 @@ from agent.errors import AgentError
 from agent.redaction import SECRETS, public_url
 from agent.steps.options import Expression
 from agent.terminal import printable
-from agent.tools.preflight.checks import Preflight
+from agent.tools.preflight.checks import Preflight, first_line_problems
 from agent.tools.preflight.forms import Userdata, as_userdata
 
 
@@ -71,7 +71,7 @@ def _problems(file: str, given_vars: Collection[str]) -> list[Problem]:
         return loader.problems or error.problems
     except AgentError as error:
         return [Problem(Position(file), error.message)]
-    return [*loader.problems, *cautions(plan)]
+    return [*first_line_problems(document, parse_call), *loader.problems, *cautions(plan)]
 
 
 def _userdata_problems(userdata: Userdata, given_vars: Collection[str]) -> list[Problem]:

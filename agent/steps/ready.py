@@ -19,8 +19,13 @@ class Ready(Action):
 
     ready: str = option(READY_TARGET, "A unit, or what `wait` takes.")
 
+    @property
+    def is_unit(self) -> bool:
+        """Otherwise it is a URL or a path."""
+        return "/" not in self.ready
+
     def apply(self, context: Context) -> bool:
-        if "/" in self.ready:  # It is a URL or a path.
+        if not self.is_unit:
             return Wait(self.ready).apply(context)
         assert context.launch
         if not context.launch.machine.has_units():

@@ -11,10 +11,9 @@ from typing import Callable, NamedTuple
 from agent.config.problems import Position, Problem
 from agent.errors import AgentError
 from agent.tools.preflight.placeholders import DIRECTIVE, UNKNOWN
-from agent.tools.preflight.programs import SHELLS, Program
+from agent.tools.preflight.programs import AGENT, SHELLS, Program
 from agent.tools.preflight.shell import ASSIGNMENT, Command, commands_in
 
-AGENT = "bootstrap-agent"
 LINE_FLAG = "--after-cloud-init"
 # The command line's own parsers. It takes a command and its arguments, and raises for bad usage.
 Parse = Callable[[Sequence[str]], argparse.Namespace]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Collection, Iterator, Sequence
 
+from agent.config.loader import Document
 from agent.config.problems import Position, Problem
 from agent.errors import AgentError
 from agent.host.layout import Layout
@@ -13,9 +14,8 @@ from agent.tools.preflight.command_lists import misplaced_lines, modules_left_ou
 from agent.tools.preflight.configs import problems_of_source
 from agent.tools.preflight.forms import Userdata
 from agent.tools.preflight.hidden_errors import hidden_errors
-from agent.tools.preflight.placeholders import PLACEHOLDER
 from agent.tools.preflight.places import position_in_part
-from agent.tools.preflight.programs import BOOTHOOKS, Program, programs_of
+from agent.tools.preflight.programs import BOOTHOOKS, COMMAND_LISTS, Program, programs_of
 from agent.tools.preflight.templates import readable_parts
 from agent.tools.preflight.written import written_file
 from agent.userdata.cloud_config import lost_lists
@@ -41,7 +41,7 @@ class Preflight:
 
     def problems(self, given_vars: Collection[str] = ()) -> list[Problem]:
         problems = [
-            *self.unrun(),
+            *self._unrun(),
             *(self._problem_of(finding) for finding in lost_lists(self.parts)),
             *self._includes(),
             *mutual_waits(self.calls),
@@ -57,17 +57,20 @@ class Preflight:
                 problems += hidden_errors(program, self.calls)
         return sorted(set(problems))
 
-    def unrun(self) -> list[Problem]:
+    def _unrun(self) -> list[Problem]:
         """What cloud-init will not run."""
         has_line = any(call.is_line for call in self.calls)
         problems = [
             *self._unreadable,
             *(self._problem_of(finding) for finding in unrun_parts(self.parts)),
             *_scripts_without_interpreter(self.programs),
-            *wrong_items(self._file, self.parts),
+            *_unsplit_first_lines(self.programs),
             *misplaced_lines(self._file, self.parts, has_kept_line=has_line),
-            *modules_left_out(self._file, self.parts, self.programs),
         ]
+        for key in COMMAND_LISTS:
+            problems += wrong_items(self._file, self.parts, key)
+        for program in self.programs:
+            problems += modules_left_out(self._file, self.parts, program)
         if self.userdata.script and not self.calls:
             # It may be meant for `run SCRIPT`, which forgives all of these.
             return [Problem(problem.position, f"as userdata, {problem.message}", True) for problem in problems]
@@ -96,6 +99,24 @@ class Preflight:
         return []
 
 
+def first_line_problems(config: Document, parse: Parse) -> list[Problem]:
+    """A config whose #! line names the agent can be the userdata itself."""
+    part = UserdataPart("part-001", SCRIPT, config.text.encode("utf-8", "surrogateescape"), line=1)
+    problems: list[Problem] = []
+    for program in programs_of(config.name, [part]):
+        if program.is_config:
+            problems += _unsplit_first_lines([program])
+            problems += [problem for call in calls_in(program) for problem in wrong_flags(call, parse)]
+    return problems
+
+
+def _unsplit_first_lines(programs: Sequence[Program]) -> Iterator[Problem]:
+    for program in programs:
+        if program.has_unsplit_words:
+            message = "this cannot start, as Linux passes the rest of a #! line as one word"
+            yield Problem(program.source.position(), f"{message}: begin the line with #!/usr/bin/env -S")
+
+
 def _scripts_without_interpreter(programs: Sequence[Program]) -> Iterator[Problem]:
     """cloud-init hands each file to the kernel, which wants #! in the first two bytes."""
     for program in programs:
@@ -103,7 +124,7 @@ def _scripts_without_interpreter(programs: Sequence[Program]) -> Iterator[Proble
         if text.startswith("#!"):
             continue
         position = program.source.position()
-        if PLACEHOLDER.match(text.lstrip()):
+        if program.begins_with_placeholder:
             yield Problem(position, f"cloud-init can execute {program.name} only if this begins with #!", warning=True)
         elif text.lstrip("\ufeff \t\r\n").startswith("#!"):
             what = "a byte-order mark comes" if text.startswith("\ufeff") else "blanks come"

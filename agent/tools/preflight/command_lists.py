@@ -11,27 +11,26 @@ from agent.tools.preflight.programs import COMMAND_LISTS, Program, is_command, l
 from agent.userdata.cloud_config import MODULE_LISTS, kept_lists, listed_modules, valid_cloud_configs
 from agent.userdata.parts import SCRIPT_MODULES, UserdataPart
 
-_LIST_OF_MODULE = {
+LIST_OF_MODULE = {
     "bootcmd": "cloud_init_modules",
     "runcmd": "cloud_config_modules",
     **dict.fromkeys(SCRIPT_MODULES.values(), "cloud_final_modules"),
 }
 
 
-def wrong_items(file: str, parts: Sequence[UserdataPart]) -> Iterator[Problem]:
-    for key in COMMAND_LISTS:
-        for part, config in valid_cloud_configs(kept_lists(parts, key)):
-            items = config[key]
-            if not isinstance(items, list):
-                position = position_of_node(file, part, item_nodes(part, key, 1)[0])
-                message = f'{key} is not a list, so its module fails: put "- " before each command, or remove the key'
-                yield Problem(position, message)
-                continue
-            for item, node in zip(items, item_nodes(part, key, len(items))):
-                if not is_command(item):
-                    what = 'a mapping, because of its ": "' if isinstance(item, dict) else "neither text nor a list"
-                    message = f"YAML reads this item as {what}, so cloud-init runs none of {key}: put it in quotes"
-                    yield Problem(position_of_node(file, part, node), message)
+def wrong_items(file: str, parts: Sequence[UserdataPart], key: str) -> Iterator[Problem]:
+    for part, config in valid_cloud_configs(kept_lists(parts, key)):
+        items = config[key]
+        if not isinstance(items, list):
+            position = position_of_node(file, part, item_nodes(part, key, 1)[0])
+            message = f'{key} is not a list, so its module fails: put "- " before each command, or remove the key'
+            yield Problem(position, message)
+            continue
+        for item, node in zip(items, item_nodes(part, key, len(items))):
+            if not is_command(item):
+                what = 'a mapping, because of its ": "' if isinstance(item, dict) else "neither text nor a list"
+                message = f"YAML reads this item as {what}, so cloud-init runs none of {key}: put it in quotes"
+                yield Problem(position_of_node(file, part, node), message)
 
 
 def misplaced_lines(file: str, parts: Sequence[UserdataPart], *, has_kept_line: bool) -> Iterator[Problem]:
@@ -51,7 +50,7 @@ def misplaced_lines(file: str, parts: Sequence[UserdataPart], *, has_kept_line: 
                 yield Problem(lines[0].position, message, warning=True)
 
 
-def modules_left_out(file: str, parts: Sequence[UserdataPart], programs: Sequence[Program]) -> Iterator[Problem]:
+def modules_left_out(file: str, parts: Sequence[UserdataPart], program: Program) -> Iterator[Problem]:
     """A list of modules takes the place of the image's own."""
     holders = {}
     listed: set[str] = set()
@@ -59,12 +58,11 @@ def modules_left_out(file: str, parts: Sequence[UserdataPart], programs: Sequenc
         for part, config in valid_cloud_configs(kept_lists(parts, key)):
             holders[key] = part
             listed.update(listed_modules(config[key]))
-    for program in programs:
-        modules = {program.module, program.name} if program.is_list else {program.module}
-        for module in sorted(modules - listed):
-            key = _LIST_OF_MODULE.get(module, "")
-            if key in holders:
-                position = position_of_node(file, holders[key], item_nodes(holders[key], key, 1)[0])
-                spelling = module.replace("_", "-")
-                message = f"{key} leaves out {spelling}, so cloud-init never runs {program.name}: add it to the list"
-                yield Problem(position, message)
+    modules = {program.module, program.name} if program.is_list else {program.module}
+    for module in sorted(modules - listed):
+        key = LIST_OF_MODULE.get(module, "")
+        if key in holders:
+            position = position_of_node(file, holders[key], item_nodes(holders[key], key, 1)[0])
+            spelling = module.replace("_", "-")
+            message = f"{key} leaves out {spelling}, so cloud-init never runs {program.name}: add it to the list"
+            yield Problem(position, message)

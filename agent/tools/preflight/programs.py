@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 
 from agent.config.text import is_script
 from agent.host.scripts import interpreter_of
+from agent.tools.preflight.placeholders import PLACEHOLDER
 from agent.tools.preflight.places import Excerpt, Place, excerpt_of_node, item_nodes, position_in_part
 from agent.userdata.cloud_config import as_list, kept_lists, valid_cloud_configs
 from agent.userdata.parts import BOOTHOOK, SCRIPT_MODULES, UserdataPart
 
+AGENT = "bootstrap-agent"
 BOOTHOOKS = "boothooks"
 COMMAND_LISTS = {"bootcmd": "bootcmd", "runcmd": "scripts_user"}  # With the module that runs each.
 SHELLS = ("sh", "bash", "dash", "ash", "ksh", "zsh")
@@ -36,6 +38,21 @@ class Program(NamedTuple):
     @property
     def is_shell(self) -> bool:
         return not self.interpreter or os.path.basename(self.interpreter[0]) in SHELLS
+
+    @property
+    def begins_with_placeholder(self) -> bool:
+        return bool(PLACEHOLDER.match(self.source.text.lstrip()))
+
+    @property
+    def has_unsplit_words(self) -> bool:
+        """The kernel gives an interpreter the rest of the #! line as one word, which these cannot split."""
+        words = self.source.text.partition("\n")[0].removeprefix("#!").split()
+        if not self.source.text.startswith("#!") or len(words) < 3 or PLACEHOLDER.search(" ".join(words)):
+            return False
+        name = os.path.basename(words[0])
+        if name == "env":
+            return not words[1].startswith("-")
+        return name in (*SHELLS, AGENT)
 
     @property
     def is_config(self) -> bool:

@@ -29,6 +29,12 @@ def written_file(file: str, parts: Sequence[UserdataPart], path: str) -> Excerpt
     return written
 
 
+def written_paths(parts: Sequence[UserdataPart]) -> list[str]:
+    configs = valid_cloud_configs(kept_lists(parts, "write_files"))
+    entries = [entry for _, config in configs for entry in as_list(config.get("write_files"))]
+    return [str(entry["path"]) for entry in entries if isinstance(entry, dict) and entry.get("path")]
+
+
 def _absolute(path: str) -> str:
     return posixpath.normpath(posixpath.join("/", path))
 

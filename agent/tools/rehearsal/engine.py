@@ -21,11 +21,12 @@ from agent.host.layout import Layout
 from agent.host.process import Sink
 from agent.logs import log
 from agent.steps.action import Action, Context, Skip
+from agent.steps.cloud_init import AwaitCloudInit
 from agent.steps.options import as_text
-from agent.tools.rehearsal.settings import SHOWN, Rehearsal
+from agent.steps.ready import Ready
+from agent.tools.rehearsal.settings import SHOWN, STAND_IN, Rehearsal
 
 HEALTH_PAUSE_SECONDS = 0.5
-_STAND_IN = "STAND-IN"
 _CALLS = ("aws", "attach")
 _CHOICE = re.compile(r"\{[{%][^}]*?\b(?:if|elif|for)\b([^}]*)")
 _FLAGS = {"tag": "--tag", "ssm": "--parameter", "secret": "--secret", "imds": "--imds"}
@@ -48,7 +49,7 @@ class RehearsedScope(Scope):
         lacks_only_the_key = lookup == "secret" and not error.answer
         _report(error, _FLAGS[lookup], f"{name}={value}", Rehearsal.of(Layout()).stands_in and not lacks_only_the_key)
         # Spelt so that it passes for a bucket, an account or part of a path.
-        return "-".join([_STAND_IN, *re.findall(r"[A-Za-z0-9]+", " ".join(arguments))])
+        return "-".join([STAND_IN, *re.findall(r"[A-Za-z0-9]+", " ".join(arguments))])
 
 
 class _Preparation(Preparation):
@@ -84,12 +85,14 @@ class _Running(Execution):
                 return super()._build(evaluation)
         except AgentError as error:
             # That a stand-in is no digest, say, is not the config's fault.
-            if error.code == "expression_failed" and _STAND_IN in error.message and Rehearsal.of(Layout()).stands_in:
+            if error.code == "expression_failed" and STAND_IN in error.message and Rehearsal.of(Layout()).stands_in:
                 _show_values(self.step, evaluation, self._output.write)
                 raise Skip("its values cannot be checked with a stand-in") from error
             raise
 
     def _perform(self, action: Action, context: Context, evaluation: Evaluation) -> bool:
+        if isinstance(action, Ready) and action.is_unit:
+            raise Skip("a rehearsal has no units")
         if (changed := self._take_reply(action, context)) is not None:
             return changed
         with _missing_object_forgiven(getattr(action, "fetch", "")):
@@ -111,7 +114,7 @@ class _Running(Execution):
         """For what the step would have captured."""
         for name in self.step.captures():
             if name not in self._shared.scope.known:
-                self._shared.values.capture({name: f"{_STAND_IN}-{name}"}, False, "all" if self.step.item else "")
+                self._shared.values.capture({name: f"{STAND_IN}-{name}"}, False, "all" if self.step.item else "")
                 log.warning("not_supplied", flag=flag or f"--var {name}=VALUE", stood_in=True)
 
     @contextlib.contextmanager
@@ -125,7 +128,7 @@ class _Running(Execution):
 
     def _skip_for_want_of_capture(self, value: object) -> None:
         scope = self._shared.scope
-        stood_in = {name for name, (known, _) in scope.known.items() if f"{_STAND_IN}-{name}" in str(known)}
+        stood_in = {name for name, (known, _) in scope.known.items() if f"{STAND_IN}-{name}" in str(known)}
         if not (lacking := sorted(stood_in & _vars_in(value, scope.declared))):
             return
         why = f"it depends on vars.{lacking[0]}, which a step that was only shown would capture"
@@ -144,6 +147,8 @@ class _Showing(_Running):
 
     def _perform(self, action: Action, context: Context, evaluation: Evaluation) -> bool:
         """Put the step's values in its log, where secrets are masked, and check what can be checked."""
+        if isinstance(action, AwaitCloudInit):  # It only judges the records under the temporary root.
+            return super()._perform(action, context, evaluation)
         _show_values(self.step, evaluation, context.output)
         with _missing_object_forgiven(getattr(action, "fetch", "")):
             action.rehearse(context)
@@ -201,7 +206,7 @@ def _missing_object_forgiven(source: str) -> Iterator[None]:
             raise
         rehearsal, source = Rehearsal.of(Layout()), source.partition("#sha256=")[0]
         forgiven = rehearsal.stands_in and (
-            _STAND_IN in source or Location.parse(source).bucket not in rehearsal.buckets
+            STAND_IN in source or Location.parse(source).bucket not in rehearsal.buckets
         )
         _report(error, "--object", f"{source}={'DIR' if source.endswith('/') else 'FILE'}", forgiven)
 

@@ -17,6 +17,7 @@ from agent.promise.record import PENDING, RUNNING
 from agent.state.request import Request
 from agent.state.store import Store, all_records
 from agent.state.view import exit_code
+from agent.tools.rehearsal.launch import Launch
 from agent.tools.rehearsal.narrator import Narrator
 from agent.tools.rehearsal.sandbox import Sandbox
 from agent.tools.rehearsal.settings import Rehearsal
@@ -53,11 +54,11 @@ class Director:
         self._resume: subprocess.Popen[bytes] | None = None
         self._spot = ""
 
-    def play(self, arguments: Sequence[str], stdin: bytes, lives: Sequence[str]) -> int:
+    def play(self, launch: Launch, lives: Sequence[str]) -> int:
         """Returns the launch's exit code; or 1 if that succeeded and a later phase failed."""
         if "return-to-pool" in lives:
             self._group.reuse, self._group.pool_state = True, self._group.pool_state or "Stopped"
-        code = self._launch(arguments, stdin)
+        code = self._launch(launch)
         if lives and self._group.state.endswith("Terminating:Wait"):  # an abandoned launch is drained too
             self._wait_for_rest()
         for name in lives:
@@ -71,11 +72,15 @@ class Director:
         self._narrator.catch_up()
         return code
 
-    def _launch(self, arguments: Sequence[str], stdin: bytes) -> int:
-        run = self._sandbox.start("run", *arguments, stdin=stdin)
-        self._wait(lambda: run.poll() is not None)
+    def _launch(self, launch: Launch) -> int:
+        if launch.cloud_init:
+            launch.cloud_init.begin(self._layout)
+        codes = [self._call_run(arguments, launch.stdin) for arguments in launch.calls]
+        code = codes[-1]
+        if launch.cloud_init:
+            self._note("cloud-init ends")
+            launch.cloud_init.finish(self._layout)
         record = Store(self._layout, LAUNCH).peek()
-        code = run.returncode
         if record and (record.handed_over or code < 0):  # it was detached, or killed: others finish it
             self._wait_for_rest(moves=False)
             code = exit_code(Store(self._layout, LAUNCH).peek() or record)
@@ -85,6 +90,11 @@ class Director:
             self._note("the guard would go on trying; the rehearsal does not wait for it")
         self._world.fit()
         return code if code >= 0 else 1
+
+    def _call_run(self, arguments: Sequence[str], stdin: bytes) -> int:
+        run = self._sandbox.start("run", *arguments, stdin=stdin)
+        self._wait(lambda: run.poll() is not None)
+        return run.returncode
 
     def _launch_owes(self) -> bool:
         record = Store(self._layout, LAUNCH).peek()

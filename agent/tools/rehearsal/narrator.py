@@ -11,6 +11,7 @@ from typing import Any, Callable
 
 from agent.durations import show_duration
 from agent.host.layout import Layout
+from agent.state.run import CLOUD_INIT
 from agent.state.store import Store, Unreadable
 from agent.terminal import paint, printable, shorten
 from agent.tools.rehearsal.settings import SHOWN, Rehearsal
@@ -83,7 +84,7 @@ class Narrator:
         elif event == "step_started":
             self._outputs[step] = _Tail(self._layout.step_log(phase, self._number(*step)))
         elif event in _STEP_ENDS and step in self._outputs:
-            if self._shows:  # all at once, so that nothing comes between a step's values
+            if self._shows and not self._is_judge(*step):  # all at once, so that nothing comes between a step's values
                 self._tell(at, phase, f'would run step "{step[1]}"', "")
                 self._last_named = step
             self._tell_output(step, last=True)
@@ -94,8 +95,15 @@ class Narrator:
             self._tell(at, phase, _in_words(fields), colour)
             self._last_named = step
 
+    def _is_judge(self, phase: str, name: str) -> bool:
+        """The step that judges the userdata is the only one that always runs."""
+        with contextlib.suppress(Unreadable):
+            return any(step.name == name and step.kind == CLOUD_INIT for step in Store(self._layout, phase).steps())
+        return False
+
     def _number(self, phase: str, name: str) -> int:
-        if phase not in self._step_numbers:
+        """A config's steps are planned only once cloud-init has ended, so the list may have grown."""
+        if name not in self._step_numbers.get(phase, {}):
             with contextlib.suppress(Unreadable):
                 self._step_numbers[phase] = {s.name: i for i, s in enumerate(Store(self._layout, phase).steps())}
         return self._step_numbers.get(phase, {}).get(name, -1)

@@ -11,11 +11,12 @@ from agent.promise.record import DELIVERED, NOT_NEEDED
 from agent.state.summary import Summary, runs_of
 from agent.state.view import View, status_view
 from agent.terminal import printable
+from agent.tools.rehearsal.launch import Launch
 from agent.tools.rehearsal.settings import Rehearsal
 from agent.tools.rehearsal.world import World
 
 
-def report(world: World, layout: Layout, not_supplied: Mapping[str, bool], *, colour: bool) -> str:
+def report(world: World, layout: Layout, launch: Launch, not_supplied: Mapping[str, bool], *, colour: bool) -> str:
     runs, summary = runs_of(status_view(MovedMachine(layout))), Summary(layout, colour=colour)
     lines = ["", "What each listener heard:"]
     for listener, heard in _heard(world, layout).items():
@@ -42,16 +43,20 @@ def report(world: World, layout: Layout, not_supplied: Mapping[str, bool], *, co
         lines.append(
             "This group has no hook of CodeDeploy's, so a failed launch is removed. on_failure: keep would keep it."
         )
-    if not Rehearsal.of(layout).executes:
+    if launch.not_played:
+        lines += ["", "Nothing was run, so this does not show that the host would work. Not played:"]
+        lines += [f"  {printable(what)}" for what in launch.not_played]
+    elif not Rehearsal.of(layout).executes:
         lines.append("No step was run, so this does not show that they work. --execute runs them on this machine.")
     return "\n".join(lines)
 
 
-def report_as_json(world: World, layout: Layout, not_supplied: Mapping[str, bool], code: int) -> str:
+def report_as_json(world: World, layout: Layout, launch: Launch, not_supplied: Mapping[str, bool], code: int) -> str:
     found = {
         "exit_code": code,
         "heard": _heard(world, layout),
         "instance_state": world.group.state,
+        "not_played": list(launch.not_played),
         "not_supplied": list(not_supplied),
         "status": status_view(MovedMachine(layout)),
     }

@@ -11,6 +11,7 @@ from agent.host.layout import Layout
 
 _NAME = "rehearsal.json"
 SHOWN = "shown, not run"
+STAND_IN = "STAND-IN"
 
 
 class Rehearsal(NamedTuple):
