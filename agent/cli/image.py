@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import argparse
+
 from agent.cfn.logs import remove_logs
 from agent.cli import CFN_HELPERS
 from agent.cli.arguments import Parser, positive_duration, require_root
@@ -21,7 +23,7 @@ from agent.state.store import Store
 from agent.watch.image import AFTER_CLOUD_INIT, REQUIRE_RUN, set_up_image
 
 
-def install(arguments: list[str]) -> int:
+def parse_install(arguments: list[str]) -> argparse.Namespace:
     parser = Parser(
         "install",
         "Put in the systemd units and the directories. It can be repeated.",
@@ -47,7 +49,11 @@ def install(arguments: list[str]) -> int:
         help="link cfn-init, cfn-signal, cfn-get-metadata and cfn-hup to this program, and give cfn-hup a unit",
     )
     add_verdict_flags(parser)
-    options = parser.parse_args(arguments)
+    return parser.parse_args(arguments)
+
+
+def install(arguments: list[str]) -> int:
+    options = parse_install(arguments)
     machine = this_machine()
     layout = machine.layout
     require_root(layout, "install")
@@ -74,13 +80,18 @@ def install(arguments: list[str]) -> int:
     return 0
 
 
-def clean(arguments: list[str]) -> int:
-    Parser(
+def parse_clean(arguments: list[str]) -> argparse.Namespace:
+    parser = Parser(
         "clean",
         "Remove all state, markers and logs, and unseal the mount points, before an image's snapshot. "
         "The config and the units stay.",
         "",
-    ).parse_args(arguments)
+    )
+    return parser.parse_args(arguments)
+
+
+def clean(arguments: list[str]) -> int:
+    parse_clean(arguments)
     machine = this_machine()
     layout = machine.layout
     require_root(layout, "clean")

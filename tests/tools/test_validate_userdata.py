@@ -10,6 +10,8 @@ import pytest
 import yaml
 from harness.userdata import LINE, multipart, script
 
+from agent.cli.main import COMMANDS
+
 REPOSITORY = Path(__file__).parents[2]
 PUBLIC_TEMPLATES = REPOSITORY.parent / "shared/cfn-templates"
 WRONG_FLAG = script("set -e", f"{LINE} --redy ecs.service")
@@ -84,6 +86,7 @@ def test_a_mistake_has_its_position_in_each_form(validate, userdata, position):
         (f"\n{script(LINE)}", ":1:1", "blanks come before its #!"),
         (f"#!/bin/bash -e -x\n{LINE}\n", ":1:1", "as one word"),
         (f"#!/usr/bin/env {LINE}\nsteps: [run: a]\n", ":1:1", "as one word"),
+        ("#!/bin/bash\\nyum -y update\\n", ":1:1", "in place of a line break"),
         (commands("runcmd", "echo note: done"), ":3:5", "runs none of runcmd"),
         (multipart(("text/x-shellscript", "yum -y update")), ":7:1", "no #! line"),
         (multipart(("text/x-sh", script("true"))), ":7:1", "its type is text/x-sh"),
@@ -141,6 +144,13 @@ def test_a_wrong_flag_of_ours_is_an_error(validate, call, words):
     assert_problems(lines, (":3:1", words))
 
 
+def test_the_flags_of_each_command_are_checked(validate):
+    names = [name for name, (_, summary) in COMMANDS.items() if summary and name != "rehearse"]
+    code, lines = validate(script("set -e", *(f"bootstrap-agent {name} --wrong" for name in names)))
+    assert code == 1
+    assert_problems(lines, *((f":{line}:1", f"bootstrap-agent {name}: ") for line, name in enumerate(names, 3)))
+
+
 @pytest.mark.parametrize("second", ["bootstrap-agent status --wait", "bootstrap-agent run /etc/web.yaml"])
 def test_a_call_that_would_wait_for_the_line_is_an_error(validate, second):
     code, lines = validate(script("set -e", LINE, second))
@@ -194,6 +204,22 @@ SOUND = {
 @pytest.mark.parametrize("name", SOUND)
 def test_sound_userdata_gets_no_word(validate, name):
     assert validate(SOUND[name]) == (0, [": valid"])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "runcmd: ${jsonencode(commands)}",
+        "runcmd:\n${commands}",
+        "runcmd:\n%{ for one in commands ~}\n  - ${one}\n%{ endfor ~}",
+        "${yamlencode({\n  runcmd = commands\n})}",
+        "hostname: {{ name }}",
+    ],
+)
+def test_a_cloud_config_that_is_still_a_template_is_a_warning(validate, text):
+    code, lines = validate(f"#cloud-config\n{text}\n")
+    assert code == 0
+    assert_problems(lines, (":1:1", "once a template tool has filled in"))
 
 
 def test_the_shipped_forms_of_userdata_get_no_word(offline):

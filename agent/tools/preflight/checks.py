@@ -42,6 +42,7 @@ class Preflight:
     def problems(self, given_vars: Collection[str] = ()) -> list[Problem]:
         problems = [
             *self._unrun(),
+            *_wrong_first_lines(self.programs),
             *(self._problem_of(finding) for finding in lost_lists(self.parts)),
             *self._includes(),
             *mutual_waits(self.calls),
@@ -64,7 +65,6 @@ class Preflight:
             *self._unreadable,
             *(self._problem_of(finding) for finding in unrun_parts(self.parts)),
             *_scripts_without_interpreter(self.programs),
-            *_unsplit_first_lines(self.programs),
             *misplaced_lines(self._file, self.parts, has_kept_line=has_line),
         ]
         for key in COMMAND_LISTS:
@@ -72,8 +72,8 @@ class Preflight:
         for program in self.programs:
             problems += modules_left_out(self._file, self.parts, program)
         if self.userdata.script and not self.calls:
-            # It may be meant for `run SCRIPT`, which forgives all of these.
-            return [Problem(problem.position, f"as userdata, {problem.message}", True) for problem in problems]
+            remark = "; `run SCRIPT` takes it as it is"
+            return [Problem(problem.position, problem.message + remark, warning=True) for problem in problems]
         return problems
 
     def _problem_of(self, finding: Finding) -> Problem:
@@ -105,16 +105,15 @@ def first_line_problems(config: Document, parse: Parse) -> list[Problem]:
     problems: list[Problem] = []
     for program in programs_of(config.name, [part]):
         if program.is_config:
-            problems += _unsplit_first_lines([program])
+            problems += _wrong_first_lines([program])
             problems += [problem for call in calls_in(program) for problem in wrong_flags(call, parse)]
     return problems
 
 
-def _unsplit_first_lines(programs: Sequence[Program]) -> Iterator[Problem]:
+def _wrong_first_lines(programs: Sequence[Program]) -> Iterator[Problem]:
     for program in programs:
-        if program.has_unsplit_words:
-            message = "this cannot start, as Linux passes the rest of a #! line as one word"
-            yield Problem(program.source.position(), f"{message}: begin the line with #!/usr/bin/env -S")
+        if program.first_line_fault:
+            yield Problem(program.source.position(), f"this cannot start, as {program.first_line_fault}")
 
 
 def _scripts_without_interpreter(programs: Sequence[Program]) -> Iterator[Problem]:

@@ -14,7 +14,8 @@ PLACEHOLDER = re.compile(f"{_VALUE}|{_DIRECTIVE}")
 DIRECTIVE = re.compile(_DIRECTIVE)
 # What a format string or sed fills in. These are too common in other text to be trusted outside an argument.
 _IN_ARGUMENT = re.compile(rf"{PLACEHOLDER.pattern}|\{{[\w.]*\}}|%s|@\w+@|__[A-Z][A-Z0-9_]*__")
-_ALONE = re.compile(rf"(?m)^[ \t]*(?:{PLACEHOLDER.pattern})[ \t]*(?=\r?$)")
+_ENCODED = r"\$\{(?:yaml|json)encode\([\s\S]*?\)\}"  # Terraform's way to write many lines at once.
+_ALONE = re.compile(rf"(?m)^[ \t]*(?:{PLACEHOLDER.pattern}|{_ENCODED})[ \t]*(?=\r?$)")
 
 
 def with_unknowns(argument: str) -> str:
@@ -29,7 +30,7 @@ def without_placeholders(text: str) -> str:
 
 
 def _blanks(match: re.Match[str]) -> str:
-    return " " * len(match[0])
+    return re.sub(r".", " ", match[0])
 
 
 def _variable(match: re.Match[str]) -> str:

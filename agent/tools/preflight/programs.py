@@ -44,15 +44,21 @@ class Program(NamedTuple):
         return bool(PLACEHOLDER.match(self.source.text.lstrip()))
 
     @property
-    def has_unsplit_words(self) -> bool:
-        """The kernel gives an interpreter the rest of the #! line as one word, which these cannot split."""
-        words = self.source.text.partition("\n")[0].removeprefix("#!").split()
-        if not self.source.text.startswith("#!") or len(words) < 3 or PLACEHOLDER.search(" ".join(words)):
-            return False
+    def first_line_fault(self) -> str:
+        """Why its #! line cannot start it, with the fix; or nothing."""
+        words = interpreter_of(self.source.text)
+        if not words or PLACEHOLDER.search(" ".join(words)):
+            return ""
+        if "\\n" in words[0]:
+            return "its #! line has a \\n in place of a line break: write real ones"
         name = os.path.basename(words[0])
-        if name == "env":
-            return not words[1].startswith("-")
-        return name in (*SHELLS, AGENT)
+        arguments = " ".join(words[1:]).split()
+        if len(arguments) < 2:
+            return ""
+        needs_them_split = name in (*SHELLS, AGENT) or (name == "env" and not arguments[0].startswith("-"))
+        if needs_them_split:
+            return "Linux passes the rest of a #! line as one word: begin the line with #!/usr/bin/env -S"
+        return ""
 
     @property
     def is_config(self) -> bool:

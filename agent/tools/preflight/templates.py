@@ -9,10 +9,10 @@ import jinja2
 import yaml
 
 from agent.config.problems import Problem
-from agent.tools.preflight.placeholders import without_placeholders
+from agent.tools.preflight.placeholders import PLACEHOLDER, without_placeholders
 from agent.tools.preflight.places import position_in_part
 from agent.tools.preflight.programs import COMMAND_LISTS, is_command
-from agent.userdata.cloud_config import InvalidCloudConfig, as_list, parse_cloud_config
+from agent.userdata.cloud_config import InvalidCloudConfig, parse_cloud_config
 from agent.userdata.parts import CLOUD_CONFIG, TEMPLATE, UserdataPart, type_by_start
 
 _JINJA_PREAMBLE = re.compile(r"(\s*## *template:[^\n]*)?(\s|\{%.*?%\}|\{#.*?#\})*", re.IGNORECASE | re.DOTALL)
@@ -50,7 +50,7 @@ def _jinja_body(file: str, part: UserdataPart, problems: list[Problem]) -> Userd
 def _readable_cloud_config(file: str, part: UserdataPart, problems: list[Problem], *, is_jinja: bool) -> UserdataPart:
     if _is_sound(part):
         return part
-    filled = part._replace(data=without_placeholders(part.text).encode())
+    filled = _filled(part)
     if _is_sound(filled):
         if not is_jinja:
             message = f"{part.name} is a valid cloud-config only once a template tool has filled in its placeholders"
@@ -64,12 +64,24 @@ def _readable_cloud_config(file: str, part: UserdataPart, problems: list[Problem
     return filled
 
 
+def _filled(part: UserdataPart) -> UserdataPart:
+    """A list of commands that is wholly a placeholder becomes a comment, as nothing is known of it."""
+    text = without_placeholders(part.text)
+    for key in COMMAND_LISTS:
+        begins_with_placeholder = re.search(rf"(?m)^{key}:\s*(?:{PLACEHOLDER.pattern})", part.text)
+        has_items = re.search(rf"(?m)^{key}:(?:\s|#.*$)*-", text)
+        if begins_with_placeholder and not has_items:
+            text = re.sub(rf"(?m)^{key}:", "#", text)
+    return part._replace(data=text.encode())
+
+
 def _is_sound(part: UserdataPart) -> bool:
     try:
         config = parse_cloud_config(part.data)
     except InvalidCloudConfig:
         return False
-    return all(is_command(item) for key in COMMAND_LISTS for item in as_list(config.get(key)))
+    lists = [config.get(key, []) for key in COMMAND_LISTS]
+    return all(isinstance(items, list) and all(map(is_command, items)) for items in lists)
 
 
 def _invalid(file: str, part: UserdataPart, error: InvalidCloudConfig) -> Problem:

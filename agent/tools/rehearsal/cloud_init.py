@@ -13,7 +13,7 @@ from agent.host.layout import Layout
 from agent.tools.preflight.checks import Preflight
 from agent.tools.preflight.command_lists import LIST_OF_MODULE, modules_left_out, wrong_items
 from agent.tools.preflight.programs import BOOTHOOKS, COMMAND_LISTS, Program, programs_of
-from agent.userdata.cloud_config import MODULE_LISTS, kept_lists, valid_cloud_configs
+from agent.userdata.cloud_config import MODULE_LISTS, kept_lists, listed_modules, valid_cloud_configs
 from agent.userdata.parts import TEMPLATE
 
 # The judge would look for the work of any other key, such as `mounts`, on this machine.
@@ -56,11 +56,11 @@ class PlayedCloudInit:
         return not is_broken and not any(modules_left_out(self._file, self._parts, program))
 
     def _played_config(self) -> dict[str, object]:
-        """The judge asks only whether there is a list of commands, so one part's list stands for all."""
-        played = {}
+        """Of a list of commands, the judge asks only whether there is one."""
+        played: dict[str, object] = {}
         for key in PLAYED_KEYS:
             for _, config in valid_cloud_configs(kept_lists(self._parts, key)):
-                played[key] = json.loads(json.dumps(config[key], default=str, skipkeys=True))
+                played[key] = list(listed_modules(config[key])) if key in MODULE_LISTS else bool(config[key])
         return played
 
     def _failed_programs(self) -> list[Program]:
@@ -88,7 +88,7 @@ class PlayedCloudInit:
 
 def _can_start(program: Program) -> bool:
     """Whether a boothook needs a #! line depends on the image, so it is given the benefit of the doubt."""
-    if program.has_unsplit_words:
+    if program.first_line_fault:
         return False
     return program.module == BOOTHOOKS or program.source.text.startswith("#!") or program.begins_with_placeholder
 
