@@ -26,7 +26,7 @@ def cautions(plan: Plan) -> list[Problem]:
     found += _secret_edits(plan)
     # The items of an `each` share their text.
     for step in {step.position: step for steps in plan.sections.values() for step in steps}.values():
-        found += [*_shell_mistakes(step), *_hopeless_merges(step)]
+        found += [*_shell_mistakes(step), *_hopeless_merges(step), *_unsaid_region(step, plan)]
     return list(dict.fromkeys(found))
 
 
@@ -90,6 +90,16 @@ def _reads_secret(value: object, declared: Mapping[str, object]) -> bool:
                 return True
             pending += [unread.pop(name, None) for name in expressions.references(tree, "vars")]
     return False
+
+
+def _unsaid_region(step: Step, plan: Plan) -> Iterator[Problem]:
+    env = plan.settings.get("env")
+    if step.kind != "aws" or "region" in step.options or not isinstance(env, dict):
+        return
+    name = next((name for name in ("AWS_REGION", "AWS_DEFAULT_REGION") if name in env), None)
+    if name and "instance.region" not in str(env[name]):
+        message = f"this call goes to the instance's region, and not to env's {name}: add region, to say which you mean"
+        yield Problem(step.position, message, warning=True)
 
 
 def _late_accounts(before: Sequence[Step], steps: Sequence[Step]) -> Iterator[Problem]:

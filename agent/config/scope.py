@@ -12,7 +12,7 @@ from agent.aws import parameters
 from agent.aws.connection import Aws
 from agent.aws.instance import INSTANCE_FACTS, read_notice
 from agent.aws.known_secrets import SecretSources, mask_keys
-from agent.aws.tags import GROUP_TAG, read_imds_tags, read_tags
+from agent.aws.tags import GROUP_TAG, look_for_tag, may_be_on_their_way, read_imds_tags
 from agent.config.batching import Batch
 from agent.config.plan import Item
 from agent.deadline import Deadline
@@ -53,6 +53,7 @@ class Scope:
         termination: Mapping[str, Any] | None = None,
     ) -> None:
         self.aws, self.deadline, self.termination = aws, deadline, termination
+        self.tags_due = deadline.at_most(LATE_TAG_SECONDS)
         self.declared: Mapping[str, Any] = {}
         self.known: dict[str, tuple[Any, bool]] = {name: (text, False) for name, text in overrides.items()}
         self.overridden = frozenset(overrides)
@@ -297,9 +298,9 @@ class Evaluation:
         def lookup(*arguments: Any, default: Any = _NO_DEFAULT, **named: Any) -> Any:
             if self._early:
                 raise NotYet
-            patient = {"patient": default is _NO_DEFAULT} if read == self._tag else {}
+            for_tag = {"has_default": default is not _NO_DEFAULT} if read == self._tag else {}
             try:
-                return read(*map(str, arguments), **named, **patient)
+                return read(*map(str, arguments), **named, **for_tag)
             except Missing as error:
                 if default is _NO_DEFAULT:
                     return self._scope.instead_of(read.__name__[1:], [*map(str, (*arguments, *named.values()))], error)
@@ -318,29 +319,33 @@ class Evaluation:
             self._note_secret(text)
         return text
 
-    def _tag(self, key: str, patient: bool) -> str:
-        patient = patient and self._scope.may_get_tag(key)
-        aws, waiting = self._scope.aws, self._deadline.at_most(LATE_TAG_SECONDS if patient else 0)
+    def _tag(self, key: str, has_default: bool) -> str:
+        aws = self._scope.aws
+        waiting = self._wait_for_tag(key, has_default)
         absent = (
             f'the instance has no tag "{key}"',
             "set it in the launch template or the group, or add default=",
         )
 
         def look() -> str:
-            tags = read_imds_tags(aws, [key], self._deadline)
-            try:
-                if tags is None:
-                    aws.await_role(self._deadline)
-                    tags = read_tags(aws, [key], self._deadline)
-            except AgentError as error:
-                error.hint = "enable InstanceMetadataTags in the launch template, or give the role ec2:DescribeTags"
-                raise
-            if key not in tags:
-                raise (Missing if waiting.stopped() else Transient)("not_found", *absent)
-            self._scope.texts[f"tag:{key}"] = tags[key]
-            return tags[key]
+            tags = look_for_tag(aws, key, self._deadline)
+            if key in tags.wanted:
+                self._scope.texts[f"tag:{key}"] = tags.wanted[key]
+                return tags.wanted[key]
+            if waiting.stopped():
+                raise Missing("not_found", *absent)
+            if has_default and not may_be_on_their_way(aws, tags, self._deadline.at_most(bounds.IMDS)):
+                raise Missing("not_found", *absent)
+            raise Transient("not_found", *absent)
 
         return retry(look, self._deadline.at_most(bounds.IMDS), longest=2)
+
+    def _wait_for_tag(self, key: str, has_default: bool) -> Deadline:
+        if not self._scope.may_get_tag(key):
+            return self._deadline.at_most(0)
+        if has_default:  # all such lookups share one wait, and it must not be what makes a step time out
+            return self._scope.tags_due.at_most(self._deadline.remaining() / 4)
+        return self._deadline.at_most(LATE_TAG_SECONDS)
 
     def _ssm(self, name: str) -> str:
         return self._parameter("ssm", name, self._batch.read)

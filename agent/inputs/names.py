@@ -11,6 +11,7 @@ from agent.aws import parameters
 from agent.aws.connection import Aws
 from agent.config.plan import Item, Step
 from agent.config.scope import Evaluation, Scope
+from agent.deadline import Deadline
 from agent.errors import AgentError, Missing
 from agent.host.facts import typed_fact
 from agent.steps.options import Expression, as_text
@@ -122,11 +123,14 @@ class Names(Evaluation):
     def _imds(self, path: str) -> str:
         return super()._imds(path) if self.scope.aws.on_instance else self._given(f"imds.{path}", f"imds('{path}')")
 
-    def _tag(self, key: str, patient: bool) -> str:
+    def _tag(self, key: str, has_default: bool) -> str:
         if not self.scope.aws.on_instance:
             return self._given(f"tag.{key}", f"tag('{key}')")
         known = self.scope.texts.get(f"tag:{key}")
-        return super()._tag(key, False) if known is None else known
+        return super()._tag(key, has_default) if known is None else known
+
+    def _wait_for_tag(self, key: str, has_default: bool) -> Deadline:
+        return self.scope.deadline.at_most(0)
 
     def _parameter(
         self, kind: str, name: str, read: Callable[[Aws, str, Any], parameters.Value], key: str | None = None

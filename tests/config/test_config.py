@@ -105,6 +105,17 @@ def test_validate_warns_of_what_it_cannot_know_offline(offline):
     assert (result.code, result.stdout.count(": warning: "), result.stdout.count(": valid\n")) == (0, 2, 2)
 
 
+@pytest.mark.parametrize(
+    ("region", "step", "is_warned"),
+    [("eu-west-3", {}, True), ("eu-west-3", {"region": "eu-west-3"}, False), ("{{ instance.region }}", {}, False)],
+)
+def test_validate_warns_that_env_does_not_move_an_aws_step(offline, region, step, is_warned):
+    config = {"env": {"AWS_DEFAULT_REGION": region}, "steps": [{"aws": "sts.GetCallerIdentity", **step}]}
+    result = offline.agent("validate", offline.config(config))
+    assert result.code == 0
+    assert ("goes to the instance's region" in result.stdout) is is_warned
+
+
 def test_a_config_gives_the_same_result_however_it_was_saved(offline):
     typed = ["on", "no", "1.10", "0644", "22:22", "2024-01-02", "1e3", "0x1F", "1_000", "né 日本 😀"]
     variables = "".join(f"      V{index}: {word}\n" for index, word in enumerate(typed))
