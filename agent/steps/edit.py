@@ -94,15 +94,19 @@ class Edit(Action):
         # Bytes that are not UTF-8 pass through untouched.
         old = path.read_bytes().decode("utf-8", "surrogateescape") if files.regular_file(path) else ""
         new = self._merged(old) if self.line is None else with_line(old, self.line, self.match, self.section, path)
-        if self.line is not None and self.match and self.section is None:
-            if last := section_by_chance(old, self.line, self.match, path):
-                context.warn(f'nothing in {path} matches, so the line went to its last section, "{last}"')
+        self._warn_of_chance(context, old, path)
         data = new.encode("utf-8", "surrogateescape")
         return files.write(path, data, find_owner(self.owner), self.mode, is_secret=is_secret)
 
     def rehearse(self, context: Context) -> None:
         if self.mode is None and _adds_secret(context):
             context.output(b"it adds a secret and has no mode: it fails if everyone can read the file\n")
+
+    def _warn_of_chance(self, context: Context, text: str, path: Path) -> None:
+        if self.line is None or self.match is None or self.section is not None:
+            return
+        if last := section_by_chance(text, self.line, self.match, path):
+            context.warn(f'nothing in {path} matches, so the line went to its last section, "{last}"')
 
     def _merged(self, text: str) -> str:
         if self.format == "yaml" or (not self.format and self.edit.endswith((".yaml", ".yml"))):

@@ -67,7 +67,7 @@ class Mount(Action):
             yield "optional", "does not go with a server, which may only be late: use timeout and ignore_errors"
 
     def apply(self, context: Context) -> bool:
-        self.rehearse(context)
+        self._refuse_secrets(context)
         may_format = self.from_ == INSTANCE_STORE if self.format is None else self.format
         wanted = mounts.Wanted(self.mount, self.from_, self.type, ",".join(self.options), may_format, self.optional)
         try:
@@ -76,6 +76,11 @@ class Mount(Action):
             raise Skip(absent.message) from None
 
     def rehearse(self, context: Context) -> None:
+        self._refuse_secrets(context)
+        if not self.optional:
+            context.output(b"it is not optional: at a boot without its mount, the mount point takes no new files\n")
+
+    def _refuse_secrets(self, context: Context) -> None:
         if context.secret_options & {"mount", "from", "options"}:
             raise failure(
                 "a value holds a secret, which every user could read in /etc/fstab",

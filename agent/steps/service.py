@@ -57,7 +57,7 @@ class Service(Action):
 
     def rehearse(self, context: Context) -> None:
         if self.state == "started" and self.restart_on is None:
-            context.output(b"(no restart_on: before service, it is restarted if its settings change while it runs)\n")
+            context.output(b"it has no restart_on: before service, it is restarted if its own settings have changed\n")
 
     def _restart_if_stale(self, context: Context) -> bool:
         """A package starts its daemon as it is installed, before a later step has written the settings."""
