@@ -17,6 +17,7 @@ BOOTHOOK = "boothook"  # It is not a module, but `--ignore` takes it for one.
 _MODULE_ERROR = re.compile(r"\('([^']+)', \w+\((.*)\)\)", re.DOTALL)
 _FAILED_SCRIPTS = re.compile(r"Runparts: \d+ failures \((.*)\) in")
 _EXIT_CODE = re.compile(r"Exit code: (-?\d+)")
+_CANNOT_START = re.compile(r"\[Errno (2|8|13)\]|Exec format error")
 _LONGEST_DETAIL = 200
 
 
@@ -47,7 +48,8 @@ def other_warnings(records: Records) -> Iterator[Finding]:
     starts = []
     for entry in records.log:
         is_told_elsewhere = entry.text.startswith(("Unhandled ", "Failed at merging", "Failed to run module"))
-        if entry.is_warning and not is_told_elsewhere and not _of_warning(entry.text, records):
+        is_current = entry.is_warning and entry.is_from_this_boot  # A shutdown makes cloud-init warn of much.
+        if is_current and not is_told_elsewhere and not _of_warning(entry.text, records):
             starts.append(re.split(r"[:\n]|\. ", entry.text)[0][:_LONGEST_DETAIL])
     if starts:
         quoted = "; ".join(f'"{start}"' for start in list(dict.fromkeys(starts))[:3])
@@ -107,6 +109,8 @@ def _failed_script(script: str, module: str, ending: ScriptExit | None) -> Findi
     finding = Finding(f"script {script} failed", module=module, script=script)
     if not ending:
         return finding
+    if ending.status is None and not _CANNOT_START.match(ending.reason):
+        return finding._replace(message=f"script {script} failed: {_summary(ending.reason)}")
     if ending.status is None:
         hint = "its very first line must be #! and the path of an interpreter that is installed"
         return finding._replace(message=f"script {script} could not be started: {_summary(ending.reason)}", hint=hint)

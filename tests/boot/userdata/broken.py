@@ -166,7 +166,7 @@ BROKEN = {
         shows=("script part-001 failed: exit 9", "no GPU was found"),
     ),
     "script that a forced reboot cuts off": Case(
-        script(LINE, "sleep 3", "systemctl reboot --force", "sleep 60", "touch /root/done"),
+        script(LINE, "sleep 3", "systemctl reboot --force --force", "sleep 60", "touch /root/done"),
         boots=2,
         shows=("stopped cloud-init in module scripts_user",),
     ),
