@@ -25,7 +25,7 @@ class SecretSources:
 
     def __init__(self) -> None:
         self.literals: list[str] = []  # written out in the config, which is stored anyway
-        self.has_sensitive = False  # such a step may have made secrets that are nowhere to be read
+        self.has_sensitive = False  # such a step, or the userdata, had secrets that are nowhere to be read
         self.has_derived = False  # an expression made a secret into something else
         self._versions: dict[tuple[str, str], list[str]] = {}  # by kind and name
         self._keys: dict[str, list[str]] = {}  # of the secrets that were only ever read by key

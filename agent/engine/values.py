@@ -15,8 +15,9 @@ from agent.config.scope import Scope
 from agent.deadline import Deadline
 from agent.promise.phases import LAUNCH, RERUN
 from agent.redaction import SECRETS
+from agent.redaction.registry import named_secrets
 from agent.state.formats import DAMAGE
-from agent.state.request import KEY_VARIABLES
+from agent.state.request import KEY_VARIABLES, agent_environment
 from agent.state.run import Run
 from agent.state.store import Store, Unreadable
 
@@ -63,7 +64,12 @@ class Values:
         self._scope.secret_sources.literals = literal_secrets(plan, self._run.request.vars)
         SECRETS.hide(self._scope.secret_sources.literals)
         # A step inherits what the userdata exported. The AWS keys are masked when they are used.
-        SECRETS.hide_named({name: value for name, value in os.environ.items() if name not in KEY_VARIABLES})
+        inherited = {name: value for name, value in os.environ.items() if name not in KEY_VARIABLES}
+        SECRETS.hide_named(inherited)
+        # The request keeps those that steer the agent. A later process has no way to learn the others.
+        stored = agent_environment(inherited)
+        unstored = {name: value for name, value in inherited.items() if name not in stored}
+        self._scope.secret_sources.has_sensitive |= any(named_secrets(unstored))
 
     def capture(self, values: Mapping[str, Any], secret: bool, item: str = "") -> None:
         """Each `item` of a step adds to a list: once, even if a power cut has it done again."""

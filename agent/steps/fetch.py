@@ -19,7 +19,7 @@ from agent.host import files
 from agent.host.accounts import find_owner
 from agent.host.durable import Staged, make_directories, move_content, staged_for
 from agent.provision.tree import Tree, safe_parts, staged_tree
-from agent.redaction import public_url
+from agent.redaction import SECRETS, public_url
 from agent.steps.action import Action, Context, Skip, failure
 from agent.steps.file import SECRET_FILE_NOTE
 from agent.steps.options import (
@@ -35,6 +35,8 @@ from agent.steps.options import (
     whole_number,
 )
 from agent.steps.prefetched import DOWNLOADS_AT_ONCE
+
+LARGEST_MASKED_FILE = 16 << 10
 
 
 @dataclass(frozen=True)
@@ -111,6 +113,8 @@ class Fetch(Action):
                     staged.clear()  # or the sync would write out an archive that is about to be deleted
                     return tree.commit()
             is_secret = self._finish_content(staged.fd, self.fetch, context)
+            if context.is_sensitive:
+                _hide_content(staged.fd)
             make_directories(directory, owner)
             return files.install(staged, target, owner, self.mode, is_secret=is_secret)
 
@@ -217,3 +221,10 @@ class Fetch(Action):
             file.write(text.encode("utf-8", "surrogateescape"))
             file.truncate()
         return secret
+
+
+def _hide_content(fd: int) -> None:
+    """A later step may print a key or a file of settings, but hardly a program or a large file."""
+    data = os.pread(fd, LARGEST_MASKED_FILE + 1, 0)
+    if len(data) <= LARGEST_MASKED_FILE and b"\0" not in data:
+        SECRETS.hide([data.decode("utf-8", "replace")])

@@ -94,6 +94,7 @@ def boot(request, tmp_path_factory):
         (host.work / "printer").write_text(PRINTER)
         env = looked_up_secrets(aws, generator)
         looked_up = list(generator.cores)
+        aws.s3.put("files", "key", f"{generator.awkward()}\n{generator.plain()}\n".encode())
         (host.work / "minted").write_text(generator.awkward())
         (host.work / "fetched").write_text(generator.plain())
         (host.work / "traced").write_text(generator.plain())
@@ -107,6 +108,8 @@ def boot(request, tmp_path_factory):
         signed = f"{aws.url}/logs/absent?X-Amz-Signature={generator.plain()}"
         steps = [
             {"run": "cat $WORK/minted; echo $A >&2", "env": {"A": sensitive}, "capture": "minted", "sensitive": True},
+            {"fetch": "s3://files/key", "to": "WORK/key", "sensitive": True},
+            {"run": "cat $WORK/key; tail -n 1 $WORK/key"},
             {"run": "cat /proc/$PPID/cmdline > $WORK/argv"},
             {"run": f"TOKEN={generator.plain()}\n{COPY_PUBLIC_FILES}"},
             {"run": f"{everything} 2>&1 | tee $WORK/app.log", "env": env},

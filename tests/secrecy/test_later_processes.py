@@ -124,6 +124,23 @@ def test_a_health_report_masks_rotated_and_written_secrets_and_stores_only_its_o
     assert host.lines("got") == ["named-by-the-check plain"]
 
 
+def test_a_health_report_leaves_out_files_that_may_hold_a_secret_which_the_userdata_exported(host, fleet, generator):
+    (host.work / "up").touch()
+    config = {
+        "evidence": {"to": EVIDENCE, "files": ["WORK/app.log"]},
+        "steps": [{"run": "echo refused $DB_PASSWORD >WORK/app.log"}],
+        "health": {"check": "WORK/up", "every": 0.1},
+    }
+    host.succeed(config, env={"DB_PASSWORD": generator.plain()})
+
+    (host.work / "up").unlink()
+
+    until(lambda: fleet.group.health)
+    texts = exits(host, fleet)
+    assert leaks(generator, texts) == {}
+    assert "left out" in texts[f"s3:boot/{fleet.instance.id}/health/diagnostics.txt"]
+
+
 def test_a_secret_in_the_health_checks_address_is_not_in_the_report(host, fleet, generator):
     name = generator.plain()
     fleet.secrets.put("name", name)
