@@ -138,6 +138,7 @@ def test_userdata_that_starts_no_sound_launch_is_refused(rehearse, userdata, wor
 def test_a_config_in_write_files_is_played_with_its_includes(rehearse):
     files = [
         {"path": DEFAULT_CONFIG, "content": "include: base.yaml\n"},
+        {"path": "/etc", "content": "This one cannot be written."},
         {"path": "/etc/bootstrap-agent/base.yaml", "content": "steps: [{file: /a, content: '{{ vars.size }}'}]"},
     ]
     result = rehearse(cloud_config(write_files=files, runcmd=[f"{LINE} --var size=9"]))
@@ -154,6 +155,12 @@ def test_a_config_in_s3_is_played(outcome, offline):
     supplied = f"s3://acme/web.yaml={offline.config(config_of('remote'))}"
     found = outcome(script(f"{LINE} s3://acme/web.yaml"), "--object", supplied)
     assert step_names(found) == ["cloud-init", "remote"]
+
+
+def test_a_config_in_s3_that_no_flag_supplies_is_named(outcome):
+    found = outcome(script(f"{LINE} s3://acme/web.yaml"))
+    assert heard(found) == SUCCESS
+    assert any("--object s3://acme/web.yaml=FILE" in what for what in found["not_played"])
 
 
 def test_a_path_on_the_instance_is_not_read_from_this_machine(outcome, offline):

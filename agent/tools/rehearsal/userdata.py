@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import posixpath
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from agent.aws.s3_names import Location
 from agent.config.sources import is_remote
 from agent.errors import AgentError
 from agent.host.durable import write_file
@@ -17,7 +19,7 @@ from agent.tools.preflight.programs import AGENT
 from agent.tools.preflight.written import written_file, written_paths
 from agent.tools.rehearsal.cloud_init import PLAYED_KEYS, PlayedCloudInit
 from agent.tools.rehearsal.launch import Launch
-from agent.tools.rehearsal.settings import STAND_IN
+from agent.tools.rehearsal.settings import STAND_IN, Rehearsal
 from agent.userdata.cloud_config import valid_cloud_configs
 from agent.userdata.parts import INCLUDE, INCLUDE_ONCE, TEMPLATE
 
@@ -37,14 +39,12 @@ class RehearsedUserdata:
 
     def launch(self, layout: Layout, added: Sequence[str]) -> Launch:
         """`added` are the user's own arguments for `run`. They come last, and so override the line's."""
-        folder = layout.root / "userdata"
-        folder.mkdir(mode=0o700)
         calls = []
         for line in self._lines:
             if any(wrong_flags(line, self._parse)):  # `run` fails the launch for that, as it would at a boot.
                 calls.append([*map(_with_stand_ins, line.arguments[1:]), *added])
             else:
-                calls.append([*self._arguments(line, folder, added), *added])
+                calls.append([*self._arguments(line, layout, added), *added])
         return Launch(calls, cloud_init=self._cloud_init, not_played=list(dict.fromkeys(self._not_played)))
 
     def _lines_to_play(self) -> list[Call]:
@@ -77,18 +77,24 @@ class RehearsedUserdata:
                 yield f"the Jinja of {part.name}: it was not rendered"
         yield "the host's units, any --ready, and what the userdata does at a later boot"
 
-    def _arguments(self, line: Call, folder: Path, added: Sequence[str]) -> list[str]:
+    def _arguments(self, line: Call, layout: Layout, added: Sequence[str]) -> list[str]:
         """The line's flags, and a config that can be read on this machine."""
         words = self._known_words(line)
         options = self._parse(["run", *words])
         flags = _without_last(words, options.config)
         if options.init or self._parse(["run", *added]).config:
             return flags
+        if _is_unsupplied(options.config, layout):
+            supply = f"--object {options.config.partition('#sha256=')[0]}=FILE"
+            self._lack(f"the config of the line at {line.position}: supply it with {supply}")
+            return flags
         if is_remote(options.config):
             return words
         is_named_by_another = any(self._names_a_config(other) for other in self._lines if other is not line)
         if is_named_by_another and not options.config:
             return flags
+        folder = layout.root / "userdata"
+        folder.mkdir(mode=0o700, exist_ok=True)
         return [*flags, *self._local_config(line, options.config, folder)]
 
     def _names_a_config(self, line: Call) -> bool:
@@ -104,10 +110,17 @@ class RehearsedUserdata:
         if source is None:
             self._lack_config(line, named)
             return []
-        for other in written_paths(parts):  # The config may include them.
-            if other_source := written_file(self._file, parts, other):
-                _save(folder, other, other_source.text)
-        return [_save(folder, path, source.text)]
+        saved = _save(folder, path, source.text)
+        self._save_written_files(folder)
+        return [saved]
+
+    def _save_written_files(self, folder: Path) -> None:
+        """The config may include them. One whose path cannot be a file's is missed only then."""
+        parts = self._preflight.parts
+        for path in written_paths(parts):
+            if source := written_file(self._file, parts, path):
+                with contextlib.suppress(OSError, ValueError):
+                    _save(folder, path, source.text)
 
     def _lack_config(self, line: Call, named: str) -> None:
         advice = "to rehearse it, name a copy after --"
@@ -146,6 +159,11 @@ class RehearsedUserdata:
         if self._is_strict:
             raise AgentError("input_unknown", f"a rehearsal cannot play {what}", "supply that, or leave out --strict")
         self._not_played.append(what)
+
+
+def _is_unsupplied(source: str, layout: Layout) -> bool:
+    """A bucket that was supplied is taken as complete, so a wrong key in it fails the launch."""
+    return source.startswith("s3://") and Location.parse(source).bucket not in Rehearsal.of(layout).buckets
 
 
 def _with_stand_ins(word: str) -> str:
