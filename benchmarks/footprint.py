@@ -26,9 +26,9 @@ def memory(bench):
 
 
 def guard(bench):
-    """the guard at rest, during a long step"""
+    """the guard at rest, during a long step, with evidence so that it holds S3's client too"""
     with bench.instance() as host:
-        host.start({"steps": [{"run": 'touch "$WORK/begun"; exec sleep 1700'}]})
+        host.start({"evidence": "s3://logs/", "steps": [{"run": 'touch "$WORK/begun"; exec sleep 1700'}]})
         host.wait_for_file("begun")
         _at_rest(bench, *until(lambda: host.processes("_guard")), most_mb=80)
 

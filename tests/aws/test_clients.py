@@ -46,7 +46,7 @@ def test_only_a_step_gets_the_whole_of_ec2s_model(connection):
         ("sqs", "SendMessage", "RequestTimeoutException", Transient),
         ("sqs", "SendMessage", "ValidationError", AgentError),
         # Only the service's model says that this one passes.
-        ("dynamodb", "PutItem", "ReplicatedWriteConflictException", Transient),
+        ("bedrock-runtime", "InvokeModel", "ModelNotReadyException", Transient),
     ],
 )
 def test_botocore_says_which_refusals_pass(connection, service, operation, answer, kind):
