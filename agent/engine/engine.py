@@ -43,6 +43,8 @@ from agent.userdata import account
 
 
 class Engine:
+    """`rehearse` replaces the three types below, and overrides some of the public methods."""
+
     scope_type: type[Scope] = Scope
     preparation_type: type[Preparation] = Preparation
     execution_type: type[Execution] = Execution
@@ -128,11 +130,11 @@ class Engine:
             raise AgentError(
                 "powered_off", "the userdata powered the host off before the launch's steps could run", hint
             )
-        self._start_downloads(self._steps[:first])
+        self.begin_downloads(self._steps[:first])
         unread = {name: value for name, value in self._scope.declared.items() if name not in self._scope.known}
         self._shared.batches = {step.name: batch for step, batch in zip(self._steps, batches(self._steps, unread))}
         schedule.run(range(first))
-        if run.record.phase == LAUNCH and not self.has_failed and (health := self._health()):
+        if run.record.phase == LAUNCH and not self.has_failed and (health := self.health_settings()):
             run.watch(health=health)
 
     def run_on_service(self) -> bool:
@@ -158,14 +160,14 @@ class Engine:
                 note_directories(self._layout)  # a script may have changed their owners
 
     def wrap_up(self) -> None:
-        leave_line(self._run, self._scope, self._fingerprint())
+        leave_line(self._run, self._scope, self.record_fingerprint())
 
     def _options(self) -> list[object]:
         """Those of all that this run may do."""
         steps = [step for section in self._run.phase.sections for step in self._plan.sections.get(section, ())]
         return [self._plan.settings.get("health"), *(step.options for step in steps)]
 
-    def _fingerprint(self) -> str:
+    def record_fingerprint(self) -> str:
         if not (self._schedule and self._preparation.has_config):
             return ""
         return note_fingerprint(self._run, self._plan, self._preparation.documents, self._scope)
@@ -204,10 +206,10 @@ class Engine:
         if failures := own_failure(run, self._scope.aws, self._limits.deadline):
             raise account.error_of(failures, "step_failed")
 
-    def _health(self) -> dict[str, Any] | None:
+    def health_settings(self) -> dict[str, Any] | None:
         return agenda.health_of(self._run, self._plan, self._shared.env, Evaluation(self._scope, self._limits.deadline))
 
-    def _start_downloads(self, steps: list[Step]) -> None:
+    def begin_downloads(self, steps: list[Step]) -> None:
         states = list(self._run.steps)
 
         def work() -> None:

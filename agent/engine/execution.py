@@ -71,8 +71,10 @@ class Shared:
 
 
 class Execution:
+    """`rehearse` overrides some of the public methods, to show a step in place of running it."""
+
     def __init__(self, shared: Shared, step: Step, progress: Progress, deadline: Deadline) -> None:
-        self._shared = shared
+        self.shared = shared
         self._run = shared.run
         self._limits = shared.limits
         self._progress = progress
@@ -84,7 +86,7 @@ class Execution:
         self._controls = Controls()
         self._has_begun = self.state.attempts > 0
         log_path = self._run.machine.layout.step_log(self._run.record.phase, self.index)
-        self._output = StepOutput(log_path, self.state.name, withheld=step.sensitive)
+        self.output = StepOutput(log_path, self.state.name, withheld=step.sensitive)
 
     @property
     def state(self) -> StepState:
@@ -93,7 +95,7 @@ class Execution:
     def run(self) -> StepState:
         """Raises only Suspended or Relieved. Any other trouble becomes the step's result."""
         if not self.step.action.local:
-            self._shared.before_command()  # not within the step's own timeout
+            self.shared.before_command()  # not within the step's own timeout
         if self.state.started is None:
             self._progress.change(started=self._run.elapsed())
         try:
@@ -113,7 +115,7 @@ class Execution:
             self._limits.suspend_if_stopping()
             return self.fail(error)
         finally:
-            self._shared.prefetcher.release(self.step.name)
+            self.shared.prefetcher.release(self.step.name)
 
     def fail(self, error: BaseException, *, ignored: bool = False) -> StepState:
         cause = explain(error, "step_failed")
@@ -139,12 +141,12 @@ class Execution:
 
         def decide(evaluation: Evaluation) -> Controls:
             # `when` comes first, as the step's other values may not exist if it is false.
-            if self.step.when and not was_cut_off and not self._holds(self.step.when, evaluation):
+            if self.step.when and not was_cut_off and not self.condition_holds(self.step.when, evaluation):
                 raise Skip(CONDITION_IS_FALSE)
             return evaluation.build(Controls, self.step.controls)[0]
 
         if self.step.item and self.step.item.number == 0:
-            self._begin_lists()
+            self.begin_capture_lists()
         self._controls = self._look_up(decide)
         if error := self._missing_variable():
             raise _Unset(error)
@@ -154,7 +156,7 @@ class Execution:
 
     def _queue_items(self) -> StepState:
         """Work out a computed list. The schedule then gives each item an execution of its own."""
-        lists = self._shared.lists
+        lists = self.shared.lists
         try:
             values = lists.stored(self.index)
             is_secret = False
@@ -163,7 +165,7 @@ class Execution:
             lists.begin(self.index, self.step, values, is_secret=is_secret)
         finally:
             if not lists.has_more(self.index) and not self.state.items_done:
-                self._begin_lists()
+                self.begin_capture_lists()
         if lists.has_more(self.index):
             return self.state
         ended = after_last_item(self.state)
@@ -175,9 +177,9 @@ class Execution:
         is_untouched = self.state.state == PENDING and not self.state.items_done
         if when and is_untouched and not re.search(r"\bitem\b", when):
             with contextlib.suppress(AgentError):  # each item meets that error again, under its own controls
-                if not self._holds(when, evaluation):
+                if not self.condition_holds(when, evaluation):
                     raise Skip(CONDITION_IS_FALSE)
-        return self._items(evaluation)
+        return self.evaluate_items(evaluation)
 
     def _look_up(self, work: Callable[[Evaluation], T]) -> T:
         """Work that comes before the step's controls are settled, under those that need no lookup."""
@@ -199,28 +201,28 @@ class Execution:
                 values, _ = evaluation.values(Controls, {key: self.step.controls[key]})
                 self._controls = dataclasses.replace(self._controls, **values)
 
-    def _begin_lists(self) -> None:
-        self._shared.values.capture({name: [] for name in self.step.captures()}, False)
+    def begin_capture_lists(self) -> None:
+        self.shared.values.capture({name: [] for name in self.step.captures()}, False)
 
-    def _capture(self, context: Context) -> None:
+    def store_captures(self, context: Context) -> None:
         item = f"{self.step.name} {self.step.item.key}" if self.step.item else ""
-        self._shared.values.capture(context.captured, self.step.sensitive, item)
+        self.shared.values.capture(context.captured, self.step.sensitive, item)
 
-    def _items(self, evaluation: Evaluation) -> tuple[list[Any], bool]:
+    def evaluate_items(self, evaluation: Evaluation) -> tuple[list[Any], bool]:
         values, secret_keys = evaluation.values(Controls, {"each": self.step.each})
         return values["each"], bool(secret_keys)
 
-    def _holds(self, when: str, evaluation: Evaluation) -> bool:
+    def condition_holds(self, when: str, evaluation: Evaluation) -> bool:
         return evaluation.condition(when)
 
     def _evaluation(self, deadline: Deadline, batch: Batch | None = None, *, early: bool = False) -> Evaluation:
-        evaluation = Evaluation(self._shared.scope, deadline, early=early, batch=batch)
+        evaluation = Evaluation(self.shared.scope, deadline, early=early, batch=batch)
         evaluation.item = self.step.item
         return evaluation
 
     def _missing_variable(self) -> AgentError | None:
         """Without it, a script might take `rm -r "$DIR/"` at its word."""
-        missing = self._shared.missing_env
+        missing = self.shared.missing_env
         text = str(dict(self.step.options)) if missing else ""
         return next((error for name, error in missing.items() if re.search(rf"(?<![A-Z_]){name}\b", text)), None)
 
@@ -236,7 +238,7 @@ class Execution:
             changed = self.state.changed or self.state.attempts > 0
             self._progress.change(attempts=max(0, self.state.attempts - 1), changed=changed)
 
-    def _may_retry(self, error: BaseException) -> bool:
+    def may_retry(self, error: BaseException) -> bool:
         if self._run.unstored or self._progress.is_closed or error is self._limits.interrupted:
             return False
         return isinstance(error, (AgentError, OSError)) and not self.deadline.stopped()
@@ -247,7 +249,7 @@ class Execution:
         def should_retry(state: tenacity.RetryCallState) -> bool:
             error = state.outcome.exception() if state.outcome else None
             has_retries_left = attempts_used(state.attempt_number) <= self._controls.retries
-            return error is not None and has_retries_left and self._may_retry(error)
+            return error is not None and has_retries_left and self.may_retry(error)
 
         def announce(state: tenacity.RetryCallState) -> None:
             self._limits.suspend_if_stopping()
@@ -269,7 +271,7 @@ class Execution:
         return retrying(work)
 
     def _attempt_in_turn(self) -> None:
-        turn = self._shared.turns[self.step.action.takes_turns] if self.step.action.takes_turns else threading.Lock()
+        turn = self.shared.turns[self.step.action.takes_turns] if self.step.action.takes_turns else threading.Lock()
         while not turn.acquire(timeout=POLL_SECONDS):
             self.deadline.check()
         try:
@@ -322,7 +324,7 @@ class Execution:
             # A step that may not be repeated has used its attempt only once it is on disk that it began.
             self._progress.note(state=RUNNING, attempts=attempts + self.step.is_repeatable, sync=False)
         try:
-            action, secret_options = self._build(evaluation)
+            action, secret_options = self.build_action(evaluation)
         except AgentError:
             self._progress.change(attempts=attempts + 1)
             raise
@@ -330,33 +332,33 @@ class Execution:
             SECRETS.add_pieces([getattr(action, key, None) for key in ("env", "content", "line", "merge")])
             secret_options |= {"content", "line", "merge"}
         with self._own_work():
-            self._shared.values.note_secrets(sensitive=self.step.sensitive)
+            self.shared.values.note_secrets(sensitive=self.step.sensitive)
         self.context = context = self._context(deadline, evaluation, secret_options)
         interruptions = self._limits.interruptions
         try:
-            changed = self._perform(action, context, evaluation)
+            changed = self.perform(action, context, evaluation)
         finally:
             if not action.local:
-                self._shared.prefetcher.sources_may_have_changed()
+                self.shared.prefetcher.sources_may_have_changed()
         with self._own_work():
             if context.ran_command:
                 sync_disks()  # or a power cut could keep the record of this step and lose its work
                 if self._limits.interrupted and self._limits.interruptions > interruptions:
                     raise self._limits.interrupted  # it may have had the same TERM, and exited 0 with its work undone
-            self._capture(context)
+            self.store_captures(context)
         self._progress.change(changed=changed or self.state.changed)
 
     def _batch(self) -> Batch | None:
         if self.step.action.local:
-            return self._shared.batches.get(self.step.name)
-        return self._shared.batches.pop(self.step.name, None)  # this item may write what the next one reads
+            return self.shared.batches.get(self.step.name)
+        return self.shared.batches.pop(self.step.name, None)  # this item may write what the next one reads
 
-    def _build(self, evaluation: Evaluation) -> tuple[Action, frozenset[str]]:
+    def build_action(self, evaluation: Evaluation) -> tuple[Action, frozenset[str]]:
         return evaluation.build(self.step.action, self.step.options)
 
-    def _perform(self, action: Action, context: Context, evaluation: Evaluation) -> bool:
+    def perform(self, action: Action, context: Context, evaluation: Evaluation) -> bool:
         if not self._has_begun and (why := action.why_skip()):
-            if self._shared.earlier.is_unfinished(self.state.name):
+            if self.shared.earlier.is_unfinished(self.state.name):
                 context.warn(
                     f'step "{self.state.name}" was skipped as {why}, but its failed attempt may have left that: '
                     "if so, remove it and run the step again"
@@ -373,14 +375,14 @@ class Execution:
         return action.apply(context)
 
     def _context(self, deadline: Deadline, evaluation: Evaluation, secret_options: frozenset[str]) -> Context:
-        shared = self._shared
+        shared = self.shared
         return Context(
             name=self.step.name,
             layout=self._run.machine.layout,
             deadline=deadline,
             aws=shared.scope.aws,
             env=shared.env,
-            output=self._output.write,
+            output=self.output.write,
             register=self._run.store.commands,
             prefetcher=shared.prefetcher,
             has_changed=functools.partial(shared.has_changed, self.state.name),
@@ -400,7 +402,7 @@ class Execution:
             if not self._run.machine.can_reboot():
                 log.warning("would_reboot", step=self.step.name)
                 return self._finish(SUCCEEDED)
-            self._shared.values.save()
+            self.shared.values.save()
             self._finish(SUCCEEDED, changed=True)
             if self._run.unstored:
                 raise self._run.unstored
@@ -414,8 +416,8 @@ class Execution:
             return self.fail(error)
 
     def _finish(self, state: str, **changes: object) -> StepState:
-        self._output.close()
-        self._shared.after_step()
+        self.output.close()
+        self.shared.after_step()
         seconds = round(self._run.elapsed() - (self.state.started or 0), 3)
         self._progress.note(state=state, seconds=seconds, sync=True, **changes)
         return self.state

@@ -37,6 +37,8 @@ def save_local_config(run: Run) -> None:
 
 
 class Preparation:
+    """`rehearse` overrides `read_include` and `own_environment`, to stay within its simulated AWS."""
+
     def __init__(self, run: Run, scope: Scope, limits: Limits) -> None:
         self._run, self._aws, self._scope, self._limits = run, scope.aws, scope, limits
         self._layout, self._deadline = run.machine.layout, limits.deadline
@@ -134,13 +136,13 @@ class Preparation:
             self._adopt_written(settings)  # the fetch may need its proxy, or may hang
             source = LINE.convert(Evaluation(self._scope, self._deadline).expand(item)[0])
             source = beside(parent.source, source)
-            self.documents[key] = self._read_include(source)
+            self.documents[key] = self.read_include(source)
         return self.documents[key]
 
-    def _read_include(self, source: str) -> Document:
+    def read_include(self, source: str) -> Document:
         return read_document(source, self._aws, self._deadline)
 
-    def _steering(self, env: Mapping[str, str]) -> dict[str, str]:
+    def own_environment(self, env: Mapping[str, str]) -> dict[str, str]:
         """Those of the config's variables that apply to the agent itself."""
         return agent_environment(env)
 
@@ -186,7 +188,7 @@ class Preparation:
 
     def _set_env(self, env: Mapping[str, str]) -> None:
         self.env.update(env)
-        ours = self._steering(env)
+        ours = self.own_environment(env)
         for value in env.values():
             SECRETS.add_url(value)
         request = adopt_environment(self._run.request, ours)

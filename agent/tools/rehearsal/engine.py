@@ -53,50 +53,50 @@ class RehearsedScope(Scope):
 
 
 class _Preparation(Preparation):
-    def _read_include(self, source: str) -> Document:
+    def read_include(self, source: str) -> Document:
         with _missing_object_forgiven(source):
-            return super()._read_include(source)
+            return super().read_include(source)
         return Document(source, "steps: []")
 
-    def _steering(self, env: Mapping[str, str]) -> dict[str, str]:
+    def own_environment(self, env: Mapping[str, str]) -> dict[str, str]:
         return {}  # a config's own endpoint or proxy must not lead the agent away from the simulated AWS
 
 
 class _Running(Execution):
-    def _holds(self, when: str, evaluation: Evaluation) -> bool:
+    def condition_holds(self, when: str, evaluation: Evaluation) -> bool:
         with self._unless_it_lacks_a_capture(when):
-            holds = super()._holds(when, evaluation)
+            holds = super().condition_holds(when, evaluation)
         if not holds or self._is_strict():
             self._skip_for_want_of_capture(when)
         return holds
 
-    def _items(self, evaluation: Evaluation) -> tuple[list[Any], bool]:
+    def evaluate_items(self, evaluation: Evaluation) -> tuple[list[Any], bool]:
         self._skip_for_want_of_capture(self.step.each)
-        return super()._items(evaluation)
+        return super().evaluate_items(evaluation)
 
     def _is_strict(self) -> bool:
         return not Rehearsal.of(Layout()).stands_in
 
-    def _build(self, evaluation: Evaluation) -> tuple[Action, frozenset[str]]:
+    def build_action(self, evaluation: Evaluation) -> tuple[Action, frozenset[str]]:
         if self._is_strict():  # a value has branches too
             self._skip_for_want_of_capture(_CHOICE.findall(str(dict(self.step.options))))
         try:
             with self._unless_it_lacks_a_capture(dict(self.step.options)):
-                return super()._build(evaluation)
+                return super().build_action(evaluation)
         except AgentError as error:
             # That a stand-in is no digest, say, is not the config's fault.
             if error.code == "expression_failed" and STAND_IN in error.message and Rehearsal.of(Layout()).stands_in:
-                _show_values(self.step, evaluation, self._output.write)
+                _show_values(self.step, evaluation, self.output.write)
                 raise Skip("its values cannot be checked with a stand-in") from error
             raise
 
-    def _perform(self, action: Action, context: Context, evaluation: Evaluation) -> bool:
+    def perform(self, action: Action, context: Context, evaluation: Evaluation) -> bool:
         if isinstance(action, Ready) and action.is_unit:
             raise Skip("a rehearsal has no units")
         if (changed := self._take_reply(action, context)) is not None:
             return changed
         with _missing_object_forgiven(getattr(action, "fetch", "")):
-            return super()._perform(action, context, evaluation)
+            return super().perform(action, context, evaluation)
         return False
 
     def _take_reply(self, action: Action, context: Context) -> bool | None:
@@ -113,8 +113,8 @@ class _Running(Execution):
     def _stand_in(self, flag: str) -> None:
         """For what the step would have captured."""
         for name in self.step.captures():
-            if name not in self._shared.scope.known:
-                self._shared.values.capture({name: f"{STAND_IN}-{name}"}, False, "all" if self.step.item else "")
+            if name not in self.shared.scope.known:
+                self.shared.values.capture({name: f"{STAND_IN}-{name}"}, False, "all" if self.step.item else "")
                 log.warning("not_supplied", flag=flag or f"--var {name}=VALUE", stood_in=True)
 
     @contextlib.contextmanager
@@ -127,7 +127,7 @@ class _Running(Execution):
             raise
 
     def _skip_for_want_of_capture(self, value: object) -> None:
-        scope = self._shared.scope
+        scope = self.shared.scope
         stood_in = {name for name, (known, _) in scope.known.items() if f"{STAND_IN}-{name}" in str(known)}
         if not (lacking := sorted(stood_in & _vars_in(value, scope.declared))):
             return
@@ -139,21 +139,21 @@ class _Running(Execution):
 
 
 class _Showing(_Running):
-    def _may_retry(self, error: BaseException) -> bool:
+    def may_retry(self, error: BaseException) -> bool:
         return False  # nothing runs, so nothing would be different next time
 
-    def _begin_lists(self) -> None:
+    def begin_capture_lists(self) -> None:
         """What is not captured must be seen to be missing."""
 
-    def _perform(self, action: Action, context: Context, evaluation: Evaluation) -> bool:
+    def perform(self, action: Action, context: Context, evaluation: Evaluation) -> bool:
         """Put the step's values in its log, where secrets are masked, and check what can be checked."""
         if isinstance(action, AwaitCloudInit):  # It only judges the records under the temporary root.
-            return super()._perform(action, context, evaluation)
+            return super().perform(action, context, evaluation)
         _show_values(self.step, evaluation, context.output)
         with _missing_object_forgiven(getattr(action, "fetch", "")):
             action.rehearse(context)
         if self._take_reply(action, context) is not None:
-            self._capture(context)
+            self.store_captures(context)
         elif self.step.kind in _CALLS:
             from agent.tools.rehearsal.calls import name_of
 
@@ -180,19 +180,19 @@ class RehearsedEngine(Engine):
     preparation_type = _Preparation
     execution_type: type[Execution] = _Running
 
-    def _fingerprint(self) -> str:
+    def record_fingerprint(self) -> str:
         """A rehearsal's versions are made up."""
         return ""
 
-    def _health(self) -> dict[str, Any] | None:
-        health = super()._health()
+    def health_settings(self) -> dict[str, Any] | None:
+        health = super().health_settings()
         return health and {**health, "every": min(health["every"], HEALTH_PAUSE_SECONDS)}
 
 
 class ShowingEngine(RehearsedEngine):
     execution_type = _Showing
 
-    def _start_downloads(self, steps: list[Step]) -> None:
+    def begin_downloads(self, steps: list[Step]) -> None:
         """Showing leaves the web alone."""
 
 
