@@ -24,13 +24,13 @@ def steps(run: Run, plan: Plan) -> tuple[list[Step], int]:
     # On leaving a warm pool too: an instance whose disks could not be rebuilt must not enter service.
     if run.record.phase in (ON_BOOT, ON_SERVICE):
         first = [*named(_rebuilding(plan), [step.name for step in first + serving]), *first]
-    if _awaits_cloud_init(run):
+    if begins_with_cloud_init(run):
         first.insert(0, cloud_init_step(run))
     serving += named(_host_checks(run), [step.name for step in first + serving])
     return first + serving, len(first)
 
 
-def _awaits_cloud_init(run: Run) -> bool:
+def begins_with_cloud_init(run: Run) -> bool:
     """On the way out of a warm pool too, as userdata may run at every boot."""
     if not run.request.after_cloud_init:
         return False

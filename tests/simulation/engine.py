@@ -3,6 +3,7 @@
 import contextlib
 from typing import NamedTuple
 
+from agent.engine.agenda import begins_with_cloud_init
 from agent.errors import AgentError
 from agent.promise.phases import LAUNCH, LAUNCH_HOOK, ON_SERVICE
 from agent.promise.record import FAILED, RUNNING, SKIPPED, SUCCEEDED, StepState
@@ -78,7 +79,7 @@ class ModelEngine:
         if run.record.phase == LAUNCH:
             run.watch(**{name: bool(setup.steps[name]) for name in ("on_boot", "on_service", "on_terminate")})
         self._steps = [step for name in run.phase.sections if name != ON_SERVICE for step in setup.steps[name]]
-        if run.request.after_cloud_init and run.phase.hook == LAUNCH_HOOK:
+        if begins_with_cloud_init(run):
             self._steps.insert(0, AWAIT_CLOUD_INIT)
         self._first = len(self._steps)
         if run.phase.hook == LAUNCH_HOOK:

@@ -140,7 +140,8 @@ class Judge:
     def _was_taken_down(self, story):
         if not self.setup.userdata.is_awaited:
             return story.record.boots > 1
-        is_plainly_pooled = self.group.shown == "Warmed:Stopped" and not self.setup.userdata.may_power_off
+        was_pool_shown = self.group.shown == "Warmed:Stopped" and self.group.shown_since < self.host.shutdown_at
+        is_plainly_pooled = was_pool_shown and not self.setup.userdata.may_power_off
         if self.host.shutdown and self.world.stays_off and not is_plainly_pooled:
             return True  # a limit that the manual gives: a stop is taken for the userdata's own power-off
         boots = self.host.boots if story.record.phase == "launch" else story.record.boots

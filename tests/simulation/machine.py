@@ -40,6 +40,7 @@ class Host:
         self.has_guarded = False
         self.has_hold = False  # the hold unit has been started in this boot
         self.shutdown = None  # the one that has begun
+        self.shutdown_at = 0.0
         self.is_shutdown_announced = False
         self._hibernated_at, self.woken_at = 0.0, -99.0
 
@@ -68,6 +69,7 @@ class Host:
         """In good order. What the hold unit is ordered after is stopped only once `_hold` has ended."""
         self.state = "stopping"
         self.shutdown = shutdown
+        self.shutdown_at = self.kernel.now
         self.world.note("shutting down")
         if not self.has_hold:
             self._stop_all(then)

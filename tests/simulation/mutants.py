@@ -94,6 +94,13 @@ MUTANTS = [
         "False",
     ),
     breaking(
+        2,
+        "cloud-init is not awaited on the way out of a warm pool",
+        "engine/agenda.py",
+        " or (run.record.phase == ON_SERVICE and _may_have(run, CLOUD_INIT))",
+        "",
+    ),
+    breaking(
         3,
         "a shutdown does not wait for the userdata to end",
         "run/hold.py",
