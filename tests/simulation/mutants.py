@@ -150,6 +150,13 @@ MUTANTS = [
         "    if not has_failed:\n        return failures or 0\n",
     ),
     breaking(
+        3,
+        "a launch that the userdata powers off is left to the next boot",
+        "engine/limits.py",
+        "not self._run.record.powers_off and ",
+        "",
+    ),
+    breaking(
         4,
         "a hook that is not open yet is given up on",
         "signals/lifecycle.py",
@@ -169,13 +176,6 @@ MUTANTS = [
         "promise/delivery.py",
         "return signal.state in (UNDELIVERED, UNKNOWN) and",
         "return False and",
-    ),
-    breaking(
-        4,
-        "a launch that the userdata powers off is left to the next boot",
-        "engine/limits.py",
-        "not self._run.record.powers_off and ",
-        "",
     ),
     breaking(
         4,

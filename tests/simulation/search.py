@@ -103,6 +103,8 @@ def _callers_life(chance):
         setup.starts_in_pool = False  # a second `run` retells the launch's verdict, and not that of `on_service`
     elif plot > 0.87:
         faults.append(draw_for_moment(chance, "scale-in", SERVING))
+        if plot > 0.94:
+            setup.serve_unwatched()
     later_phase = chance.choice(setup.phases())
     for _ in range(chance.choice((0, 1, 2, 2, 3, 3, 4, 5))):
         phase = chance.choice(("launch", "launch", later_phase))

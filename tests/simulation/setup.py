@@ -121,6 +121,17 @@ class Setup:
         self.serving = []
         self.health = None
 
+    def serve_unwatched(self):
+        """A long `on_service`, and no need of a watcher. So only the runner can see a scale-in that comes meanwhile."""
+        self.hooks = [hook for hook in self.hooks if hook != TERMINATION]
+        self.pool = ""
+        self.starts_in_pool = False
+        self.standby_opens_hook = False
+        self.health = None
+        self.steps["on_terminate"] = []
+        self.steps["on_service"] = [Step("on_service 0", 35)]
+        self.serving = self.steps["on_service"]
+
     def leave_to_hand(self, random):
         """The instance enters service without the agent. Later, someone tries a config on it that may well fail."""
         is_old = random.random() < 0.3
