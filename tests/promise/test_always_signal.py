@@ -274,4 +274,4 @@ def test_a_failure_is_summed_up_on_the_console_and_unreached_steps_are_not_store
     assert "no such table" in text
     assert offline.steps()["later"]["state"] == "skipped"
     # If it were stored so, a shutdown between two steps would turn into a success at the next boot.
-    assert "skipped" not in (offline.state / "runs/launch/steps.jsonl").read_text()
+    assert '"skipped"' not in (offline.state / "runs/launch/steps.jsonl").read_text()
