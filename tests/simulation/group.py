@@ -115,7 +115,7 @@ class Group:
     def _proceed(self):
         self._enter(f"{self._wait}:Proceed")
         if self.is_leaving:
-            self._then(2, lambda: self.world.end("it was terminated"))
+            self._then(self.setup.dying_seconds, lambda: self.world.end("it was terminated"))
         else:
             self._then(1, lambda: self._enter(self.target))
 

@@ -85,6 +85,7 @@ class Setup:
             self.acts = [random.choice(PASSING_ACTS) for _ in range(random.choice((0, 0, 1, 1, 2)))]
             self.acts += [random.choice(LAST_ACTS)] * chance(0.6)
         self.spot_time_moves = chance(0.3)
+        self.dying_seconds = 2  # from the last hook of a termination until the instance is gone
         self.userdata = Userdata()
         self.visit_after = None  # the seconds after which a person calls `run`, whatever is going on
 
@@ -128,6 +129,8 @@ class Setup:
         self.starts_in_pool = False
         self.standby_opens_hook = False
         self.health = None
+        self.dying_seconds = 60  # as while a load balancer drains it
+        self.steps["steps"] = []
         self.steps["on_terminate"] = []
         self.steps["on_service"] = [Step("on_service 0", 35)]
         self.serving = self.steps["on_service"]
