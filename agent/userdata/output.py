@@ -27,7 +27,8 @@ _NOT_A_SCRIPTS = re.compile(
 )
 _FAILURE_WARNING = re.compile(rb"(?m)^\d{4}-\d\d-\d\d [\d:,]+ - [\w.]+\[WARNING\]: (.*)")
 _ASSIGNMENT = re.compile(r"""(?m)^[ \t]*(?:export |readonly )?(\w+)=["']?([^\s"';]+)""")
-_REDIRECTING_LINE = re.compile(r"(?m)^[ \t]*(?:exec|\}|\))[ \t]*(?:[12&]?>|\|).*")
+# A group of commands writes a log only if its errors go there too. Otherwise it writes data, which may be secret.
+_REDIRECTING_LINE = re.compile(r"(?m)^[ \t]*(?:exec|[})](?=.*(?:2>&1|&>|\|&)))[ \t]*(?:[12&]?>|\|).*")
 _FILE = re.compile(r"""(?:\btee(?:[ \t]+-\S+)*[ \t]+|>[ \t]*)["']?(/[^\s"'|);]+)""")
 _JOURNAL_TAG = re.compile(r"""\b(?:logger|systemd-cat)\b[^|]*?-t[ \t]*["']?([\w.-]+)""")
 

@@ -16,6 +16,7 @@ TRACING_USERDATA = {
     "bash": f"{LINE}\nbash -x $WORK/traced",
     "sh": f"{LINE}\nsh -x $WORK/traced",
     "redirected": f"{LINE}\nexec >LOG 2>&1\nbash -x $WORK/traced",
+    "redirected-group": f"{LINE}\n{{\nbash -x $WORK/traced\n}} >LOG 2>&1",
     "run-script": f"bootstrap-agent run --evidence {EVIDENCE} $WORK/traced",
 }
 
@@ -68,3 +69,18 @@ def test_a_plain_runs_diagnostics_mask_what_the_userdata_printed_before_it(host,
     assert leaks(generator, texts) == {}
     diagnostics = texts[f"s3:boot/{fleet.instance.id}/diagnostics.txt"]
     assert "joined ***" in diagnostics or "as it took over" in diagnostics
+
+
+@pytest.mark.parametrize(("opening", "closing"), [("{", "} >"), ("(", ") >>")])
+def test_a_file_that_a_group_of_commands_writes_is_not_taken_for_the_scripts_log(
+    host, fleet, generator, opening, closing
+):
+    (host.work / "fetched").write_text(generator.plain())
+    lines = [LINE, opening, "cat $WORK/fetched", f"{closing} {host.work}/app.key", "echo the cause", "exit 1"]
+
+    start_cloud_init(host, "\n".join(lines))
+
+    assert heard(fleet) == FAILURE
+    texts = exits(host, fleet)
+    assert leaks(generator, texts) == {}
+    assert "the cause" in summary_line(texts)
