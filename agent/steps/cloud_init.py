@@ -21,7 +21,7 @@ from agent.steps.options import LINE, option
 from agent.steps.own_signals import own_failure
 from agent.userdata import account, judge, reboots
 from agent.userdata.account import CODE
-from agent.userdata.disks import read_disks
+from agent.userdata.disks import DISK_MODULES, read_disks
 from agent.userdata.findings import Finding
 from agent.userdata.output import explaining_lines
 from agent.userdata.parts import SCRIPT_MODULES
@@ -76,16 +76,18 @@ class _CloudInitWait:
         findings = self._judge(is_going_down=bool(coming))
         if begun is Shutdown.REBOOT:
             raise _going_down()
+        failures = account.failures_among(findings)
+        may_be_mended_by_a_boot = all(failure.module in DISK_MODULES for failure in failures)
         if coming is Shutdown.POWER_OFF:
             run.note_power_off()
         account.keep_warnings(run, findings)
-        if failures := account.failures_among(findings):
+        if coming is Shutdown.REBOOT and may_be_mended_by_a_boot:
+            self._await_reboot()
+        if failures:
             self._explain(failures[0])
             raise account.error_of(failures)
         if coming is Shutdown.POWER_OFF:  # In a group the verdict is a failure, and this is its evidence.
             self._explain(Finding("", module="scripts_user"))
-        elif coming is Shutdown.REBOOT:
-            self._await_reboot()
 
     def _shutdown_begun(self) -> Shutdown | None:
         """A warm pool with no launch hook stops the instance at once. It starts it again, so that is like a reboot."""

@@ -1,11 +1,12 @@
 """What may befall an instance while its launch is awaiting cloud-init."""
 
 import shutil
+import time
 
 import pytest
 from harness import until
 from harness.cloud_init import start_cloud_init
-from harness.verdicts import SUCCESS, heard
+from harness.verdicts import FAILURE, SUCCESS, heard
 
 from agent.tools.simulator import Hook
 
@@ -50,3 +51,32 @@ def test_a_second_line_does_not_wait_for_a_launch_whose_record_the_userdata_has_
 
     assert heard(fleet) == SUCCESS
     assert host.lines("ran") == ["ran"]
+
+
+def schedule_reboot(host):
+    """What `shutdown -r +4` leaves for others to see."""
+    schedule = host.root / "run/systemd/shutdown/scheduled"
+    schedule.parent.mkdir(parents=True)
+    schedule.write_text(f"USEC={int(time.time()) + 240}000000\nMODE=reboot\n")
+    return schedule
+
+
+def test_a_missing_mount_is_left_to_the_reboot_that_is_due_and_fails_if_that_is_called_off(host, fleet):
+    schedule = schedule_reboot(host)
+    (host.root / "etc").mkdir(exist_ok=True)
+    (host.root / "etc/fstab").write_text("files:/ /shared nfs4 _netdev 0 0\n")
+    start_cloud_init(host, LINE, config={"mounts": [["files:/", "/shared", "nfs4", "_netdev"]]})
+
+    until(lambda: fleet.stack.signals or "waiting for its reboot" in host.agent("status").stdout)
+    assert fleet.stack.signals == []
+
+    schedule.unlink()
+    assert heard(fleet) == FAILURE
+    assert "/shared is not mounted" in host.status()["reason"]["message"]
+
+
+def test_a_failed_script_does_not_wait_for_the_reboot_that_is_due(host, fleet):
+    schedule_reboot(host)
+    start_cloud_init(host, f"{LINE}; exit 1")
+
+    assert heard(fleet) == FAILURE
