@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 
 from agent.host.process import describe_exit
-from agent.userdata.cloud_config import PACKAGES_MODULE, module_name
+from agent.userdata.cloud_config import PACKAGES_MODULE, module_name, valid_cloud_configs
 from agent.userdata.findings import Finding
 from agent.userdata.log import ScriptExit, script_exit_in
 from agent.userdata.parts import TEMPLATE
@@ -19,6 +19,7 @@ _FAILED_SCRIPTS = re.compile(r"Runparts: \d+ failures \((.*)\) in")
 _EXIT_CODE = re.compile(r"Exit code: (-?\d+)")
 _CANNOT_START = re.compile(r"\[Errno (2|8|13)\]|Exec format error")
 _LONGEST_DETAIL = 200
+_ASK_VALIDATE = "check the userdata with `bootstrap-agent validate`"
 
 
 def reported_errors(records: Records) -> list[Finding]:
@@ -96,9 +97,17 @@ def _of_warning(warning: str, records: Records) -> Finding | None:
     has_template = any(part.type == TEMPLATE for part in records.parts or ())
     if has_template and warning.startswith("Failed loading yaml blob"):
         return Finding("a cloud-config is not valid YAML once its template is rendered, so none of it ran")
+    found = re.match(r"Failed at merging in cloud config part from ([^:\n]+)", warning)
+    if found and _is_sound_cloud_config(found[1], records):
+        return Finding(f"cloud-init could not read the cloud-config in {found[1]}, so none of it ran", _ASK_VALIDATE)
     if found := re.match(r"Failed calling handler (\w+)", warning):
-        return Finding(f"cloud-init's {found[1]} could not take a part of the userdata")
+        return Finding(f"cloud-init's {found[1]} could not take a part of the userdata", _ASK_VALIDATE)
     return None
+
+
+def _is_sound_cloud_config(name: str, records: Records) -> bool:
+    """cloud-init warns of an empty one in the same words, and one that is not YAML is told of elsewhere."""
+    return any(part.name == name and config for part, config in valid_cloud_configs(records.parts or ()))
 
 
 def _script_exits(records: Records) -> list[ScriptExit]:

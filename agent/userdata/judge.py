@@ -9,7 +9,7 @@ from agent.userdata.cloud_config import as_list, lost_lists, module_name, module
 from agent.userdata.disks import DISK_MODULES, Disks, missing_disks
 from agent.userdata.errors import BOOTHOOK, has_warned, other_warnings, reported_errors
 from agent.userdata.findings import Finding
-from agent.userdata.parts import SCRIPT_MODULES
+from agent.userdata.parts import PER_BOOT_SCRIPT, SCRIPT_MODULES
 from agent.userdata.reboots import History, earlier_failures
 from agent.userdata.records import Records
 from agent.userdata.unrun import unrun_parts
@@ -17,6 +17,10 @@ from agent.userdata.unrun import unrun_parts
 ABSENT = Finding(
     "cloud-init is not running in this boot",
     "install and enable it; or leave out --after-cloud-init, and give `run` the script",
+)
+_WIPED = Finding(
+    "cloud-init's status was removed while it ran, as by `cloud-init clean`, so there is no telling how it ended",
+    "keep /var/lib/cloud/data; to run the scripts again, remove only instance/sem/config_scripts_user",
 )
 _COMMAND_KEYS = ("bootcmd", "runcmd")
 _OTHER_KEYS_THAT_NEED_A_MODULE = ("write_files", "packages", "package_upgrade", "mounts", "fs_setup", "power_state")
@@ -36,6 +40,8 @@ class Host(NamedTuple):
 def judge_launch(records: Records, host: Host, history: History, *, is_first_boot: bool) -> list[Finding]:
     """For a launch that awaits cloud-init, once that will do no more in this boot."""
     findings = list(earlier_failures(records, history, is_first_boot=is_first_boot))
+    if not records.stages and records.began_at:
+        return [*findings, _WIPED]
     if not records.stages:  # Userdata may turn cloud-init off for later boots.
         return findings if history.has_ended else [*findings, ABSENT]
     if records.parts is None and not is_first_boot and history == History():
@@ -61,12 +67,13 @@ def lasting_failures(records: Records, history: History, *, is_first_boot: bool)
 
 def judge_so_far(records: Records) -> list[Finding]:
     """For a plain `run` and for cfn-signal, which cloud-init is still waiting for."""
-    return [*_unrun_parts(records), *_errors_in_what_was_asked_for(records)]
+    return [*_unrun_parts(records), *_errors_in(records.asked_for, records)]
 
 
 def judge_later_boot(records: Records, host: Host) -> list[Finding]:
     """On the way out of a warm pool. Only what the userdata runs at every boot is still to be judged."""
-    findings = list(_errors_in_what_was_asked_for(records))
+    # Userdata often writes a script into cloud-init's per-boot folder, and no part or key shows that.
+    findings = list(_errors_in({*records.asked_for, SCRIPT_MODULES[PER_BOOT_SCRIPT]}, records))
     runs_again = any(map(records.runs_in_this_boot, records.asked_for))
     if runs_again and not has_reached_its_end(records, host):
         findings += _early_end(records, host)
@@ -127,8 +134,9 @@ def _errors_unless_mended(records: Records) -> Iterator[Finding]:
         yield finding._replace(is_failure=False) if is_judged_by_result else finding
 
 
-def _errors_in_what_was_asked_for(records: Records) -> Iterator[Finding]:
-    asked_for = {*records.asked_for, BOOTHOOK}
+def _errors_in(modules: Collection[str], records: Records) -> Iterator[Finding]:
+    """An error in any other module is the image's, and only a warning."""
+    asked_for = {*modules, BOOTHOOK}
     for finding in _errors_unless_mended(records):
         is_the_images = bool(finding.module) and finding.module not in asked_for
         yield finding._replace(is_failure=False) if is_the_images else finding

@@ -60,6 +60,7 @@ class UserdataPart(NamedTuple):
     data: bytes
     line: int = 0  # Where its text begins in the decoded userdata, or 0 if the part is encoded there.
     merge_type: str = ""  # From its Merge-Type header.
+    is_mime_text: bool = False  # Whether it stands in a MIME message as it is, with no transfer encoding.
 
     @property
     def text(self) -> str:
@@ -71,6 +72,13 @@ class UserdataPart(NamedTuple):
         if self.type == "application/node.eks.aws":
             return True
         return self.type == PLAIN and b"node.eks.aws/" in self.data and b"NodeConfig" in self.data
+
+    @property
+    def unreadable_character(self) -> re.Match[str] | None:
+        """The first that makes cloud-init drop the part. It turns each into one byte, and that is not UTF-8."""
+        if not self.is_mime_text or self.type not in (*SCRIPT_MODULES, BOOTHOOK, CLOUD_CONFIG):
+            return None
+        return re.search("[\u0080-\u00ff]", self.text)
 
     def line_of(self, own_line: int) -> int:
         """The line of the whole userdata that holds this line of the part."""
@@ -142,7 +150,10 @@ def _mime_part(message: Message) -> UserdataPart:
         fallback = SCRIPT if content_type == SCRIPT else PLAIN
         content_type = type_by_start(data) or fallback
     merge_type = message.get("Merge-Type") or message.get("X-Merge-Type") or ""
-    return UserdataPart(message.get_filename() or "", content_type, data, merge_type=str(merge_type))
+    encoding = str(message.get("Content-Transfer-Encoding", "")).strip().lower()
+    is_mime_text = encoding not in ("base64", "quoted-printable")
+    name = message.get_filename() or ""
+    return UserdataPart(name, content_type, data, merge_type=str(merge_type), is_mime_text=is_mime_text)
 
 
 def _archived_parts(archive: UserdataPart) -> Iterator[UserdataPart]:

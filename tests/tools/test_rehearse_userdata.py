@@ -82,6 +82,8 @@ def test_encoded_userdata_comes_through_stdin(offline):
     [
         ("#cloud-config\na: [\n", "not valid YAML"),
         (("text/x-shellscript", "yum -y update"), "script part-002 failed"),
+        ("#cloud-config\nruncmd: [echo café]", "could not read the cloud-config in part-002"),
+        (script("echo café"), "could not take a part"),
         (cloud_config(runcmd=[{"echo a": "b"}]), "module runcmd failed"),
         (cloud_config(runcmd=["a"], cloud_config_modules=["ntp"]), "module runcmd is not listed"),
         (("text/jinja2", "## template: jinja\n#!/bin/sh\n{% if"), "could not be rendered"),

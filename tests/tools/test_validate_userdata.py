@@ -90,6 +90,8 @@ def test_a_mistake_has_its_position_in_each_form(validate, userdata, position):
         (commands("runcmd", "echo note: done"), ":3:5", "runs none of runcmd"),
         (multipart(("text/x-shellscript", "yum -y update")), ":7:1", "no #! line"),
         (multipart(("text/x-sh", script("true"))), ":7:1", "its type is text/x-sh"),
+        (multipart(commands("runcmd", "echo café")), ":9:13", "cannot read U+00E9"),
+        (multipart(script("# © Acme", "true")), ":8:3", "cannot read U+00A9"),
         (multipart(script("true")).replace("\n--==B==", "\n--other"), ":4:1", "boundary"),
         (multipart(*[("text/x-shellscript", script(word), "filename=a") for word in "xy"]), ":8:1", "named a"),
         (commands("runcmd", "a") + "cloud_final_modules: [final-message]\n", ":4:23", "leaves out scripts-user"),
@@ -101,6 +103,15 @@ def test_what_will_not_run_is_an_error(validate, userdata, position, words):
     code, lines = validate(userdata)
     assert code == 1
     assert_problems(lines, (position, words))
+
+
+def test_an_accent_is_fine_outside_mime_and_in_an_encoded_part(validate):
+    text = script("set -e", LINE, "echo café")
+    encoded = ("text/x-shellscript\nContent-Transfer-Encoding: base64", base64.b64encode(text.encode()).decode())
+    for userdata in (text, multipart(encoded)):
+        code, lines = validate(userdata)
+        assert code == 0
+        assert_problems(lines)
 
 
 def test_a_list_that_a_later_part_replaces_is_a_warning(validate):

@@ -16,6 +16,7 @@ from agent.userdata.records import Age, Records, Semaphore
 SCRIPT_FAILED = "('scripts-user', RuntimeError('Runparts: 1 failures (part-001) in 1 attempted commands'))"
 FILE_FAILED = """('write_files', OSError('Unknown user or group: "app"'))"""
 MOUNT_FAILED = "('mounts', ProcessExecutionError(\"Unexpected error\\nExit code: 32\\nStderr: no such device\"))"
+NOT_MERGED = "Failed at merging in cloud config part from part-001: empty cloud config"
 MODULES = dict.fromkeys(
     ["bootcmd", "write_files", "disk_setup", "mounts", "runcmd", "scripts_user", "final_message"], ""
 )
@@ -62,6 +63,7 @@ FAILURES = {
     'module write_files failed: Unknown user or group: "app"': ended(errors=[FILE_FAILED]),
     "cloud-init failed: no datasource": ended(errors=["no datasource"]),
     "not running in this boot": Records(),
+    "status was removed while it ran": Records(began_at=1),
     "stopped in its modules-final stage": ended(has_result=False),
     "stopped in its init stage": ended(stages=[Stage("init", False), Stage("modules-final", True)]),
     "was stopped in its": ended(errors=["sys.exit(1) called"]),
@@ -77,6 +79,9 @@ FAILURES = {
     "script part-001 never ran": ended(modules={"final_message": ""}),
     "runcmd had no effect": asking({"runcmd": ["true"]}, modules={"scripts_user": ""}),
     "not valid YAML": ended("#cloud-config\nruncmd: [\n"),
+    "could not read the cloud-config in part-001": ended(
+        multipart("#cloud-config\n# café\nruncmd: [a]"), log=logged(NOT_MERGED)
+    ),
     "fs_setup made no filesystem on /dev/xvdq": asking({"fs_setup": [{"device": "/dev/xvdq"}]}),
     "swap file /swap is not in use": asking({"swap": {"size": 1, "filename": "/swap"}}, warnings=["no swap: full"]),
 }
@@ -110,7 +115,7 @@ CLEAN = {
     "no final message in the list": ended(modules={"scripts_user": ""}, has_final_message=False),
     "lists of modules that cannot be read": ended(modules=None),
     "only the None source": ended(datasource="DataSourceNone", image_config={"datasource_list": ["None"]}),
-    "an empty cloud-config": ended("#cloud-config\n", log=logged("Failed at merging in cloud config part: empty")),
+    "an empty cloud-config": ended("#cloud-config\n", log=logged(NOT_MERGED)),
     "a debug line that reads as a failure": ended(log=[LogEntry("DEBUG", "Package upgrade failed", True)]),
 }
 
@@ -199,6 +204,12 @@ def test_a_plain_run_answers_only_for_what_the_userdata_asked_for(records, failu
 def test_on_the_way_out_of_a_pool_only_what_runs_again_counts(frequency, fields, failure):
     records = ended(modules={"scripts_user": frequency}, semaphores=scripts_begun(Age.EARLIER_BOOT), **fields)
     assert_findings(judge.judge_later_boot(records, Host()), failure=failure)
+
+
+def test_on_the_way_out_of_a_pool_a_script_that_was_left_for_every_boot_counts():
+    config = {"write_files": [{"path": "/var/lib/cloud/scripts/per-boot/join"}]}
+    error = "('scripts-per-boot', RuntimeError('Runparts: 1 failures (join) in 1 attempted commands'))"
+    assert_findings(judge.judge_later_boot(asking(config, errors=[error]), Host()), failure="script join failed")
 
 
 def test_only_the_log_of_this_launch_counts():

@@ -23,6 +23,9 @@ def readable_parts(file: str, parts: Sequence[UserdataPart]) -> tuple[list[Userd
     readable = []
     problems: list[Problem] = []
     for part in parts:
+        if character := part.unreadable_character:
+            problems.append(_unreadable(file, part, character))
+            part = part._replace(data=b"")
         is_jinja = part.type == TEMPLATE
         if is_jinja:
             part = _jinja_body(file, part, problems)
@@ -30,6 +33,14 @@ def readable_parts(file: str, parts: Sequence[UserdataPart]) -> tuple[list[Userd
             part = _readable_cloud_config(file, part, problems, is_jinja=is_jinja)
         readable.append(part)
     return readable, problems
+
+
+def _unreadable(file: str, part: UserdataPart, character: re.Match[str]) -> Problem:
+    lines_so_far = part.text[: character.end()].split("\n")
+    position = position_in_part(file, part, len(lines_so_far), len(lines_so_far[-1]))
+    message = f"cloud-init cannot read U+{ord(character[0]):04X} in a MIME part, so it runs none of {part.name}"
+    advice = "remove the character, or put the part in base64, with Content-Transfer-Encoding: base64"
+    return Problem(position, f"{message}: {advice}")
 
 
 def _jinja_body(file: str, part: UserdataPart, problems: list[Problem]) -> UserdataPart:

@@ -14,7 +14,7 @@ from agent.tools.preflight.checks import Preflight
 from agent.tools.preflight.command_lists import LIST_OF_MODULE, modules_left_out, wrong_items
 from agent.tools.preflight.programs import BOOTHOOKS, COMMAND_LISTS, Program, programs_of
 from agent.userdata.cloud_config import MODULE_LISTS, kept_lists, listed_modules, valid_cloud_configs
-from agent.userdata.parts import TEMPLATE
+from agent.userdata.parts import CLOUD_CONFIG, TEMPLATE
 
 # The judge would look for the work of any other key, such as `mounts`, on this machine.
 PLAYED_KEYS = (*COMMAND_LISTS, *MODULE_LISTS)
@@ -81,6 +81,11 @@ class PlayedCloudInit:
         for part in self._parts:
             if part.type == TEMPLATE and not part.data:  # It was emptied, as it is not valid Jinja.
                 yield f"Ignoring jinja template for {part.name}: it has a syntax error"
+        for part in self._preflight.userdata.parts:
+            if part.unreadable_character and part.type == CLOUD_CONFIG:
+                yield f"Failed at merging in cloud config part from {part.name}"
+            elif part.unreadable_character:
+                yield "Failed calling handler ShellScriptPartHandler"
         for program in self._failed_programs():
             if program.module == BOOTHOOKS:
                 yield f"Boothooks script /var/lib/cloud/instance/boothooks/{program.name} execution error"

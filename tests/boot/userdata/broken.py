@@ -77,6 +77,10 @@ BROKEN = {
         image=AWAITS_CLOUD_INIT,
         shows=("not valid YAML at its line 4",),
     ),
+    "cloud-config with an accent in a MIME part": Case(
+        multipart("#cloud-config\n# café\nruncmd: [touch /root/done]", script(LINE)),
+        shows=("could not read the cloud-config in part-001",),
+    ),
     "template that does not render": Case(
         multipart(("text/jinja2", "## template: jinja\n#!/bin/sh\necho {{ ds.nothing.here }}"), script(LINE)),
         shows=("template part-001",),

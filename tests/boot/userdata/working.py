@@ -95,7 +95,7 @@ WORKING = {
         proof=IS_DONE,
     ),
     "driver install that leaves the graphical target": Case(
-        script(LINE, STRICT, "systemctl isolate --no-block multi-user.target", "sleep 2", DONE),
+        script(LINE, STRICT, "systemctl isolate multi-user.target", DONE),
         proof=IS_DONE,
     ),
     "bootcmd that reboots once for a kernel argument": Case(
