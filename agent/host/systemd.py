@@ -17,6 +17,7 @@ from agent.host.durable import make_directories, sync_path, write_file
 BOOT_UNIT = "bootstrap-agent.service"
 UNIT_DIRECTORY = Path("/etc/systemd/system")
 _SHIPPED_UNITS = Path(__file__).parent / "units"
+_EXEC_FAILED = 203  # The exit status with which systemd says that it could not start a program.
 _SHIPPED_PYTHON = "/opt/bootstrap-agent/bin/python"
 _NEEDRESTART_FILE = Path("/etc/needrestart/conf.d/bootstrap-agent.conf")
 _NEEDRESTART_RULE = b"""\
@@ -83,9 +84,17 @@ def install_units(*, replace: bool) -> list[Path]:
 
 
 def _refuse_python_that_systemd_cannot_start() -> None:
-    """A file keeps its label when it is moved, so the label is asked for, and not the path."""
+    """Red Hat's policy forbids one in a home directory or /tmp, and Debian's allows it. So systemd is made to try."""
     kind = selinux.type_of(Path(sys.executable))
-    if selinux.is_enforcing() and kind.endswith(("_home_t", "_tmp_t")):
+    is_suspect = kind.endswith(("_home_t", "_home_dir_t", "tmp_t"))
+    if not (is_suspect and selinux.is_enforcing() and is_running()):
+        return
+    trial = ["systemd-run", "--wait", "--collect", "--property=DefaultDependencies=no", sys.executable, "-V"]
+    try:
+        status = process.read(trial, Deadline(30)).status
+    except (AgentError, OSError):
+        return  # Without an answer, the units may well work.
+    if status == _EXEC_FAILED:
         raise AgentError(
             "os_error",
             f"SELinux does not let systemd start {sys.executable}, which is labelled {kind}",

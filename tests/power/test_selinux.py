@@ -27,6 +27,7 @@ PAGES = ("volume/www", "store/www", "bound/www", "store/www/private")
 WRITE_PAGES = "".join(f"echo hello >/srv/{page}/index.html\n" for page in PAGES)
 # The last page has a label of its own, which nginx may not read. That shows that the policy is in force.
 SERVED = dict(zip(PAGES, ["200", "200", "200", "403"]))
+STAND_IN = "/usr/local/sbin/systemd-run"
 FROM_HOME = """python3 -m venv --without-pip /root/venv
 PYTHONPATH=$(echo /opt/bootstrap-agent/lib/*/site-packages) /root/venv/bin/python -m agent"""
 
@@ -71,18 +72,23 @@ def test_a_confined_server_reads_new_filesystems_also_after_a_stop(vm, tmp_path)
 
     assert answers(vm) == SERVED
 
-    assert_a_python_in_a_home_directory_gets_no_units(vm)
+    assert_a_python_in_a_home_directory_is_refused_only_if_systemd_cannot_start_it(vm)
 
 
-def assert_a_python_in_a_home_directory_gets_no_units(vm):
-    """It shares the machine, as an emulated boot takes minutes."""
-    vm.run("rm /etc/systemd/system/bootstrap-agent*.service; systemctl daemon-reload")
+def assert_a_python_in_a_home_directory_is_refused_only_if_systemd_cannot_start_it(vm):
+    """It shares the machine, as an emulated boot takes minutes.
 
-    installed = vm.run(f"{FROM_HOME} install", check=False)
+    Debian's policy lets systemd start it. So a stand-in gives the answer that Red Hat's would.
+    """
+    assert vm.run(f"{FROM_HOME} install", check=False).returncode == 0
+
+    vm.run(f"printf '#!/bin/sh\\nexit 203\\n' >{STAND_IN}; chmod +x {STAND_IN}")
+    refused = vm.run(f"{FROM_HOME} install", check=False)
+
+    assert refused.returncode == 1
+    assert "SELinux does not let systemd start /root/venv/bin/python" in refused.stderr
+
     vm.run(f"{FROM_HOME} run --again /root/again.yaml")
 
-    assert installed.returncode == 1
-    assert "SELinux does not let systemd start /root/venv/bin/python" in installed.stderr
-    assert not vm.exists("/etc/systemd/system/bootstrap-agent.service")
     [warning] = published(vm)["rerun"]["warnings"]
     assert "make the virtual environment in /opt/bootstrap-agent" in warning
