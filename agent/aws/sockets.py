@@ -27,7 +27,8 @@ import urllib3.util.connection
 from agent.deadline import POLL_SECONDS, Deadline
 
 CONNECT_SECONDS = 4
-KEEPALIVE_SECONDS = 30
+KEEPALIVE_SECONDS = 10
+DEAD_SECONDS = 30  # for which the other end has acknowledged nothing
 
 # boto3 and requests have no way to hand a deadline down, so it goes around them.
 _current: contextvars.ContextVar[Deadline] = contextvars.ContextVar("deadline")
@@ -133,10 +134,15 @@ def connect(host: str, port: int, deadline: Deadline, seconds: float) -> socket.
 
 
 def _keep_alive(connection: socket.socket) -> None:
-    """A NAT gateway forgets a connection that is silent for 350 s, as that of a long lambda.Invoke is."""
+    """A long lambda.Invoke is silent, and so is a connection that a new public address has cut. Probes tell which.
+
+    They also keep a NAT gateway from forgetting the connection, which it does after 350 s.
+    """
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     if sys.platform == "linux":
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, KEEPALIVE_SECONDS)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, KEEPALIVE_SECONDS)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, DEAD_SECONDS * 1000)
 
 
 def _reach(connection: socket.socket, address: Any, deadline: Deadline) -> None:

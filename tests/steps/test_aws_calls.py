@@ -1,11 +1,12 @@
 """`aws` steps against the simulator and its faults. tests/peers has those that need the rest of EC2."""
 
 import json
+import shutil
 import sys
 import time
 
 import pytest
-from harness.one_run import outcomes
+from harness.one_run import in_namespaces, needs_root, outcomes
 
 from agent.aws import operations
 from agent.tools.simulator import Fault
@@ -271,3 +272,46 @@ def test_a_capture_takes_at_most_one_mebibyte(host, aws):
     whole, picked = outcomes(host, [call, {**call, "query": "Parameters[].Name"}])
     assert "more than the 1 MiB that capture takes" in whole
     assert picked is False
+
+
+# Takes the network away as the first request arrives, as a new public address does. It is back for a new connection.
+CUTS_THE_FIRST_CONNECTION = """
+import http.server, subprocess, sys, threading
+
+class Handler(http.server.BaseHTTPRequestHandler):
+    held = []
+
+    def do_POST(self):
+        self.rfile.read(int(self.headers["Content-Length"]))
+        if not self.held:
+            self.held.append(self.connection)
+            port = str(self.client_address[1])
+            for end in ("sport", "dport"):
+                subprocess.run(["ip", "rule", "add", "pref", "1", end, port, "blackhole"], check=True)
+            threading.Event().wait()
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(b"<AssociateAddressResponse/>")
+
+server = http.server.ThreadingHTTPServer(("127.0.0.1", 8000), Handler)
+threading.Thread(target=server.serve_forever, daemon=True).start()
+shorten = "from agent.aws import sockets; sockets.KEEPALIVE_SECONDS = 1; sockets.DEAD_SECONDS = 3"
+agent = [sys.executable, "-c", f"{shorten}; from agent.cli.main import main; main()"]
+sys.exit(subprocess.run([*agent, *sys.argv[1:]]).returncode)
+"""
+
+
+@needs_root
+@pytest.mark.skipif(not shutil.which("ip", path="/usr/sbin:/sbin"), reason="it needs iproute2")
+def test_a_call_whose_connection_dies_in_silence_is_made_again(offline):
+    routes = "PATH=$PATH:/usr/sbin:/sbin; ip link set lo up; ip rule add pref 2 table local; ip rule del pref 0"
+    program = [*in_namespaces(routes, sys.executable), "-c", CUTS_THE_FIRST_CONNECTION]
+    env = {
+        "AWS_ENDPOINT_URL": "http://127.0.0.1:8000",
+        "AWS_REGION": "us-east-1",
+        "AWS_ACCESS_KEY_ID": "test",
+        "AWS_SECRET_ACCESS_KEY": "test",
+    }
+    step = {"aws": "ec2.AssociateAddress", "with": {"AllocationId": "a"}, "idempotent": True, "timeout": "2m"}
+
+    offline.succeed({"steps": [step]}, program=program, env=env)
