@@ -42,6 +42,13 @@ _ANSI_C_QUOTED = re.compile(rb"([^'\\\n]*(?:\\.[^'\\\n]*)*)")
 _SCRIPT_WORD = re.compile(rb"""([^\s"';&|<>()]*)""")
 _TRACED_WORD = re.compile(rb"(\S*)")
 _REST_OF_LINE = re.compile(rb"([^\r\n]*)")
+# A whole line of a file of settings, such as `password: VALUE` or `db.password = "VALUE"`. A call is no value.
+_SETTING = re.compile(
+    rb"""^[ \t]*(?:- )?(?P<name>[\w.-]+)(?::|[ \t]+=)[ \t]+"""
+    rb"""(?:"(?P<double>[^"\n]*)"|'(?P<single>[^'\n]*)'|(?P<plain>[^\s"'$`(\[{|>][^\s(\[]*))"""
+    rb"[,;]?(?:[ \t]+#.*|[ \t\r]*)$",
+    re.M,
+)
 _SCHEME = re.compile(rb"(?:Basic|Bearer|[Tt]oken) +")
 
 # A line of `set -x` or of `env`. `logger -s` puts its tag before a line.
@@ -79,6 +86,7 @@ def credentials_in(text: bytes) -> Iterator[tuple[int, int]]:
 def in_script(text: bytes) -> Iterator[Found]:
     """The secrets that are written out in a script or a file of settings."""
     yield from _named_values(text, 0, len(text), is_expanded=False)
+    yield from _settings(text)
     for match in URL_PASSWORD.finditer(text):
         if may_be_secret(match[1]) and not match[1].startswith(b"$"):
             yield Found(*match.span(1), match[1])
@@ -87,9 +95,11 @@ def in_script(text: bytes) -> Iterator[Found]:
 def mask_script(text: str) -> str:
     """The same in every process, whichever secrets it knows, so it may be used to make a step's name."""
     data = encode(text)
+    spans = [(found.start, found.end) for found in in_script(data)]
+    spans += [match.span(1) for match in SIGNED_QUERY.finditer(data)]
     shown = []
     position = 0
-    for start, end, _ in sorted(in_script(data)):
+    for start, end in sorted(spans):
         if start >= position:
             shown += [data[position:start], MASK]
         position = max(position, end)
@@ -118,6 +128,15 @@ def in_output(text: bytes) -> Iterator[Found]:
         elif _READS_A_SECRET.search(text, line.end(), end):
             has_read_secret = True
         position = max([end, *(one.end for one in found)])
+
+
+def _settings(text: bytes) -> Iterator[Found]:
+    for match in _SETTING.finditer(text):
+        assert match.lastgroup
+        value = match[match.lastgroup]
+        name = match["name"].decode().replace(".", "_")
+        if is_secret_name(name) and may_be_secret(value):
+            yield Found(*match.span(match.lastgroup), value)
 
 
 def _rest_of_line(text: bytes, start: int) -> int:

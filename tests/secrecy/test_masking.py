@@ -118,6 +118,11 @@ def test_what_a_real_shell_traces_is_masked_in_its_later_uses_too(shell, value, 
         ("curl -H 'Authorization: Bearer abc' x", "curl -H 'Authorization: Bearer ***' x"),
         ("""curl -d '{"apiKey": "abc"}' x""", """curl -d '{"apiKey": "***"}' x"""),
         ("psql postgres://app:pw@db/x", "psql postgres://app:***@db/x"),
+        ("curl 'https://b/k?X-Amz-Signature=feed' x", "curl 'https://b/k?***' x"),
+        ("db:\n  password: a#b1 # ours\n  user: app\n", "db:\n  password: *** # ours\n  user: app\n"),
+        ("[client]\r\npassword  = abc\r\n", "[client]\r\npassword  = ***\r\n"),
+        ('db.pass = "a b";', 'db.pass = "***";'),
+        ("- api_key: 'abc'", "- api_key: '***'"),
     ],
 )
 def test_a_secret_that_a_script_writes_out_is_masked(script, shown):
@@ -135,6 +140,7 @@ def test_a_secret_that_a_script_writes_out_is_masked(script, shown):
         "aws secretsmanager get-secret-value --secret-id db",
         "kubectl create secret generic app",
         'grep -q "^password=" file; echo "token: expired"',
+        "token = read_token()\npassword = os.environ['A']\nsecret: ${SECRET}\nprivate_key: |\ntoken: not yet here",
     ],
 )
 def test_a_script_with_no_secret_written_out_keeps_its_text(script):
