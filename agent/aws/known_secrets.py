@@ -15,7 +15,8 @@ from agent.errors import AgentError
 from agent.host.layout import Layout
 from agent.logs import log
 from agent.promise.phases import PHASES
-from agent.redaction import SECRETS
+from agent.redaction import SECRETS, names
+from agent.redaction.forms import encode, texts_in
 from agent.state.formats import DAMAGE
 from agent.state.store import Store, Unreadable
 
@@ -103,12 +104,24 @@ def relearn(aws: Aws, layout: Layout, deadline: Deadline) -> None:
             if saved := Store(layout, phase).private("values"):
                 sources.restore(saved)
                 _mask_captures(saved["captures"])
+                hide_named_values(saved)
         except (Unreadable, *DAMAGE):
             is_readable = False
     SECRETS.hide(sources.literals)
     has_all = sources.read_again(aws, deadline) and is_readable and not sources.has_derived
     SECRETS.withholds_output = not has_all
     SECRETS.is_complete = has_all and not sources.has_sensitive
+
+
+def hide_named_values(saved: Mapping[str, Any]) -> None:
+    """Mask each capture, var and variable that is named as a secret, though nothing marked its source as one."""
+    values = [value for name, (value, _) in saved["captures"].items() if names.is_secret_name(name)]
+    for key, settled in saved.get("settled", {}).items():
+        kind, _, name = key.partition(".")
+        is_named_as_secret = names.is_secret_var_name(name) if kind == "vars" else names.is_secret_name(name)
+        if is_named_as_secret:
+            values.append(settled.get("value"))
+    SECRETS.hide(text for text in texts_in(values) if names.may_be_secret(encode(text)))
 
 
 def _mask_captures(captures: Mapping[str, tuple[Any, bool]]) -> None:

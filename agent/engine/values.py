@@ -8,7 +8,7 @@ import threading
 from collections.abc import Mapping
 from typing import Any
 
-from agent.aws.known_secrets import relearn
+from agent.aws.known_secrets import hide_named_values, relearn
 from agent.config.literals import literal_secrets
 from agent.config.plan import Plan
 from agent.config.scope import Scope
@@ -101,6 +101,7 @@ class Values:
                 "inputs": dict(self._scope.inputs),
                 **lookups,
             }
+            hide_named_values(saved)
             if any(saved.values()):
                 self._run.save_private("values", saved)
             self._saved_lookups = lookups

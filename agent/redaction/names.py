@@ -69,6 +69,11 @@ def is_secret_name(name: str) -> bool:
     return bool(_SECRET_NAME.search(words)) and not _SWITCH_NAME.match(words)
 
 
+def is_secret_var_name(name: str) -> bool:
+    """A var such as db_secret mostly holds the name of a secret, which errors must show."""
+    return is_secret_name(name) and not name.lower().endswith(("secret", "credentials", "creds"))
+
+
 def may_be_secret(value: bytes) -> bool:
     """A switch, a path or an ARN is not one, whatever its name. Nor is an expression, or what is masked already."""
     if not value.strip() or MASK in value or b"{{" in value:

@@ -76,6 +76,30 @@ def test_a_secret_whose_old_version_is_gone_gives_todays_with_a_warning(host, fl
     assert "value changed input=secret:db" in result.output
 
 
+def test_a_capture_or_a_var_that_is_named_as_a_secret_is_masked_also_after_a_reboot(host, fleet, generator):
+    (host.work / "made").write_text(generator.plain())
+    fleet.parameters.put("plain", generator.plain())
+    show = {"run": "cat WORK/settings"}
+    config = {
+        "evidence": EVIDENCE,
+        "vars": {"api_token": "{{ ssm('plain') }}", "db_secret": "{{ 'prod' }}/db"},
+        "steps": [
+            {"run": "cat WORK/made", "capture": "db_password"},
+            {"file": "WORK/settings", "content": "{{ vars.db_password }} {{ vars.api_token }} {{ vars.db_secret }}\n"},
+            show,
+            CUT_ONCE,
+            show,
+            {"run": "false"},
+        ],
+    }
+
+    reboot_at_the_cut(host, config, lambda: None)
+
+    texts = exits(host, fleet)
+    assert texts[f"s3:boot/{fleet.instance.id}/steps.log"].count("*** *** prod/db") == 2
+    assert leaks(generator, texts) == {}
+
+
 def test_a_later_phase_looks_its_vars_up_afresh(host, fleet):
     fleet.parameters.put("release", "first")
     show = {"run": 'echo "$A" >> $WORK/seen', "env": {"A": "{{ vars.release }}"}}
