@@ -50,7 +50,7 @@ repos:
 def page() -> Iterator[str]:
     yield OPENING
     yield from section("## Top level", Settings)
-    yield from nested(Settings, "")
+    yield from nested_sections(Settings, "")
     yield from section("## Every step", Controls)
     yield "## Step kinds\n"
     yield "The key that names a kind holds its subject. The options stand beside it.\n"
@@ -60,23 +60,35 @@ def page() -> Iterator[str]:
     yield CLOSING
 
 
-def nested(block: type, path: str) -> Iterator[str]:
+def nested_sections(block: type, path: str) -> Iterator[str]:
     for key, option in options_of(block).items():
         if option.type.block:
             yield from section(f"### `{path}{key}`", option.type.block)
-            yield from nested(option.type.block, f"{path}{key}.")
+            yield from nested_sections(option.type.block, f"{path}{key}.")
 
 
 def section(heading: str, block: type) -> Iterator[str]:
     yield heading + "\n"
-    if summary := summary_of(block):
+
+    summary = summary_of(block)
+    if summary:
         yield summary + "\n"
+
     yield "| Key | Type | Default | Meaning |\n|---|---|---|---|"
     for key, option in options_of(block).items():
-        label = option.type.label + ", fixed" * (option.literal or option.names_steps)
-        cells = (f"`{key}`", label, default_of(option), option.help)
-        yield "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
+        yield table_row([f"`{key}`", type_of(option), default_of(option), option.help])
     yield ""
+
+
+def table_row(cells: list[str]) -> str:
+    escaped = [cell.replace("|", "\\|") for cell in cells]
+    return f"| {' | '.join(escaped)} |"
+
+
+def type_of(option: Option) -> str:
+    if option.literal or option.names_steps:
+        return f"{option.type.label}, fixed"
+    return option.type.label
 
 
 def default_of(option: Option) -> str:
@@ -84,7 +96,9 @@ def default_of(option: Option) -> str:
         return "required"
     if option.default in (None, "", ()):
         return ""
-    return f"`{show_duration(option.default) if option.type.label == 'duration' else as_text(option.default)}`"
+    if option.type.label == "duration":
+        return f"`{show_duration(option.default)}`"
+    return f"`{as_text(option.default)}`"
 
 
 if __name__ == "__main__":

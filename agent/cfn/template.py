@@ -24,14 +24,14 @@ _TOP_KEYS = ("AWSTemplateFormatVersion", "Resources", INIT)
 
 
 class _TemplateReader(Reader):
-    def tagged(self, tag: str, value: Any, position: Position) -> Any:
+    def apply_tag(self, tag: str, value: Any, position: Position) -> Any:
         if not tag.startswith("!"):
             return value
         if tag[1:] not in _FUNCTIONS:
             self.problems.append(Problem(position, f"{tag} is not one of CloudFormation's own functions", warning=True))
         return Unknown(tag)
 
-    def repeated(self, key: str, position: Position, first: Position) -> None:
+    def report_repeated_key(self, key: str, position: Position, first: Position) -> None:
         message = f'"{key}" is repeated (first on line {first.line}), and only one of them counts'
         self.problems.append(Problem(position, message, warning=True))
 

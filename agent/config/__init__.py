@@ -1,1 +1,1 @@
-"""Text to a frozen plan, or every problem with its position."""
+"""Turns a config's text into a frozen plan, or reports every problem with its position."""

@@ -1,4 +1,4 @@
-"""Parameters that can be read together. A fleet that reads them one by one throttles itself."""
+"""Groups the parameters that can be read in one call. A fleet that reads them one by one throttles itself."""
 
 from __future__ import annotations
 
@@ -7,48 +7,67 @@ from typing import Any
 
 from agent.aws import parameters
 from agent.aws.connection import Aws
-from agent.config.plan import Step
+from agent.config.plan import Step, expressions_in
 from agent.deadline import Deadline
-from agent.steps.options import Expression
 
 
 class Batch:
     """The parameters of steps that have nothing between them that could write one."""
 
     def __init__(self) -> None:
-        self.names: dict[str, None] = {}
+        self.names: dict[str, None] = {}  # This is a set that keeps its order.
         self._values: dict[str, parameters.Value] | None = None
 
+    def add(self, name: str) -> None:
+        self.names[name] = None
+
     def read(self, aws: Aws, name: str, deadline: Deadline) -> parameters.Value:
-        """What the batch cannot give is asked for alone, which also gives the right error."""
-        if self._values is None and name in self.names and len(self.names) > 1:
+        """A parameter that the batch cannot give is asked for alone, which also gives the right error."""
+        is_worth_batching = len(self.names) > 1 and name in self.names
+        if is_worth_batching and self._values is None:
             self._values = parameters.read_parameters(aws, list(self.names), deadline)
-        return (self._values or {}).get(name) or parameters.read_parameter(aws, name, deadline)
+
+        if self._values and name in self._values:
+            return self._values[name]
+        return parameters.read_parameter(aws, name, deadline)
 
 
 def batches(steps: Sequence[Step], variables: Mapping[str, Any]) -> list[Batch]:
-    """The batch of each step. `variables` are those that are still to be worked out."""
-    found, batch, seen = [], Batch(), set[str]()
+    """Return the batch of each step. `variables` are the vars that are still to be worked out."""
+    step_batches = []
+    shared_batch = Batch()
+    shared_vars: set[str] = set()
+
     for step in steps:
         # A step with a condition may never need its values, and one with `needs` runs out of turn.
-        apart = bool(step.when) or step.needs is not None
-        found.append(Batch() if apart else batch)
-        found[-1].names.update(dict.fromkeys(_names(dict(step.options), variables, set(seen) if apart else seen)))
-        if not step.action.local:
+        if step.when or step.needs is not None:
             batch = Batch()
-    return found
+            visited_vars = set(shared_vars)
+        else:
+            batch = shared_batch
+            visited_vars = shared_vars
+
+        for name in _parameter_names(dict(step.options), variables, visited_vars):
+            batch.add(name)
+        step_batches.append(batch)
+
+        # A step that is not local could write a parameter, so the steps after it must read afresh.
+        if not step.action.local:
+            shared_batch = Batch()
+
+    return step_batches
 
 
-def _names(value: Any, variables: Mapping[str, Any], seen: set[str]) -> Iterator[str]:
-    if isinstance(value, (dict, list, tuple)):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _names(item, variables, seen)
-    elif isinstance(value, Expression):
+def _parameter_names(value: Any, variables: Mapping[str, Any], visited_vars: set[str]) -> Iterator[str]:
+    """Yield each name that is written out in a call of ssm(), in the value or in the vars that it uses."""
+    for text in expressions_in(value):
+        # Jinja is slow to load, so a config with no expression never loads it.
         from agent.config import expressions
 
-        tree = expressions.parse(value)
+        tree = expressions.parse(text)
         yield from expressions.written_arguments(tree, "ssm")
+
         for name in expressions.references(tree, "vars"):
-            if name in variables and name not in seen:
-                seen.add(name)
-                yield from _names(variables[name], variables, seen)
+            if name in variables and name not in visited_vars:
+                visited_vars.add(name)
+                yield from _parameter_names(variables[name], variables, visited_vars)

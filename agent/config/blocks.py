@@ -1,10 +1,10 @@
-"""Checks a mapping against the options that a dataclass declares."""
+"""Checks a mapping against the options that a dataclass declares. Such a dataclass is called a block."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 from agent.config.problems import Position, Problem
 from agent.config.reader import Map, position_in
@@ -13,87 +13,148 @@ from agent.errors import suggestion
 from agent.steps.options import Expression, Invalid, Option, options_of
 
 # Go templates, as in `docker inspect -f '{{.Id}}'`, and other tools' Jinja do not match.
-_OWN_EXPRESSION = re.compile(
+_AGENT_EXPRESSION = re.compile(
     r"\{\{-?[ \t(]*((?:instance|host|vars|termination)(?:\.\w|\[)|(?:imds|tag|ssm|secret)[ \t]*\()[^\n}]{0,200}\}\}"
 )
+_ITEM_EXPRESSION = re.compile(r"\{\{-?[ \t(]*item\b[^\n}]{0,200}\}\}")
+_DEFAULT_OR_DEFINED = re.compile(r"\|\s*d(efault)?\b|\bis\s+(not\s+|un)?defined")
 
-_ITEM = re.compile(r"\{\{-?[ \t(]*item\b[^\n}]{0,200}\}\}")
+
+class VarUse(NamedTuple):
+    name: str
+    position: Position
+    may_be_undefined: bool  # The expression has a default, or tests whether something is defined.
 
 
 def is_expression(text: str) -> bool:
     return "{{" in text or "{%" in text
 
 
+def conflicts_in(block: type, values: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """Return a key and a message for options that are each valid, but wrong together."""
+    if not hasattr(block, "conflicts"):
+        return []
+    return list(block.conflicts(values))
+
+
 class BlockReader:
     def __init__(self) -> None:
         self.problems: list[Problem] = []
-        self.used_vars: list[tuple[str, Position, bool]] = []  # the last is whether its absence is provided for
-        self.has_item = False  # while a step with `each` is read
+        self.var_uses: list[VarUse] = []
+        self.has_item = False  # This is true while a step with `each` is being read.
 
     def complain(self, position: Position, message: str, *, warning: bool = False) -> None:
         self.problems.append(Problem(position, message, warning))
 
-    def read(self, block: type, given: Map, *, raw: bool = False, others: Iterable[str] = ()) -> dict[str, Any]:
-        """The valid options, unconverted, with their expressions marked. `others` are keys that are not ours."""
-        options, valid, converted = options_of(block), {}, {}
+    def read(self, block: type, given: Map, *, raw: bool = False, other_keys: Iterable[str] = ()) -> dict[str, Any]:
+        """Return the valid options, unconverted, with their expressions marked.
+
+        `other_keys` may stand in the mapping too, and are left to the caller.
+        """
+        options = options_of(block)
+        valid = {}
+        converted = {}
+        has_invalid_value = False
+
         for key in given:
-            if key in options:
-                try:
-                    valid[key], converted[key] = self._value(options[key], given, raw)
-                except Invalid as error:
-                    position = position_in(given, (key, *error.path), given.position)
-                    path = ".".join(str(part) for part in (key, *error.path) if isinstance(part, str))
-                    self.complain(position, f"{path}: {error}")
-            elif key not in others:
-                choices = [*options, *others]
-                advice = suggestion(key, choices) or f"the keys here are: {', '.join(choices)}"
-                self.complain(given.key_positions[key], f'unknown key "{key}"; {advice}')
+            if key not in options:
+                if key not in other_keys:
+                    self._report_unknown_key(given, key, [*options, *other_keys])
+                continue
+            try:
+                value = self._read_option(options[key], given, raw)
+                converted[key] = options[key].type.convert(value)
+                valid[key] = value
+            except Invalid as error:
+                self._report_invalid_value(given, key, error)
+                has_invalid_value = True
+
         missing = [option for option in options.values() if option.required and option.name not in given]
         for option in missing:
-            if not any(suggestion(key, [option.name]) for key in given if key not in options):
+            is_misspelt = any(suggestion(key, [option.name]) for key in given if key not in options)
+            if not is_misspelt:
                 self.complain(given.position, f'"{option.name}" is missing; add it: {option.help}')
-        if not missing and all(key in valid for key in given if key in options):
-            for key, message in getattr(block, "conflicts", lambda _: ())(converted):
+
+        if not missing and not has_invalid_value:
+            for key, message in conflicts_in(block, converted):
                 self.complain(given.key_positions.get(key, given.position), f"{key}: {message}")
+
         return valid
 
     def check_expression(self, text: str, position: Position) -> None:
+        # Jinja is slow to load, so a config with no expression never loads it.
         from agent.config import expressions
 
-        mistakes = list(expressions.mistakes(text, ["item"] if self.has_item else []))
+        extra_names = ["item"] if self.has_item else []
+        mistakes = list(expressions.mistakes(text, extra_names))
         for mistake in mistakes:
             self.complain(position, mistake)
-        if not mistakes:
-            provided_for = bool(re.search(r"\|\s*d(efault)?\b|\bis\s+(not\s+|un)?defined", text))
-            self.used_vars += [
-                (n, position, provided_for) for n in expressions.references(expressions.parse(text), "vars")
-            ]
+        if mistakes:
+            return
 
-    def _value(self, option: Option, given: Map, raw: bool) -> tuple[Any, Any]:
-        value, position = given[option.name], given.positions[option.name]
+        may_be_undefined = bool(_DEFAULT_OR_DEFINED.search(text))
+        for name in expressions.references(expressions.parse(text), "vars"):
+            self.var_uses.append(VarUse(name, position, may_be_undefined))
+
+    def _report_unknown_key(self, given: Map, key: str, choices: list[str]) -> None:
+        advice = suggestion(key, choices) or f"the keys here are: {', '.join(choices)}"
+        self.complain(given.key_positions[key], f'unknown key "{key}"; {advice}')
+
+    def _report_invalid_value(self, given: Map, key: str, error: Invalid) -> None:
+        path = (key, *error.path)
+        dotted_keys = ".".join(part for part in path if isinstance(part, str))
+        self.complain(position_in(given, path, given.position), f"{dotted_keys}: {error}")
+
+    def _read_option(self, option: Option, given: Map, raw: bool) -> Any:
+        value = given[option.name]
         if option.type.block and isinstance(value, Map):
-            value = self.read(option.type.block, value)
-        elif option.literal or option.names_steps:
+            return self.read(option.type.block, value)
+
+        if option.literal or option.names_steps:
             if option.name not in ("when", "name") and is_expression(str(value)):
                 raise Invalid("is needed before any step runs, so it cannot be an expression")
-        elif not raw and (not option.type.block or option.type is EVIDENCE) and option.type is not STEPS:
-            value = self._marked(
-                value, position, option.type.shell and (option.name == "run" or isinstance(value, dict))
-            )
-        return value, option.type.convert(value)
+            return value
 
-    def _marked(self, value: Any, position: Position, shell: bool) -> Any:
+        if raw or option.type is STEPS:
+            return value
+        # Of the blocks, only `evidence` has a short form that may be an expression.
+        if option.type.block and option.type is not EVIDENCE:
+            return value
+
+        is_shell = option.type.shell and (option.name == "run" or isinstance(value, dict))
+        return self._mark_expressions(value, given.positions[option.name], is_shell=is_shell)
+
+    def _mark_expressions(self, value: Any, position: Position, *, is_shell: bool) -> Any:
+        """Return a copy in which each text that is to be expanded is an Expression."""
         if isinstance(value, dict):
-            return {key: self._marked(item, position_in(value, (key,), position), shell) for key, item in value.items()}
+            mapping = {}
+            for key, item in value.items():
+                mapping[key] = self._mark_expressions(item, position_in(value, (key,), position), is_shell=is_shell)
+            return mapping
+
         if isinstance(value, list):
-            return [self._marked(item, position_in(value, (i,), position), False) for i, item in enumerate(value)]
-        if shell and (own := _OWN_EXPRESSION.search(value) or (self.has_item and _ITEM.search(value))):
-            self.complain(
-                position,
-                f"shell text is never expanded, so that no value can become a command. Pass it beside the step's "
-                f'other keys, as env: {{VALUE: "{own[0]}"}}, and write "$VALUE" here',
-            )
-        if shell or not is_expression(value):
+            items = []
+            for index, item in enumerate(value):
+                # A command that is a list is an argv, which no shell reads.
+                items.append(self._mark_expressions(item, position_in(value, (index,), position), is_shell=False))
+            return items
+
+        if is_shell:
+            self._check_shell_text(value, position)
+            return value
+
+        if not is_expression(value):
             return value
         self.check_expression(value, position)
         return Expression(value)
+
+    def _check_shell_text(self, text: str, position: Position) -> None:
+        match = _AGENT_EXPRESSION.search(text)
+        if not match and self.has_item:
+            match = _ITEM_EXPRESSION.search(text)
+        if match:
+            self.complain(
+                position,
+                "shell text is never expanded, so that no value can become a command. Pass it beside the step's "
+                f'other keys, as env: {{VALUE: "{match[0]}"}}, and write "$VALUE" here',
+            )

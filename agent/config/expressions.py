@@ -1,14 +1,11 @@
-"""Jinja, sandboxed: checking an expression offline, and working one out."""
+"""Parses, checks and evaluates expressions, in Jinja's sandbox."""
 
 from __future__ import annotations
 
-import base64
 import functools
-import json
 import re
-import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Callable
+from typing import Any, Callable, Literal
 
 import jinja2
 from jinja2 import nodes
@@ -16,182 +13,251 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.visitor import NodeTransformer
 
 from agent.aws.instance import INSTANCE_FACTS
+from agent.config.filters import FILTERS, as_data
 from agent.errors import AgentError, suggestion
 from agent.host.facts import HOST_FACTS
 from agent.steps.options import as_text
 from agent.terminal import shorten
 
 LOOKUPS = ("imds", "tag", "ssm", "secret")
-FIELDS = {"instance": tuple(INSTANCE_FACTS), "host": HOST_FACTS, "termination": ("cause", "seconds_left")}
+FIELDS = {
+    "instance": tuple(INSTANCE_FACTS),
+    "host": HOST_FACTS,
+    "termination": ("cause", "seconds_left"),
+}
 NAMES = (*FIELDS, "vars", *LOOKUPS)
-# Each printed value passes through the function of this name, which is how a secret is followed into text.
-WATCHER = "_printed"
-# And each use of a name that the text binds itself, as with `set` or `for`, passes through this one.
-LOCAL_WATCHER = "_recalled"
+
+# The caller of `evaluate` gives a function under each of these two names, and so follows a secret into text.
+# Each value that is printed passes through the first.
+OUTPUT_HOOK = "_printed"
+# Each use of a name that the text binds itself, as with `set` or `for`, passes through the second.
+LOCAL_HOOK = "_recalled"
+
 _RAW_HINT = "for literal braces, add raw: true to the step, or write {{ '{{' }}"
+_CACHED_TEXTS = 4096
+_LONGEST_QUOTE = 60
+
+_Newline = Literal["\n", "\r\n"]
+_Compiled = Callable[[Mapping[str, Any]], Any]
 
 
-def _boolean(value: object) -> bool:
-    word = as_text(plain(value)).strip().lower()
-    if word not in ("true", "yes", "on", "1", "false", "no", "off", "0", ""):
-        raise ValueError("the bool filter takes true, yes, on, 1, false, no, off, 0 or nothing")
-    return word in ("true", "yes", "on", "1")
+class Namespace:
+    """Gives `name.field` its value when it is used. It has no public attribute, which could shadow a field."""
+
+    def __init__(self, name: str, read: Callable[[str], Any], fields: Sequence[str] = ()) -> None:
+        self._name = name
+        self._read = read
+        self._fields = list(fields)
+
+    def __getitem__(self, field: str) -> Any:
+        try:
+            return self._read(field)
+        except KeyError:
+            message = f"{self._name}.{field} is not defined here"
+            return jinja2.StrictUndefined(_with_suggestion(message, str(field), self._fields))
+
+    def __contains__(self, field: str) -> bool:
+        return field in self._fields
+
+    # Without this, Python would iterate by calling __getitem__ with 0, 1, 2 and so on, for ever.
+    __iter__ = None
 
 
-class NotJson(AgentError):
-    def __init__(self, text: str, why: str) -> None:
-        super().__init__("expression_failed", why)
-        self.text = text
+@functools.lru_cache(maxsize=_CACHED_TEXTS)
+def parse(text: str, is_file: bool = False) -> nodes.Template:
+    """`is_file` tells a fetched template from a value in a config."""
+    return _environment(is_file).parse(text)
 
 
-def _from_json(value: object) -> object:
-    if not isinstance(text := plain(value), str):
-        raise NotJson(as_text(text), "is not text, so it needs no from_json")
+def tokens(text: str) -> list[tuple[str, Any]]:
+    """Return what the text says, whatever its spacing and its quotes."""
+    lexer = _environment(False, _newline_of(text)).lexer
+    pairs = []
+    for _, kind, value in lexer.tokenize(text):
+        is_delimiter = kind.endswith(("_begin", "_end"))
+        pairs.append((kind, "" if is_delimiter else value))
+    return pairs
+
+
+def mentions(source: str | nodes.Template, name: str) -> bool:
+    if isinstance(source, str):
+        return name in source
+    return any(node.name == name for node in source.find_all(nodes.Name))
+
+
+def references(tree: nodes.Node, namespace: str) -> Iterator[str]:
+    """Yield the x of each `namespace.x` and `namespace['x']`."""
+    for node in tree.find_all((nodes.Getattr, nodes.Getitem)):
+        if isinstance(node, nodes.Getattr) and is_name(node.node, namespace):
+            yield node.attr
+        elif isinstance(node, nodes.Getitem) and is_name(node.node, namespace) and isinstance(node.arg, nodes.Const):
+            yield str(node.arg.value)
+
+
+def written_arguments(tree: nodes.Node, function: str) -> Iterator[str]:
+    """Yield the x of each `function('x')`."""
+    for call in tree.find_all(nodes.Call):
+        if not is_name(call.node, function) or not call.args:
+            continue
+        argument = call.args[0]
+        if isinstance(argument, nodes.Const):
+            yield str(argument.value)
+
+
+def is_name(node: nodes.Node, name: str) -> bool:
+    return isinstance(node, nodes.Name) and node.name == name
+
+
+def mistakes(text: str, extra_names: Sequence[str] = ()) -> Iterator[str]:
+    """Yield what is wrong with this text on any instance."""
     try:
-        return json.loads(text)
-    except ValueError as error:
-        raise NotJson(text, f"is not JSON: {error}" if text.strip() else "is empty") from None
+        tree = parse(text)
+    except jinja2.TemplateSyntaxError as error:
+        yield f"bad expression: {error.message}; {_RAW_HINT}"
+        return
+    except RecursionError:
+        yield f"bad expression: it is nested too deeply; {_RAW_HINT}"
+        return
+
+    yield from _undefined_names(tree, extra_names)
+    yield from _unknown_fields(tree)
+    yield from _unknown_filters(tree)
 
 
-@jinja2.pass_context
-def _finalize(context: jinja2.runtime.Context, value: object) -> str:
-    return as_text(context[WATCHER](plain(value)))
+def evaluate(source: str | nodes.Template, names: Mapping[str, Any], file_name: str = "") -> Any:
+    """Text that is one whole expression keeps its type, unless it is a fetched template, which has a `file_name`."""
+    try:
+        compiled = _compile(source, bool(file_name))
+        return compiled(names)
+    except AgentError:
+        raise
+    except MemoryError as error:
+        subject = file_name or shorten(str(source), _LONGEST_QUOTE)
+        hint = "look for a huge range, repetition or power in it"
+        raise AgentError("expression_failed", f"{subject} ran out of memory", hint) from error
+    except Exception as error:  # An expression can raise whatever Python can.
+        hint = "mend the expression, or give it a default"
+        raise AgentError("expression_failed", _describe_error(error, file_name), hint) from error
 
 
-@jinja2.pass_context
-def _recalled(context: jinja2.runtime.Context, value: object) -> object:
-    return context[LOCAL_WATCHER](value)
+def _describe_error(error: Exception, file_name: str) -> str:
+    if not file_name:
+        return str(error)
+    if isinstance(error, jinja2.TemplateSyntaxError) and error.lineno:
+        return f"{file_name}:{error.lineno}: {error}"
+    return f"{file_name}: {error}"
 
 
-class _WatchLocals(NodeTransformer):
-    def __init__(self, tree: nodes.Template) -> None:
-        self._locals = {name.name for name in tree.find_all(nodes.Name) if name.ctx != "load"}
+def _undefined_names(tree: nodes.Template, extra_names: Sequence[str]) -> Iterator[str]:
+    defined = {*NAMES, *extra_names, *_environment().globals, "loop"}
+    defined.update(_local_names(tree))
+    defined.update(macro.name for macro in tree.find_all(nodes.Macro))
 
-    def visit_Name(self, name: nodes.Name) -> nodes.Expr:
-        if name.ctx != "load" or name.name not in self._locals:
-            return name
-        return nodes.Filter(name, LOCAL_WATCHER, [], [], None, None, lineno=name.lineno)
+    for name in dict.fromkeys(node.name for node in tree.find_all(nodes.Name)):
+        if name in defined:
+            continue
+        if name == "item":
+            advice = "it needs `each` on the step"
+        else:
+            advice = suggestion(name, list(NAMES)) or f"a var is written vars.{name}; {_RAW_HINT}"
+        yield f'"{name}" is not defined; {advice}'
+
+
+def _unknown_fields(tree: nodes.Template) -> Iterator[str]:
+    for namespace, fields in FIELDS.items():
+        for field in references(tree, namespace):
+            if field not in fields:
+                advice = suggestion(field, list(fields)) or f"there are: {', '.join(fields)}"
+                yield f"there is no {namespace}.{field}; {advice}"
+
+
+def _unknown_filters(tree: nodes.Template) -> Iterator[str]:
+    filters = _environment().filters
+    for node in tree.find_all(nodes.Filter):
+        if node.name not in filters:
+            yield _with_suggestion(f'there is no filter "{node.name}"', node.name, list(filters))
+
+
+def _with_suggestion(message: str, word: str, choices: list[str]) -> str:
+    advice = suggestion(word, choices)
+    return f"{message}; {advice}" if advice else message
+
+
+def _local_names(tree: nodes.Template) -> set[str]:
+    """Return the names that the text binds itself."""
+    return {node.name for node in tree.find_all(nodes.Name) if node.ctx != "load"}
+
+
+@functools.lru_cache(maxsize=_CACHED_TEXTS)
+def _compile(source: str | nodes.Template, is_file: bool) -> _Compiled:
+    if not isinstance(source, str):
+        return _compile_tree(source, _environment())
+
+    whole_expression = None if is_file else _whole_expression(source)
+    if whole_expression is not None:
+        expression = _environment().compile_expression(whole_expression, undefined_to_none=False)
+        return lambda names: names[OUTPUT_HOOK](as_data(expression(names)))
+
+    environment = _environment(is_file, _newline_of(source))
+    tree = environment.parse(source)
+    return _compile_tree(_LocalHookInserter(tree).visit(tree), environment)
+
+
+def _compile_tree(tree: nodes.Template, environment: jinja2.Environment) -> _Compiled:
+    tree.set_environment(environment)
+    return environment.from_string(tree).render
+
+
+def _whole_expression(text: str) -> str | None:
+    """Return what is between the braces, if the text is one expression and nothing else."""
+    match = re.fullmatch(r"\{\{-?(.*?)-?\}\}", text, re.DOTALL)
+    if not match:
+        return None
+
+    body = parse(text).body
+    if len(body) == 1 and isinstance(body[0], nodes.Output) and len(body[0].nodes) == 1:
+        return match[1]
+    return None
+
+
+def _newline_of(text: str) -> _Newline:
+    return "\r\n" if "\r\n" in text else "\n"
 
 
 @functools.cache
-def _environment(comments: bool = False, newline: Any = "\n") -> jinja2.Environment:
+def _environment(is_file: bool = False, newline: _Newline = "\n") -> jinja2.Environment:
+    # In a config's values {# is far more often shell, as in ${#list[@]}, than a comment. So only files have comments.
+    comment_start = "{#" if is_file else "\0{#"
     environment = ImmutableSandboxedEnvironment(
         undefined=jinja2.StrictUndefined,
         keep_trailing_newline=True,
         newline_sequence=newline,
-        # In a config's values {# is far more often shell, as in ${#list[@]}, than a comment.
-        comment_start_string="{#" if comments else "\0{#",
-        finalize=_finalize,
+        comment_start_string=comment_start,
+        finalize=_call_output_hook,
         optimized=False,
     )
-    environment.filters.update(
-        bool=_boolean,
-        from_json=_from_json,
-        tojson=lambda value, indent=None: json.dumps(plain(value), indent=indent, ensure_ascii=False),
-        quote=lambda value: shlex.quote(as_text(plain(value))),
-        b64encode=lambda text: base64.b64encode(plain(text).encode("utf-8", "surrogateescape")).decode(),
-        b64decode=lambda text: base64.b64decode(plain(text)).decode("utf-8", "surrogateescape"),
-    )
-    environment.filters[LOCAL_WATCHER] = _recalled
+    environment.filters.update(FILTERS)
+    environment.filters[LOCAL_HOOK] = _call_local_hook
     return environment
 
 
-def plain(value: Any) -> Any:
-    """An expression's result as data. Anything undefined in it is an error."""
-    if isinstance(value, jinja2.Undefined):
-        value._fail_with_undefined_error()
-    if value is None or isinstance(value, (bool, int, float)):
-        return value
-    if isinstance(value, str):
-        return str.__str__(value)  # not a subclass, which would be expanded or typed again
-    if isinstance(value, dict):
-        return {as_text(key): plain(item) for key, item in value.items()}
-    if getattr(value, "__iter__", None):
-        return [plain(item) for item in value]
-    raise ValueError("this is not a value: name one of its fields, as in instance.id, or call it, as in tag('Name')")
+@jinja2.pass_context
+def _call_output_hook(context: jinja2.runtime.Context, value: object) -> str:
+    return as_text(context[OUTPUT_HOOK](as_data(value)))
 
 
-@functools.lru_cache(maxsize=4096)
-def parse(text: str, template: bool = False) -> nodes.Template:
-    return _environment(template).parse(text)
+@jinja2.pass_context
+def _call_local_hook(context: jinja2.runtime.Context, value: object) -> object:
+    return context[LOCAL_HOOK](value)
 
 
-def tokens(text: str) -> list[tuple[str, Any]]:
-    """What the text says, whatever its spacing and its quotes."""
-    lexer = _environment(False, "\r\n" if "\r\n" in text else "\n").lexer
-    return [(kind, "" if kind.endswith(("_begin", "_end")) else value) for _, kind, value in lexer.tokenize(text)]
+class _LocalHookInserter(NodeTransformer):
+    """Rewrites each use of a name that the text binds itself, so that it passes through LOCAL_HOOK."""
 
+    def __init__(self, tree: nodes.Template) -> None:
+        self._local_names = _local_names(tree)
 
-def mentions(text: str | nodes.Template, name: str) -> bool:
-    return name in text if isinstance(text, str) else any(node.name == name for node in text.find_all(nodes.Name))
-
-
-def references(tree: nodes.Node, namespace: str) -> Iterator[str]:
-    """The x of each `namespace.x` and `namespace['x']`."""
-    for node in tree.find_all((nodes.Getattr, nodes.Getitem)):
-        owner: Any = getattr(node, "node", None)
-        if isinstance(owner, nodes.Name) and owner.name == namespace:
-            if isinstance(node, nodes.Getattr):
-                yield node.attr
-            elif isinstance(node, nodes.Getitem) and isinstance(node.arg, nodes.Const):
-                yield str(node.arg.value)
-
-
-def written_arguments(tree: nodes.Node, function: str) -> Iterator[str]:
-    """The x of each `function('x')`."""
-    for call in tree.find_all(nodes.Call):
-        if isinstance(call.node, nodes.Name) and call.node.name == function:
-            yield from (str(first.value) for first in call.args[:1] if isinstance(first, nodes.Const))
-
-
-def mistakes(text: str, extra_names: Sequence[str] = ()) -> Iterator[str]:
-    """What is wrong with this text whatever the instance."""
-    try:
-        tree = parse(text)
-    except (jinja2.TemplateSyntaxError, RecursionError) as error:
-        yield f"bad expression: {getattr(error, 'message', 'it is nested too deeply')}; {_RAW_HINT}"
-        return
-    environment, names = _environment(), list(tree.find_all(nodes.Name))
-    known = {*NAMES, *extra_names, *environment.globals, "loop", *(name.name for name in names if name.ctx != "load")}
-    known.update(macro.name for macro in tree.find_all(nodes.Macro))
-    for name in dict.fromkeys(name.name for name in names if name.name not in known):
-        advice = "it needs `each` on the step" if name == "item" else suggestion(name, list(NAMES))
-        advice = advice or f"a var is written vars.{name}; {_RAW_HINT}"
-        yield f'"{name}" is not defined; {advice}'
-    for namespace, fields in FIELDS.items():
-        for field in (field for field in references(tree, namespace) if field not in fields):
-            advice = suggestion(field, list(fields)) or f"there are: {', '.join(fields)}"
-            yield f"there is no {namespace}.{field}; {advice}"
-    for node in tree.find_all(nodes.Filter):
-        if node.name not in environment.filters:
-            yield f'there is no filter "{node.name}"; {suggestion(node.name, list(environment.filters))}'.rstrip("; ")
-
-
-@functools.lru_cache(maxsize=4096)
-def _compiled(text: str | nodes.Template, template: bool) -> Callable[[Mapping[str, Any]], Any]:
-    if not isinstance(text, str):
-        return _environment().from_string(text.set_environment(_environment())).render  # type: ignore[arg-type]
-    if not template and (whole := re.fullmatch(r"\{\{-?(.*?)-?\}\}", text, re.S)):
-        body: Any = parse(text).body
-        if len(body) == 1 and len(getattr(body[0], "nodes", ())) == 1:
-            expression = _environment().compile_expression(whole[1], undefined_to_none=False)
-            return lambda names: names[WATCHER](plain(expression(names)))
-    environment = _environment(template, "\r\n" if "\r\n" in text else "\n")
-    tree = environment.parse(text)
-    return environment.from_string(_WatchLocals(tree).visit(tree).set_environment(environment)).render
-
-
-def evaluate(text: str | nodes.Template, names: Mapping[str, Any], template: str = "") -> Any:
-    """Text that is one whole expression keeps its type. `template` is the name of a fetched file."""
-    try:
-        return _compiled(text, bool(template))(names)
-    except AgentError:
-        raise
-    except MemoryError as error:
-        message = f"{template or shorten(str(text), 60)} ran out of memory"
-        raise AgentError("expression_failed", message, "look for a huge range, repetition or power in it") from error
-    except Exception as error:  # an expression can raise whatever Python can
-        line = getattr(error, "lineno", None) if isinstance(error, jinja2.TemplateSyntaxError) else None
-        where = ":".join(str(part) for part in (template, template and line) if part)
-        message = f"{where}: {error}" if where else str(error)
-        raise AgentError("expression_failed", message, "mend the expression, or give it a default") from error
+    def visit_Name(self, node: nodes.Name) -> nodes.Expr:
+        if node.ctx != "load" or node.name not in self._local_names:
+            return node
+        return nodes.Filter(node, LOCAL_HOOK, [], [], None, None, lineno=node.lineno)

@@ -1,4 +1,4 @@
-"""The secrets that a config writes out, as far as a name or `sensitive` shows them."""
+"""Finds the secrets that a config writes out, as far as a name or `sensitive` shows them."""
 
 from __future__ import annotations
 
@@ -11,27 +11,32 @@ from agent.steps.options import Expression
 
 _SENSITIVE_OPTIONS = ("env", "content", "line", "merge")
 # A var such as db_secret mostly holds the name of a secret, which errors must show.
-_NAMES_A_SECRET = ("secret", "credentials", "creds")
+_SECRET_NAME_SUFFIXES = ("secret", "credentials", "creds")
 
 
 def literal_secrets(plan: Plan, overrides: Mapping[str, str]) -> list[str]:
     """`overrides` are the values of --var."""
-    all_vars = {**(plan.settings.get("vars") or {}), **overrides}
-    value_vars = {name: value for name, value in all_vars.items() if not name.lower().endswith(_NAMES_A_SECRET)}
-    found = list(named_secrets([value_vars, plan.settings.get("env"), plan.settings.get("health")]))
-    for steps in plan.sections.values():
-        for step in steps:
-            found += _in_step(step)
-    return list(dict.fromkeys(found))
+    declared_vars = plan.settings.get("vars") or {}
+    all_vars = {**declared_vars, **overrides}
+    value_vars = {name: value for name, value in all_vars.items() if not name.lower().endswith(_SECRET_NAME_SUFFIXES)}
+
+    secrets = list(named_secrets([value_vars, plan.settings.get("env"), plan.settings.get("health")]))
+    for step in plan.all_steps():
+        secrets += _secrets_in_step(step)
+    return list(dict.fromkeys(secrets))
 
 
-def _in_step(step: Step) -> Iterator[str]:
+def _secrets_in_step(step: Step) -> Iterator[str]:
     if step.item:
         yield from named_secrets(step.item.value)
-        if step.item.number:  # the items of an `each` share their options
+        # The items of an `each` share their options, so only the first item's are searched.
+        if step.item.number > 0:
             return
+
     for value in step.options.values():
         yield from named_secrets(value)
+
     if step.sensitive:
-        texts = texts_in([step.options.get(key) for key in _SENSITIVE_OPTIONS])
-        yield from (text for text in texts if not isinstance(text, Expression))
+        for text in texts_in([step.options.get(key) for key in _SENSITIVE_OPTIONS]):
+            if not isinstance(text, Expression):
+                yield text

@@ -5,21 +5,22 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import Any, Callable, NamedTuple
 
-from agent.config.blocks import BlockReader, is_expression
-from agent.config.plan import Plan, Step, named, order_problems, with_items
-from agent.config.problems import ConfigError, Position, Problem
-from agent.config.reader import Map, Reader, position_in
-from agent.config.settings import EACH, SECTIONS, Controls, Settings
+from agent.config.order import order_problems
+from agent.config.plan import Plan, Step, named, with_items
+from agent.config.problems import WHOLE_FILE, ConfigError, Position
+from agent.config.reader import Map, Reader, Seq, position_in
+from agent.config.settings import SECTIONS, Settings
+from agent.config.step_reader import StepReader
 from agent.config.text import STARTER, is_script, refuse_other_formats
 from agent.errors import AgentError, suggestion
 from agent.host.scripts import interpreter_of
 from agent.redaction import public_url
-from agent.steps.kinds import KINDS, action_of
-from agent.steps.options import Plain, is_null, options_of
+from agent.steps.options import is_null
 
 DEEPEST_INCLUDE = 10
 MOST_INCLUDES = 200
 MOST_STEPS = 10_000
+_MOST_UNDECLARED_VARS_REPORTED = 100
 
 
 class Document(NamedTuple):
@@ -33,95 +34,126 @@ class Document(NamedTuple):
 
 NO_CONFIG = Document("", "steps: []")
 
-# From an item of `include`, the document that holds it and the settings so far; None if it cannot be read offline.
+# An includer is given an item of `include`, the document that holds it, and the settings so far.
+# It returns the included document, or None if that cannot be read offline.
 Includer = Callable[[Any, Document, Mapping[str, Any]], "Document | None"]
 
 
-class Loader(BlockReader):
+class Loader(StepReader):
     """After `load`, even a failed one, `settings` holds each top-level value that was valid."""
 
     def __init__(self, include: Includer, given_vars: Collection[str] = ()) -> None:
         super().__init__()
         self.settings: dict[str, Any] = {}
-        self._include, self._given_vars = include, given_vars
+        self._include = include
+        self._given_vars = given_vars
         self._sections: dict[str, list[Step]] = {section: [] for section in SECTIONS}
-        self._read: set[str] = set()
-        self._complete = True
-        self._unfetched = False
-        self._all_steps_read = True
+        self._loaded_sources: set[str] = set()
+        # A document that was not read may hold the step or the var that another one names.
+        self._has_unread_document = False
+        self._has_failed_fetch = False
 
     def load(self, root: Document) -> Plan:
-        """Raises ConfigError with every problem. Warnings stay in `problems`."""
-        self.settings = self._script(root) if is_script(root.text) else self._document(root, [])
-        sections = self._named_sections()
-        self._check_vars(sections)
-        files = list(dict.fromkeys(problem.position.file for problem in self.problems))
-        self.problems = sorted(set(self.problems), key=lambda p: (files.index(p.position.file), p))
-        if errors := [problem for problem in self.problems if not problem.warning]:
-            raise ConfigError(errors, offline=not self._unfetched)
-        return Plan(self.settings, sections)
+        """Raise ConfigError with every error that is found. Warnings stay in `problems`."""
+        if is_script(root.text):
+            self._load_script(root)
+        else:
+            self.settings = self._load_document(root, parents=[])
 
-    def _script(self, document: Document) -> dict[str, Any]:
-        """It is one step, and has no settings."""
+        sections = self._name_steps()
+        self._check_order(sections)
+        plan = Plan(self.settings, self._expand_items(sections))
+        self._check_vars(plan)
+
+        self._sort_problems()
+        errors = [problem for problem in self.problems if not problem.warning]
+        if errors:
+            raise ConfigError(errors, offline=not self._has_failed_fetch)
+        return plan
+
+    def _load_script(self, document: Document) -> None:
+        """A script is a config of one step, with no settings."""
+        # Like every step kind, this one is loaded only for a config that uses it.
         from agent.steps.script import NAME, Script
 
-        text, position = document.text.lstrip(), Position(document.name, 0)
-        if not interpreter_of(text) or "\r" in text.partition("\n")[0]:
-            self.complain(
-                position._replace(line=1),
-                "the #! line must name an interpreter, such as /bin/bash, and end in LF or CRLF",
-            )
-        self._sections["steps"].append(Step(Script, {NAME: text}, position, NAME))
-        return {}
+        text = document.text.lstrip()
+        first_line = text.partition("\n")[0]
+        if not interpreter_of(text) or "\r" in first_line:
+            message = "the #! line must name an interpreter, such as /bin/bash, and end in LF or CRLF"
+            self.complain(Position(document.name), message)
 
-    def _document(self, document: Document, chain: list[Document]) -> dict[str, Any]:
-        """Returns its settings over those of its includes."""
-        self._read.add(document.source)
-        top = self._parsed(document)
+        step = Step(Script, {NAME: text}, Position(document.name, WHOLE_FILE), NAME)
+        self._sections["steps"].append(step)
+
+    def _load_document(self, document: Document, parents: list[Document]) -> dict[str, Any]:
+        """Add its steps after those of its includes, and return its settings merged over theirs."""
+        self._loaded_sources.add(document.source)
+        top = self._parse(document)
         if top is None:
-            self._complete = False
+            self._has_unread_document = True
             return {}
-        own = self.read(Settings, top, others=[key for key in top if key.startswith("x-")])
-        lists = {section: own.pop(section, []) for section in SECTIONS}
-        includes = own.pop("include", [])
-        # While includes are read, `settings` is all that is known so far: the files above, then this one.
-        above, included, chain = _overlaid(own, self.settings), dict[str, Any](), [*chain, document]
-        for index, item in enumerate(includes if isinstance(includes, list) else [includes]):
-            self.settings = _overlaid(included, above)
-            if other := self._follow(item, position_in(top, ("include", index), top.position), chain):
-                included = _overlaid(included, self._document(other, chain))
-        for section, items in lists.items():
-            for index, item in enumerate(items):
-                if len(self._sections[section]) == MOST_STEPS:
-                    advice = "fetch a prefix or an archive instead"
-                    self.complain(items.positions[index], f"{section} may hold {MOST_STEPS:,} steps at most: {advice}")
-                    break
-                self._step(section, item, items.positions[index])
-        return _overlaid(included, own)
 
-    def _follow(self, item: Any, position: Position, chain: list[Document]) -> Document | None:
-        """The included document, unless it cannot be read or was included already."""
+        extension_keys = [key for key in top if key.startswith("x-")]
+        own_settings = self.read(Settings, top, other_keys=extension_keys)
+        step_lists = {}
+        for section in SECTIONS:
+            step_lists[section] = own_settings.pop(section, Seq())
+        includes = own_settings.pop("include", [])
+        if not isinstance(includes, list):
+            includes = [includes]
+
+        # While includes are read, `settings` is all that is known so far. The parents' win, and then this file's.
+        overriding_settings = _merge_settings(own_settings, self.settings)
+        included_settings: dict[str, Any] = {}
+        chain = [*parents, document]
+        for index, item in enumerate(includes):
+            self.settings = _merge_settings(included_settings, overriding_settings)
+            included = self._read_include(item, position_in(top, ("include", index), top.position), chain)
+            if included is not None:
+                included_settings = _merge_settings(included_settings, self._load_document(included, chain))
+
+        for section, entries in step_lists.items():
+            self._add_steps(section, entries)
+        return _merge_settings(included_settings, own_settings)
+
+    def _read_include(self, item: Any, position: Position, chain: list[Document]) -> Document | None:
+        """Return the included document, unless it cannot be read or was included already."""
+        document = self._fetch_include(item, position, chain)
+        if document is None:
+            self._has_unread_document = True
+            return None
+
+        if any(parent.source == document.source for parent in chain):
+            cycle = " -> ".join(link.name for link in (*chain, document))
+            self.complain(position, f"the includes form a cycle: {cycle}; remove one")
+            self._has_unread_document = True
+            return None
+
+        if document.source in self._loaded_sources:
+            return None
+        return document
+
+    def _fetch_include(self, item: Any, position: Position, chain: list[Document]) -> Document | None:
         try:
-            if len(chain) > DEEPEST_INCLUDE or len(self._read) > MOST_INCLUDES:
+            if len(chain) > DEEPEST_INCLUDE or len(self._loaded_sources) > MOST_INCLUDES:
                 raise AgentError("", f"includes may go {DEEPEST_INCLUDE} deep, and number {MOST_INCLUDES}, at most")
             document = self._include(item, chain[-1], self.settings)
         except ConfigError as error:
             self.problems += error.problems
+            return None
         except AgentError as error:
-            self.complain(position, "; ".join(filter(None, (f"include: {error.message}", error.hint))))
-            self._unfetched = True
-        else:
-            if document is None:
-                self.complain(position, "this include is not read offline: validate it on its own", warning=True)
-            elif document.source in (link.source for link in chain):
-                cycle = " -> ".join(link.name for link in (*chain, document))
-                self.complain(position, f"the includes form a cycle: {cycle}; remove one")
-            else:
-                return None if document.source in self._read else document
-        self._complete = False
-        return None
+            message = f"include: {error.message}"
+            if error.hint:
+                message += f"; {error.hint}"
+            self.complain(position, message)
+            self._has_failed_fetch = True
+            return None
 
-    def _parsed(self, document: Document) -> Map | None:
+        if document is None:
+            self.complain(position, "this include is not read offline: validate it on its own", warning=True)
+        return document
+
+    def _parse(self, document: Document) -> Map | None:
         reader = Reader(document.text, document.name)
         try:
             refuse_other_formats(document.text, document.name)
@@ -130,128 +162,90 @@ class Loader(BlockReader):
             self.problems += error.problems
             return None
         self.problems += reader.problems
+
         if isinstance(top, Map) and top:
             return top
-        if top and not is_null(top):
-            what = (
-                "a list: put `steps:` above it"
-                if isinstance(top, list)
-                else "plain text: if it is a script, give it a #! line"
-            )
-            self.complain(Position(document.name), f"a config is a mapping with a key `steps`, but this is {what}")
-        else:
-            self.complain(Position(document.name), f"the config is empty; the smallest is:\n{STARTER}")
+        self.complain(Position(document.name), _why_not_a_config(top))
         return None
 
-    def _step(self, section: str, item: Any, position: Position) -> None:
-        if not isinstance(item, Map):
-            advice = (
-                f'write "- run: {item}"'
-                if item and isinstance(item, str) and len(item) < 60
-                else 'write it as "- run: COMMAND"'
-            )
-            self.complain(
-                position,
-                'this step is empty: fill it in, or remove its "-"'
-                if is_null(item)
-                else f"a step is a mapping: {advice}",
-            )
-            return
-        before = len(self.problems)
-        kinds = [key for key in item if key in KINDS]
-        if len(kinds) != 1:
-            self._unclear_kind(item, kinds)
-            self._all_steps_read = False
-            return
-        action = action_of(kinds[0])
-        ours = Map(item.position)
-        for key in (key for key in item if key in options_of(Controls)):
-            ours.put(key, item[key], item.key_positions[key], item.positions[key])
-        self.has_item = "each" in item
-        controls = self.read(Controls, ours)
-        each = EACH.convert(controls.pop("each")) if "each" in controls else None
-        fixed = {
-            key: option.type.convert(controls.pop(key))
-            for key, option in options_of(Controls).items()
-            if option.literal and key in controls
-        }
-        options = self.read(action, item, raw=fixed.pop("raw", False), others=options_of(Controls))
-        if "when" in fixed:
-            fixed["when"] = self._condition(item["when"], item.positions["when"])
-        self.has_item = False
-        if "each" in item and action.alone:
-            self.complain(item.key_positions["each"], "each: a reboot cannot be repeated")
-        if section == "on_terminate" and action.alone:
-            self.complain(position, "a drain cannot reboot: remove this step")
-        if len(self.problems) > before and not fixed.get("name"):
-            fixed["name"] = str(position)
-        step = Step(action, options, position, controls=controls, places=item.positions, each=each, **fixed)
-        self._sections[section].append(step)
-
-    def _unclear_kind(self, item: Map, kinds: list[str]) -> None:
-        if kinds:
-            advice = {
-                "user": 'to run as a user, write "as"; for a file, "owner"',
-                "group": 'for a file, write owner: "user:group"',
-            }
-            hint = advice.get(kinds[1], f'put "- " before "{kinds[1]}" to start another')
-            self.complain(
-                item.key_positions[kinds[1]],
-                f'a step has one kind, but this has "{kinds[0]}" and "{kinds[1]}": {hint}',
-            )
-            return
-        for key in item:
-            if key not in options_of(Controls) and (advice_ := suggestion(key, list(KINDS))):
-                self.complain(item.key_positions[key], f'unknown step kind "{key}"; {advice_}')
+    def _add_steps(self, section: str, entries: Seq) -> None:
+        steps = self._sections[section]
+        for index, entry in enumerate(entries):
+            position = entries.positions[index]
+            if len(steps) == MOST_STEPS:
+                advice = "fetch a prefix or an archive instead"
+                self.complain(position, f"{section} may hold {MOST_STEPS:,} steps at most: {advice}")
                 return
-        keys = ", ".join(f'"{key}"' for key in item if key not in options_of(Controls))
-        self.complain(
-            item.position,
-            f"this step has no kind{f' (only {keys})' if keys else ''}: give it one of {', '.join(KINDS)}",
-        )
+            step = self.read_step(section, entry, position)
+            if step is not None:
+                steps.append(step)
 
-    def _condition(self, when: str, position: Position) -> str:
-        if isinstance(when, Plain) and when.lower() in ("yes", "no", "on", "off"):
-            return str(when.lower() in ("yes", "on")).lower()
-        if is_expression(when):
-            self.complain(position, "when: is a bare expression: leave out the {{ }}")
-        else:
-            self.check_expression("{{ " + when + " }}", position)
-        return str(when)
-
-    def _named_sections(self) -> dict[str, list[Step]]:
-        sections = {section: named(steps) for section, steps in self._sections.items()}
-        # `on_service` follows `steps` in the same run, so they share their names.
-        sections["on_service"] = named(self._sections["on_service"], [step.name for step in sections["steps"]])
-        for section, steps in sections.items():
-            earlier = sections["steps"] if section == "on_service" else []
-            self.problems += order_problems(steps, earlier, self._complete and self._all_steps_read)
-        sections = {section: with_items(steps) for section, steps in sections.items()}
-        for section, steps in sections.items():
-            if len(steps) > MOST_STEPS:
-                self.complain(steps[MOST_STEPS].position, f"{section} may hold {MOST_STEPS:,} steps and items at most")
+    def _name_steps(self) -> dict[str, list[Step]]:
+        sections: dict[str, list[Step]] = {}
+        for section in SECTIONS:
+            taken_names = [step.name for step in _earlier_in_same_run(section, sections)]
+            sections[section] = named(self._sections[section], taken_names)
         return sections
 
-    def _check_vars(self, sections: Mapping[str, list[Step]]) -> None:
-        captures = [name for steps in sections.values() for step in steps for name in step.captures()]
-        declared = self.settings.get("vars")
-        known = {*(declared if isinstance(declared, dict) else ()), *captures, *self._given_vars}
-        unknown = [(name, at) for name, at, provided_for in self.used_vars if name not in known and not provided_for]
-        for name, position in unknown[:100] if self._complete else ():
-            advice = suggestion(name, list(known))
-            self.problems.append(
-                Problem(
-                    position,
-                    f"vars.{name} is not declared; {advice or 'it must come from --var'}",
-                    not advice,
-                )
-            )
+    def _check_order(self, sections: Mapping[str, list[Step]]) -> None:
+        is_complete = not self._has_unread_document and not self.has_step_of_unclear_kind
+        for section, steps in sections.items():
+            self.problems += order_problems(steps, _earlier_in_same_run(section, sections), is_complete=is_complete)
+
+    def _expand_items(self, sections: Mapping[str, list[Step]]) -> dict[str, list[Step]]:
+        expanded = {section: with_items(steps) for section, steps in sections.items()}
+        for section, steps in expanded.items():
+            if len(steps) > MOST_STEPS:
+                self.complain(steps[MOST_STEPS].position, f"{section} may hold {MOST_STEPS:,} steps and items at most")
+        return expanded
+
+    def _check_vars(self, plan: Plan) -> None:
+        if self._has_unread_document:
+            return
+
+        known_vars = set(self._given_vars)
+        declared_vars = plan.settings.get("vars")
+        if isinstance(declared_vars, dict):
+            known_vars.update(declared_vars)
+        for step in plan.all_steps():
+            known_vars.update(step.captures())
+
+        undeclared = [use for use in self.var_uses if use.name not in known_vars and not use.may_be_undefined]
+        for use in undeclared[:_MOST_UNDECLARED_VARS_REPORTED]:
+            # A likely typo is an error. Any other name may still be given at launch.
+            advice = suggestion(use.name, list(known_vars))
+            if advice:
+                self.complain(use.position, f"vars.{use.name} is not declared; {advice}")
+            else:
+                self.complain(use.position, f"vars.{use.name} is not declared; it must come from --var", warning=True)
+
+    def _sort_problems(self) -> None:
+        """Files stay in the order in which they were met, and each file's problems go from top to bottom."""
+        files = list(dict.fromkeys(problem.position.file for problem in self.problems))
+        self.problems = sorted(set(self.problems), key=lambda problem: (files.index(problem.position.file), problem))
 
 
-def _overlaid(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any]:
-    """`env`, `vars` and `signals` are merged key by key. Every other setting is replaced."""
-    both = {**lower, **upper}
+def _earlier_in_same_run(section: str, sections: Mapping[str, list[Step]]) -> list[Step]:
+    """`on_service` follows `steps` in the same run, so the two share their names."""
+    return sections["steps"] if section == "on_service" else []
+
+
+def _why_not_a_config(top: Any) -> str:
+    if not top or is_null(top):
+        return f"the config is empty; the smallest is:\n{STARTER}"
+    if isinstance(top, list):
+        return "a config is a mapping with a key `steps`, but this is a list: put `steps:` above it"
+    return "a config is a mapping with a key `steps`, but this is plain text: if it is a script, give it a #! line"
+
+
+def _merge_settings(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any]:
+    """`env`, `vars` and `signals` are merged key by key. For every other setting, the upper one wins."""
+    merged = {**lower, **upper}
     for key in ("env", "vars", "signals"):
-        if isinstance(lower.get(key), dict) and key in upper:
-            both[key] = {**lower[key], **upper[key]} if isinstance(upper[key], dict) else lower[key]
-    return both
+        if key not in upper or not isinstance(lower.get(key), dict):
+            continue
+        if isinstance(upper[key], dict):
+            merged[key] = {**lower[key], **upper[key]}
+        else:
+            merged[key] = lower[key]
+    return merged

@@ -1,4 +1,4 @@
-"""The keys of a config, other than those of the step kinds.
+"""Declares the keys of a config, other than those of the step kinds.
 
 Every boot loads these, and each method that a dataclass is given costs it time, so they have only `__init__`.
 """
@@ -37,55 +37,61 @@ from agent.steps.probe import PROBE
 SECTIONS = ("steps", "on_service", "on_boot", "on_terminate")
 MOST_ITEMS = 1000
 _WEB_URL = url("https", "http")
+_SWITCH_WORDS = ("true", "false", "yes", "no", "on", "off")
 
 
 def block(kind: type, *, switch: bool = False) -> ValueType:
-    """A mapping of that dataclass's options. A switch may be true or false instead."""
+    """Return the type of a mapping of that dataclass's options. A switch may be true or false instead."""
 
     def parse(value: Any) -> Any:
         if isinstance(value, dict):
             return value
-        if switch and not isinstance(value, list) and str(value).lower() in ("true", "false", "yes", "no", "on", "off"):
+        if switch and str(value).lower() in _SWITCH_WORDS:
             return BOOLEAN.convert(value)
         forms = "true, false or a mapping" if switch else "a mapping"
         raise Invalid(f"must be {forms} of {', '.join(options_of(kind))}")
 
-    label = "mapping or boolean" if switch else "mapping"
-    return ValueType(label, parse, {"type": ["object", "boolean"] if switch else "object"}, block=kind)
+    if switch:
+        return ValueType("mapping or boolean", parse, {"type": ["object", "boolean"]}, block=kind)
+    return ValueType("mapping", parse, {"type": "object"}, block=kind)
 
 
-def _wait_handle(value: Any) -> str:
-    # A line end comes along from a file or a YAML block, and `base64` breaks its lines.
+def _parse_wait_handle(value: Any) -> str:
+    # A line end comes along from a file or a YAML block.
     text = value.strip() if isinstance(value, str) else LINE.convert(value)
-    if "://" not in text:  # templates often pass it through Fn::Base64
+
+    # Templates often pass the URL through Fn::Base64, and the `base64` command breaks its lines.
+    if "://" not in text:
+        encoded = "".join(text.split())
         try:
-            text = base64.b64decode("".join(text.split()), validate=True).decode().strip()
+            text = base64.b64decode(encoded, validate=True).decode().strip()
         except (binascii.Error, ValueError):
             text = value
+
     return str(_WEB_URL.convert(text))
 
 
-def _steps(value: Any) -> Any:
+def _parse_steps(value: Any) -> Any:
     if not isinstance(value, list):
         raise Invalid('must be a list: start each step with "- ", or write [] for none')
     return value
 
 
-def _version(value: Any) -> int:
+def _parse_version(value: Any) -> int:
     if value != "1":
         raise Invalid(f"this agent reads version 1, not {value}: upgrade it, or change the config")
     return 1
 
 
-def _each(value: Any) -> Any:
+def _parse_each(value: Any) -> Any:
     if not isinstance(value, list) or len(value) > MOST_ITEMS:
         raise Invalid(f"must be a list of at most {MOST_ITEMS:,} items")
     return DATA.convert(value)
 
 
-EACH = ValueType("list", _each, {"type": "array"})
-WAIT_HANDLE = ValueType("URL", _wait_handle, {"type": "string"})
-STEPS = ValueType("list of steps", _steps, {"type": "array"})
+EACH = ValueType("list", _parse_each, {"type": "array"})
+WAIT_HANDLE = ValueType("URL", _parse_wait_handle, {"type": "string"})
+STEPS = ValueType("list of steps", _parse_steps, {"type": "array"})
 
 
 @dataclass(eq=False, repr=False)
@@ -164,12 +170,14 @@ class EvidenceSettings:
     successes: bool = option(BOOLEAN, "A good boot leaves a line too, for `fleet`.", False)
 
 
-def _evidence(value: Any) -> Any:
-    return value if isinstance(value, dict) else url("s3").convert(value)
+def _parse_evidence(value: Any) -> Any:
+    if isinstance(value, dict):
+        return value
+    return url("s3").convert(value)
 
 
 EVIDENCE = ValueType(
-    "s3 URL or mapping", _evidence, {**url("s3").schema, "type": ["object", "string"]}, block=EvidenceSettings
+    "s3 URL or mapping", _parse_evidence, {**url("s3").schema, "type": ["object", "string"]}, block=EvidenceSettings
 )
 
 
@@ -187,7 +195,7 @@ class HealthCheck:
 class Settings:
     """The top level. A key that starts with `x-` is ignored, so it can hold anchors."""
 
-    version: int = option(ValueType("`1`", _version, {"const": 1}), "The format.", 1, literal=True)
+    version: int = option(ValueType("`1`", _parse_version, {"const": 1}), "The format.", 1, literal=True)
     deadline: float = option(DURATION, "For the whole run. Time powered off does not count.", DEFAULT_DEADLINE)
     include: tuple[str, ...] = option(
         list_of(LINE),

@@ -1,1 +1,1 @@
-"""What a config pulls in, found without running it: for the fingerprint, drift and the IAM policy."""
+"""Finds what a config pulls in without running it, for the fingerprint, drift and the IAM policy."""

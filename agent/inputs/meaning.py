@@ -1,6 +1,7 @@
-"""Digests of what a config means, which comments, layout, quoting, key order and anchors do not move.
+"""Makes digests of what a config means, which comments, layout, quoting, key order and anchors do not move.
 
 An option that is left out equals one that is set to its default, so a release that adds an option moves nothing.
+Fingerprints are made from these digests. A change to the data that is hashed here would replace users' fleets.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ from agent.config.plan import Plan, Step
 from agent.config.reader import Reader
 from agent.config.settings import Controls, Settings
 from agent.config.text import is_script
-from agent.steps.options import Expression, options_of
+from agent.steps.options import Expression, Option, options_of
 
 
 def digest(data: object) -> str:
@@ -24,51 +25,79 @@ def digest(data: object) -> str:
 
 
 def plan_digest(plan: Plan) -> str:
-    sections = {section: [*map(_step, steps)] for section, steps in plan.sections.items() if steps}
-    return digest([_block(Settings, plan.settings), sections])
+    sections = {}
+    for section, steps in plan.sections.items():
+        if steps:
+            sections[section] = [_canonical_step(step) for step in steps]
+    return digest([_canonical_block(Settings, plan.settings), sections])
 
 
 def document_digest(document: Document) -> str:
-    """Coarser than the plan's: it only tells which file to blame once that has moved."""
-    return digest(document.text if is_script(document.text) else Reader(document.text, document.name).read())
+    """This is coarser than the plan's digest. It only tells which file to blame once that has moved."""
+    if is_script(document.text):
+        return digest(document.text)
+    return digest(Reader(document.text, document.name).read())
 
 
-def _step(step: Step) -> dict[str, Any]:
-    fixed = {
-        "name": "" if step.has_default_name else step.family,
-        "each": step.each is not None and [_value(step.each)],
-        "item": step.item and [_value(step.item.value)],
-        "when": step.when and _value(Expression("{{ " + step.when + " }}")),
-        "always": step.always,
-        "sensitive": step.sensitive,
-        "needs": step.needs is not None and [sorted(set(step.needs))],
-    }
-    given = {key: value for key, value in fixed.items() if value}
-    return {**given, **_block(Controls, step.controls), **_block(step.action, step.options)}
+def _canonical_step(step: Step) -> dict[str, Any]:
+    canonical: dict[str, Any] = {}
+    if step.family and not step.has_default_name:
+        canonical["name"] = step.family
+    if step.each is not None:
+        canonical["each"] = [_canonical_value(step.each)]
+    if step.item:
+        canonical["item"] = [_canonical_value(step.item.value)]
+    if step.when:
+        canonical["when"] = _canonical_value(Expression("{{ " + step.when + " }}"))
+    if step.always:
+        canonical["always"] = step.always
+    if step.sensitive:
+        canonical["sensitive"] = step.sensitive
+    if step.needs is not None:
+        canonical["needs"] = [sorted(set(step.needs))]
+
+    canonical.update(_canonical_block(Controls, step.controls))
+    canonical.update(_canonical_block(step.action, step.options))
+    return canonical
 
 
-def _block(block: type, given: Mapping[str, Any]) -> dict[str, Any]:
-    meant = {}
+def _canonical_block(block: type, given: Mapping[str, Any]) -> dict[str, Any]:
+    canonical = {}
     for key, raw in given.items():
         option = options_of(block)[key]
         value = option.type.convert(raw)
         if option.type.block and isinstance(value, dict):
-            value = _block(option.type.block, value) or option.default is not None or None
-        if option.names_steps and not value:
-            continue  # `restart_on: []` only forgoes a restart during the launch, so adding it replaces no fleet.
-        if value != option.default and not (value == {} and option.default is None):
-            meant[key] = _value(value)
-    return meant
+            value = _canonical_block(option.type.block, value) or _meaning_of_empty_block(option)
+        if not _is_same_as_left_out(option, value):
+            canonical[key] = _canonical_value(value)
+    return canonical
 
 
-def _value(value: Any) -> Any:
+def _meaning_of_empty_block(option: Option) -> bool | None:
+    """A mapping that holds only defaults still turns a switch on, as `codedeploy: {}` does."""
+    return None if option.default is None else True
+
+
+def _is_same_as_left_out(option: Option, value: Any) -> bool:
+    # `restart_on: []` only forgoes a restart during the launch, so adding it replaces no fleet.
+    if option.names_steps and not value:
+        return True
+    if value == {} and option.default is None:
+        return True
+    return bool(value == option.default)
+
+
+def _canonical_value(value: Any) -> Any:
     """Each container is marked with its sort, so that no data can pass for an expression."""
     if isinstance(value, Expression):
+        # Jinja is slow to load, so a config with no expression never loads it.
         from agent.config.expressions import tokens
 
         return ["expression", tokens(value)]
     if isinstance(value, dict):
-        return {key: _value(item) for key, item in value.items()}
+        return {key: _canonical_value(item) for key, item in value.items()}
     if isinstance(value, (list, tuple)):
-        return ["list", *map(_value, value)]
-    return value.pattern if isinstance(value, re.Pattern) else value
+        return ["list"] + [_canonical_value(item) for item in value]
+    if isinstance(value, re.Pattern):
+        return value.pattern
+    return value

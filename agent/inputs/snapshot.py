@@ -1,7 +1,8 @@
-"""A config and the versions of its inputs at one moment. Its digest is the fingerprint."""
+"""Records a config and the versions of its inputs at one moment. The digest of that is the fingerprint."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from concurrent import futures
 from typing import NamedTuple
 
@@ -9,45 +10,78 @@ from agent.config.scope import Scope
 from agent.errors import AgentError
 from agent.inputs.configs import Config
 from agent.inputs.meaning import digest, plan_digest
-from agent.inputs.survey import TAG, Gap, Survey
+from agent.inputs.survey import TAG, Gap, Input, Survey
 from agent.inputs.versions import version_of
 from agent.redaction import SECRETS
 
 LOOKS_AT_ONCE = 8
+# A call that the deadline ends gets this long to report its own error, which says more than a timeout.
+_GRACE_SECONDS = 1
 
 
 class Snapshot(NamedTuple):
-    plan: str
-    versions: dict[str, str | None]  # None where the look failed
-    masked: dict[str, str]  # how to show each name that was made from a secret
+    plan: str  # The plan's digest.
+    versions: dict[str, str | None]  # A version is None if it could not be read.
+    masked: dict[str, str]  # How to show each name that was made from a secret.
     gaps: list[str]
 
     @property
     def fingerprint(self) -> str:
-        """Empty if anything is left out."""
-        return "" if self.gaps else digest([self.plan, self.versions])
+        """There is none if anything is left out."""
+        if self.gaps:
+            return ""
+        return digest([self.plan, self.versions])
 
     def shown(self, key: str) -> str:
         return self.masked.get(key, key)
 
 
 def take_snapshot(config: Config, survey: Survey, scope: Scope) -> Snapshot:
-    """Only what the scope has not read already is looked at."""
+    """AWS is asked only about the inputs that the scope has not read already."""
+    inputs = _versioned_inputs(survey)
+    versions = {key: scope.inputs.get(key) for key in sorted(inputs)}
+    unread = {key: inputs[key] for key, version in versions.items() if version is None}
+
     gaps = list(survey.gaps)
-    # Where one step needs what another may do without, the stricter comes last, and stands.
-    wanted = {i.key: i for i in sorted(survey.inputs, key=lambda i: not i.optional) if i.kind != TAG}
-    versions: dict[str, str | None] = {key: scope.inputs.get(key) for key in sorted(wanted)}
+    for key, result in _read_versions(unread, scope).items():
+        if isinstance(result, AgentError):
+            gaps.append(Gap(survey.inputs[inputs[key]], result))
+        else:
+            versions[key] = result
+
+    masked = {}
+    for key in versions:
+        masked_key = SECRETS.mask(key)
+        if masked_key != key:
+            masked[key] = masked_key
+
+    gap_texts = list(dict.fromkeys(str(gap) for gap in gaps))
+    return Snapshot(plan_digest(config.plan), versions, masked, gap_texts)
+
+
+def _versioned_inputs(survey: Survey) -> dict[str, Input]:
+    """Return the inputs by their keys. Where one step needs what another may do without, it is needed."""
+    optional = [source for source in survey.inputs if source.optional]
+    required = [source for source in survey.inputs if not source.optional]
+    return {source.key: source for source in optional + required if source.kind != TAG}
+
+
+def _read_versions(inputs: Mapping[str, Input], scope: Scope) -> dict[str, str | AgentError]:
+    """Return each input's version, or the reason why it could not be read."""
     pool = futures.ThreadPoolExecutor(LOOKS_AT_ONCE)
-    unread = [key for key, version in versions.items() if version is None]
-    looks = {key: pool.submit(version_of, wanted[key], scope.aws, scope.deadline) for key in unread}
-    answered = futures.wait(looks.values(), scope.deadline.remaining() + 1).done
+    calls = {}
+    for key, source in inputs.items():
+        calls[key] = pool.submit(version_of, source, scope.aws, scope.deadline)
+    finished, _ = futures.wait(calls.values(), scope.deadline.remaining() + _GRACE_SECONDS)
     pool.shutdown(wait=False, cancel_futures=True)
-    for key, look in looks.items():
+
+    results: dict[str, str | AgentError] = {}
+    for key, call in calls.items():
+        if call not in finished:
+            results[key] = AgentError("timeout", f"{key}: no answer in time")
+            continue
         try:
-            if look not in answered:
-                raise AgentError("timeout", f"{key}: no answer in time")
-            versions[key] = look.result()
+            results[key] = call.result()
         except AgentError as error:
-            gaps.append(Gap(survey.inputs[wanted[key]], error))
-    masked = {key: shown for key in versions if (shown := SECRETS.mask(key)) != key}
-    return Snapshot(plan_digest(config.plan), versions, masked, list(dict.fromkeys(map(str, gaps))))
+            results[key] = error
+    return results
