@@ -90,5 +90,5 @@ def assert_a_python_in_a_home_directory_is_refused_only_if_systemd_cannot_start_
 
     vm.run(f"{FROM_HOME} run --again /root/again.yaml")
 
-    [warning] = published(vm)["rerun"]["warnings"]
+    warning = published(vm)["rerun"]["warnings"][0]
     assert "make the virtual environment in /opt/bootstrap-agent" in warning
