@@ -118,8 +118,8 @@ def hide_named_values(saved: Mapping[str, Any]) -> None:
     values = [value for name, (value, _) in saved["captures"].items() if names.is_secret_name(name)]
     for key, settled in saved.get("settled", {}).items():
         kind, _, name = key.partition(".")
-        is_named_as_secret = names.is_secret_var_name(name) if kind == "vars" else names.is_secret_name(name)
-        if is_named_as_secret:
+        holds_only_a_name = kind == "vars" and names.may_name_a_secret(name)
+        if names.is_secret_name(name) and not holds_only_a_name:
             values.append(settled.get("value"))
     SECRETS.hide(text for text in texts_in(values) if names.may_be_secret(encode(text)))
 

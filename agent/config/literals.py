@@ -6,19 +6,18 @@ from collections.abc import Iterator, Mapping
 
 from agent.config.plan import Plan, Step
 from agent.redaction.forms import texts_in
+from agent.redaction.names import may_name_a_secret
 from agent.redaction.registry import named_secrets
 from agent.steps.options import Expression
 
 _SENSITIVE_OPTIONS = ("env", "content", "line", "merge")
-# A var such as db_secret mostly holds the name of a secret, which errors must show.
-_SECRET_NAME_SUFFIXES = ("secret", "credentials", "creds")
 
 
 def literal_secrets(plan: Plan, overrides: Mapping[str, str]) -> list[str]:
     """`overrides` are the values of --var."""
     declared_vars = plan.settings.get("vars") or {}
     all_vars = {**declared_vars, **overrides}
-    value_vars = {name: value for name, value in all_vars.items() if not name.lower().endswith(_SECRET_NAME_SUFFIXES)}
+    value_vars = {name: value for name, value in all_vars.items() if not may_name_a_secret(name)}
 
     secrets = list(named_secrets([value_vars, plan.settings.get("env"), plan.settings.get("health")]))
     for step in plan.all_steps():

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from agent.config.problems import Position
-from agent.redaction import Secrets
 from agent.redaction.names import mask_script
 from agent.steps.action import Action
 from agent.steps.options import Expression, as_text, options_of
@@ -230,5 +229,4 @@ def _first_command_line(text: str) -> str:
 
 def _as_name(text: str) -> str:
     """Only what looks secret is masked here, as a name must be the same whichever secrets this process knows."""
-    masked = Secrets().mask(mask_script(text))
-    return " ".join(masked.split())
+    return " ".join(mask_script(text).split())

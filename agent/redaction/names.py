@@ -69,9 +69,9 @@ def is_secret_name(name: str) -> bool:
     return bool(_SECRET_NAME.search(words)) and not _SWITCH_NAME.match(words)
 
 
-def is_secret_var_name(name: str) -> bool:
+def may_name_a_secret(var: str) -> bool:
     """A var such as db_secret mostly holds the name of a secret, which errors must show."""
-    return is_secret_name(name) and not name.lower().endswith(("secret", "credentials", "creds"))
+    return var.lower().endswith(("secret", "credentials", "creds"))
 
 
 def may_be_secret(value: bytes) -> bool:

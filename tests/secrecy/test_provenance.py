@@ -102,3 +102,11 @@ def test_a_secret_is_refused_in_fstab(offline):
 
     assert result.code == 1
     assert "every user could read in /etc/fstab" in result.output
+
+
+def test_a_default_name_that_writes_out_no_secret_can_still_be_referred_to(offline):
+    scripts = ["TOKEN=$(echo a)", "DB_PASSWORD=$HOME true --now", "true postgres://app:$HOME@db"]
+    names = [f"run {script}" for script in scripts]
+    steps = [*({"run": script} for script in scripts), {"run": "true", "needs": names}]
+
+    assert names[0] in offline.succeed({"steps": steps})
