@@ -4,6 +4,15 @@ from __future__ import annotations
 
 import errno
 
+_SHORTAGE_ERRNOS = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN, errno.ENOBUFS)
+_HINTS_BY_ERRNO: dict[int | None, str] = {
+    errno.ENOSPC: "free some space, or give the instance a larger volume",
+    errno.EROFS: "the filesystem is read-only: look in dmesg for the cause",
+    errno.EACCES: "run as root, or use a path that this user may write",
+    errno.EPERM: "run as root",
+}
+_TYPO_SIMILARITY = 0.7
+
 
 class AgentError(Exception):
     """What happened, what to do about it, and a stable code for scripts."""
@@ -13,7 +22,7 @@ class AgentError(Exception):
         self.code = code
         self.message = message
         self.hint = hint
-        self.answer = answer  # the other side's own name for the error, such as NoSuchKey
+        self.answer = answer  # This is the server's own name for the error, such as NoSuchKey.
 
 
 class Transient(AgentError):
@@ -36,30 +45,35 @@ class Stopped(AgentError):
     """Time ran out, or the work was called off."""
 
 
+class Relieved(Exception):
+    """The launch was only awaiting cloud-init, and another `run` is taking its place."""
+
+
 def is_our_trouble(error: BaseException | None) -> bool:
-    """Whether this process lacked memory, a file descriptor or a process. That says nothing of what it looked at."""
-    shortages = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN, errno.ENOBUFS)
+    """Return whether this process lacked memory, a file descriptor or a process.
+
+    Such an error says nothing about the file or the service that was being read.
+    """
     while error:
-        if isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno in shortages):
+        if isinstance(error, MemoryError):
+            return True
+        if isinstance(error, OSError) and error.errno in _SHORTAGE_ERRNOS:
             return True
         error = error.__cause__ or error.__context__
     return False
 
 
-class Relieved(Exception):
-    """The launch was only awaiting cloud-init, and another `run` is taking its place."""
-
-
 def explain(error: BaseException, code: str) -> AgentError:
-    """Any exception as an AgentError. `code` is for those that the operating system raised."""
+    """Turn any exception into an AgentError. `code` is for those that the operating system raised."""
     if isinstance(error, AgentError):
         return error
     if isinstance(error, OSError):
-        path = error.filename2 or error.filename
-        subject = f"{path}: " if isinstance(path, str) else ""
-        return AgentError(code, f"{subject}{error.strerror or error}", _os_hint(error))
-    if isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and "start new thread" in str(error)):
+        return _explain_os_error(error, code)
+
+    lacks_thread = isinstance(error, RuntimeError) and "start new thread" in str(error)
+    if lacks_thread or isinstance(error, MemoryError):
         return AgentError(code, "the machine is out of memory or of processes", "find what uses them up")
+
     return AgentError(
         "internal_error",
         f"{type(error).__name__}: {error}",
@@ -67,18 +81,20 @@ def explain(error: BaseException, code: str) -> AgentError:
     )
 
 
-def _os_hint(error: OSError) -> str:
-    return {
-        errno.ENOSPC: "free some space, or give the instance a larger volume",
-        errno.EROFS: "the filesystem is read-only: look in dmesg for the cause",
-        errno.EACCES: "run as root, or use a path that this user may write",
-        errno.EPERM: "run as root",
-    }.get(error.errno or 0, "")
+def _explain_os_error(error: OSError, code: str) -> AgentError:
+    message = error.strerror or str(error)
+    path = error.filename2 or error.filename
+    if isinstance(path, str):
+        message = f"{path}: {message}"
+    return AgentError(code, message, _HINTS_BY_ERRNO.get(error.errno, ""))
 
 
 def suggestion(word: str, choices: list[str]) -> str:
-    """'did you mean "x"?' for a likely typo, else nothing."""
+    """Return 'did you mean "x"?' for a likely typo, and otherwise nothing."""
+    # Every command imports this module, and `run` must arm its guard before it loads what it can do without.
     import difflib
 
-    close = difflib.get_close_matches(word.lower(), choices, n=1, cutoff=0.7)
-    return f'did you mean "{close[0]}"?' if close else ""
+    matches = difflib.get_close_matches(word.lower(), choices, n=1, cutoff=_TYPO_SIMILARITY)
+    if not matches:
+        return ""
+    return f'did you mean "{matches[0]}"?'

@@ -6,55 +6,74 @@ import contextlib
 import os
 from pathlib import Path
 
+from agent.host.durable import write_file
+
+_PERMISSION_BITS = 0o777
+
 
 class Anchor:
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._held: int | None = None
-        self._filled: tuple[int, int] | None = None  # the directory that last got a copy
+        self._fd: int | None = None
+        self._last_copied_to: tuple[int, int] | None = None  # This is a directory's device and inode.
 
     def hold(self) -> None:
-        """Take hold of the directory; or of its successor, if it was deleted."""
-        if self._held is not None and os.fstat(self._held).st_nlink:
+        """Open the directory. If the one that was open has been deleted, open its successor."""
+        if self._fd is not None and not _is_deleted(self._fd):
             return
+
         with contextlib.suppress(OSError):
-            opened = os.open(self._path, os.O_RDONLY | os.O_DIRECTORY)
-            if self._held is None:
-                self._held = opened
-            else:  # under the same number, as other threads may be using it
-                os.dup2(opened, self._held, inheritable=False)
-                os.close(opened)
+            fd = os.open(self._path, os.O_RDONLY | os.O_DIRECTORY)
+            if self._fd is None:
+                self._fd = fd
+            else:
+                # The descriptor keeps its number, as other threads may be using it.
+                os.dup2(fd, self._fd, inheritable=False)
+                os.close(fd)
 
     def covered(self) -> Path | None:
-        """A way to the directory that was held, if its path now leads elsewhere."""
-        if self._held is None:
+        """Return a path to the directory that is held, if its own path now leads elsewhere."""
+        if self._fd is None or _is_deleted(self._fd):
             return None
-        held = os.fstat(self._held)
-        if not held.st_nlink or (held.st_dev, held.st_ino) == self._identity():  # deleted, or still in place
+
+        held = os.fstat(self._fd)
+        is_in_place = (held.st_dev, held.st_ino) == self._identity_at_path()
+        if is_in_place:
             return None
-        return Path(f"/proc/self/fd/{self._held}")
+        return Path(f"/proc/self/fd/{self._fd}")
 
     def carry_over(self) -> bool:
-        """Copy a covered directory to what has taken its place, once. Tells whether it did."""
+        """Copy a covered directory to what has taken its place, once. Return whether it was copied."""
         covered = self.covered()
-        if not covered or (self._filled and self._filled == self._identity()):
+        if not covered:
             return False
-        from agent.host.durable import write_file
+        if self._last_copied_to and self._last_copied_to == self._identity_at_path():
+            return False
 
-        for folder, folders, names in os.walk(covered):
-            folders[:] = [name for name in folders if name != "staging"]
-            for name in sorted(names):  # a record before its journal, which alone would read as damage
-                with contextlib.suppress(FileNotFoundError):
-                    source = Path(folder, name)
-                    write_file(
-                        self._path / source.relative_to(covered), source.read_bytes(), source.stat().st_mode & 0o777
-                    )
-        self._filled = self._identity()
+        _copy_files(covered, self._path)
+        self._last_copied_to = self._identity_at_path()
         return True
 
-    def _identity(self) -> tuple[int, int] | None:
+    def _identity_at_path(self) -> tuple[int, int] | None:
         try:
-            found = self._path.stat()
+            status = self._path.stat()
         except (FileNotFoundError, NotADirectoryError):
             return None
-        return found.st_dev, found.st_ino
+        return status.st_dev, status.st_ino
+
+
+def _is_deleted(fd: int) -> bool:
+    return os.fstat(fd).st_nlink == 0
+
+
+def _copy_files(source_root: Path, target_root: Path) -> None:
+    for directory, subdirectories, names in os.walk(source_root):
+        if "staging" in subdirectories:
+            subdirectories.remove("staging")
+
+        # Sorting puts record.json before steps.jsonl, which alone would read as damaged state.
+        for name in sorted(names):
+            source = Path(directory, name)
+            target = target_root / source.relative_to(source_root)
+            with contextlib.suppress(FileNotFoundError):
+                write_file(target, source.read_bytes(), source.stat().st_mode & _PERMISSION_BITS)

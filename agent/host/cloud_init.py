@@ -16,18 +16,20 @@ from agent.host.identity import all_processes, ancestors, read_word
 from agent.host.layout import Layout
 from agent.host.units_state import unit_states
 
-OUTPUT_BYTES, OUTPUT_LINES = 64 << 10, 100
+OUTPUT_BYTES = 64 << 10
+OUTPUT_LINES = 100
 _STAGES = ("init-local", "init", "modules-config", "modules-final")
-_WORKING_COMMANDS = {"init", "modules", "--all-stages"}  # and not, say, `status --wait`
+# A cloud-init process with none of these arguments, such as `cloud-init status --wait`, does no work.
+_WORKING_COMMANDS = {"init", "modules", "--all-stages"}
 
 
 class Stage(NamedTuple):
-    """One of this boot's, from cloud-init's status."""
+    """One stage of this boot, as cloud-init's status describes it."""
 
     name: str
     has_finished: bool
     errors: Sequence[str] = ()
-    warnings: Sequence[str] = ()  # Kept from release 23.4, whatever the level of its log.
+    warnings: Sequence[str] = ()  # cloud-init keeps these from release 23.4, whatever the level of its log.
 
     @property
     def was_stopped(self) -> bool:
@@ -48,11 +50,15 @@ class CloudInit:
         return (self._run_directory / "result.json").exists()
 
     def is_at_work(self) -> bool:
-        """Whether it may yet do more in this boot."""
-        return not self.has_result() and (bool(self.processes()) or self._has_more_to_start())
+        """Return whether cloud-init may yet do more in this boot."""
+        if self.has_result():
+            return False
+        if self.processes():
+            return True
+        return self._has_more_to_start()
 
     def is_absent(self) -> bool:
-        return not (self.is_at_work() or self.stages())
+        return not self.is_at_work() and not self.stages()
 
     def knows_the_instance(self) -> bool:
         return (self._run_directory / ".instance-id").exists()
@@ -61,23 +67,27 @@ class CloudInit:
         return not set(self.processes()).isdisjoint(ancestors())
 
     def processes(self) -> list[int]:
-        return [pid for pid, argv in commands_named("cloud-init", self.root) if _WORKING_COMMANDS & set(argv)]
+        commands = commands_named("cloud-init", self.root)
+        return [pid for pid, argv in commands if _WORKING_COMMANDS.intersection(argv)]
 
     def stages(self) -> list[Stage]:
-        """Those that have begun."""
+        """Return the stages that have begun."""
         status = self._status()
         stages = []
         for name in _STAGES:
             fields = status.get(name)
             if isinstance(fields, dict) and fields.get("start") is not None:
-                stages.append(_stage(name, fields))
+                stages.append(_parse_stage(name, fields))
         return stages
 
     def datasource(self) -> str:
         return str(self._status().get("datasource") or "")
 
     def first_active_at(self) -> float:
-        """In this boot, by the wall clock. Files of its own are the witness, as a clock that was set shifts both."""
+        """Return when cloud-init began in this boot, by the wall clock.
+
+        The time is that of its oldest file, so a clock that was set shifts it along with the times of other files.
+        """
         times = []
         for path in self._run_directory.iterdir():
             with contextlib.suppress(FileNotFoundError):
@@ -86,54 +96,73 @@ class CloudInit:
 
     def last_output(self) -> bytes:
         lines = tail(self.output_log, OUTPUT_BYTES).splitlines(keepends=True)
-        is_cut = sum(map(len, lines)) == OUTPUT_BYTES  # half of a secret could not be masked
-        return b"".join(lines[is_cut:][-OUTPUT_LINES:])
+        is_cut = sum(len(line) for line in lines) == OUTPUT_BYTES
+        if is_cut:
+            # The first line may begin with half of a secret, which could not be masked.
+            lines = lines[1:]
+        return b"".join(lines[-OUTPUT_LINES:])
 
     def _status(self) -> dict[str, Any]:
-        with contextlib.suppress(ValueError, LookupError, TypeError):
-            return dict(json.loads(read_word(self._run_directory / "status.json"))["v1"])
-        return {}
+        try:
+            document = json.loads(read_word(self._run_directory / "status.json"))
+            return dict(document["v1"])
+        except (ValueError, LookupError, TypeError):
+            return {}
 
     def _has_more_to_start(self) -> bool:
-        """Between two stages there may be no process."""
+        """Return whether another stage is to come. Between two stages, cloud-init may have no process."""
         if not self._has_systemd:
-            return any(stage.has_finished for stage in self.stages()[-1:])
+            stages = self.stages()
+            return bool(stages) and stages[-1].has_finished
+
+        names = ("cloud-final.service", "cloud-init-main.service", "basic.target")
         try:
-            names = ("cloud-final.service", "cloud-init-main.service", "basic.target")
             final, main, basic = unit_states(names, Deadline())
-        except Transient:  # Unknown is asked again.
+        except Transient:
+            # The answer is unknown, and this makes the caller ask again.
             return True
-        if basic.Job and not self.stages():  # Even with cloud-init turned off, no step is due yet.
+
+        # This early in a boot no step is due yet, even with cloud-init turned off.
+        if basic.Job and not self.stages():
             return True
-        # From 24.3 it is one process. Once that is gone, cloud-final would wait for it for ever.
+
+        # From 24.3, cloud-init is one process. Once that is gone, cloud-final would wait for it for ever.
         is_gone = main.LoadState == "loaded" and not main.Job and main.ActiveState != "active"
         return bool(final.Job) and not is_gone
 
 
-def _stage(name: str, fields: dict[str, Any]) -> Stage:
+def _parse_stage(name: str, fields: dict[str, Any]) -> Stage:
     recoverable = fields.get("recoverable_errors") or {}
-    warnings = [*recoverable.get("WARNING", ()), *recoverable.get("ERROR", ())]
-    return Stage(name, fields.get("finished") is not None, fields.get("errors") or (), warnings)
+    return Stage(
+        name=name,
+        has_finished=fields.get("finished") is not None,
+        errors=fields.get("errors") or (),
+        warnings=[*recoverable.get("WARNING", ()), *recoverable.get("ERROR", ())],
+    )
 
 
 def commands_named(name: str, root: Path) -> list[tuple[int, list[str]]]:
-    """The live processes of a script that is installed under that root, each with its arguments."""
-    found = []
+    """Return the pid and the arguments of each live process of a script that is installed under that root."""
+    commands = []
     for pid, stat in all_processes().items():
         with contextlib.suppress(ProcessLookupError):
-            if stat.state not in "ZX" and read_word(f"/proc/{pid}/comm") == name:
-                argv = read_word(f"/proc/{pid}/cmdline").split("\0")
-                if any(Path(word).name == name and Path(word).is_relative_to(root) for word in argv):
-                    found.append((pid, argv))
-    return found
+            if stat.has_ended or read_word(f"/proc/{pid}/comm") != name:
+                continue
+            argv = read_word(f"/proc/{pid}/cmdline").split("\0")
+            paths = [Path(argument) for argument in argv]
+            if any(path.name == name and path.is_relative_to(root) for path in paths):
+                commands.append((pid, argv))
+    return commands
 
 
 def tail(path: Path, size: int) -> bytes:
+    """Return the last bytes of a file, or nothing if the file cannot be read."""
     try:
         with open(path, "rb") as file:
             file.seek(max(0, os.fstat(file.fileno()).st_size - size))
             return file.read(size)
     except OSError as error:
-        if is_our_trouble(error):  # that says nothing of the file
+        # A lack of memory or of descriptors says nothing about the file.
+        if is_our_trouble(error):
             raise
         return b""

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import functools
-import itertools
 import os
 import threading
 import zlib
@@ -13,8 +13,11 @@ from pathlib import Path
 from typing import Callable
 
 from agent.host.mount_table import mounted
+from agent.writing import write_all
 
 SELINUX_LABEL = "security.selinux"
+_ACCESS_LIST = "system.posix_acl_access"
+_BLOCK_BYTES = 1 << 20
 _DISK_FILESYSTEMS = {"ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs", "zfs", "vfat", "overlay"}
 _names_in_use: set[Path] = set()
 _names_lock = threading.Lock()
@@ -22,12 +25,15 @@ _names_lock = threading.Lock()
 
 @contextlib.contextmanager
 def scratch_name(directory: Path, subject: str) -> Iterator[Path]:
-    """A name for work in progress. It is the same each time, so a retry finds what a power cut left."""
+    """Reserve a name for work in progress. It is the same each time, so a retry finds what a power cut left."""
     stem = f".bootstrap-agent-{zlib.crc32(os.fsencode(subject)):08x}"
     with _names_lock:
-        names = (directory / f"{stem}-{number}" for number in itertools.count())
-        name = next(name for name in names if name not in _names_in_use)
+        number = 0
+        while directory / f"{stem}-{number}" in _names_in_use:
+            number += 1
+        name = directory / f"{stem}-{number}"
         _names_in_use.add(name)
+
     try:
         yield name
     finally:
@@ -43,9 +49,7 @@ class Staged:
         self.fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
 
     def write(self, data: bytes) -> None:
-        view = memoryview(data)
-        while view:
-            view = view[os.write(self.fd, view) :]
+        write_all(self.fd, data)
 
     def clear(self) -> None:
         os.ftruncate(self.fd, 0)
@@ -60,7 +64,8 @@ class Staged:
             os.close(adopted)
             move_content(other, self.fd)
             return
-        # It must look as if it had been made here.
+
+        # The adopted file must have the labels and the group of a file that was made here.
         copy_labels(self.fd, adopted)
         with contextlib.suppress(PermissionError):
             os.fchown(adopted, -1, os.fstat(self.fd).st_gid)
@@ -70,9 +75,11 @@ class Staged:
     def commit(self, target: Path, mode: int, owner: tuple[int, int] | None = None, sync: bool = True) -> None:
         if owner:
             os.fchown(self.fd, *owner)
-        os.fchmod(self.fd, mode)  # after the owner, as chown clears setuid
+        # The mode is set after the owner, as chown clears setuid.
+        os.fchmod(self.fd, mode)
         if sync:
             os.fsync(self.fd)
+
         os.replace(self.path, target)
         if sync:
             sync_path(target.parent)
@@ -80,7 +87,7 @@ class Staged:
 
 @contextlib.contextmanager
 def staged_for(target: Path, directory: Path | None = None) -> Iterator[Staged]:
-    """A file on the target's disk, which is removed unless it is committed."""
+    """Make a file on the target's disk, which is removed unless it is committed."""
     with scratch_name(directory or target.parent, str(target)) as name:
         try:
             staged = Staged(name)
@@ -91,6 +98,7 @@ def staged_for(target: Path, directory: Path | None = None) -> Iterator[Staged]:
                 with contextlib.suppress(OSError):
                     name.unlink()
         except OSError as error:
+            # The scratch name would mean nothing to the reader of the error.
             if error.filename in (None, str(name), name):
                 error.filename = str(target)
             raise
@@ -105,27 +113,36 @@ def write_file(path: Path, data: bytes, mode: int = 0o644, *, sync: bool = True)
 
 def move_content(source: Path, fd: int) -> None:
     with open(source, "rb") as old, open(fd, "wb", closefd=False) as new:
-        while block := old.read(1 << 20):
+        while block := old.read(_BLOCK_BYTES):
             new.write(block)
     source.unlink()
 
 
 def copy_labels(source: int, target: int, *, with_acl: bool = True) -> None:
-    for name in (SELINUX_LABEL, "system.posix_acl_access") if with_acl else (SELINUX_LABEL,):
-        with contextlib.suppress(OSError, AttributeError):  # absent, or not supported here
+    names = [SELINUX_LABEL]
+    if with_acl:
+        names.append(_ACCESS_LIST)
+
+    for name in names:
+        # The file may lack the attribute, or the system may not support it.
+        with contextlib.suppress(OSError, AttributeError):
             os.setxattr(target, name, os.getxattr(source, name))
 
 
 def make_directories(path: Path, owner: tuple[int, int] | None = None, *, sync: bool = True) -> bool:
+    """Make a directory and its parents. Return whether this call made it."""
     if path.is_dir():
         return False
+
     make_directories(path.parent, owner, sync=sync)
     try:
         path.mkdir(0o755)
     except FileExistsError:
-        if path.is_dir():  # a step beside this one was quicker
+        # A step that runs beside this one may have made it just now.
+        if path.is_dir():
             return False
-        raise NotADirectoryError(20, "exists, and is not a directory", str(path)) from None
+        raise NotADirectoryError(errno.ENOTDIR, "exists, and is not a directory", str(path)) from None
+
     if owner:
         os.chown(path, *owner, follow_symlinks=False)
     if sync:
@@ -134,43 +151,53 @@ def make_directories(path: Path, owner: tuple[int, int] | None = None, *, sync: 
 
 
 def sync_path(path: Path, how: Callable[[int], None] | None = None) -> None:
+    sync = how or os.fsync
     fd = os.open(path, os.O_RDONLY)
     try:
-        (how or os.fsync)(fd)
+        sync(fd)
     finally:
         os.close(fd)
 
 
 def sync_filesystem(fd: int) -> None:
-    """One flush for many files."""
-    _syncfs()(fd)
+    """Flush the whole filesystem that holds the descriptor. For many files, that is quicker than a flush of each."""
+    syncfs = _load_syncfs()
+    syncfs(fd)
 
 
 def sync_disks() -> None:
     """Flush what a command wrote, wherever it wrote. Unlike sync(2), a dead NFS server cannot hang this."""
-    if not (mounts := mounted()):
+    mounts = mounted()
+    if not mounts:
         os.sync()
-    done = set()
+        return
+
+    synced_devices = set()
     for mount in mounts:
-        if mount.type in _DISK_FILESYSTEMS and mount.options.startswith("rw"):
-            path = Path(mount.point)
-            with contextlib.suppress(PermissionError, FileNotFoundError):
-                if (device := path.stat().st_dev) not in done:
-                    sync_path(path, sync_filesystem)
-                    done.add(device)
+        if mount.type not in _DISK_FILESYSTEMS or not mount.options.startswith("rw"):
+            continue
+        path = Path(mount.point)
+        with contextlib.suppress(PermissionError, FileNotFoundError):
+            device = path.stat().st_dev
+            if device not in synced_devices:
+                sync_path(path, sync_filesystem)
+                synced_devices.add(device)
 
 
 @functools.cache
-def _syncfs() -> Callable[[int], None]:
+def _load_syncfs() -> Callable[[int], None]:
+    """Return the C library's syncfs(2), which Python does not offer. Without it, every filesystem is flushed."""
     try:
+        # Some builds of Python lack ctypes, and it is not needed before the guard is armed.
         import ctypes
 
-        call = ctypes.CDLL(None, use_errno=True).syncfs
+        c_syncfs = ctypes.CDLL(None, use_errno=True).syncfs
     except (ImportError, AttributeError):
         return lambda _fd: os.sync()
 
     def syncfs(fd: int) -> None:
-        if call(fd) != 0:
-            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        if c_syncfs(fd) != 0:
+            number = ctypes.get_errno()
+            raise OSError(number, os.strerror(number))
 
     return syncfs

@@ -2,36 +2,48 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-import time
 from pathlib import Path
 
 HOST_FACTS = ("os", "os_version", "os_like", "arch", "machine", "cpus", "memory_mb", "name")
+_WHOLE_NUMBER_FACTS = ("cpus", "memory_mb", "seconds_left")
+_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
+_MEBIBYTE = 1 << 20
 
 
 def host_facts() -> dict[str, object]:
-    release = {}
-    with contextlib.suppress(OSError):
-        lines = Path("/etc/os-release").read_text(errors="replace").splitlines()
-        release = {key: value.strip("\"'") for key, _, value in (line.partition("=") for line in lines)}
+    release = _read_os_release()
     system = os.uname()
+    memory_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     return {
         "os": release.get("ID", system.sysname.lower()),
         "os_version": release.get("VERSION_ID", ""),
         "os_like": release.get("ID_LIKE", "").split(),
-        "arch": {"x86_64": "amd64", "aarch64": "arm64"}.get(system.machine, system.machine),
+        "arch": _ARCHITECTURES.get(system.machine, system.machine),
         "machine": system.machine,
         "cpus": os.cpu_count() or 1,
-        "memory_mb": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20,
+        "memory_mb": memory_bytes // _MEBIBYTE,
         "name": system.nodename,
     }
 
 
 def typed_fact(name: str, text: str) -> object:
-    """One that a flag gave. Raises ValueError."""
-    return int(text) if name in ("cpus", "memory_mb", "seconds_left") else text.split() if name == "os_like" else text
+    """Convert the text that a flag gave for a fact to that fact's type, or raise ValueError."""
+    if name in _WHOLE_NUMBER_FACTS:
+        return int(text)
+    if name == "os_like":
+        return text.split()
+    return text
 
 
-def uptime() -> float:
-    return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
+def _read_os_release() -> dict[str, str]:
+    try:
+        text = Path("/etc/os-release").read_text(errors="replace")
+    except OSError:
+        return {}
+
+    release = {}
+    for line in text.splitlines():
+        key, _, value = line.partition("=")
+        release[key] = value.strip("\"'")
+    return release

@@ -1,4 +1,4 @@
-"""The kernel's table of mounts. /etc/fstab has the same form."""
+"""Reads the kernel's table of mounts, and /etc/fstab, which has the same form."""
 
 from __future__ import annotations
 
@@ -17,7 +17,9 @@ class Entry(NamedTuple):
     @property
     def subject(self) -> str:
         """What /etc/fstab may have only one line for."""
-        return self.source if self.type == "swap" else os.path.normpath(self.point)
+        if self.type == "swap":
+            return self.source
+        return os.path.normpath(self.point)
 
 
 def mounted() -> list[Entry]:
@@ -25,13 +27,22 @@ def mounted() -> list[Entry]:
 
 
 def read_table(path: Path) -> str:
-    return os.fsdecode(path.read_bytes()) if path.exists() else ""
+    if not path.exists():
+        return ""
+    return os.fsdecode(path.read_bytes())
 
 
 def parse(text: str) -> list[Entry]:
-    rows = (re.findall(r"[^ \t\r]+", line) for line in text.split("\n"))
-    return [Entry(*map(unescaped, row[:4])) for row in rows if len(row) > 1 and not row[0].startswith("#")]
+    entries = []
+    for line in text.split("\n"):
+        fields = re.findall(r"[^ \t\r]+", line)
+        if len(fields) < 2 or fields[0].startswith("#"):
+            continue
+        values = [unescaped(field) for field in fields[: len(Entry._fields)]]
+        entries.append(Entry(*values))
+    return entries
 
 
 def unescaped(field: str) -> str:
-    return re.sub(r"\\([0-7]{3})", lambda found: chr(int(found[1], 8)), field)
+    """Undo the octal escapes by which a field holds a space or a backslash."""
+    return re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), field)

@@ -1,4 +1,4 @@
-"""Shell text to an argv."""
+"""Turns the text of a script into an argv."""
 
 from __future__ import annotations
 
@@ -17,9 +17,11 @@ _NAMES_ITSELF = re.compile(r"\$\{?0|BASH_SOURCE|__file__|argv\[0\]")
 
 
 def interpreter_of(script: str) -> list[str]:
-    """As the kernel reads a `#!` line: a program, and at most one argument."""
-    first_line = script.partition("\n")[0]
-    return first_line[2:].strip().split(None, 1) if first_line.startswith("#!") else []
+    """Read a `#!` line as the kernel does: a program, and at most one argument."""
+    first_line, _, _ = script.partition("\n")
+    if not first_line.startswith("#!"):
+        return []
+    return first_line.removeprefix("#!").strip().split(maxsplit=1)
 
 
 @contextlib.contextmanager
@@ -28,17 +30,22 @@ def as_argv(command: str | Sequence[str], user: pwd.struct_passwd | None, layout
     if not isinstance(command, str):
         yield command
         return
+
     with contextlib.ExitStack() as stack:
         path = ""
         if _NAMES_ITSELF.search(command):
-            # It may start itself again, as under flock. A full disk must not stop a script that does not.
+            # The script may start itself again, as under flock, so it must be where it can be executed.
+            # It may also not do that, so a full disk must not stop it.
             with contextlib.suppress(OSError):
                 if _is_noexec(layout.runtime):
                     layout.scripts.mkdir(0o711, exist_ok=True)
                     path = stack.enter_context(private_file(command, user, layout, layout.scripts))
-        path = path or stack.enter_context(private_file(command, user, layout))
+        if not path:
+            path = stack.enter_context(private_file(command, user, layout))
+
         # The interpreter is started by name, as /run is often mounted noexec.
-        yield [*(interpreter_of(command) or SHELL), path]
+        interpreter = interpreter_of(command) or SHELL
+        yield [*interpreter, path]
 
 
 def _is_noexec(directory: Path) -> bool:
@@ -49,8 +56,14 @@ def _is_noexec(directory: Path) -> bool:
 def private_file(
     text: str, user: pwd.struct_passwd | None, layout: Layout, directory: Path | None = None
 ) -> Iterator[str]:
-    # /run has room when the disk has none. Another user may be unable to reach into a moved root.
-    directory = None if user and layout.moved else directory or layout.runtime
+    """Put the text in a temporary file that only that user can read, and give its path."""
+    if user and layout.moved:
+        # Another user may be unable to reach into a moved root, so the system's temporary directory is used.
+        directory = None
+    elif directory is None:
+        # /run has room when the disk has none.
+        directory = layout.runtime
+
     fd, path = tempfile.mkstemp(prefix="script-", dir=directory)
     try:
         with open(fd, "wb") as file:

@@ -1,4 +1,4 @@
-"""What SELinux makes of a file. Without SELinux, no file has a label."""
+"""Reads and sets the SELinux labels of files. Without SELinux, no file has a label."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def is_enforcing() -> bool:
 
 
 def label_of(path: Path) -> str:
-    """Such as system_u:object_r:var_t:s0. A link's label is its own."""
+    """Return a label such as system_u:object_r:var_t:s0. A link's label is its own."""
     if not is_enabled():
         return ""
     try:
@@ -29,9 +29,12 @@ def label_of(path: Path) -> str:
 
 
 def type_of(path: Path) -> str:
-    """The part of its label that the policy's rules speak of, such as var_t."""
+    """Return the part of the file's label that the policy's rules speak of, such as var_t."""
     label = label_of(path)
-    return label.split(":")[2] if label else ""
+    if not label:
+        return ""
+    _user, _role, kind, *_level = label.split(":")
+    return kind
 
 
 def set_label(path: Path, label: str) -> None:

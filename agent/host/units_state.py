@@ -11,6 +11,7 @@ from agent.errors import AgentError, Transient
 from agent.host import process
 
 ASK_SECONDS = 10
+_MICROSECONDS_PER_SECOND = 1e6
 _UNIT_TYPES = (".service", ".socket", ".mount", ".timer", ".path", ".target", ".automount", ".swap", ".device")
 
 
@@ -35,13 +36,15 @@ class UnitState(NamedTuple):
     ExecMainExitTimestampMonotonic: str = ""
     InactiveExitTimestampMonotonic: str = ""
     ActiveEnterTimestampMonotonic: str = ""
+    StateChangeTimestampMonotonic: str = ""
     FragmentPath: str = ""
     DropInPaths: str = ""
     EnvironmentFiles: str = ""
 
     @property
     def is_enabled(self) -> bool:
-        if self.UnitFileState == "generated":  # From an init script, which is enabled if a target wants it.
+        # A generated unit comes from an init script, which is enabled if a target wants it.
+        if self.UnitFileState == "generated":
             return bool(self.WantedBy)
         return self.UnitFileState in ("enabled", "enabled-runtime")
 
@@ -54,11 +57,15 @@ class UnitState(NamedTuple):
         return self.ActiveState == "failed" and not self.Job
 
     @property
+    def has_restarted(self) -> bool:
+        return self.NRestarts not in ("", "0")
+
+    @property
     def is_restarting(self) -> bool:
         """Whether systemd has had to start it again, or is about to."""
         if self.SubState.startswith("auto-restart"):
             return True
-        return self.NRestarts not in ("", "0") and self.ActiveState not in ("failed", "inactive")
+        return self.has_restarted and self.ActiveState not in ("failed", "inactive")
 
     @property
     def is_starting(self) -> bool:
@@ -66,7 +73,7 @@ class UnitState(NamedTuple):
 
     @property
     def was_never_started(self) -> bool:
-        """In this boot. One that waits for a socket or a timer does not count."""
+        """Whether nothing has started it in this boot. A unit that waits for a socket or a timer does not count."""
         has_run = self.InactiveExitTimestampMonotonic not in ("", "0")
         return self.ActiveState == "inactive" and not (has_run or self.Job or self.TriggeredBy)
 
@@ -78,7 +85,7 @@ class UnitState(NamedTuple):
 
     @property
     def seconds_up(self) -> float:
-        return time.monotonic() - int(self.ActiveEnterTimestampMonotonic or 0) / 1e6
+        return time.monotonic() - int(self.ActiveEnterTimestampMonotonic or 0) / _MICROSECONDS_PER_SECOND
 
     @property
     def how_it_ended(self) -> str:
@@ -86,27 +93,35 @@ class UnitState(NamedTuple):
             return self.Result
         if self.Result in ("signal", "core-dump"):
             return f"signal {self.ExecMainStatus}"
-        return f"exit {self.ExecMainStatus}" if self.Result == "exit-code" else self.Result
+        if self.Result == "exit-code":
+            return f"exit {self.ExecMainStatus}"
+        return self.Result
 
 
 def unit_name(word: str) -> str:
     return word if word.endswith(_UNIT_TYPES) else f"{word}.service"
 
 
-def show_command(units: Sequence[str], properties: Iterable[str]) -> list[str]:
+def show_command(units: Sequence[str], properties: Iterable[str], *, with_inactive: bool = True) -> list[str]:
     wanted = ",".join(dict.fromkeys(["Id", *properties]))
-    # Without --all, a pattern leaves out the units that are inactive.
-    return ["systemctl", "show", "--all", f"--property={wanted}", "--", *units]
+    command = ["systemctl", "show"]
+    if with_inactive:
+        # Without this, a pattern leaves out the units that are inactive.
+        command.append("--all")
+    return [*command, f"--property={wanted}", "--", *units]
 
 
 def parse_show(shown: str) -> list[dict[str, str]]:
-    """One mapping for each unit that `systemctl show` printed. A property that is repeated has its values joined."""
+    """Return a mapping for each unit that `systemctl show` printed. A repeated property has its values joined."""
     units = []
     for block in shown.strip().split("\n\n"):
         properties: dict[str, str] = {}
         for line in block.splitlines():
             name, _, value = line.partition("=")
-            properties[name] = f"{properties[name]} {value}" if name in properties else value
+            if name in properties:
+                properties[name] += f" {value}"
+            else:
+                properties[name] = value
         if properties:
             units.append(properties)
     return units
@@ -119,12 +134,12 @@ def unit_states(units: Sequence[str], deadline: Deadline) -> list[UnitState]:
     except (AgentError, OSError) as error:
         raise Transient("os_error", f"systemd did not answer: {error}") from error
     if shown.status != 0:
-        raise Transient("os_error", f"systemd did not answer: {' '.join(shown.stderr.split())}")
+        raise Transient("os_error", f"systemd did not answer: {shown.error_line}")
     return [UnitState(**properties) for properties in parse_show(shown.stdout)]
 
 
 def journal_lines(match: str, count: int, deadline: Deadline) -> str:
-    """The last lines of this boot for a match such as --unit=NAME. Empty if the journal cannot be read."""
+    """Return this boot's last lines for a match such as --unit=NAME, or nothing if the journal cannot be read."""
     argv = ["journalctl", match, "--boot", f"--lines={count}", "--output=cat", "--no-pager", "--quiet"]
     try:
         process.read(["journalctl", "--sync"], deadline.at_most(ASK_SECONDS))

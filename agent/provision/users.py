@@ -12,9 +12,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from agent.errors import AgentError, Transient
-from agent.host import facts
 from agent.host.accounts import find_group
 from agent.host.durable import make_directories, sync_path
+from agent.host.identity import uptime
 from agent.provision import fstab, mount_points, mounts
 from agent.provision.tools import Tools, complaint
 
@@ -140,7 +140,7 @@ def _edit(tools: Tools, *argv: str) -> None:
 
 def _remove_locks_of_earlier_boots() -> None:
     """After a power cut such a file is empty, or names a pid that is now another's, and is never given up."""
-    booted = time.time() - facts.uptime()
+    booted = time.time() - uptime()
     for database in _DATABASES:
         with contextlib.suppress(OSError):
             if (lock := Path(f"/etc/{database}.lock")).stat().st_mtime < booted:
