@@ -13,6 +13,8 @@ from .case import boot
 from .working import WORKING
 
 RELEASES = (DEBIAN_12, DEBIAN_13)
+# The Debian 13 image has no `ip`, which cloud-init tells of at the start of a boot.
+NO_IP_COMMAND = 'cloud-init warned "Could not print networks"; "Could not print routes": '
 WORKING_SAMPLE = [
     (DEBIAN_12, "driver install that ends in reboot", "off"),
     (DEBIAN_12, "kubelet that restarts until kubeadm joins it", "debug"),
@@ -58,7 +60,7 @@ def test_a_working_host_passes(machine, aws, debian, name, log):
     assert_success(machine, aws)
     machine.run(case.proof)
     assert machine.boots == case.boots
-    warnings = published(machine)["warnings"]
+    warnings = [warning for warning in published(machine)["warnings"] if not warning.startswith(NO_IP_COMMAND)]
     assert len(warnings) == (1 if case.warning else 0), warnings
     assert all(case.warning in warning for warning in warnings), warnings
 
