@@ -102,7 +102,7 @@ def put_line(run: Run, aws: Aws, deadline: Deadline, fingerprint: str = "") -> N
         slowest=tuple({"name": step["name"], "seconds": step["seconds"]} for step in slowest if step["seconds"]),
     )
     if reason := record.reason:
-        last_lines = tuple(Summary(run.machine.layout).telling_lines(record.phase, view))
+        last_lines = tuple(Summary(run.machine.layout).key_lines(record.phase, view))
         line = line._replace(
             code=reason.code, step=reason.step or "", message=shorten(reason.message, 500), last_lines=last_lines
         )

@@ -1,4 +1,7 @@
-"""The one line of JSON that a run leaves for `fleet`, and its key. The day is in the key, so a window lists little."""
+"""The one line of JSON that a run leaves in S3 for `fleet`, and its key.
+
+The day is in the key, so that a search of a short time lists few objects.
+"""
 
 from __future__ import annotations
 
@@ -28,7 +31,7 @@ class BootLine(NamedTuple):
     step: str = ""
     message: str = ""
     last_lines: tuple[str, ...] = ()
-    slowest: tuple[dict[str, Any], ...] = ()  # each step's name and seconds
+    slowest: tuple[dict[str, Any], ...] = ()  # Each entry holds a step's name and seconds.
 
     @property
     def key(self) -> str:
@@ -36,8 +39,10 @@ class BootLine(NamedTuple):
 
 
 def key_from(stamp: str) -> str:
-    """Every key of that time, or a later one, sorts after this."""
-    return f"{FOLDER}day={stamp[:10]}/{stamp[11:19].replace(':', '')}"
+    """Return a prefix that sorts just before the key of every run that ended at this time or later."""
+    day, _, time_of_day = stamp.partition("T")
+    digits = time_of_day.removesuffix("Z").replace(":", "")
+    return f"{FOLDER}day={day}/{digits}"
 
 
 def stamp_of(seconds: float) -> str:

@@ -1,4 +1,4 @@
-"""The variables that the userdata exported. A runner that a unit or a later boot starts does not inherit them."""
+"""Keeps the variables that the userdata exported. A runner that a unit or a later boot starts would lack them."""
 
 from __future__ import annotations
 
@@ -17,23 +17,27 @@ _SET_BY_THE_SHELL = ("_", "OLDPWD", "PWD", "SHLVL")
 
 
 def leave_for_runner(run: Run) -> None:
-    """For a detached runner, which has yet to read the config. This copy is under /run, and so in memory."""
+    """Leave all the variables for a detached runner, which has yet to read the config. They stay in memory, in /run."""
     run.store.remember(INHERITED, _own_variables())
 
 
 def keep_mentioned(run: Run, options: object) -> None:
-    """Store those that these options mention, and give this process those that an earlier one stored."""
+    """Store the variables that these options mention, and give this process those that an earlier process stored."""
     if run.record.phase not in (LAUNCH, RERUN):
         return
+
     try:
         stored = dict(run.store.private(EXPORTED) or {})
     except DAMAGE as error:
         raise Unreadable(run.store.directory / f"{EXPORTED}.json") from error
-    words = set(_words(options))
-    kept = {name: value for name, value in _exported(run).items() if name in words}
+
+    mentioned = set(_identifiers(options))
+    exported = _exported(run)
+    kept = {name: value for name, value in exported.items() if name in mentioned}
     kept.update(stored)
     if kept != stored:
         run.save_private(EXPORTED, kept)
+
     os.environ.update(kept)
 
 
@@ -45,20 +49,23 @@ def _exported(run: Run) -> dict[str, str]:
 
 
 def _own_variables() -> dict[str, str]:
-    """The request has those that steer the agent, and the AWS keys are never stored."""
+    """Leave out the variables that steer the agent, which the request holds, and AWS keys, which are never stored."""
     left_out = {*_SET_BY_THE_SHELL, *KEY_VARIABLES, *agent_environment(os.environ)}
-    return {
-        name: value
-        for name, value in os.environ.items()
-        if name not in left_out and not name.startswith((*OURS_ALONE, "BOOTSTRAP_AGENT_"))
-    }
+    own_prefixes = (*OURS_ALONE, "BOOTSTRAP_AGENT_")
+
+    variables = {}
+    for name, value in os.environ.items():
+        if name not in left_out and not name.startswith(own_prefixes):
+            variables[name] = value
+    return variables
 
 
-def _words(value: object) -> Iterator[str]:
+def _identifiers(value: object) -> Iterator[str]:
+    """Yield all that could be a variable's name, from every string at any depth."""
     if isinstance(value, str):
         yield from re.findall(r"\w+", value)
     elif isinstance(value, Mapping):
-        yield from _words(list(value.values()))
+        yield from _identifiers(list(value.values()))
     elif isinstance(value, (list, tuple)):
         for item in value:
-            yield from _words(item)
+            yield from _identifiers(item)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
 from agent.promise.changes import EarlierChanges
@@ -11,7 +12,8 @@ from agent.promise.record import FAILED, RUNNING, SUCCEEDED, Owner, Reason, Reco
 from agent.state.request import Earlier, Init, Listening, Part, Request
 
 FORMAT = 1
-DAMAGE = (ValueError, TypeError, LookupError, AttributeError, RecursionError)  # what reading anything else raises
+# Reading a file that is not in this format raises one of these.
+DAMAGE = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
 
 
 def encoded(data: object, indent: int | None = None) -> bytes:
@@ -19,58 +21,83 @@ def encoded(data: object, indent: int | None = None) -> bytes:
 
 
 def to_json(value: Any, stored: Any = None) -> Any:
-    """`stored` is the JSON that this replaces."""
+    """Turn named tuples into dicts. `stored` is the JSON that the result replaces, whose unknown keys are kept."""
     if hasattr(value, "_asdict"):
-        earlier = stored if isinstance(stored, dict) else {}
-        return {**earlier, **{key: to_json(item, earlier.get(key)) for key, item in value._asdict().items()}}
+        return _fields_to_json(value._asdict(), stored)
     if isinstance(value, (tuple, list)):
-        is_same = isinstance(stored, list) and len(stored) == len(value)
-        return [to_json(item, stored[index] if is_same else None) for index, item in enumerate(value)]
+        return _items_to_json(value, stored)
     return value
+
+
+def _fields_to_json(fields: dict[str, Any], stored: Any) -> dict[str, Any]:
+    data = dict(stored) if isinstance(stored, dict) else {}
+    for key, value in fields.items():
+        data[key] = to_json(value, data.get(key))
+    return data
+
+
+def _items_to_json(items: Sequence[Any], stored: Any) -> list[Any]:
+    is_same_list = isinstance(stored, list) and len(stored) == len(items)
+    if is_same_list:
+        return [to_json(item, stored_item) for item, stored_item in zip(items, stored)]
+    return [to_json(item) for item in items]
 
 
 def record_from_json(data: dict[str, Any]) -> Record:
     if data["format"] != FORMAT or data["state"] not in (RUNNING, SUCCEEDED, FAILED):
         raise ValueError("unknown format")
-    record: Record = _made(Record, data)
+
+    record: Record = _build(Record, data)
     return record._replace(
-        owner=_made(Owner, data["owner"]),
-        reason=_made(Reason, data["reason"]),
-        signals=tuple(_made(Signal, signal) for signal in data["signals"]),
+        owner=_build(Owner, data["owner"]),
+        reason=_build(Reason, data["reason"]),
+        signals=tuple(_build(Signal, signal) for signal in data["signals"]),
         warnings=tuple(record.warnings),
     )
 
 
 def step_from_json(data: dict[str, Any]) -> StepState:
-    step: StepState = _made(StepState, data)
+    step: StepState = _build(StepState, data)
     return step._replace(
-        reason=_made(Reason, data["reason"]),
+        reason=_build(Reason, data["reason"]),
         items_done=tuple(step.items_done),
-        item_reason=_made(Reason, data.get("item_reason")),
+        item_reason=_build(Reason, data.get("item_reason")),
     )
 
 
 def request_from_json(data: dict[str, Any]) -> Request:
-    def listening(fields: dict[str, Any]) -> Any:
-        return _made(Listening, {key: tuple(v) if isinstance(v, list) else v for key, v in fields.items()})
+    # Earlier releases stored what earlier runs had left under the key "part".
+    earlier = data.get("earlier") or data.get("part") or {}
 
-    request: Request = _made(Request, data)
+    request: Request = _build(Request, data)
     return request._replace(
-        flags=listening(data["flags"]),
-        declared=listening(data["declared"]),
-        watch=_made(Watch, data["watch"]),
-        refusal=_made(Reason, data["refusal"]),
-        init=_made(Init, data.get("init")),
-        part=_made(Part, data.get("part")),
-        earlier=_earlier_from_json(data.get("earlier") or data.get("part") or {}),
+        flags=_listening_from_json(data["flags"]),
+        declared=_listening_from_json(data["declared"]),
+        watch=_build(Watch, data["watch"]),
+        refusal=_build(Reason, data["refusal"]),
+        init=_build(Init, data.get("init")),
+        part=_build(Part, data.get("part")),
+        earlier=_earlier_from_json(earlier),
     )
 
 
+def _listening_from_json(data: dict[str, Any]) -> Listening:
+    fields = {}
+    for key, value in data.items():
+        fields[key] = tuple(value) if isinstance(value, list) else value
+
+    listening: Listening = _build(Listening, fields)
+    return listening
+
+
 def _earlier_from_json(data: dict[str, Any]) -> Earlier:
-    """Earlier releases stored these keys with the part."""
-    earlier: Earlier = _made(Earlier, data)
-    return earlier._replace(changes=_made(EarlierChanges, data.get("changes")))
+    earlier: Earlier = _build(Earlier, data)
+    return earlier._replace(changes=_build(EarlierChanges, data.get("changes")))
 
 
-def _made(kind: Any, data: dict[str, Any] | None) -> Any:
-    return None if data is None else kind(**{key: value for key, value in data.items() if key in kind._fields})
+def _build(named_tuple: Any, data: dict[str, Any] | None) -> Any:
+    """Make a named tuple from the keys that it has fields for. JSON's null stays None."""
+    if data is None:
+        return None
+    known = {key: value for key, value in data.items() if key in named_tuple._fields}
+    return named_tuple(**known)

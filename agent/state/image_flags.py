@@ -1,4 +1,4 @@
-"""The flags that `install` was given for every launch from the image."""
+"""Stores the flags that `install` was given for every launch from the image."""
 
 from __future__ import annotations
 
@@ -15,23 +15,30 @@ from agent.state.request import Listening, Request
 
 def save_image_flags(layout: Layout, *, ready: Sequence[str], ignore: Sequence[str], on_failure: str) -> None:
     """A flag that is given takes the place of its earlier values. The others stay as they are."""
-    given = {"ready": ready, "ignore": ignore, "on_failure": on_failure}
-    if not any(given.values()):
+    if not (ready or ignore or on_failure):
         return
+
+    path = _path(layout)
     try:
-        flags = _read(_path(layout))
+        earlier = _read(path)
     except DAMAGE:
-        flags = Request()
-    earlier = {"ready": flags.ready, "ignore": flags.ignore, "on_failure": flags.flags.on_failure}
-    write_file(_path(layout), encoded({name: given[name] or earlier[name] for name in given}), 0o600)
+        earlier = Request()
+
+    flags = {
+        "ready": ready or earlier.ready,
+        "ignore": ignore or earlier.ignore,
+        "on_failure": on_failure or earlier.flags.on_failure,
+    }
+    write_file(path, encoded(flags), 0o600)
 
 
 def with_image_flags(request: Request, layout: Layout) -> Request:
-    """To go on without them could pass a host that `--ready` would have failed."""
+    """Add the image's flags to a launch's request."""
     path = _path(layout)
     try:
         return request.over(_read(path))
     except (OSError, *DAMAGE):
+        # The run must fail: without the flags it could pass a host that `--ready` would have failed.
         unreadable = Reason("config_invalid", f"{path} cannot be read", "delete it, and run `install` again")
         return request._replace(refusal=request.refusal or unreadable)
 
@@ -39,9 +46,13 @@ def with_image_flags(request: Request, layout: Layout) -> Request:
 def _read(path: Path) -> Request:
     if not path.exists():
         return Request()
+
     saved = json.loads(path.read_bytes())
-    flags = Listening(on_failure=saved["on_failure"])
-    return Request(flags=flags, ready=list(saved["ready"]), ignore=list(saved["ignore"]))
+    return Request(
+        flags=Listening(on_failure=saved["on_failure"]),
+        ready=list(saved["ready"]),
+        ignore=list(saved["ignore"]),
+    )
 
 
 def _path(layout: Layout) -> Path:

@@ -33,12 +33,12 @@ _ROUTE_PREFIXES = (
     "AWS_S3_",
     "AWS_USE_",
 )
-# This process's `Request.overridden`. It belongs to the whole process, as the environment does.
+# This mirrors `Request.overridden`. It belongs to the whole process, as the environment does.
 _overridden: dict[str, str] = {}
 
 
 class Listening(NamedTuple):
-    """Who was declared, by flag or in the config. What is empty gets found."""
+    """The listeners that were declared, by flag or in the config. The agent looks up whatever is left empty."""
 
     cloudformation: bool = True
     stack: str = ""
@@ -49,37 +49,48 @@ class Listening(NamedTuple):
     terminate_hooks: tuple[str, ...] = ()
     codedeploy: bool = False
     marker: str = ""
-    on_failure: str = ""  # empty until a config has shown it
+    on_failure: str = ""  # This stays empty unless a flag or the config sets it.
     evidence: str = ""
     evidence_files: tuple[str, ...] = ()
     evidence_successes: bool = False
 
     def under(self, flags: Listening) -> Listening:
-        """These settings, with those that flags gave on top."""
+        """Return these settings, overridden by those that flags gave."""
         if flags == _NO_FLAGS:
             return self
+
         given = {key: value for key, value in flags._asdict().items() if value != self._field_defaults[key]}
-        both = self._replace(**given)
-        return both._replace(
-            cloudformation=both.cloudformation or bool(flags.stack or flags.resource),
-            lifecycle=both.lifecycle or bool(flags.hooks),
-        )
+        merged = self._replace(**given)
+
+        # A flag that names a listener turns it on, even if the config turned it off.
+        if flags.stack or flags.resource:
+            merged = merged._replace(cloudformation=True)
+        if flags.hooks:
+            merged = merged._replace(lifecycle=True)
+        return merged
 
 
 _NO_FLAGS = Listening()
 
 
 class Init(NamedTuple):
-    """The steps come from AWS::CloudFormation::Init, and not from a config. What is empty gets found."""
+    """Asks for the steps of AWS::CloudFormation::Init in place of a config. The agent looks up what is left empty."""
 
     configsets: Sequence[str] = ()
     stack: str = ""
     resource: str = ""
-    document: Sequence[str] = ()  # the metadata's name and text, if the command has read it already
+    document: Sequence[str] = ()  # It holds the metadata's name and text, if the command has read it already.
     umask: int = 0o022
 
     def over(self, earlier: Init) -> Init:
-        return earlier._replace(**{key: value for key, value in self._asdict().items() if value})
+        """Return these settings, with the earlier ones in place of any that are empty."""
+        return Init(
+            configsets=self.configsets or earlier.configsets,
+            stack=self.stack or earlier.stack,
+            resource=self.resource or earlier.resource,
+            document=self.document or earlier.document,
+            umask=self.umask or earlier.umask,
+        )
 
 
 class Part(NamedTuple):
@@ -92,9 +103,9 @@ class Part(NamedTuple):
 class Earlier(NamedTuple):
     """What the runs before a re-run left for it."""
 
-    captures: Mapping[str, tuple[Any, bool]] = {}  # each with whether it is a secret
+    captures: Mapping[str, tuple[Any, bool]] = {}  # Each value comes with whether it is a secret.
     changes: EarlierChanges | None = None
-    follows_rerun: bool = False  # a whole one had succeeded, whose record this has replaced
+    follows_rerun: bool = False  # A re-run of the whole config had succeeded, and its record has been replaced.
 
 
 class Request(NamedTuple):
@@ -105,21 +116,24 @@ class Request(NamedTuple):
     declared: Listening = Listening()
     environment: Mapping[str, str] = {}
     watch: Watch = Watch()
-    refusal: Reason | None = None  # the run must fail for this reason, once the config has shown its listeners
+    refusal: Reason | None = None  # The run must fail for this reason, once the config has shown its listeners.
     init: Init | None = None
-    after_cloud_init: str = ""  # who asked for that, if anyone
-    ready: Sequence[str] = ()  # the targets of --ready
-    ignore: Sequence[str] = ()  # the units and modules of --ignore
+    after_cloud_init: str = ""  # It says who asked the run to await cloud-init, if anyone did.
+    ready: Sequence[str] = ()  # These are the targets of --ready.
+    ignore: Sequence[str] = ()  # These are the units and modules of --ignore.
     part: Part | None = None
     earlier: Earlier = Earlier()
-    overridden: Mapping[str, str] = {}  # what each variable that the config's `env` set had held; empty if nothing
+    # This has the former value of each variable that the config's `env` set, or "" for one that was not set before.
+    overridden: Mapping[str, str] = {}
 
     @property
     def call(self) -> Call:
-        return Call(self.after_cloud_init, self.source or ("--init" if self.init else ""))
+        if self.init and not self.source:
+            return Call(self.after_cloud_init, "--init")
+        return Call(self.after_cloud_init, self.source)
 
     def over(self, earlier: Request) -> Request:
-        """With whatever only the earlier one was given on its command line."""
+        """Return this request, plus whatever only the earlier one was given on its command line."""
         return self._replace(
             source=self.source or earlier.source,
             init=self.init or earlier.init,
@@ -131,17 +145,27 @@ class Request(NamedTuple):
         )
 
     def adds_to(self, earlier: Request) -> bool:
-        both = self.over(earlier)
-        if len(both.ready) > len(earlier.ready) or len(both.ignore) > len(earlier.ignore):
-            return True
-        return any(getattr(both, key) != getattr(earlier, key) for key in ("call", "flags", "deadline", "vars"))
+        """Tell whether this request asks for anything that the earlier one did not."""
+        merged = self.over(earlier)
+        return (
+            len(merged.ready) > len(earlier.ready)
+            or len(merged.ignore) > len(earlier.ignore)
+            or merged.call != earlier.call
+            or merged.flags != earlier.flags
+            or merged.deadline != earlier.deadline
+            or merged.vars != earlier.vars
+        )
 
     @property
     def listening(self) -> Listening:
         return self.declared.under(self.flags)
 
     def config_source(self, layout: Layout) -> str:
-        return self.source or ("AWS::CloudFormation::Init" if self.init else str(layout.default_config))
+        if self.source:
+            return self.source
+        if self.init:
+            return "AWS::CloudFormation::Init"
+        return str(layout.default_config)
 
 
 def _union(first: Sequence[str], second: Sequence[str]) -> tuple[str, ...]:
@@ -149,19 +173,17 @@ def _union(first: Sequence[str], second: Sequence[str]) -> tuple[str, ...]:
 
 
 def agent_environment(variables: Mapping[str, str]) -> dict[str, str]:
-    """The variables that steer the agent itself. A unit starts without them, so they are saved; keys are not."""
-    return {
-        name: value
-        for name, value in variables.items()
-        if (name.startswith("AWS_") and name not in KEY_VARIABLES) or name.upper() in _NETWORK_VARIABLES
-    }
+    """Pick the variables that steer the agent itself. They are saved, as a unit starts without them; keys are not."""
+    return {name: value for name, value in variables.items() if _steers_the_agent(name)}
 
 
 def restore_environment(request: Request) -> None:
-    """Under a moved root, whoever set that variable also chose the rest, and their choice stands."""
-    chosen = ROOT_VARIABLE in os.environ
+    """Give this process the variables that the run was started with."""
+    is_root_moved = ROOT_VARIABLE in os.environ
     for name, value in request.environment.items():
-        if not (chosen and name.startswith("AWS_") and name in os.environ):
+        # Whoever moved the root also chose this process's AWS settings, and their choice stands.
+        is_chosen = is_root_moved and name.startswith("AWS_") and name in os.environ
+        if not is_chosen:
             os.environ[name] = value
     _overridden.update(request.overridden)
 
@@ -169,18 +191,18 @@ def restore_environment(request: Request) -> None:
 def adopt_environment(request: Request, variables: Mapping[str, str]) -> Request:
     """Have the config's variables steer the agent too, and remember what they replace."""
     steering = {name: value for name, value in variables.items() if _names_a_route(name)}
-    overridden = {**{name: os.environ.get(name, "") for name in steering}, **request.overridden}
+
+    # A value that the request already holds is the older one, and so the one to keep.
+    overridden = {name: os.environ.get(name, "") for name in steering}
+    overridden.update(request.overridden)
+
     _overridden.update(overridden)
     os.environ.update(steering)
     return request._replace(environment={**request.environment, **steering}, overridden=overridden)
 
 
-def _names_a_route(name: str) -> bool:
-    return name.startswith(_ROUTE_PREFIXES) or name.upper() in _NETWORK_VARIABLES
-
-
 def own_environment() -> dict[str, str]:
-    """The variables that would steer the agent if the config had no `env`."""
+    """Return the variables that would steer the agent if the config had no `env`."""
     variables = agent_environment(os.environ)
     for name, value in _overridden.copy().items():
         if value:
@@ -188,3 +210,13 @@ def own_environment() -> dict[str, str]:
         else:
             variables.pop(name, None)
     return variables
+
+
+def _steers_the_agent(name: str) -> bool:
+    if name in KEY_VARIABLES:
+        return False
+    return name.startswith("AWS_") or name.upper() in _NETWORK_VARIABLES
+
+
+def _names_a_route(name: str) -> bool:
+    return name.startswith(_ROUTE_PREFIXES) or name.upper() in _NETWORK_VARIABLES

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
-import time
 from typing import Any
 
+from agent.host.durable import write_file
 from agent.host.machine import Machine
 from agent.promise.phases import CFN_INIT, LAUNCH, PHASES, RERUN
 from agent.promise.record import (
@@ -18,122 +19,174 @@ from agent.promise.record import (
     UNDELIVERED,
     Reason,
     Record,
+    Signal,
     StepState,
 )
 from agent.promise.standing import Standing
 from agent.promise.verdict import RUNNER_DIED, Proof, blame, verdict
+from agent.state.boot_line import stamp_of
 from agent.state.formats import encoded
 from agent.state.look import look
 from agent.state.store import Store, Unreadable
 
 SCHEMA = 1
+NOT_REACHED = "not reached"
 View = dict[str, Any]
 
+_EXIT_SUCCEEDED = 0
+_EXIT_FAILED = 1
+_EXIT_RUNNING = 3
+_EXIT_UNDELIVERED = 5
+
+_LOCK_SECONDS = 1
 _DETAILS = {
     Standing.SUSPENDED: "a reboot interrupted it; `bootstrap-agent resume` goes on with it",
     Standing.STOPPING: "the system is shutting down; the next boot goes on with it",
 }
 _UNCONFIRMED = "a run is stored, but IMDS has not yet said whether it is this instance's"
+_ENDED_BY_REBOOT = Reason("interrupted", "a reboot ended it", "call cfn-init again")
 
 
 def status_view(machine: Machine, own: Record | None = None) -> View:
-    """`own` is the caller's record, which may be newer than what the disk would take."""
+    """`own` is the caller's record, which is newer than the stored one if the disk has refused it."""
     if machine.layout.unconfirmed.exists():
-        return {"schema": SCHEMA, **_empty(NEVER_RAN), "detail": _UNCONFIRMED, "phases": {}}
+        return {"schema": SCHEMA, **_bare_view(NEVER_RAN), "detail": _UNCONFIRMED, "phases": {}}
+
     views = {}
     for phase in PHASES:
-        if view := _run_view(machine, Store(machine.layout, phase), own if own and own.phase == phase else None):
+        view = _phase_view(machine, phase, own)
+        if view:
             views[phase] = view
-    status = {"schema": SCHEMA, **views.pop(LAUNCH, _empty(NEVER_RAN))}
+
+    # The launch is the status itself, and a re-run has a key of its own.
+    launch = views.pop(LAUNCH, _bare_view(NEVER_RAN))
+    status = {"schema": SCHEMA, **launch}
     if RERUN in views:
         status["rerun"] = views.pop(RERUN)
-    return {**status, "phases": views}
+    status["phases"] = views
+    return status
 
 
 def publish(machine: Machine, own: Record | None = None) -> None:
     """Bring status.json up to date. It is a copy for other tools: `status` reads the records themselves."""
-    import contextlib
-
-    from agent.host.durable import write_file
-
-    lock, path = machine.lock("status"), machine.layout.status
+    lock = machine.lock("status")
     with contextlib.suppress(OSError):
-        if lock.acquire(1):
-            try:
-                text = encoded(status_view(machine, own), indent=1)
-                if not (path.exists() and path.read_bytes() == text):
-                    write_file(path, text)
-            finally:
-                lock.release()
+        is_locked = lock.acquire(_LOCK_SECONDS)
+        if not is_locked:
+            return
+        try:
+            _write_status(machine, own)
+        finally:
+            lock.release()
 
 
 def exit_code(record: Record) -> int:
-    """What `run` exits with."""
-    if record.state == SUCCEEDED:
-        return 5 if any(signal.state in (PENDING, UNDELIVERED) for signal in record.signals) else 0
-    return 3 if record.state == RUNNING else 1
+    """Return what `run` exits with."""
+    if record.state == RUNNING:
+        return _EXIT_RUNNING
+    if record.state != SUCCEEDED:
+        return _EXIT_FAILED
+    if any(signal.state in (PENDING, UNDELIVERED) for signal in record.signals):
+        return _EXIT_UNDELIVERED
+    return _EXIT_SUCCEEDED
 
 
-def _empty(state: str, reason: Reason | None = None) -> View:
-    return {"state": state, "instance_id": None, "reason": _reason(reason), "steps": [], "signals": []}
+def _write_status(machine: Machine, own: Record | None) -> None:
+    path = machine.layout.status
+    content = encoded(status_view(machine, own), indent=1)
+    is_current = path.exists() and path.read_bytes() == content
+    if not is_current:
+        write_file(path, content)
 
 
-def _run_view(machine: Machine, store: Store, own: Record | None) -> View | None:
-    found, record = (Standing.RUNNING, own) if own else look(machine, store)
-    if found is Standing.DAMAGED:
+def _phase_view(machine: Machine, phase: str, own: Record | None) -> View | None:
+    """Return the view of the phase's latest run, or None if it has had none on this instance."""
+    store = Store(machine.layout, phase)
+    if own and own.phase == phase:
+        return _run_view(machine, store, own, Standing.RUNNING)
+
+    standing, record = look(machine, store)
+    if standing is Standing.DAMAGED:
         error = Unreadable(store.directory / "record.json")
-        return _empty(FAILED, Reason(error.code, error.message, error.hint))
-    if record is None or found is Standing.FOREIGN:
+        return _bare_view(FAILED, Reason(error.code, error.message, error.hint))
+    if record is None or standing is Standing.FOREIGN:
         return None
-    state, reason, detail, steps = record.state, record.reason, _DETAILS.get(found, ""), store.known_steps(record)
-    if found is Standing.ORPHANED:
-        state, reason = FAILED, verdict(record.phase, Proof(steps, stopped=RUNNER_DIED))
-    elif found is Standing.SUSPENDED and record.phase in CFN_INIT:
-        state, reason, detail = (
-            FAILED,
-            blame(Reason("interrupted", "a reboot ended it", "call cfn-init again"), steps),
-            "",
-        )
-    is_live = state == RUNNING and found is not Standing.SUSPENDED
-    elapsed = machine.clock.now() - record.origin if is_live else record.seconds
-    progress = _progress(store) if state == RUNNING else {}
-    return {
-        **_empty(state, reason),
+    return _run_view(machine, store, record, standing)
+
+
+def _run_view(machine: Machine, store: Store, record: Record, standing: Standing) -> View:
+    steps = store.known_steps(record)
+    detail = _DETAILS.get(standing, "")
+
+    # A run that nothing will go on with is shown as failed, even before any process has stored that.
+    if standing is Standing.ORPHANED:
+        reason = verdict(record.phase, Proof(steps, stopped=RUNNER_DIED))
+        record = record._replace(state=FAILED, reason=reason)
+    elif standing is Standing.SUSPENDED and record.phase in CFN_INIT:
+        record = record._replace(state=FAILED, reason=blame(_ENDED_BY_REBOOT, steps))
+        detail = ""
+
+    elapsed = record.seconds
+    progress = {}
+    if record.state == RUNNING:
+        if standing is not Standing.SUSPENDED:
+            elapsed = machine.clock.now() - record.origin
+        progress = _read_progress(store)
+
+    # The console is a courtesy and not a listener, so it is not shown.
+    signals = [signal for signal in record.signals if signal.target != "console"]
+
+    view = {
+        "state": record.state,
         "instance_id": record.instance_id or None,
-        "steps": [_step_view(step, state, elapsed, progress.get(step.name, "")) for step in steps],
-        "signals": [
-            {"target": signal.target, "state": signal.state, "detail": signal.detail, "at": signal.at}
-            for signal in record.signals
-            if signal.target != "console"  # a courtesy, not a listener
-        ],
+        "reason": _reason_view(record.reason),
+        "steps": [_step_view(step, record.state, elapsed, progress.get(step.name, "")) for step in steps],
+        "signals": [_signal_view(signal) for signal in signals],
         "detail": detail,
         "config": record.config,
         "fingerprint": record.fingerprint or None,
-        "started_at": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(record.started_at)),
+        "started_at": stamp_of(record.started_at),
         "seconds": round(elapsed, 3),
         "boots": record.boots,
         "warnings": list(record.warnings),
         "codedeploy": record.has_codedeploy,
-        **({"cause": record.termination["cause"]} if record.termination else {}),
     }
+    if record.termination:
+        view["cause"] = record.termination["cause"]
+    return view
+
+
+def _bare_view(state: str, reason: Reason | None = None) -> View:
+    """Return the view of a run that has no record to show."""
+    return {"state": state, "instance_id": None, "reason": _reason_view(reason), "steps": [], "signals": []}
 
 
 def _step_view(step: StepState, run_state: str, elapsed: float, progress: str) -> View:
     if step.state == RUNNING:
-        step = step._replace(seconds=round(max(0, elapsed - (step.started or 0)), 3), detail=progress)
-    if run_state != RUNNING and step.state == RUNNING:
+        seconds = max(0, elapsed - (step.started or 0))
+        step = step._replace(seconds=round(seconds, 3), detail=progress)
+
+    is_run_over = run_state != RUNNING
+    if is_run_over and step.state == RUNNING:
         step = step._replace(state=FAILED, detail="cut short")
-    elif run_state != RUNNING and step.state == PENDING:
-        step = step._replace(state=SKIPPED, detail="not reached")
-    shown = {key: value for key, value in step._asdict().items() if not key.startswith("item")}
-    return {**shown, "reason": _reason(step.reason)}
+    elif is_run_over and step.state == PENDING:
+        step = step._replace(state=SKIPPED, detail=NOT_REACHED)
+
+    # The fields that track the items of an `each` are not public.
+    view = {key: value for key, value in step._asdict().items() if not key.startswith("item")}
+    view["reason"] = _reason_view(step.reason)
+    return view
 
 
-def _reason(reason: Reason | None) -> View | None:
+def _signal_view(signal: Signal) -> View:
+    return {"target": signal.target, "state": signal.state, "detail": signal.detail, "at": signal.at}
+
+
+def _reason_view(reason: Reason | None) -> View | None:
     return reason._asdict() if reason else None
 
 
-def _progress(store: Store) -> dict[str, str]:
+def _read_progress(store: Store) -> dict[str, str]:
     try:
         return dict(json.loads(store.progress_path.read_bytes()))
     except (OSError, ValueError, TypeError):

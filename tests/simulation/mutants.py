@@ -27,7 +27,7 @@ MUTANTS = [
     breaking(
         1,
         "a lost lock file is taken for a lost runner, and a write may replace a verdict",
-        *("state/run.py", "self.record.state == RUNNING != stored.state:", "False:"),
+        *("state/run.py", "self.record.state == RUNNING and stored.state != RUNNING", "False"),
         *("promise/standing.py", "facts.owner_alive and not is_queued", "False"),
     ),
     breaking(
