@@ -1,9 +1,9 @@
-"""`_hooks`: asks whether a hook of ours is open with no run to answer it. The watcher itself never loads boto3."""
+"""The `_hooks` command, which asks the group whether a hook of ours is open with no run to answer it.
+
+It is a process of its own, so that the watcher never loads boto3.
+"""
 
 from __future__ import annotations
-
-import contextlib
-import itertools
 
 from agent.deadline import Deadline
 from agent.errors import AgentError
@@ -12,34 +12,54 @@ from agent.promise.group import may_be_open, state_of, wait_for_hook
 from agent.promise.phases import LAUNCH, LAUNCH_HOOK
 from agent.run.parts import Parts
 from agent.signals.discovery import Discovery
-from agent.state.request import Request
-from agent.watch.doubt import CLOSED, OPEN
+from agent.state.request import Listening, Request
+from agent.watch.missed_hooks import EXIT_CLOSED, EXIT_OPEN
+
+_FIRST_PAUSE = 1
+_LONGEST_PAUSE = 20
 
 
 def find_open_hook(parts: Parts, kind: str) -> int:
+    """Ask until the group gives a clear answer about this kind of hook, and return that as an exit code."""
     request = parts.store(LAUNCH).request() or Request()
     parts.set_up(request, process="watcher")
-    discovery, patience = parts.discovery(None), parts.machine.deadline(bounds.DELIVERY)
-    patterns = request.listening.hooks if kind == LAUNCH_HOOK else request.listening.terminate_hooks
-    for tries in itertools.count(1):
-        with contextlib.suppress(AgentError):
-            if (is_open := _is_open(discovery, kind, patterns, patience.at_most(bounds.SLOW_CALL))) is not None:
-                return OPEN if is_open else CLOSED
-        patience.sleep(bounds.backoff(tries, 1, 20, parts.machine.jitter()))
-        if patience.stopped():
-            break
-    return CLOSED
+    discovery = parts.discovery(None)
+    patience = parts.machine.deadline(bounds.DELIVERY)
+
+    tries = 0
+    while not patience.stopped():
+        try:
+            is_open = _is_open(discovery, kind, request.listening, patience.at_most(bounds.SLOW_CALL))
+        except AgentError:
+            is_open = None
+        if is_open is not None:
+            return EXIT_OPEN if is_open else EXIT_CLOSED
+
+        tries += 1
+        patience.sleep(bounds.backoff(tries, _FIRST_PAUSE, _LONGEST_PAUSE, parts.machine.jitter()))
+    return EXIT_CLOSED
 
 
-def _is_open(discovery: Discovery, kind: str, patterns: tuple[str, ...], deadline: Deadline) -> bool | None:
-    """A wait state may be another hook's. Only a heartbeat shows that ours is open."""
+def _is_open(discovery: Discovery, kind: str, listening: Listening, deadline: Deadline) -> bool | None:
+    """Return None if it is too early to tell."""
     if not discovery.group(deadline):
         return None
-    ours = discovery.hooks(kind == LAUNCH_HOOK, patterns, deadline)[0]
-    if not ours:
+
+    is_launch = kind == LAUNCH_HOOK
+    hooks = discovery.hooks(is_launch, listening.hook_patterns(is_launch), deadline)
+    if not hooks.ours:
         return False
-    # The state comes first: if it is past the wait, no hook can open between the two questions.
-    wait, state = wait_for_hook(kind), state_of(discovery.state(deadline))
-    if any(discovery.heartbeat(hook.name, deadline) for hook in ours):
-        return True
-    return None if state in wait.early or may_be_open(wait, state) else False
+
+    # The state is asked for first: if it is past the wait, no hook can open between the two questions.
+    state = state_of(discovery.state(deadline))
+
+    # A wait state may be due to another hook. Only a heartbeat shows that ours is open.
+    for hook in hooks.ours:
+        is_open = discovery.heartbeat(hook.name, deadline)
+        if is_open:
+            return True
+
+    wait = wait_for_hook(kind)
+    if state in wait.early or may_be_open(wait, state):
+        return None
+    return False

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from agent.durations import show_duration
@@ -18,77 +19,134 @@ from agent.promise.standing import Role, Standing
 from agent.run.entry import enter
 from agent.run.ownership import ask_instance_id
 from agent.run.parts import Parts
+from agent.state.formats import encoded
 from agent.state.look import look
 from agent.state.reasons import reason_of
 from agent.state.request import Request
 
-REQUIRE_RUN, AFTER_CLOUD_INIT = "require-run.json", "after-cloud-init.json"
+# Each option is a file among the image's settings.
+REQUIRE_RUN = "require-run.json"
+AFTER_CLOUD_INIT = "after-cloud-init.json"
+
+_BUILDER_IMDS_SECONDS = 3
 
 
 def set_up_image(machine: Machine, wanted: Mapping[str, dict[str, Any]]) -> None:
-    """Turn these on; and for all that are on, note that this machine builds the image."""
+    """Turn these options on; and in every option that is on, note that this machine builds the image."""
     layout = machine.layout
-    settings = {name: saved for name in (REQUIRE_RUN, AFTER_CLOUD_INIT) if (saved := _saved(layout, name))}
-    if settings := {**settings, **wanted}:
-        builder = machine.firmware_id
-        if not builder:
-            with contextlib.suppress(AgentError):  # a builder that is not on EC2 has no IMDS after a reboot either
-                builder = ask_instance_id(machine, 3)
-        for name, values in settings.items():
-            write_file(layout.settings / name, json.dumps({**values, "builder": builder}).encode() + b"\n")
-        # For the rest of this boot, even where the builder has no id.
-        write_file(layout.runtime / "builder", b"", sync=False)
+    options = {}
+    for name in (REQUIRE_RUN, AFTER_CLOUD_INIT):
+        saved = _read_option(layout, name)
+        if saved:
+            options[name] = saved
+    options.update(wanted)
+    if not options:
+        return
+
+    builder = _builder_id(machine)
+    for name, values in options.items():
+        write_file(layout.settings / name, encoded({**values, "builder": builder}))
+
+    # This exempts the builder for the rest of this boot, even if it has no id.
+    write_file(_builder_marker(layout), b"", sync=False)
 
 
 def should_await_cloud_init(machine: Machine) -> bool:
-    """Raises AgentError if there is no telling which machine this is."""
-    saved = _for_instances(machine, AFTER_CLOUD_INIT)
-    return bool(saved) and (machine.firmware_id or ask_instance_id(machine)) not in ("", saved["builder"])
+    """This raises AgentError if there is no telling which machine this is."""
+    option = _option_for_instance(machine, AFTER_CLOUD_INIT)
+    if not option:
+        return False
+
+    instance_id = machine.firmware_id or ask_instance_id(machine)
+    return not _is_exempt(instance_id, option)
 
 
 def fail_if_never_run(parts: Parts, not_a_launch: str) -> None:
-    """Wait for the userdata. If it does not come, queue a run that can only fail."""
-    machine, store = parts.machine, parts.store(LAUNCH)
-    if not (saved := _for_instances(machine, REQUIRE_RUN)):
+    """Wait for the userdata to start a run. If it does not, queue a run that can only fail."""
+    machine = parts.machine
+    option = _option_for_instance(machine, REQUIRE_RUN)
+    if not option:
         return
-
-    def has_begun() -> bool:  # userdata that calls cfn-init signals for itself
-        stores = (store, parts.store(CFN_INIT[0]))
-        return any(look(machine, one)[0] not in (Standing.ABSENT, Standing.FOREIGN) for one in stores)
 
     systemd.show_status("waiting for the userdata to start a run")
-    known: dict[str, Any] = {
-        "started_at": machine.wall_time(),
-        "not_a_launch": not_a_launch,
-        "queued": True,
-        "handed_over": True,
-    }
-    if machine.clock.wait(has_begun, saved["seconds"]):
+    started_at = machine.wall_time()
+    has_begun = machine.clock.wait(lambda: _has_run_begun(parts), option["seconds"])
+    if has_begun:
         return
+
     with contextlib.suppress(AgentError):
-        if ask_instance_id(machine) in ("", saved["builder"]) or has_begun():
+        instance_id = ask_instance_id(machine)
+        # IMDS may have been slow, and the userdata may have come meanwhile.
+        if _is_exempt(instance_id, option) or _has_run_begun(parts):
             return
-        problem = AgentError(
-            "never_started",
-            f"nothing started bootstrap-agent within {show_duration(saved['seconds'])} of the boot",
-            "check that the userdata calls `bootstrap-agent run`, and /var/log/cloud-init-output.log",
-        )
-        if run := enter(parts, store, Role.USERDATA, Request(refusal=reason_of(problem)), **known).run:
-            run.lock.release()
+        _queue_failure(parts, option["seconds"], started_at, not_a_launch)
 
 
-def _for_instances(machine: Machine, name: str) -> dict[str, Any]:
-    """Empty if it is off, or this is plainly the builder."""
-    saved = _saved(machine.layout, name)
-    if not saved or (machine.layout.runtime / "builder").exists() or saved["builder"] == machine.firmware_id != "":
+def _has_run_begun(parts: Parts) -> bool:
+    # A call of cfn-init counts too, as such userdata signals for itself.
+    for phase in (LAUNCH, CFN_INIT[0]):
+        standing = look(parts.machine, parts.store(phase)).standing
+        if standing not in (Standing.ABSENT, Standing.FOREIGN):
+            return True
+    return False
+
+
+def _queue_failure(parts: Parts, seconds_waited: float, started_at: float, not_a_launch: str) -> None:
+    error = AgentError(
+        "never_started",
+        f"nothing started bootstrap-agent within {show_duration(seconds_waited)} of the boot",
+        "check that the userdata calls `bootstrap-agent run`, and /var/log/cloud-init-output.log",
+    )
+    entry = enter(
+        parts,
+        parts.store(LAUNCH),
+        Role.USERDATA,
+        Request(refusal=reason_of(error)),
+        started_at=started_at,
+        not_a_launch=not_a_launch,
+        queued=True,
+        handed_over=True,
+    )
+    if entry.run:
+        entry.run.lock.release()
+
+
+def _builder_id(machine: Machine) -> str:
+    if machine.firmware_id:
+        return machine.firmware_id
+    try:
+        return ask_instance_id(machine, _BUILDER_IMDS_SECONDS)
+    except AgentError:
+        # A builder that is not on EC2 has no IMDS after a reboot either, so it stays exempt.
+        return ""
+
+
+def _builder_marker(layout: Layout) -> Path:
+    return layout.runtime / "builder"
+
+
+def _is_exempt(instance_id: str, option: dict[str, Any]) -> bool:
+    """The builder is exempt, and so is a machine that is not on EC2."""
+    return instance_id in ("", option["builder"])
+
+
+def _option_for_instance(machine: Machine, name: str) -> dict[str, Any]:
+    """Return an empty dict if the option is off, or if this machine is plainly the builder."""
+    option = _read_option(machine.layout, name)
+    if not option or _builder_marker(machine.layout).exists():
         return {}
-    return saved
+    if machine.firmware_id and machine.firmware_id == option["builder"]:
+        return {}
+    return option
 
 
-def _saved(layout: Layout, name: str) -> dict[str, Any]:
+def _read_option(layout: Layout, name: str) -> dict[str, Any]:
+    option: dict[str, Any] = {}
     try:
         saved = json.loads((layout.settings / name).read_bytes())
-        seconds = {"seconds": float(saved["seconds"])} if name == REQUIRE_RUN else {}
-        return {**seconds, "builder": str(saved["builder"])}
+        if name == REQUIRE_RUN:
+            option["seconds"] = float(saved["seconds"])
+        option["builder"] = str(saved["builder"])
     except (OSError, ValueError, LookupError, TypeError):
         return {}
+    return option

@@ -1,4 +1,4 @@
-"""`resume`, which the boot unit runs: finishes what a reboot interrupted, then watches."""
+"""The `resume` command, which the boot unit runs. It finishes what a reboot interrupted, and then watches."""
 
 from __future__ import annotations
 
@@ -22,65 +22,86 @@ ASK_AGAIN_SECONDS = 5
 
 
 def resume(parts: Parts) -> Record | None:
-    """Returns the launch's record once there is nothing left to watch."""
-    machine, launch = parts.machine, parts.store(LAUNCH)
+    """Return the launch's record, once there is nothing left to watch."""
+    machine = parts.machine
+    launch = parts.store(LAUNCH)
     not_a_launch = machine.why_not_a_launch()
+
     machine.repair()
     restore_environment(launch.request() or Request())
     _drop_foreign_state(parts)
-    is_alone = machine.watcher().become()
-    if is_alone and look(machine, launch)[0] is Standing.ABSENT:
-        fail_if_never_run(parts, not_a_launch)
-    if look(machine, launch)[0] is Standing.ABSENT:
-        return None
-    parts.set_up(launch.request() or Request(), process="watcher")
-    parts.publish()  # a power cut may have come between a record and this copy of it
 
-    watcher = Watcher(parts, stays=is_alone)
-    for number in (signal.SIGCHLD, signal.SIGHUP):  # a runner has ended; or someone wants a look now
-        machine.on_signal(number, lambda _: None)
-    machine.on_signal(signal.SIGCONT, lambda _: watcher.doubt.raise_())
+    is_only_watcher = machine.watcher().become()
+    if is_only_watcher and _is_absent(parts, launch):
+        fail_if_never_run(parts, not_a_launch)
+    if _is_absent(parts, launch):
+        return None
+
+    parts.set_up(launch.request() or Request(), process="watcher")
+    parts.publish()  # A power cut may have come between the write of a record and that of status.json.
+
+    _watch(parts, launch, Watcher(parts, stays=is_only_watcher))
+    return launch.peek()
+
+
+def _watch(parts: Parts, launch: Store, watcher: Watcher) -> None:
+    machine = parts.machine
+
+    # These two need only cut a nap short. SIGCHLD says that a runner has ended, and SIGHUP asks for a round now.
+    machine.on_signal(signal.SIGCHLD, lambda _: None)
+    machine.on_signal(signal.SIGHUP, lambda _: None)
+    # A process that was stopped has seen nothing meanwhile.
+    machine.on_signal(signal.SIGCONT, lambda _: watcher.note_gap())
+
     while True:
-        while (pause := watcher.try_look()) is not None:
-            machine.nap(pause)
-        machine.clock.wait(lambda: not _is_with_guard(parts, launch), bounds.PATIENCE)
-        # In this order, or the launch could find that it needs a watcher, and take us for one as we leave.
+        watcher.run()
+        machine.clock.wait(lambda: not _is_guard_about_to_act(parts, launch), bounds.PATIENCE)
+
+        # The lock is released before the last check. Otherwise the launch could find that it needs a watcher just
+        # after that check, and take this process for one as it leaves.
         machine.watcher().lock.release()
-        if not watcher.is_newly_needed():
-            return launch.peek()
+        is_needed = watcher.is_newly_needed()
+        if not is_needed:
+            return
+
+
+def _is_absent(parts: Parts, launch: Store) -> bool:
+    return look(parts.machine, launch).standing is Standing.ABSENT
+
+
+def _is_guard_about_to_act(parts: Parts, launch: Store) -> bool:
+    """Tell whether a verdict, or the first try at a signal, is only moments away."""
+    standing, record = look(parts.machine, launch)
+    if not record or record.state == RUNNING:
+        return standing is Standing.ORPHANED
+    return any(signal.state == PENDING and not signal.detail for signal in record.signals)
 
 
 def _drop_foreign_state(parts: Parts) -> None:
-    """The unit is ready only after this, so that CodeDeploy's agent never sees a baked-in marker."""
-    finished: list[bool] = []
+    """The unit is ready only after this, so that CodeDeploy's agent never sees a marker that came with the image."""
+    is_finished = False
 
-    def be_ready_in_time() -> None:  # a late IMDS must not hold up the whole boot
-        if not parts.machine.clock.wait(lambda: finished, READY_SECONDS):
+    def be_ready_in_time() -> None:
+        """A late IMDS must not hold up the whole boot."""
+        was_in_time = parts.machine.clock.wait(lambda: is_finished, READY_SECONDS)
+        if not was_in_time:
             systemd.notify("READY=1")
 
     parts.machine.in_background(be_ready_in_time)
     try:
-        while not _try_to_drop_foreign_state(parts):
-            parts.machine.deadline().sleep(ASK_AGAIN_SECONDS)
+        _drop_once_imds_answers(parts)
     finally:
-        finished.append(True)
+        is_finished = True
         systemd.notify("READY=1")
 
 
-def _try_to_drop_foreign_state(parts: Parts) -> bool:
-    """False while IMDS is down. Nothing would start us again, and the instance's own state would stay in doubt."""
-    try:
-        parts.drop_foreign_state()
-    except AgentError as error:
-        if error.code != "imds_unreachable":
-            raise
-        return False
-    return True
-
-
-def _is_with_guard(parts: Parts, launch: Store) -> bool:
-    """Whether a verdict, or the first try at a signal, is only moments away."""
-    found, record = look(parts.machine, launch)
-    if not record or record.state == RUNNING:
-        return found is Standing.ORPHANED
-    return any(signal.state == PENDING and not signal.detail for signal in record.signals)
+def _drop_once_imds_answers(parts: Parts) -> None:
+    """This never gives up. Nothing would start `resume` again, and the instance's own state would stay unconfirmed."""
+    while True:
+        try:
+            parts.drop_foreign_state()
+            return
+        except AgentError as error:
+            if error.code != "imds_unreachable":
+                raise
+        parts.machine.deadline().sleep(ASK_AGAIN_SECONDS)
