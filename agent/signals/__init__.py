@@ -1,1 +1,1 @@
-"""One module a listener."""
+"""Tells a verdict to those who wait for it. Each listener has a module."""

@@ -1,4 +1,4 @@
-"""The markers that a deployment's gate reads."""
+"""Writes the markers that a deployment's gate reads, and starts CodeDeploy's agent."""
 
 from __future__ import annotations
 
@@ -15,38 +15,56 @@ from agent.state.run import Run
 
 UNIT = "codedeploy-agent.service"
 GATE = "only the appspec's `bootstrap-agent status --wait` gate keeps a deployment off this host"
-
-
-def remove_markers(run: Run) -> None:
-    """One that an earlier run or another instance left must not be believed while this run works."""
-    for marker in _markers(run) if CodeDeploy.target in run.phase.on_failure else ():
-        with contextlib.suppress(OSError):
-            run.machine.write_marker(marker, None)
-
-
-def _markers(run: Run) -> list[Path]:
-    declared = run.request.listening.marker
-    return [run.machine.layout.exit_code, *([Path(declared)] if declared else [])]
+_START_SECONDS = 8
 
 
 class CodeDeploy(Listener):
     target = "codedeploy"
 
     def send(self, deadline: Deadline) -> Answer:
-        code, problems = 0 if self.succeeded else 1, []
+        code = 0 if self.succeeded else 1
+        problems = self._write_markers(code)
+        if problems:
+            return Answer(PENDING, f"cannot write the marker {problems[0]}", bounds.DELIVERY, refused=True)
+
+        notes = [f"the marker holds {code}"]
+        if self.listening.codedeploy:
+            notes.append(self.start_agent())
+            if not self.succeeded:
+                notes.append(GATE)
+        return Answer(DELIVERED, "; ".join(notes))
+
+    def start_agent(self) -> str:
+        """Return a note on how it went. An agent that is already running is left alone."""
+        # The start is queued and not awaited, as the unit may be ordered after cloud-final.
+        problem = self.machine.start_unit(UNIT, seconds=_START_SECONDS)
+        if problem:
+            return f"its agent could not be started ({problem})"
+        return "its agent was started"
+
+    def _write_markers(self, code: int) -> list[str]:
+        """Try every marker, and return what went wrong."""
+        problems = []
         for marker in _markers(self.run):
             try:
                 self.machine.write_marker(marker, code)
             except (OSError, AgentError) as error:
                 problems.append(explain(error, "marker").message)
-        if problems:
-            return Answer(PENDING, f"cannot write the marker {problems[0]}", bounds.DELIVERY, refused=True)
-        notes = [f"the marker holds {code}"]
-        if self.listening.codedeploy:
-            notes += [self.start_agent(), "" if self.succeeded else GATE]
-        return Answer(DELIVERED, "; ".join(filter(None, notes)))
+        return problems
 
-    def start_agent(self) -> str:
-        # Queued, not awaited: the unit may be ordered after cloud-final. A running agent is left alone.
-        problem = self.machine.start_unit(UNIT, seconds=8)
-        return f"its agent could not be started ({problem})" if problem else "its agent was started"
+
+def remove_markers(run: Run) -> None:
+    """A marker that an earlier run or another instance left must not be believed while this run works."""
+    if CodeDeploy.target not in run.phase.on_failure:
+        return
+    for marker in _markers(run):
+        with contextlib.suppress(OSError):
+            run.machine.write_marker(marker, None)
+
+
+def _markers(run: Run) -> list[Path]:
+    markers = [run.machine.layout.exit_code]
+    declared = run.request.listening.marker
+    if declared:
+        markers.append(Path(declared))
+    return markers

@@ -22,40 +22,65 @@ SECONDS = 2
 
 
 def gather(run: Run, aws: Aws) -> None:
-    """In a thread, as a file or a command can hang. With no thread to spare, the failure goes without."""
-    found: list[Symptom] = []
-    deadline, done = run.machine.deadline(SECONDS), list[bool]()
+    """Store the diagnostics with the run. They are read in a thread, as a file or a command can hang."""
+    deadline = run.machine.deadline(SECONDS)
+    gathered: list[Symptom] = []
+    is_done = False
 
-    def work() -> None:
+    def collect() -> None:
+        nonlocal is_done
         try:
             for symptom in _symptoms(run, aws, deadline):
-                title = printable(SECRETS.mask(symptom.title))
-                text = printable_output(SECRETS.mask(symptom.text))
-                found.append(symptom._replace(title=title, text=text))
+                gathered.append(_masked(symptom))
         except Exception:
             log.debug("diagnostics_error", exc_info=True)
         finally:
-            done.append(True)
+            is_done = True
 
-    with contextlib.suppress(RuntimeError):
-        run.machine.in_background(work)
-        is_done = run.clock.wait(lambda: done, SECONDS)
-        cut = [] if is_done else [Symptom("the rest", f"left out, as it took over {SECONDS} s")]
-        run.store.save_diagnostics([*found, *cut])
+    try:
+        run.machine.in_background(collect)
+    except RuntimeError:
+        # There is no thread to spare, so the failure goes without diagnostics.
+        return
+
+    was_in_time = run.clock.wait(lambda: is_done, SECONDS)
+    sections = list(gathered)  # This is a copy, as the thread may still be adding to the list.
+    if not was_in_time:
+        sections.append(Symptom("the rest", f"left out, as it took over {SECONDS} s"))
+    run.store.save_diagnostics(sections)
+
+
+def _masked(symptom: Symptom) -> Symptom:
+    title = printable(SECRETS.mask(symptom.title))
+    text = printable_output(SECRETS.mask(symptom.text))
+    return symptom._replace(title=title, text=text)
 
 
 def _symptoms(run: Run, aws: Aws, deadline: Deadline) -> Iterator[Symptom]:
-    machine, record = run.machine, run.record
-    # A health report begins only after the trouble, and a run's clock is set back at a reboot.
-    since = record.origin if run.phase.sections and not record.began_before(machine.boot_id()) else 0
+    machine = run.machine
+    since = _start_of_trouble(run)
     yield from symptoms.of_machine(machine.layout, since)
-    if SECRETS.is_complete is None:  # in the guard, and in a phase with no steps of its own
+
+    # The guard has not yet learnt the secrets, and nor has a phase with no steps of its own.
+    if SECRETS.is_complete is None:
         relearn(aws, machine.layout, deadline)
     if not SECRETS.is_complete:
         yield Symptom("journals and files", "left out, as an earlier process had secrets that could not be masked now")
         return
+
     hide_written_secrets(CloudInit(machine.layout))
     yield from symptoms.of_logs(machine.layout, run.request.listening.evidence_files)
     with contextlib.suppress(AgentError, OSError):
         if machine.has_units():
             yield from symptoms.of_units(since, deadline)
+
+
+def _start_of_trouble(run: Run) -> float:
+    """Return the monotonic time from which events may matter. Zero stands for the whole boot."""
+    # A run with no steps, such as a health report, begins only after the trouble.
+    if not run.phase.sections:
+        return 0
+    # A run's clock is set back at a reboot.
+    if run.record.began_before(run.machine.boot_id()):
+        return 0
+    return run.record.origin

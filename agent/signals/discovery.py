@@ -1,30 +1,36 @@
-"""Finds the stack, the group and the hooks. What is found is saved, so the guard need not ask IMDS again."""
+"""Finds the stack, the group and the hooks, and makes the signals' calls to them.
+
+What is found is saved, so that the guard need not ask again.
+"""
 
 from __future__ import annotations
 
-import contextlib
 import fnmatch
 import random
-import threading
 from typing import Any, Callable, NamedTuple
 
 from agent.aws.cloudformation import Route, signal_resource
 from agent.aws.connection import Aws
+from agent.aws.group import Membership, read_group_tag, read_membership
 from agent.aws.instance import read_notice
-from agent.aws.tags import GROUP_TAG, read_imds_tags, read_tags
+from agent.aws.tags import GROUP_TAG, read_tags
 from agent.deadline import Deadline
 from agent.errors import AgentError, Denied, Throttled
 from agent.promise.pace import throttle_pause
+from agent.signals.findings import Findings
 from agent.state.store import Store
 
-_STACK_TAGS = [
-    "aws:cloudformation:stack-name",
-    "aws:cloudformation:stack-id",
-    "aws:cloudformation:logical-id",
-]
-# For a hook whose timeout cannot be read: the shortest that AWS allows.
+# This is the shortest timeout that AWS allows. It is assumed for a hook whose own cannot be read.
 SHORTEST_HOOK_SECONDS = 30
+# Auto Scaling's error has these words if the hook is not waiting for this instance.
 NOT_OPEN = "No active Lifecycle Action"
+
+_STACK_NAME_TAG = "aws:cloudformation:stack-name"
+_STACK_ARN_TAG = "aws:cloudformation:stack-id"
+_RESOURCE_TAG = "aws:cloudformation:logical-id"
+_TARGET_SECONDS = 2
+_IDENTITY_SECONDS = 3
+_WILDCARDS = "*?["
 
 
 class Hook(NamedTuple):
@@ -34,8 +40,15 @@ class Hook(NamedTuple):
     default_result: str = ""
 
 
+class Hooks(NamedTuple):
+    ours: list[Hook]
+    others: list[Hook]
+
+
 class _Throttle(NamedTuple):
-    refusals: int = 0  # in a row
+    """The pause after a throttled call, and the error to give until it is over."""
+
+    times_in_a_row: int = 0
     until: float = 0
     message: str = ""
     hint: str = ""
@@ -46,6 +59,7 @@ def is_codedeploys(name: str) -> bool:
 
 
 def claims(hook: Hook, patterns: tuple[str, ...]) -> bool:
+    """Tell whether the hook is ours to answer."""
     if is_codedeploys(hook.name):
         return False
     if patterns:
@@ -54,193 +68,238 @@ def claims(hook: Hook, patterns: tuple[str, ...]) -> bool:
 
 
 class Discovery:
-    """Each method makes one try. An empty answer means that we found nothing; an error, that we could not look."""
+    """Each method makes one try. An empty answer means that nothing was found; an error, that it could not ask."""
 
     def __init__(self, aws: Aws, store: Store | None, jitter: Callable[[], float] = random.random) -> None:
-        self.aws, self._store, self._jitter = aws, store, jitter
-        self._found: dict[str, Any] = {}
-        self._asking: set[str] = set()
-        self._keeping = threading.Lock()
+        self.aws = aws
+        self._findings = Findings(store)
+        self._jitter = jitter
 
-    @property
-    def calls_again(self) -> bool | None:
-        """Whether a hook or a warm pool can call on this instance after its launch; None until that is known."""
-        answer: bool | None = self._known("calls_again")
-        return answer
+    def instance_id(self, deadline: Deadline) -> str:
+        return self.aws.instance.identity(deadline.at_most(_IDENTITY_SECONDS)).id
 
-    @property
-    def was_throttled(self) -> bool:
-        return bool(self._known("throttle"))
-
-    def note_calls_again(self, answer: bool) -> None:
-        self._keep("calls_again", answer)
+    # These are about the stack.
 
     def stack(self, deadline: Deadline) -> tuple[str, str] | None:
-        """The stack's name and the logical id."""
+        """Return the stack's name and the resource's logical id."""
+        names = self._findings.get_or_fetch("stack", lambda: self._fetch_stack(deadline), deadline)
+        if not names:
+            return None
+        stack, resource = names
+        return stack, resource
 
-        def look() -> list[str] | None:
-            name, arn, resource = map(read_tags(self.aws, _STACK_TAGS, deadline).get, _STACK_TAGS)
-            return [name or arn or "", resource] if (name or arn) and resource else None
+    def signal_stack(self, stack: str, resource: str, status: str, deadline: Deadline) -> None:
+        route = Route(self.aws.own_region(deadline), or_role=True)
+        signal_resource(self.aws, route, stack, resource, self.instance_id(deadline), status, deadline)
 
-        found = self._once("stack", look, deadline)
-        return (found[0], found[1]) if found else None
+    def _fetch_stack(self, deadline: Deadline) -> list[str] | None:
+        tags = read_tags(self.aws, [_STACK_NAME_TAG, _STACK_ARN_TAG, _RESOURCE_TAG], deadline)
+        stack = tags.get(_STACK_NAME_TAG) or tags.get(_STACK_ARN_TAG)
+        resource = tags.get(_RESOURCE_TAG)
+        if not stack or not resource:
+            return None
+        return [stack, resource]
+
+    # These are about the group.
 
     def group(self, deadline: Deadline) -> str | None:
-        def look() -> str | None:
-            tags = read_imds_tags(self.aws, [GROUP_TAG], deadline)
-            if tags:
-                return tags[GROUP_TAG]
-            try:
-                return self.membership(deadline)[0]
-            except AgentError as error:
-                if tags is not None and self.target(deadline) == "" and not self.last_target():
-                    return None  # IMDS has said twice that there is none
-                with contextlib.suppress(AgentError):
-                    if isinstance(error, (Denied, Throttled)) and (tags := read_tags(self.aws, [GROUP_TAG], deadline)):
-                        return tags[GROUP_TAG]
-                raise
-
-        name: str | None = self._once("group", look, deadline)
+        name: str | None = self._findings.get_or_fetch("group", lambda: self._fetch_group(deadline), deadline)
         return name
 
-    def hooks(
-        self, launch: bool, patterns: tuple[str, ...], deadline: Deadline, *, to_answer: bool = False
-    ) -> tuple[list[Hook], list[Hook]]:
-        """The group's launch or termination hooks: ours, and other people's."""
-
-        def look() -> list[Hook]:
-            reply = self.call("describe_lifecycle_hooks", deadline, AutoScalingGroupName=self.group(deadline))
-            return [
-                Hook(
-                    hook["LifecycleHookName"],
-                    hook.get("LifecycleTransition", "").endswith("LAUNCHING"),
-                    hook.get("HeartbeatTimeout") or SHORTEST_HOOK_SECONDS,
-                    hook.get("DefaultResult", ""),
-                )
-                for hook in reply.get("LifecycleHooks", [])
-            ]
-
-        # Whole names are enough for an answer, if the lookup is denied or would take the answer's turn.
-        named = [] if set("".join(patterns)) & set("*?[") else [Hook(name, launch) for name in patterns]
-        known = self._known("hooks")
-        try:
-            if named and to_answer and self.was_throttled and not known:
-                hooks = named
-            elif known == [] and not patterns:  # one that is named may only be late
-                hooks = []
-            else:
-                hooks = [Hook(*fields) for fields in self._once("hooks", look, deadline) or []]
-        except Denied:
-            if not named:
-                raise
-            hooks = named
-        hooks = [hook for hook in hooks if hook.launch == launch]
-        return [h for h in hooks if claims(h, patterns)], [h for h in hooks if not claims(h, patterns)]
-
-    def membership(self, deadline: Deadline) -> tuple[str, str]:
-        """The group's name and the lifecycle state. Both are empty if no group lists us."""
-        reply = self.call("describe_auto_scaling_instances", deadline, InstanceIds=[self.instance_id(deadline)])
-        entry: dict[str, str] = next(iter(reply.get("AutoScalingInstances", [])), {})
-        if name := entry.get("AutoScalingGroupName", ""):
-            self._keep("group", name)
-        return name, entry.get("LifecycleState", "")
+    def membership(self, deadline: Deadline) -> Membership:
+        membership = read_membership(self.call, self.instance_id(deadline), deadline)
+        if membership.group:
+            self._findings.keep("group", membership.group)
+        return membership
 
     def state(self, deadline: Deadline) -> str | None:
-        """None if the role may not ask."""
+        """Return the instance's lifecycle state, or None if the role may not ask."""
         try:
-            return self.membership(deadline)[1]
+            return self.membership(deadline).lifecycle_state
         except Denied:
             return None
 
     def target(self, deadline: Deadline) -> str | None:
-        """Where the group is taking the instance, as IMDS says now. None if it does not answer."""
+        """Return where the group is taking the instance, as IMDS says now, or None if IMDS does not answer."""
         try:
-            target = read_notice(self.aws.imds, deadline.at_most(2), with_spot=False)[0]
+            target, _spot = read_notice(self.aws.imds, deadline.at_most(_TARGET_SECONDS), with_spot=False)
         except AgentError:
             return None
+
+        # An empty answer never replaces a target that was seen before.
         if target or self.last_target() is None:
-            self._keep("target", target)
+            self._findings.keep("target", target)
         return target
 
     def last_target(self) -> str | None:
-        target: str | None = self._known("target")
+        target: str | None = self._findings.get("target")
         return target
 
     def is_tagged(self, deadline: Deadline) -> bool | None:
-        """Whether anything names a group, without a call to an API. None if IMDS shows no tags."""
-        if self._known("group"):
+        """Tell, without a call to an API, whether anything names a group. Return None if IMDS shows no tags."""
+        if self._findings.get("group"):
             return True
-        if tags := read_imds_tags(self.aws, [GROUP_TAG], deadline):
-            self._keep("group", tags[GROUP_TAG])
-        return None if tags is None else bool(tags)
+
+        name = read_group_tag(self.aws, deadline)
+        if name is None:
+            return None
+        if name:
+            self._findings.keep("group", name)
+        return bool(name)
+
+    def seems_in_group(self) -> bool:
+        return bool(self._findings.get("group") or self.last_target())
+
+    def returns_to_pool(self, deadline: Deadline) -> bool:
+        """Tell whether a scale-in may put the instance in a warm pool, from which its launch hook fires again."""
+        reply = self.call("describe_warm_pool", deadline, AutoScalingGroupName=self.group(deadline), MaxRecords=1)
+        reuse_policy = reply.get("WarmPoolConfiguration", {}).get("InstanceReusePolicy", {})
+        return bool(reuse_policy.get("ReuseOnScaleIn"))
+
+    @property
+    def calls_again(self) -> bool | None:
+        """Whether a hook or a warm pool can call on this instance after its launch. It is None until that is known."""
+        answer: bool | None = self._findings.get("calls_again")
+        return answer
+
+    def note_calls_again(self, answer: bool) -> None:
+        self._findings.keep("calls_again", answer)
+
+    def _fetch_group(self, deadline: Deadline) -> str | None:
+        tag = read_group_tag(self.aws, deadline)
+        if tag:
+            return tag
+
+        try:
+            return self.membership(deadline).group
+        except AgentError as error:
+            # If IMDS shows neither the tag nor a target state, there is no group to have asked.
+            if tag == "" and self._has_never_had_target(deadline):
+                return None
+            if isinstance(error, (Denied, Throttled)):
+                tag = self._group_tag_from_ec2(deadline)
+                if tag:
+                    return tag
+            raise
+
+    def _has_never_had_target(self, deadline: Deadline) -> bool:
+        target = self.target(deadline)
+        return target == "" and not self.last_target()
+
+    def _group_tag_from_ec2(self, deadline: Deadline) -> str | None:
+        """EC2 has permissions and limits of its own, so it may answer where Auto Scaling did not."""
+        try:
+            return read_tags(self.aws, [GROUP_TAG], deadline).get(GROUP_TAG)
+        except AgentError:
+            return None
+
+    # These are about the hooks.
+
+    def hooks(self, launch: bool, patterns: tuple[str, ...], deadline: Deadline, *, to_answer: bool = False) -> Hooks:
+        """Return the group's launch hooks, or else its termination hooks."""
+        ours = []
+        others = []
+        for hook in self._all_hooks(launch, patterns, deadline, to_answer):
+            if hook.launch != launch:
+                continue
+            if claims(hook, patterns):
+                ours.append(hook)
+            else:
+                others.append(hook)
+        return Hooks(ours, others)
 
     def heartbeat(self, hook: str, deadline: Deadline) -> bool:
-        """Tells whether the hook is open."""
-        request = {"AutoScalingGroupName": self.group(deadline), "InstanceId": self.instance_id(deadline)}
+        """Send a heartbeat, and tell whether the hook is open."""
+        group = self.group(deadline)
+        instance_id = self.instance_id(deadline)
         try:
-            self.call("record_lifecycle_action_heartbeat", deadline, LifecycleHookName=hook, **request)
+            self.call(
+                "record_lifecycle_action_heartbeat",
+                deadline,
+                LifecycleHookName=hook,
+                AutoScalingGroupName=group,
+                InstanceId=instance_id,
+            )
         except AgentError as error:
             if NOT_OPEN in error.message:
                 return False
             raise
         return True
 
-    def signal_stack(self, stack: str, resource: str, status: str, deadline: Deadline) -> None:
-        route = Route(self.aws.own_region(deadline), or_role=True)
-        signal_resource(self.aws, route, stack, resource, self.instance_id(deadline), status, deadline)
+    def _all_hooks(self, launch: bool, patterns: tuple[str, ...], deadline: Deadline, to_answer: bool) -> list[Hook]:
+        named_hooks = _hooks_named_in_full(launch, patterns)
+        known = self._findings.get("hooks")
 
-    def returns_to_pool(self, deadline: Deadline) -> bool:
-        """Whether a scale-in may put the instance in a warm pool, from which its launch hook fires again."""
-        reply = self.call("describe_warm_pool", deadline, AutoScalingGroupName=self.group(deadline), MaxRecords=1)
-        return bool(reply.get("WarmPoolConfiguration", {}).get("InstanceReusePolicy", {}).get("ReuseOnScaleIn"))
+        # Under throttling, a lookup would use up the call that the answer needs, and names are enough for an answer.
+        if named_hooks and to_answer and self.was_throttled and not known:
+            return named_hooks
 
-    def seems_in_group(self) -> bool:
-        return bool(self._known("group") or self.last_target())
+        # A group that had no hooks is asked again only if one was named, as that one may just be late.
+        if known == [] and not patterns:
+            return []
 
-    def instance_id(self, deadline: Deadline) -> str:
-        return self.aws.instance.identity(deadline.at_most(3)).id
+        try:
+            listed = self._findings.get_or_fetch("hooks", lambda: self._fetch_hooks(deadline), deadline)
+        except Denied:
+            if named_hooks:
+                return named_hooks
+            raise
+        return _hooks_from_json(listed)
+
+    def _fetch_hooks(self, deadline: Deadline) -> list[Hook]:
+        reply = self.call("describe_lifecycle_hooks", deadline, AutoScalingGroupName=self.group(deadline))
+        return [_hook_from_reply(entry) for entry in reply.get("LifecycleHooks", [])]
+
+    # These pace the calls to Auto Scaling.
+
+    @property
+    def was_throttled(self) -> bool:
+        return bool(self._findings.get("throttle"))
 
     def call(self, operation: str, deadline: Deadline, **request: Any) -> Any:
-        """After a throttled call, no other is made for a while, by any thread or by the guard."""
-        region = self.aws.own_region(deadline.at_most(3))
-        throttle = _Throttle(*self._known("throttle") or ())
+        """Call Auto Scaling. After a throttled call, no other is made for a while, by any thread or by the guard."""
+        region = self.aws.own_region(deadline.at_most(_IDENTITY_SECONDS))
+        throttle = self._last_throttle()
         if deadline.clock.now() < throttle.until:
             raise Throttled("aws_error", throttle.message, throttle.hint)
+
         try:
             reply = self.aws.call("autoscaling", operation, deadline, region=region, **request)
         except Throttled as error:
-            timeout = min((Hook(*fields).timeout for fields in self._known("hooks") or ()), default=None)
-            until = deadline.clock.now() + throttle_pause(throttle.refusals + 1, timeout, self._jitter())
-            self._keep("throttle", _Throttle(throttle.refusals + 1, until, error.message, error.hint))
+            self._begin_pause(error, throttle.times_in_a_row + 1, deadline)
             raise
-        if throttle.refusals:
-            self._keep("throttle", _Throttle())
+
+        if throttle.times_in_a_row:
+            self._findings.keep("throttle", _Throttle())
         return reply
 
-    def _once(self, name: str, look: Callable[[], Any], deadline: Deadline) -> Any:
-        # Another thread may be asking already. Half the time is kept for a try of our own.
-        if name in self._asking:
-            deadline.clock.wait(lambda: name not in self._asking, deadline.remaining() / 2)
-        if not self._known(name):
-            self._asking.add(name)
-            try:
-                if (found := look()) or found == []:
-                    self._keep(name, found)
-            finally:
-                self._asking.discard(name)
-        return self._found.get(name)
+    def _last_throttle(self) -> _Throttle:
+        fields = self._findings.get("throttle")
+        return _Throttle(*fields) if fields else _Throttle()
 
-    def _known(self, name: str) -> Any:
-        if name not in self._found and self._store:  # the runner may have found it since the guard began
-            saved = self._store.recall("found")
-            if isinstance(saved, dict) and name in saved:
-                self._found[name] = saved[name]
-        return self._found.get(name)
+    def _begin_pause(self, error: Throttled, times_in_a_row: int, deadline: Deadline) -> None:
+        hooks = _hooks_from_json(self._findings.get("hooks"))
+        shortest_timeout = min((hook.timeout for hook in hooks), default=None)
+        until = deadline.clock.now() + throttle_pause(times_in_a_row, shortest_timeout, self._jitter())
+        self._findings.keep("throttle", _Throttle(times_in_a_row, until, error.message, error.hint))
 
-    def _keep(self, name: str, value: Any) -> None:
-        with self._keeping:
-            if self._found.get(name) != value:
-                self._found[name] = value
-                if self._store:
-                    saved = self._store.recall("found")
-                    self._store.remember("found", {**(saved if isinstance(saved, dict) else {}), **self._found})
+
+def _hooks_named_in_full(launch: bool, patterns: tuple[str, ...]) -> list[Hook]:
+    """Return the hooks that the patterns name, or none if any pattern has a wildcard."""
+    for pattern in patterns:
+        if any(wildcard in pattern for wildcard in _WILDCARDS):
+            return []
+    return [Hook(name, launch) for name in patterns]
+
+
+def _hook_from_reply(entry: dict[str, Any]) -> Hook:
+    return Hook(
+        name=entry["LifecycleHookName"],
+        launch=entry.get("LifecycleTransition", "").endswith("LAUNCHING"),
+        timeout=entry.get("HeartbeatTimeout") or SHORTEST_HOOK_SECONDS,
+        default_result=entry.get("DefaultResult", ""),
+    )
+
+
+def _hooks_from_json(saved: list[Any] | None) -> list[Hook]:
+    return [Hook(*fields) for fields in saved or []]

@@ -1,4 +1,4 @@
-"""What every listener is given."""
+"""The base class of the listeners, with the questions and the answers that several of them share."""
 
 from __future__ import annotations
 
@@ -10,15 +10,17 @@ from agent.errors import AgentError, Transient
 from agent.promise import bounds
 from agent.promise.delivery import Answer
 from agent.promise.group import target_of, why_withhold_success
-from agent.promise.record import NOT_NEEDED, PENDING, SUCCEEDED, UNKNOWN, Record
+from agent.promise.record import PENDING, SUCCEEDED, UNKNOWN, Record
 from agent.signals.discovery import Discovery, is_codedeploys
 from agent.state.run import Run
 from agent.state.store import Store
 
-IMDS_GLANCE_SECONDS = 1
+IMDS_GLANCE_SECONDS = 1  # A question that a signal can do without gets no longer than this.
 
 
 class Surroundings(Protocol):
+    """What a delivery needs from the layers above it. `Parts` provides this."""
+
     def store(self, phase: str) -> Store: ...
 
     def records(self) -> dict[str, Record]: ...
@@ -30,57 +32,76 @@ class Surroundings(Protocol):
     def publish(self, own: Record | None = None) -> None: ...
 
 
-def nobody(detail: str) -> Answer:
-    return Answer(NOT_NEEDED, detail, bounds.LOOK_AGAIN)
-
-
 class Listener:
-    """`send` makes one try. A Transient or a Denied that escapes it is retried for the whole hour."""
-
     target: ClassVar[str]
 
     def __init__(self, run: Run, discovery: Discovery, surroundings: Surroundings) -> None:
-        self.run, self.discovery, self.surroundings = run, discovery, surroundings
-        self.aws, self.machine, self.listening = discovery.aws, run.machine, run.request.listening
+        self.run = run
+        self.discovery = discovery
+        self.surroundings = surroundings
+        self.aws = discovery.aws
+        self.machine = run.machine
+        self.listening = run.request.listening
         self.succeeded = run.record.state == SUCCEEDED
-        self._first_asked: dict[str, float] = {}
+        self._first_seen_at: dict[str, float] = {}
 
     def send(self, deadline: Deadline) -> Answer:
+        """Make one try. A Transient or a Denied that escapes from it is retried for the whole hour."""
         raise NotImplementedError
 
     def seconds_since(self, event: str) -> float:
-        """The time since this was first asked about that event."""
+        """Return the time since the first call with this event. That first call starts the timer, and returns 0."""
         now = self.run.clock.now()
-        return now - self._first_asked.setdefault(event, now)
+        first_seen_at = self._first_seen_at.setdefault(event, now)
+        return now - first_seen_at
 
     def why_withhold_success(self, deadline: Deadline, *, to_hook: bool = False) -> str:
+        """Return why a success may no longer be sent, given where the instance is bound now; or "" if it may."""
         if not self.succeeded:
             return ""
+
+        # This refreshes the last known target, which stands if IMDS does not answer.
         self.discovery.target(deadline.at_most(IMDS_GLANCE_SECONDS))
-        return why_withhold_success(self.run.record, target_of(self.discovery.last_target()), to_hook=to_hook)
+        target = target_of(self.discovery.last_target())
+        return why_withhold_success(self.run.record, target, to_hook=to_hook)
 
     def is_left_to_codedeploy(self, deadline: Deadline) -> bool:
-        """Whether CodeDeploy's hook is to end a failed launch, once the deployment's gate has reported the reason."""
+        """Tell whether CodeDeploy's hook is to end a failed launch, once the deployment's gate has reported why."""
         if self.listening.on_failure or not self.listening.codedeploy:
             return False
-        # With no names to go by, a lookup that is denied raises, and is not taken for a group without that hook.
-        _, others = self.discovery.hooks(True, (), deadline)
-        return any(is_codedeploys(hook.name) for hook in others)
 
-    def cannot_look(self, error: AgentError, fixes: str, retry_for: float = bounds.DELIVERY) -> Answer:
-        """Not knowing whether anyone listens is no answer: a new role's permissions can be minutes late."""
-        if error.code == "imds_unreachable":  # no permission or flag would help
+        # With no names to go by, a lookup that is denied raises, and is not taken for a group without that hook.
+        hooks = self.discovery.hooks(launch=True, patterns=(), deadline=deadline)
+        return any(is_codedeploys(hook.name) for hook in hooks.others)
+
+    def is_group_late(self, deadline: Deadline) -> bool:
+        """For an instance whose group was not found, tell whether there is a sign that it has one all the same."""
+        target = self.discovery.target(deadline)
+        return bool(target) or self.discovery.seems_in_group()
+
+    def lookup_failed(self, error: AgentError, fixes: str, retry_for: float = bounds.DELIVERY) -> Answer:
+        """Answer for a listener that could not be looked up. It is tried again: a role can be minutes late."""
+        if error.code == "imds_unreachable":
+            # No permission or flag would help.
             fixes = error.hint or fixes
         elif isinstance(error, Transient) and self.seconds_since("search") < bounds.SEARCH:
             return Answer(PENDING, error.message, bounds.DELIVERY)
-        detail = f"cannot tell whether one is waiting ({error.message}). To fix: {fixes}"
-        return Answer(UNKNOWN, detail, 0 if is_disabled() else retry_for)
 
-    def cannot_find_group(self, error: AgentError, fixes: str, deadline: Deadline) -> Answer:
+        # Where IMDS is turned off, no later try could find more.
+        if is_disabled():
+            retry_for = 0
+        return Answer(UNKNOWN, f"cannot tell whether one is waiting ({error.message}). To fix: {fixes}", retry_for)
+
+    def group_lookup_failed(self, error: AgentError, fixes: str, deadline: Deadline) -> Answer:
+        """Like `lookup_failed`, but it tries the harder, the more signs there are of a group."""
+        is_transient = isinstance(error, Transient)
         if self.discovery.seems_in_group():
-            if isinstance(error, Transient):
+            if is_transient:
                 raise error
-            return self.cannot_look(error, fixes)
-        has_no_target = self.discovery.target(deadline.at_most(IMDS_GLANCE_SECONDS)) == ""
-        is_alone = has_no_target and not isinstance(error, Transient)
-        return self.cannot_look(error, fixes, bounds.LOOK_AGAIN if is_alone else bounds.DELIVERY)
+            return self.lookup_failed(error, fixes)
+
+        target = self.discovery.target(deadline.at_most(IMDS_GLANCE_SECONDS))
+        seems_alone = target == "" and not is_transient
+        if seems_alone:
+            return self.lookup_failed(error, fixes, bounds.LOOK_AGAIN)
+        return self.lookup_failed(error, fixes)

@@ -1,9 +1,11 @@
-"""A wait condition's presigned URL."""
+"""Sends the verdict to a wait condition's presigned URL."""
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
+from http import HTTPStatus
 
 from agent.aws import http
 from agent.aws.imds import is_disabled
@@ -11,28 +13,34 @@ from agent.aws.routes import signal_route
 from agent.deadline import Deadline
 from agent.errors import AgentError
 from agent.promise.delivery import Answer
-from agent.promise.record import DELIVERED, NOT_NEEDED
+from agent.promise.record import DELIVERED, NOT_NEEDED, Reason
 from agent.signals.listener import IMDS_GLANCE_SECONDS, Listener
 from agent.terminal import printable, shorten
+
+_LONGEST_REASON = 255
+_MOST_REPLY_BYTES = 64 << 10
 
 
 class WaitHandle(Listener):
     target = "wait_handle"
 
     def send(self, deadline: Deadline) -> Answer:
-        record = self.run.record
-        if why := self.why_withhold_success(deadline):
-            return Answer(NOT_NEEDED, why)
-        status, reason = "SUCCESS", "bootstrap-agent succeeded"
-        if record.reason:
-            step = f'step "{record.reason.step}": ' if record.reason.step else ""
-            status, reason = (
-                "FAILURE",
-                shorten(" ".join(printable(step + record.reason.message).split()), 255),
-            )
+        why_withheld = self.why_withhold_success(deadline)
+        if why_withheld:
+            return Answer(NOT_NEEDED, why_withheld)
+
+        failure = self.run.record.reason
+        if failure:
+            status = "FAILURE"
+            reason = _in_one_line(failure)
+        else:
+            status = "SUCCESS"
+            reason = "bootstrap-agent succeeded"
+
         unique_id = self._unique_id(deadline)
         message = {"Status": status, "Reason": reason, "UniqueId": unique_id, "Data": unique_id}
-        if not self.put(message, deadline):
+        was_accepted = self.put(message, deadline)
+        if not was_accepted:
             return Answer(NOT_NEEDED, "the handle has expired, so its stack is no longer waiting")
         return Answer(DELIVERED, status)
 
@@ -40,26 +48,38 @@ class WaitHandle(Listener):
         return put_signal(self.listening.wait_handle, message, deadline)
 
     def _unique_id(self, deadline: Deadline) -> str:
-        """The handle needs no IMDS, so it is told even when IMDS never answered."""
-        record = self.run.record
-        if not (record.instance_id or record.firmware_id or is_disabled()):
-            try:
+        """The handle needs no IMDS, so it is told even if IMDS never answered: the host's name will do then."""
+        known_id = self.run.record.instance_id or self.run.record.firmware_id
+        if known_id:
+            return known_id
+
+        if not is_disabled():
+            with contextlib.suppress(AgentError):
                 return self.discovery.instance_id(deadline.at_most(IMDS_GLANCE_SECONDS))
-            except AgentError:
-                pass
-        return record.instance_id or record.firmware_id or os.uname().nodename
+        return os.uname().nodename
 
 
 def put_signal(url: str, message: dict[str, str], deadline: Deadline) -> bool:
-    """One attempt; false if the URL has expired. There is no Content-Type, as the signature covers its absence."""
+    """Make one attempt, and return False if the URL has expired."""
     body = json.dumps(message).encode()
+    # There is no Content-Type, as the URL's signature covers its absence.
     with (
         signal_route("wait_handle") as variables,
         http.request("PUT", url, deadline, body=body, variables=variables) as response,
     ):
-        reply = http.read_body(response, deadline, 65536)
-    if response.status_code in (400, 403) and b"expired" in reply.lower():
+        reply = http.read_body(response, deadline, _MOST_REPLY_BYTES)
+
+    status = response.status_code
+    if HTTPStatus.OK <= status < HTTPStatus.MULTIPLE_CHOICES:
+        return True
+    if status in (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN) and b"expired" in reply.lower():
         return False
-    if response.status_code // 100 != 2:
-        raise http.status_error(response.status_code, "the wait handle")
-    return True
+    raise http.status_error(status, "the wait handle")
+
+
+def _in_one_line(reason: Reason) -> str:
+    text = reason.message
+    if reason.step:
+        text = f'step "{reason.step}": {text}'
+    line = " ".join(printable(text).split())
+    return shorten(line, _LONGEST_REASON)

@@ -54,6 +54,9 @@ class Listening(NamedTuple):
     evidence_files: tuple[str, ...] = ()
     evidence_successes: bool = False
 
+    def hook_patterns(self, is_launch: bool) -> tuple[str, ...]:
+        return self.hooks if is_launch else self.terminate_hooks
+
     def under(self, flags: Listening) -> Listening:
         """Return these settings, overridden by those that flags gave."""
         if flags == _NO_FLAGS:

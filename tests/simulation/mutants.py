@@ -118,8 +118,8 @@ MUTANTS = [
         3,
         "a run by hand may remove a live host",
         "signals/removal.py",
-        "reason := why_not_a_launch(record, self._pending_time(deadline))",
-        'reason := ""',
+        "why_not_a_launch(record, self._pending_time(deadline))",
+        '""',
     ),
     breaking(
         3,
@@ -139,8 +139,8 @@ MUTANTS = [
         3,
         "a health report is sent without a last check",
         "signals/removal.py",
-        "answer := self._unless_still_failing(state)",
-        "answer := None",
+        "objection = self._recheck_health(state)",
+        "objection = None",
     ),
     breaking(
         3,
@@ -166,9 +166,9 @@ MUTANTS = [
     breaking(
         4,
         "a gap in the watch raises no doubt",
-        "watch/doubt.py",
-        "now - self._looked_at > bounds.BLIND or ",
-        "",
+        "watch/missed_hooks.py",
+        "was_blind = now - self._polled_at > bounds.BLIND",
+        "was_blind = False",
     ),
     breaking(
         4,
