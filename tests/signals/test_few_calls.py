@@ -19,13 +19,14 @@ def calls_to(aws, service):
 
 @pytest.fixture
 def operations(monkeypatch):
-    """What a life in the model asks of Auto Scaling."""
-    asked, call = [], cloud.ModelAws.call
+    """This list collects what a life in the model asks of Auto Scaling."""
+    asked = []
+    real_call = cloud.ModelAws.call
 
     def note(self, service, operation, *arguments, **request):
         if service == "autoscaling":
             asked.append(operation)
-        return call(self, service, operation, *arguments, **request)
+        return real_call(self, service, operation, *arguments, **request)
 
     monkeypatch.setattr(cloud.ModelAws, "call", note)
     return asked
@@ -34,8 +35,11 @@ def operations(monkeypatch):
 def test_a_short_boot_of_a_young_instance_makes_three_calls(host, aws):
     aws.add_group(hooks=[Hook("bootstrap-launch", heartbeat_timeout=300)])
     aws.instance.pending_time = datetime.datetime.now(datetime.timezone.utc) - datetime.timedelta(seconds=30)
-    asked = f"until grep -qs calls_again {host.runtime}/launch/found.json; do sleep 0.05; done"
-    host.succeed({"steps": [{"run": asked}]})
+    # The step lasts until the agent has asked about the warm pool.
+    command = f"until grep -qs calls_again {host.runtime}/launch/found.json; do sleep 0.05; done"
+
+    host.succeed({"steps": [{"run": command}]})
+
     assert calls_to(aws, "autoscaling") == ["CompleteLifecycleAction", "DescribeLifecycleHooks", "DescribeWarmPool"]
 
 
@@ -43,7 +47,9 @@ def test_a_short_boot_of_a_young_instance_makes_three_calls(host, aws):
 def test_a_short_boot_sends_a_heartbeat_only_if_the_hook_may_need_one(monkeypatch, operations, age, heartbeats):
     identity = cloud.Identity(pending_time=EPOCH - age)
     monkeypatch.setattr(cloud, "Identity", lambda _: identity)
+
     Life(0, steps=[UNTIL_HOOKS_OPEN], hook_timeout=300)
+
     needed = ["complete_lifecycle_action", "describe_lifecycle_hooks", "describe_warm_pool"]
     assert sorted(operations) == needed + ["record_lifecycle_action_heartbeat"] * heartbeats
 
@@ -51,6 +57,7 @@ def test_a_short_boot_sends_a_heartbeat_only_if_the_hook_may_need_one(monkeypatc
 @pytest.mark.parametrize("seconds", [0.1, 15])
 def test_a_group_with_no_hook_is_asked_once(operations, seconds):
     Life(0, steps=[Step("one", seconds)], hooks=[])
+
     assert operations == ["describe_lifecycle_hooks"]
 
 
@@ -58,6 +65,8 @@ def test_a_throttled_batch_of_parameters_is_never_split(host, aws):
     for name in "abc":
         aws.parameters.put(f"/{name}", name)
     aws.inject(Fault("throttle", "ssm"))
-    step = {"file": "WORK/out", "content": "{{ ssm('/a') }}{{ ssm('/b') }}{{ ssm('/c') }}", "timeout": "3s"}
+    step = {"file": "WORK/out", "content": "{{ ssm('/a') }}{{ ssm('/b') }}{{ ssm('/c') }}", "timeout": "20s"}
+
     host.fail({"steps": [step]})
+
     assert set(calls_to(aws, "ssm")) == {"GetParameters"}
