@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import time
 from collections.abc import Mapping
 from typing import Any
 
 from agent.aws.connection import Aws
+from agent.aws.group import read_group_tag, read_membership
 from agent.aws.instance import INSTANCE_FACTS, read_notice
-from agent.aws.tags import GROUP_TAG, look_for_tag, may_be_on_their_way, read_imds_tags
+from agent.aws.tags import look_for_tag, may_be_on_their_way
 from agent.deadline import Deadline
 from agent.errors import Missing, Transient
 from agent.promise import bounds
@@ -79,20 +81,14 @@ def _read_group_name(aws: Aws, deadline: Deadline) -> str:
     wait = deadline.at_most(LATE_TAG_SECONDS)
 
     def attempt() -> str:
-        tags = read_imds_tags(aws, [GROUP_TAG], deadline)
-        if tags:
-            return tags[GROUP_TAG]
+        tag = read_group_tag(aws, deadline)
+        if tag:
+            return tag
 
-        reply = aws.call_patiently(
-            "autoscaling",
-            "describe_auto_scaling_instances",
-            deadline,
-            region=aws.own_region(deadline),
-            InstanceIds=[aws.instance.identity(deadline).id],
-        )
-        instances = reply.get("AutoScalingInstances")
-        if instances:
-            return str(instances[0]["AutoScalingGroupName"])
+        call_auto_scaling = functools.partial(aws.call_patiently, "autoscaling", region=aws.own_region(deadline))
+        membership = read_membership(call_auto_scaling, aws.instance.identity(deadline).id, deadline)
+        if membership.group:
+            return membership.group
 
         if wait.stopped():
             raise KeyError("group")
