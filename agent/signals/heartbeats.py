@@ -58,9 +58,10 @@ class Heartbeats:
                 self._back_off(_backoff_after(error), running)
                 continue
 
+            have_just_become_final = self._are_hooks_final and not were_hooks_final
             if ours:
                 self._sleep_until_due(ours, is_config_final, running)
-            elif self._are_hooks_final and not were_hooks_final:
+            elif have_just_become_final:
                 return  # The group has no hook of ours, and the config can claim no more.
             else:
                 self._back_off(backoff, running)

@@ -5,6 +5,7 @@ It is a process of its own, so that the watcher never loads boto3.
 
 from __future__ import annotations
 
+from agent.backoff import attempts
 from agent.deadline import Deadline
 from agent.errors import AgentError
 from agent.promise import bounds
@@ -26,17 +27,13 @@ def find_open_hook(parts: Parts, kind: str) -> int:
     discovery = parts.discovery(None)
     patience = parts.machine.deadline(bounds.DELIVERY)
 
-    tries = 0
-    while not patience.stopped():
+    for _ in attempts(patience, first=_FIRST_PAUSE, longest=_LONGEST_PAUSE, jitter=parts.machine.jitter):
         try:
             is_open = _is_open(discovery, kind, request.listening, patience.at_most(bounds.SLOW_CALL))
         except AgentError:
-            is_open = None
+            continue
         if is_open is not None:
             return EXIT_OPEN if is_open else EXIT_CLOSED
-
-        tries += 1
-        patience.sleep(bounds.backoff(tries, _FIRST_PAUSE, _LONGEST_PAUSE, parts.machine.jitter()))
     return EXIT_CLOSED
 
 
