@@ -1,1 +1,1 @@
-"""AWS::CloudFormation::Init as a plan, and what the cfn-* commands are made of."""
+"""Turns AWS::CloudFormation::Init into a plan, and does the work of the cfn-* commands."""

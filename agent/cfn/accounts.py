@@ -1,11 +1,11 @@
-"""The `groups` and `users` sections."""
+"""Makes the entries of the `groups` and `users` sections."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
 from agent.cfn.action import InitAction
-from agent.cfn.values import ID, NAMES, TEXT, given, key
+from agent.cfn.values import ID, NAMES, TEXT, derived, key
 from agent.errors import AgentError
 from agent.host.accounts import find_group
 from agent.provision import users
@@ -14,7 +14,7 @@ from agent.steps.action import Context, failure
 
 @dataclass(frozen=True)
 class Group(InitAction):
-    group: str = given()
+    group: str = derived()
     gid: int | None = key(ID, None)
 
     def change(self, context: Context) -> bool:
@@ -23,7 +23,7 @@ class Group(InitAction):
 
 @dataclass(frozen=True)
 class User(InitAction):
-    user: str = given()
+    user: str = derived()
     uid: int | None = key(ID, None)
     groups: tuple[str, ...] = key(NAMES, ())
     homeDir: str = key(TEXT, "")
@@ -34,6 +34,7 @@ class User(InitAction):
                 find_group(group)
         except AgentError as error:
             raise failure(error.message, "make it under groups, in this config or an earlier one") from None
+
         return users.ensure_user(
             context.tools,
             self.user,

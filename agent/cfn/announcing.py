@@ -1,7 +1,7 @@
 """Keeps cfn-signal from contradicting a launch that covers the same userdata.
 
-It logs its signal and then looks at the launch. The launch stores its verdict and then reads that log.
-So at least one of them sees the other.
+cfn-signal logs its signal and then reads the launch's record. The launch stores its verdict and then reads
+that log. So at least one of them sees the other.
 """
 
 from __future__ import annotations
@@ -30,49 +30,61 @@ from agent.userdata.account import failures_among, findings_so_far
 
 @contextlib.contextmanager
 def announced(layout: Layout, signal: Sent) -> Iterator[str]:
-    """Yields the status to send."""
+    """Log the signal, and yield the status to send. That is FAILURE if the launch contradicts a SUCCESS."""
     note_boot(layout)
     log = LogFile(layout, layout.cfn_log.name)
     log.note("debug", WORDS.format(*signal))
     with contextlib.suppress(OSError):
         sync_path(layout.cfn_log)
-    why_not_success = _why_launch_fails(layout) if signal.status == "SUCCESS" else ""
-    if why_not_success:
+
+    launch_failure = _why_launch_fails(layout) if signal.status == "SUCCESS" else ""
+    if launch_failure:
         log.note("debug", NOT_SENT)
         signal = signal._replace(status="FAILURE")
         log.note("debug", WORDS.format(*signal))
-        console.write(
-            printable(SECRETS.mask(f"warning: {why_not_success}, so FAILURE is sent; see bootstrap-agent status"))
-        )
+        warning = f"warning: {launch_failure}, so FAILURE is sent; see bootstrap-agent status"
+        console.write(printable(SECRETS.mask(warning)))
+
     try:
         yield signal.status
     except AgentError as error:
-        if not isinstance(error, Transient):  # else it may have arrived
+        # After a transient error the signal may have arrived all the same, so its line stands.
+        if not isinstance(error, Transient):
             log.note("debug", NOT_SENT)
         raise
 
 
 def _why_launch_fails(layout: Layout) -> str:
-    """Empty unless the launch has failed, or is sure to."""
+    """The answer is empty unless the launch has failed, or is sure to."""
     store = Store(layout, LAUNCH)
     with contextlib.suppress(OSError):
         record = store.peek()
         request = store.request()
-        if not (record and request and _is_about_this_launch(record, request)):
+        if record is None or request is None:
             return ""
+        if not _is_about_this_launch(record, request):
+            return ""
+
         if record.state == FAILED:
             return "the launch has failed already"
-        if record.state == RUNNING and (
-            failures := failures_among(findings_so_far(record, request, CloudInit(layout)))
-        ):
-            return failures[0].message
+        if record.state == RUNNING:
+            failures = failures_among(findings_so_far(record, request, CloudInit(layout)))
+            if failures:
+                return failures[0].message
     return ""
 
 
 def _is_about_this_launch(record: Record, request: Request) -> bool:
-    """A later signal, as from cfn-hup, is about another update. And a config may leave the stack to the userdata."""
-    if record.state != RUNNING and time.time() > record.started_at + record.seconds + bounds.DELIVERY:
-        return False
+    # A later signal, as from cfn-hup, is about another update.
+    if record.state != RUNNING:
+        last_delivery = record.started_at + record.seconds + bounds.DELIVERY
+        if time.time() > last_delivery:
+            return False
+
     if request.after_cloud_init:
         return True
-    return request.listening.cloudformation and not record.not_a_launch and record.boot == this_machine().boot_id()
+
+    # A config may leave the stack to the userdata.
+    if not request.listening.cloudformation or record.not_a_launch:
+        return False
+    return record.boot == this_machine().boot_id()

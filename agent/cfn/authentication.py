@@ -1,4 +1,4 @@
-"""Reads AWS::CloudFormation::Authentication."""
+"""Reads the credentials in AWS::CloudFormation::Authentication."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ from agent.cfn.values import NAMES, TEXT, Unknown, key
 from agent.config.problems import Problem
 from agent.config.reader import Map
 from agent.redaction import SECRETS
+
+_REQUIRED_KEYS = "type: S3 with roleName, or with accessKeyId and secretKey; or type: basic, username and password"
 
 
 @dataclass(frozen=True)
@@ -27,22 +29,37 @@ class _Entry:
 
 
 def read_credentials(metadata: Map) -> tuple[list[Credential], list[Problem]]:
-    """An entry that cannot be used is only warned of: it may be one that no download needs."""
-    credentials, checker = [], Checker()
+    """Every problem here is only a warning, as the entry may be one that no download needs."""
+    checker = Checker()
     entries = checker.mapping(metadata, AUTHENTICATION)
+
+    credentials = []
     for name in names_in(entries):
-        entry, position = _Entry(**checker.options(_Entry, entries, name)[1]), entries.key_positions[name]
+        entry = _Entry(**checker.options(_Entry, entries, name).converted)
+        position = entries.key_positions[name]
         SECRETS.add_pieces([text for text in (entry.secretKey, entry.password) if not isinstance(text, Unknown)])
-        keys = entry.accessKeyId and entry.secretKey and Keys(entry.accessKeyId, entry.secretKey)
-        if entry.type.lower() == "s3" and (keys or entry.roleName):
-            credentials.append(Credential(name, entry.buckets, signer=keys or entry.roleName))
-        elif entry.type.lower() == "basic" and entry.username and entry.password:
-            credentials.append(Credential(name, entry.uris, password=f"{entry.username}:{entry.password}"))
-            if any("/" in uri for uri in entry.uris):
-                checker.complain(
-                    position, "uris: each is compared with a URL's host[:port], so one with / never matches"
-                )
-        elif not isinstance(entries[name], Unknown) and not isinstance(entry.type, Unknown):
-            needs = "type: S3 with roleName, or with accessKeyId and secretKey; or type: basic, username and password"
-            checker.complain(position, f'the authentication "{name}" is ignored: it needs {needs}')
-    return credentials, [problem._replace(warning=True) for problem in checker.problems]
+
+        credential = _credential_of(name, entry)
+        if credential is None:
+            is_unknown = isinstance(entries[name], Unknown) or isinstance(entry.type, Unknown)
+            if not is_unknown:
+                checker.complain(position, f'the authentication "{name}" is ignored: it needs {_REQUIRED_KEYS}')
+            continue
+
+        credentials.append(credential)
+        if credential.password and any("/" in uri for uri in entry.uris):
+            checker.complain(position, "uris: each is compared with a URL's host[:port], so one with / never matches")
+
+    warnings = [problem._replace(warning=True) for problem in checker.problems]
+    return credentials, warnings
+
+
+def _credential_of(name: str, entry: _Entry) -> Credential | None:
+    kind = entry.type.lower()
+    if kind == "s3" and entry.accessKeyId and entry.secretKey:
+        return Credential(name, entry.buckets, signer=Keys(entry.accessKeyId, entry.secretKey))
+    if kind == "s3" and entry.roleName:
+        return Credential(name, entry.buckets, signer=entry.roleName)
+    if kind == "basic" and entry.username and entry.password:
+        return Credential(name, entry.uris, password=f"{entry.username}:{entry.password}")
+    return None

@@ -1,17 +1,25 @@
-"""Reads the mappings of an Init block. What AWS's helper would ignore is a warning here."""
+"""Checks the mappings of an Init block. What AWS's helper would ignore is a warning here."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
-from typing import Any
+from collections.abc import Collection
+from typing import Any, NamedTuple
 
 from agent.cfn.values import Unknown, is_empty
+from agent.config.blocks import conflicts_in
 from agent.config.problems import Position, Problem
 from agent.config.reader import Map, position_in
 from agent.errors import suggestion
 from agent.steps.options import Invalid, is_null, options_of
 
-TRANSFORM = "Fn::Transform"  # as a key, it stands for keys that cannot be known
+TRANSFORM = "Fn::Transform"  # As a key, this stands for keys that cannot be known.
+
+
+class Options(NamedTuple):
+    """The valid options of one entry."""
+
+    written: dict[str, Any]
+    converted: dict[str, Any]
 
 
 class Checker:
@@ -22,42 +30,68 @@ class Checker:
         self.problems.append(Problem(position, message, warning))
 
     def mapping(self, parent: Map, key: str) -> Map:
-        """The mapping under that key. One that is absent, unknown or wrong reads as empty."""
+        """Return the mapping under that key. One that is absent, unknown or wrong reads as empty."""
         value = parent.get(key)
         if isinstance(value, Map):
             return value
-        if value and not is_null(value) and not isinstance(value, Unknown):
+        if not _may_stand_for_mapping(value):
             self.complain(parent.positions[key], f'"{key}" must be a mapping')
         return Map(parent.positions.get(key, parent.position))
 
     def known_keys(self, given: Map, known: Collection[str], what: str = "key") -> list[str]:
-        spellings = {name.lower(): name for name in known}
-        for key in given:
-            if key not in known and key != TRANSFORM:
-                close = suggestion(key, list(spellings)).split('"')[1:2]
-                advice = f'did you mean "{spellings[close[0]]}"?' if close else f"known here: {', '.join(known)}"
-                self.complain(given.key_positions[key], f'the {what} "{key}" is ignored; {advice}', warning=True)
+        """Return the keys that are known, and warn of the others."""
+        for key in names_in(given):
+            if key not in known:
+                message = f'the {what} "{key}" is ignored; {_advice_for_unknown_key(key, known)}'
+                self.complain(given.key_positions[key], message, warning=True)
         return [key for key in given if key in known]
 
-    def options(self, block: type, parent: Map, name: str) -> tuple[dict[str, Any], Mapping[str, Any]]:
-        """The valid options of one entry: as they were written, and converted."""
-        before, given = len(self.problems), self.mapping(parent, name)
-        is_whole = len(self.problems) == before and not isinstance(parent[name], Unknown) and TRANSFORM not in given
+    def options(self, block: type, parent: Map, name: str) -> Options:
+        """Read the entry of that name by the options that the dataclass `block` declares."""
+        given = self.mapping(parent, name)
         declared = {key: option for key, option in options_of(block).items() if not option.literal}
+
         converted = {}
+        has_invalid_value = False
         for key in self.known_keys(given, declared):
+            value = given[key]
+            if value != "" and is_null(value):
+                continue
             try:
-                if given[key] == "" or not is_null(given[key]):
-                    converted[key] = declared[key].type.convert(given[key])
+                converted[key] = declared[key].type.convert(value)
             except Invalid as error:
-                if is_empty(given[key]):  # templates pass one for "none", and AWS's helper does not mind of which sort
+                # Templates pass an empty value for "none", and AWS's helper does not mind of which sort it is.
+                if is_empty(value):
                     continue
-                is_whole = False
+                has_invalid_value = True
                 self.complain(position_in(given, (key, *error.path), given.position), f"{key}: {error}")
-        for key, message in getattr(block, "conflicts", lambda _: ())(converted) if is_whole else ():
-            self.complain(given.key_positions.get(key, parent.key_positions[name]), f"{key}: {message}")
-        return {key: given[key] for key in converted}, converted
+
+        if _are_all_keys_known(parent[name]) and not has_invalid_value:
+            for key, message in conflicts_in(block, converted):
+                self.complain(given.key_positions.get(key, parent.key_positions[name]), f"{key}: {message}")
+
+        written = {key: given[key] for key in converted}
+        return Options(written, converted)
 
 
 def names_in(mapping: Map) -> list[str]:
     return [name for name in mapping if name != TRANSFORM]
+
+
+def _may_stand_for_mapping(value: Any) -> bool:
+    return not value or is_null(value) or isinstance(value, Unknown)
+
+
+def _are_all_keys_known(entry: Any) -> bool:
+    if isinstance(entry, Map):
+        return TRANSFORM not in entry
+    return _may_stand_for_mapping(entry) and not isinstance(entry, Unknown)
+
+
+def _advice_for_unknown_key(key: str, known: Collection[str]) -> str:
+    # `suggestion` compares in lower case, and these keys are in camel case.
+    advice = suggestion(key, [name.lower() for name in known])
+    for name in known:
+        if f'"{name.lower()}"' in advice:
+            return f'did you mean "{name}"?'
+    return f"known here: {', '.join(known)}"

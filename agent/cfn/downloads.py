@@ -25,9 +25,11 @@ from agent.retry import retry
 from agent.steps.action import Context
 
 # An object that the same stack has just made may be missing at first, and a body may be damaged on its way.
-SECOND_LOOK_SECONDS = 10
+RETRY_SECONDS = 10
+_MIB = 1024 * 1024
 _S3_HOST = re.compile(
-    r"(?:(?P<bucket>.+)\.)?s3(?:-external-1|(?P<fips>-fips)?(?:\.dualstack)?(?:[.-](?P<region>[a-z]+(?:-[a-z]+)+-\d+))?)"
+    r"(?:(?P<bucket>.+)\.)?"
+    r"s3(?:-external-1|(?P<fips>-fips)?(?:\.dualstack)?(?:[.-](?P<region>[a-z]+(?:-[a-z]+)+-\d+))?)"
     r"\.amazonaws\.com(?:\.cn)?"
 )
 
@@ -35,21 +37,8 @@ _S3_HOST = re.compile(
 class S3Object(NamedTuple):
     bucket: str
     key: str
-    region: str  # empty if the host names none
+    region: str  # This is empty if the host names none.
     version: str
-
-
-def s3_object(url: str) -> S3Object | None:
-    parts = urlsplit(url)
-    if not (host := _S3_HOST.fullmatch(parts.hostname or "")):
-        return None
-    bucket, key = host["bucket"], parts.path[1:]
-    if not bucket:
-        bucket, _, key = key.partition("/")
-    region = host["region"] or ""
-    if region and host["fips"]:
-        region = f"fips-{region}"  # as botocore spells it
-    return S3Object(bucket, unquote_plus(key), region, parse_qs(parts.query).get("versionId", [""])[0])
 
 
 @dataclass(frozen=True)
@@ -57,71 +46,135 @@ class Credential:
     """One entry of AWS::CloudFormation::Authentication."""
 
     name: str
-    places: tuple[str, ...]  # the buckets, or the hosts, that it is for
-    signer: Keys | str = field(default="", repr=False)  # for S3: keys, or a role's name
-    password: str = field(default="", repr=False)  # for basic: USER:PASSWORD
+    places: tuple[str, ...]  # The buckets, or the hosts, that it is for.
+    signer: Keys | str = field(default="", repr=False)  # An entry of type S3 has keys, or a role's name.
+    password: str = field(default="", repr=False)  # An entry of type basic has USER:PASSWORD.
 
 
-def choose(credentials: list[Credential], url: str, name: str = "") -> Credential | None:
-    """By name; else by bucket, else by host. With no match a download is anonymous, whatever role there is."""
-    found = s3_object(url)
-    named = [entry for entry in credentials if entry.name == name]
-    by_bucket = [entry for entry in credentials if entry.signer and found and found.bucket in entry.places]
-    by_host = [entry for entry in credentials if entry.password and urlsplit(url).netloc in entry.places]
-    return next(iter(named + by_bucket + by_host), None)
+def s3_object(url: str) -> S3Object | None:
+    """Return the object that an https:// URL names, if its host is one of S3's."""
+    parts = urlsplit(url)
+    host = _S3_HOST.fullmatch(parts.hostname or "")
+    if not host:
+        return None
+
+    path = parts.path.removeprefix("/")
+    if host["bucket"]:
+        bucket = host["bucket"]
+        key = path
+    else:
+        bucket, _, key = path.partition("/")
+
+    region = host["region"] or ""
+    if region and host["fips"]:
+        region = f"fips-{region}"  # This is how botocore spells it.
+
+    versions = parse_qs(parts.query).get("versionId", [""])
+    return S3Object(bucket, unquote_plus(key), region, versions[0])
+
+
+def url_problem(url: str) -> str:
+    """Say why a template may not download this URL. Empty means that it may."""
+    if url.startswith("s3://"):
+        return "s3:// is not accepted here: write https://BUCKET.s3.REGION.amazonaws.com/KEY"
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return "is not a valid URL"
+    if parts.scheme not in ("http", "https") or not parts.hostname:
+        return "must be an http:// or https:// URL"
+    return ""
+
+
+def choose_credential(credentials: list[Credential], url: str, name: str = "") -> Credential | None:
+    """Choose by name, else by bucket, else by host. With no match a download is anonymous, whatever role there is."""
+    for credential in credentials:
+        if credential.name == name:
+            return credential
+
+    in_s3 = s3_object(url)
+    for credential in credentials:
+        if credential.signer and in_s3 and in_s3.bucket in credential.places:
+            return credential
+
+    host = urlsplit(url).netloc
+    for credential in credentials:
+        if credential.password and host in credential.places:
+            return credential
+    return None
 
 
 def fetch(url: str, credential: Credential | None, fd: int, context: Context) -> None:
-    found, looking = s3_object(url), context.deadline.at_most(SECOND_LOOK_SECONDS)
+    in_s3 = s3_object(url)
 
     def attempt() -> None:
         try:
-            got = _download(url, credential, fd, context)
+            downloaded = _download(url, credential, fd, context)
         except Missing as error:
             raise Transient(error.code, error.message, error.hint) from error
-        if found and not _matches_etag(got, fd):
+
+        if in_s3 and not _matches_etag(downloaded, fd):
             raise Transient("checksum_mismatch", f"{public_url(url)} does not match its ETag", "upload it again")
-        if got.encoding == "gzip" and not found:
-            _unzip(url, fd, context)
+        if not in_s3 and downloaded.encoding == "gzip":
+            _unzip_in_place(url, fd, context)
 
     try:
-        retry(attempt, looking)
+        retry(attempt, context.deadline.at_most(RETRY_SECONDS))
     except Denied as error:
-        if found and not credential:
+        if in_s3 and not credential:
             error.hint = (
                 "it was asked for without credentials: to use the instance's role, add an entry to "
-                f"AWS::CloudFormation::Authentication with type: S3, roleName, and buckets: [{found.bucket}]"
+                f"AWS::CloudFormation::Authentication with type: S3, roleName, and buckets: [{in_s3.bucket}]"
             )
         raise
     context.progress = ""
 
 
 def _download(url: str, credential: Credential | None, fd: int, context: Context) -> Downloaded:
-    def progress(done: int, total: int) -> None:
-        context.progress = f"{done >> 20} of {total >> 20} MiB" if total >> 20 else ""
+    def show_progress(done: int, total: int) -> None:
+        context.progress = f"{done // _MIB} of {total // _MIB} MiB" if total >= _MIB else ""
 
-    found, is_presigned = s3_object(url), "Signature=" in urlsplit(url).query
-    if credential and credential.signer and found and not is_presigned:
-        # A role means an instance, whose own region is the best first guess. S3 names the right one if it is not.
-        region = found.region or ("us-east-1" if isinstance(credential.signer, Keys) else "")
-        source = Object(found.bucket, found.key, found.version or None)
-        return download(_connection(credential.signer, region), source, fd, context.deadline, progress=progress)
+    in_s3 = s3_object(url)
+    signer = credential.signer if credential else ""
+    is_presigned = "Signature=" in urlsplit(url).query
+    if in_s3 and signer and not is_presigned:
+        aws = _connection(signer, _region_to_try_first(in_s3, signer))
+        source = Object(in_s3.bucket, in_s3.key, in_s3.version or None)
+        return download(aws, source, fd, context.deadline, progress=show_progress)
+
     headers = {}
     if credential and credential.password:
-        headers["Authorization"] = f"Basic {base64.b64encode(credential.password.encode()).decode()}"
-    return download(context.aws, url, fd, context.deadline, progress=progress, headers=headers)
+        encoded = base64.b64encode(credential.password.encode()).decode()
+        headers["Authorization"] = f"Basic {encoded}"
+    return download(context.aws, url, fd, context.deadline, progress=show_progress, headers=headers)
 
 
-def _unzip(url: str, fd: int, context: Context) -> None:
+def _region_to_try_first(in_s3: S3Object, signer: Keys | str) -> str:
+    """S3 names the right region if this one is not."""
+    if in_s3.region:
+        return in_s3.region
+    if isinstance(signer, Keys):
+        return "us-east-1"
+    # A role means that this is an instance. With no region given, the connection takes the instance's own.
+    return ""
+
+
+@functools.cache
+def _connection(signer: Keys | str, region: str) -> Aws:
+    return Aws(None, signer=signer, region=region)
+
+
+def _unzip_in_place(url: str, fd: int, context: Context) -> None:
     """A server may compress what it sends though it was asked not to. AWS's helper stores the file itself."""
-    with tempfile.TemporaryFile(dir=context.layout.state) as sent, open(fd, "r+b", closefd=False) as file:
+    with tempfile.TemporaryFile(dir=context.layout.state) as compressed, open(fd, "r+b", closefd=False) as file:
         file.seek(0)
-        shutil.copyfileobj(file, sent)
-        sent.seek(0)
+        shutil.copyfileobj(file, compressed)
+        compressed.seek(0)
+
         file.seek(0)
         file.truncate()
         try:
-            with gzip.open(sent) as content:
+            with gzip.open(compressed) as content:
                 while block := content.read(BLOCK_BYTES):
                     context.deadline.check()
                     file.write(block)
@@ -131,27 +184,13 @@ def _unzip(url: str, fd: int, context: Context) -> None:
         file.seek(0)
 
 
-@functools.cache
-def _connection(signer: Keys | str, region: str) -> Aws:
-    return Aws(None, signer=signer, region=region)
-
-
-def _matches_etag(got: Downloaded, fd: int) -> bool:
-    """The ETag of a multipart upload, or of an object under KMS, is no MD5."""
-    if got.encryption not in ("", "AES256") or not re.fullmatch("[0-9a-f]{32}", got.version):
+def _matches_etag(downloaded: Downloaded, fd: int) -> bool:
+    """The ETag of a multipart upload, or of an object under KMS, is no MD5, and so cannot be checked."""
+    is_under_kms = downloaded.encryption not in ("", "AES256")
+    if is_under_kms or not re.fullmatch("[0-9a-f]{32}", downloaded.version):
         return True
+
     digest = hashlib.md5(usedforsecurity=False)
-    for position in range(0, got.size, BLOCK_BYTES):
-        digest.update(os.pread(fd, BLOCK_BYTES, position))
-    return digest.hexdigest() == got.version
-
-
-def url_problem(url: str) -> str:
-    """Why this is no URL that a template may download, if it is not."""
-    if url.startswith("s3://"):
-        return "s3:// is not accepted here: write https://BUCKET.s3.REGION.amazonaws.com/KEY"
-    try:
-        parts = urlsplit(url)
-        return "" if parts.scheme in ("http", "https") and parts.hostname else "must be an http:// or https:// URL"
-    except ValueError:
-        return "is not a valid URL"
+    for offset in range(0, downloaded.size, BLOCK_BYTES):
+        digest.update(os.pread(fd, BLOCK_BYTES, offset))
+    return digest.hexdigest() == downloaded.version

@@ -1,10 +1,9 @@
-"""The `files` section."""
+"""Writes an entry of the `files` section."""
 
 from __future__ import annotations
 
 import base64
 import binascii
-import html
 import json
 import os
 import stat
@@ -14,102 +13,126 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from agent.cfn import mustache
 from agent.cfn.action import InitAction
 from agent.cfn.downloads import Credential, fetch, url_problem
-from agent.cfn.values import CONTENT, CONTEXT, MODE, TEXT, Unknown, given, key
+from agent.cfn.values import CONTENT, CONTEXT, MODE, TEXT, derived, is_known_text, key
 from agent.errors import AgentError
 from agent.host import files
 from agent.host.accounts import find_owner
 from agent.host.durable import Staged, make_directories, scratch_name, staged_for, sync_path
 from agent.steps.action import Context, failure
 
-_START = "\0\n"
+_NEW_FILE_MODE = 0o666  # The umask is taken from this.
+_USUAL_UMASK = 0o022
 
 
 @dataclass(frozen=True)
 class File(InitAction):
     local = True
 
-    file: str = given()
-    credential: Credential | None = given()
+    file: str = derived()
+    credential: Credential | None = derived()
     content: Any = key(CONTENT, None)
     source: str = key(TEXT, "")
     encoding: str = key(TEXT, "plain")
-    context: Mapping[str, Any] | None = key(CONTEXT, None)
-    mode: int | None = key(MODE, None)
+    context: Mapping[str, Any] | None = key(CONTEXT, None)  # With these values, the text is a Mustache template.
+    mode: int | None = key(MODE, None)  # This holds the file's type too: 120644 asks for a link.
     owner: str = key(TEXT, "")
     group: str = key(TEXT, "")
     authentication: str = key(TEXT, "")
 
     @classmethod
     def conflicts(cls, given: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-        content, source, encoding, mode = map(given.get, ("content", "source", "encoding", "mode"))
+        content = given.get("content")
+        source = given.get("source", "")
+
         if content is None and not source:
             yield "content", 'is missing: add it, or "source"'
-        elif isinstance(mode, int) and stat.S_ISLNK(mode):
-            if not (content and isinstance(content, str)):
+        elif _is_link_mode(given.get("mode")):
+            if not content or not isinstance(content, str):
                 yield "content", "must be the link's target, as the mode starts with 120"
-        elif not content and source and not isinstance(source, Unknown) and url_problem(source):
-            yield "source", url_problem(source)
-        if encoding == "base64" and isinstance(content, str) and not isinstance(content, Unknown):
-            try:
-                base64.b64decode(content)
-            except (binascii.Error, ValueError):
-                yield "content", "is not base64"
+        elif not content and is_known_text(source):
+            problem = url_problem(source)
+            if problem:
+                yield "source", problem
+
+        if given.get("encoding") == "base64" and is_known_text(content) and not _is_base64(str(content)):
+            yield "content", "is not base64"
 
     def change(self, context: Context) -> bool:
-        whole = Path(os.path.normpath(self.file))
-        path = files.resolve(whole.parent) / whole.name
+        # Links are followed up to the last name, which is replaced even if it is a link.
+        written_path = Path(os.path.normpath(self.file))
+        path = files.resolve(written_path.parent) / written_path.name
         try:
             owner = find_owner(f"{self.owner}:{self.group}")
         except AgentError as error:
             raise failure(error.message, "make it under users or groups, in this config or an earlier one") from None
         make_directories(path.parent)
-        if self.mode is not None and stat.S_ISLNK(self.mode):
-            return self._link(path, stat.S_IMODE(self.mode), owner)
-        if files.is_fixed(path):  # so it can have no backup beside it either
-            with staged_for(path, context.layout.runtime) as staged:
-                self._fill(staged, context)
-                return files.install(staged, path, owner, None if self.mode is None else stat.S_IMODE(self.mode))
+
+        permissions = None if self.mode is None else stat.S_IMODE(self.mode)
+        if permissions is not None and _is_link_mode(self.mode):
+            return self._make_link(path, owner, permissions)
+        if files.is_fixed(path):
+            return self._overwrite(path, owner, permissions, context)
+        return self._replace(path, owner, permissions, context)
+
+    def _replace(self, path: Path, owner: tuple[int, int] | None, permissions: int | None, context: Context) -> bool:
         with staged_for(path) as staged:
-            self._fill(staged, context)
-            changed = not _holds(path, staged)
-            mode = self.mode
-            if mode is None:
-                mode = path.stat().st_mode if path.is_file() else 0o666 & ~_umask()
-            # Owner and mode go on first, so that a refusal of either leaves the path as it was.
-            files.set_attributes(staged.fd, owner, stat.S_IMODE(mode), sync=False)
-            if changed or not os.path.lexists(f"{path}.bak"):
+            self._write_content(staged, context)
+            is_changed = not _has_same_content(path, staged)
+            if permissions is None:
+                permissions = _default_permissions(path)
+
+            # Owner and mode go on first, so that the path stays as it was if either is refused.
+            files.set_attributes(staged.fd, owner, permissions, sync=False)
+            if is_changed or not os.path.lexists(f"{path}.bak"):
                 _back_up(path)
-            staged.commit(path, stat.S_IMODE(mode))
-        return changed
+            staged.commit(path, permissions)
+        return is_changed
 
-    def _fill(self, staged: Staged, context: Context) -> None:
-        if self.source and not self.content:
-            fetch(self.source, self.credential, staged.fd, context)
-            if self.context is not None:
-                text = staged.path.read_bytes().decode("utf-8", "surrogateescape")
-                staged.clear()
-                staged.write(_rendered(text, self.context))
-        elif not isinstance(self.content, str):
-            staged.write(json.dumps(self.content).encode())
-        elif self.encoding == "base64":
-            staged.write(base64.b64decode(self.content))
-        else:
-            staged.write(self.content.encode() if self.context is None else _rendered(self.content, self.context))
+    def _overwrite(self, path: Path, owner: tuple[int, int] | None, permissions: int | None, context: Context) -> bool:
+        """Write to a file that no rename can replace. It can have no backup beside it either."""
+        with staged_for(path, context.layout.runtime) as staged:
+            self._write_content(staged, context)
+            return files.install(staged, path, owner, permissions)
 
-    def _link(self, path: Path, mode: int, owner: tuple[int, int] | None) -> bool:
+    def _write_content(self, staged: Staged, context: Context) -> None:
+        if self.content or not self.source:
+            staged.write(self._inline_content())
+            return
+
+        fetch(self.source, self.credential, staged.fd, context)
+        if self.context is not None:
+            template = staged.path.read_bytes().decode("utf-8", "surrogateescape")
+            staged.clear()
+            staged.write(mustache.render(template, self.context))
+
+    def _inline_content(self) -> bytes:
+        if not isinstance(self.content, str):
+            return json.dumps(self.content).encode()
+        if self.encoding == "base64":
+            return base64.b64decode(self.content)
+        if self.context is not None:
+            return mustache.render(self.content, self.context)
+        return self.content.encode()
+
+    def _make_link(self, path: Path, owner: tuple[int, int] | None, permissions: int) -> bool:
+        """The owner goes on the link, and the permissions on its target."""
         if path.is_symlink() and os.readlink(path) == self.content:
             return False
         target = files.resolve(path.parent / self.content)
         if not target.exists() or target == path:
             raise failure(f"the link's target {self.content} does not exist", "make it first: it is given the mode")
+
         with scratch_name(path.parent, str(path)) as scratch:
             scratch.unlink(missing_ok=True)
             os.symlink(self.content, scratch)
             try:
-                os.chown(scratch, *(owner or (-1, -1)), follow_symlinks=False)
-                target.chmod(mode)
+                if owner:
+                    uid, gid = owner
+                    os.chown(scratch, uid, gid, follow_symlinks=False)
+                target.chmod(permissions)
                 _back_up(path)
                 scratch.replace(path)
             finally:
@@ -118,7 +141,19 @@ class File(InitAction):
         return True
 
 
-def _holds(path: Path, staged: Staged) -> bool:
+def _is_link_mode(mode: object) -> bool:
+    return isinstance(mode, int) and stat.S_ISLNK(mode)
+
+
+def _is_base64(text: str) -> bool:
+    try:
+        base64.b64decode(text)
+    except (binascii.Error, ValueError):
+        return False
+    return True
+
+
+def _has_same_content(path: Path, staged: Staged) -> bool:
     if not path.is_file():
         return False
     with open(path, "rb") as current:
@@ -126,36 +161,30 @@ def _holds(path: Path, staged: Staged) -> bool:
 
 
 def _back_up(path: Path) -> None:
-    """By a second name where that can be done, so that the path is never empty."""
+    """The backup is a hard link where that can be made, so that the path is never empty."""
     if not os.path.lexists(path):
         return
+
     backup = Path(f"{path}.bak")
     if backup.is_dir() and not backup.is_symlink():
         backup.rename(f"{backup}.{time.time_ns()}")
     backup.unlink(missing_ok=True)
+
     try:
         os.link(path, backup, follow_symlinks=False)
-    except PermissionError:  # a directory, or a filesystem without hard links
+    except PermissionError:  # It is a directory, or its filesystem has no hard links.
         path.rename(backup)
 
 
+def _default_permissions(path: Path) -> int:
+    if path.is_file():
+        return stat.S_IMODE(path.stat().st_mode)
+    return _NEW_FILE_MODE & ~_umask()
+
+
 def _umask() -> int:
-    """Read, not set and put back: other threads make files too."""
-    status = Path("/proc/self/status").read_text().partition("Umask:")[2]
-    return int(status.split()[0], 8) if status else 0o022
-
-
-def _rendered(template: str, context: Mapping[str, Any]) -> bytes:
-    import pystache
-
-    def escape(text: str) -> str:
-        return html.escape(text, quote=False).replace('"', "&quot;")
-
-    try:
-        # With no partials of its own, it would look for them on the disk.
-        text: str = pystache.Renderer(escape=escape, partials={}).render(_START + template, context)
-        if not text.startswith(_START):  # pystache drops all that comes before such a section, and says nothing
-            raise ValueError("a section is not closed")
-    except (pystache.parser.ParsingError, IndexError, ValueError, RecursionError) as error:
-        raise failure(f"it is not a valid Mustache template: {error}", 'mend it, or leave out "context"') from None
-    return text.removeprefix(_START).encode("utf-8", "surrogateescape")
+    """os.umask() can read it only by setting it, and other threads make files too."""
+    _, _, after_label = Path("/proc/self/status").read_text().partition("Umask:")
+    if not after_label:
+        return _USUAL_UMASK
+    return int(after_label.split()[0], 8)

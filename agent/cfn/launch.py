@@ -1,4 +1,4 @@
-"""Where a run gets its metadata, and how that becomes its plan."""
+"""Gets the metadata for `run --init`, and turns it into the run's plan."""
 
 from __future__ import annotations
 
@@ -24,55 +24,74 @@ from agent.state.request import Init
 from agent.state.run import Run
 
 LATE_TAG_SECONDS = 60
+_IDENTITY_SECONDS = 120
+_LONGEST_PAUSE_SECONDS = 4
 
 
 def as_document(metadata: object, layout: Layout) -> Document:
-    """Named for its saved copy, where a person can look up the line that an error gives."""
+    """The document is named for its saved copy, where a person can look up the line that an error gives."""
     return Document(str(layout.cfn_metadata), json.dumps(metadata, indent=2) + "\n")
 
 
 def find_metadata(init: Init, aws: Aws, layout: Layout, deadline: Deadline) -> Document:
-    """That of the resource which is signalled, unless another is named."""
-    name, resource = init.stack, init.resource
-    if not (name and resource):
-        found = _own_resource(aws, deadline)
-        name, resource = name or found[0], resource or found[1]
-    metadata = Stack(name, Access(or_role=True), aws).describe(resource, deadline).metadata
+    """Read the metadata of the resource that is signalled, unless another is named."""
+    stack_name = init.stack
+    resource = init.resource
+    if not stack_name or not resource:
+        own_stack, own_resource = _find_own_resource(aws, deadline)
+        stack_name = stack_name or own_stack
+        resource = resource or own_resource
+
+    stack = Stack(stack_name, Access(or_role=True), aws)
+    metadata = stack.describe(resource, deadline).metadata
     if not isinstance(metadata, dict) or not metadata.get(INIT):
         raise Missing(
             "config_missing",
-            f"resource {resource} of stack {name} has no {INIT} in its metadata",
+            f"resource {resource} of stack {stack_name} has no {INIT} in its metadata",
             "name the resource that has it with --init-resource; for a group, that is often its launch template",
         )
-    log.info("metadata_read", stack=name, resource=resource)
+
+    log.info("metadata_read", stack=stack_name, resource=resource)
     return as_document(metadata, layout)
 
 
 def plan_of(document: Document, init: Init, run: Run) -> Plan:
-    with contextlib.suppress(OSError):  # it is for people; the run has a copy of its own
+    # This copy is only for people to read. The run keeps one of its own.
+    with contextlib.suppress(OSError):
         write_file(run.machine.layout.cfn_metadata, document.text.encode(), 0o600, sync=False)
+
     translation = Translation(parse(document))
     plan = translation.plan(init.configsets or ("default",))
-    for warning in (f"{problem.position}: {problem.message}" for problem in translation.problems):
-        if run.warn(warning):
+    for problem in translation.problems:
+        warning = f"{problem.position}: {problem.message}"
+        is_new = run.warn(warning)
+        if is_new:
             log.warning("metadata_warning", detail=warning)
-    # Not before now: the run's own directories must stay readable to `status`.
+
+    # The umask is not set earlier, because the run's own directories must stay readable to `status`.
     os.umask(init.umask)
     return plan
 
 
-def _own_resource(aws: Aws, deadline: Deadline) -> tuple[str, str]:
-    aws.instance.identity(deadline.at_most(2 * LATE_TAG_SECONDS))
-    discovery, bound = Discovery(aws, None), deadline.at_most(LATE_TAG_SECONDS)
+def _find_own_resource(aws: Aws, deadline: Deadline) -> tuple[str, str]:
+    """Return the stack and the resource that the instance's tags name."""
+    # IMDS is waited for first, so that a slow start does not use up the wait for tags.
+    aws.instance.identity(deadline.at_most(_IDENTITY_SECONDS))
+    discovery = Discovery(aws, None)
+    tags_deadline = deadline.at_most(LATE_TAG_SECONDS)
 
-    def look() -> tuple[str, str]:
+    def attempt() -> tuple[str, str]:
         try:
-            found = discovery.stack(bound)
+            stack_and_resource = discovery.stack(tags_deadline)
         except AgentError as error:
-            kind = Transient if isinstance(error, Transient) or error.code == "no_credentials" else AgentError
-            raise kind(error.code, f"cannot find the instance's stack: {error.message}", FIXES) from error
-        if not found:
-            raise Transient("config_missing", "no tag names the instance's stack", "pass --stack and --resource")
-        return found
+            message = f"cannot find the instance's stack: {error.message}"
+            # A role's credentials can be late too.
+            if isinstance(error, Transient) or error.code == "no_credentials":
+                raise Transient(error.code, message, FIXES) from error
+            raise AgentError(error.code, message, FIXES) from error
 
-    return retry(look, bound, longest=4)
+        if not stack_and_resource:
+            raise Transient("config_missing", "no tag names the instance's stack", "pass --stack and --resource")
+        return stack_and_resource
+
+    return retry(attempt, tags_deadline, longest=_LONGEST_PAUSE_SECONDS)

@@ -1,4 +1,4 @@
-"""The log files that AWS's helpers write, which templates ship to CloudWatch by name."""
+"""Writes the same log files as AWS's helpers, which templates ship to CloudWatch by name."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import os
 import re
 import time
 from collections.abc import Iterator
+from pathlib import Path
 
 from agent.errors import AgentError
 from agent.host import files
@@ -16,40 +17,63 @@ from agent.logs import console, copy_events, log
 from agent.redaction import SECRETS
 from agent.terminal import printable
 
-LARGEST_FILE = 5 << 20
+LARGEST_FILE = 5 * 1024 * 1024
 KEPT_FILES = 5
+_LOG_NAMES = ("cfn-init.log", "cfn-init-cmd.log", "cfn-wire.log", "cfn-hup.log")
+# A query may be a signature, and a proxy is asked for the whole URL, with any password.
+_QUERY_OR_PASSWORD = re.compile(r"\?\S*|(?<=://)[^/\s]*@")
 
 
 class LogFile:
-    """Opened for each write, as several commands share it and any of them may rotate it."""
+    """The file is opened for each write, as several commands share it and any of them may rotate it."""
 
     def __init__(self, layout: Layout, name: str, mode: int = 0o644) -> None:
-        self._path, self._mode = layout.root / "var/log" / name, mode
+        self._path = layout.root / "var/log" / name
+        self._mode = mode
 
     def note(self, level: str, message: str) -> str:
-        """Returns the line if it could not be written."""
-        now = time.time()
-        stamp = f"{time.strftime('%Y-%m-%d %H:%M:%S', time.localtime(now))},{int(now % 1 * 1000):03}"
-        line = f"{stamp} [{level.upper()}] {printable(SECRETS.mask(message))}"
-        return "" if self.append(line.encode("utf-8", "replace") + b"\n") else line
+        """Add a line with the time. Return that line if it could not be written, and else nothing."""
+        line = f"{_timestamp()} [{level.upper()}] {printable(SECRETS.mask(message))}"
+        is_written = self.append(line.encode("utf-8", "replace") + b"\n")
+        return "" if is_written else line
 
     def append(self, data: bytes) -> bool:
+        """Tell whether the data could be written."""
         with contextlib.suppress(OSError):
             if self._path.stat().st_size + len(data) > LARGEST_FILE:
                 self._rotate()
+
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            with open(os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, self._mode), "wb") as file:
+            fd = os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, self._mode)
+            with open(fd, "wb") as file:
                 file.write(data)
         except OSError:
             return False
         return True
 
+    def remove(self) -> None:
+        """Remove the file and its rotated copies."""
+        for age in range(KEPT_FILES + 1):
+            files.remove(self._path_at(age))
+
     def _rotate(self) -> None:
-        names = [str(self._path), *(f"{self._path}.{number + 1}" for number in range(KEPT_FILES))]
-        for newer, older in reversed(list(zip(names, names[1:]))):
+        for age in reversed(range(KEPT_FILES)):
             with contextlib.suppress(FileNotFoundError):
-                os.replace(newer, older)
+                os.replace(self._path_at(age), self._path_at(age + 1))
+
+    def _path_at(self, age: int) -> Path:
+        """Return the path of the file after that many rotations."""
+        if age == 0:
+            return self._path
+        return Path(f"{self._path}.{age}")
+
+
+def _timestamp() -> str:
+    now = time.time()
+    milliseconds = int(now % 1 * 1000)
+    date_and_time = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(now))
+    return f"{date_and_time},{milliseconds:03}"
 
 
 def command_log(layout: Layout) -> LogFile:
@@ -57,10 +81,9 @@ def command_log(layout: Layout) -> LogFile:
 
 
 def remove_logs(layout: Layout) -> None:
-    """With their rotated copies. They hold what commands printed, and signals that a later instance did not send."""
-    for name in ("cfn-init.log", "cfn-init-cmd.log", "cfn-wire.log", "cfn-hup.log"):
-        for suffix in ("", *(f".{number + 1}" for number in range(KEPT_FILES))):
-            files.remove(layout.root / "var/log" / f"{name}{suffix}")
+    """An image must not keep them. They hold what commands printed, and signals that a later instance did not send."""
+    for name in _LOG_NAMES:
+        LogFile(layout, name).remove()
 
 
 def keep_logs(layout: Layout, name: str = "cfn-init.log", *, verbose: bool = False) -> None:
@@ -68,11 +91,14 @@ def keep_logs(layout: Layout, name: str = "cfn-init.log", *, verbose: bool = Fal
     events = LogFile(layout, name)
 
     def copy(level: str, line: str) -> None:
-        unwritten = (verbose or level != "debug") and events.note(level, line)
+        if level == "debug" and not verbose:
+            return
+        unwritten = events.note(level, line)
         if unwritten and console.silent:
             console.write(unwritten)
 
     copy_events(copy)
+
     wire = logging.getLogger("urllib3.connectionpool")
     wire.setLevel(logging.DEBUG)
     wire.handlers = [_WireHandler(LogFile(layout, "cfn-wire.log"))]
@@ -80,7 +106,7 @@ def keep_logs(layout: Layout, name: str = "cfn-init.log", *, verbose: bool = Fal
 
 @contextlib.contextmanager
 def logged(layout: Layout, name: str = "cfn-init.log", *, verbose: bool = False) -> Iterator[None]:
-    """For a command whose output scripts read: it prints no progress, and its failure is logged too."""
+    """Wrap a command whose output scripts read: it prints no progress, and its failure is logged too."""
     console.silent = True
     keep_logs(layout, name, verbose=verbose)
     try:
@@ -96,5 +122,4 @@ class _WireHandler(logging.Handler):
         self._file = file
 
     def emit(self, record: logging.LogRecord) -> None:
-        # A query may be a signature, and a proxy is asked for the whole URL, with any password.
-        self._file.note(record.levelname, re.sub(r"\?\S*|(?<=://)[^/\s]*@", "", record.getMessage()))
+        self._file.note(record.levelname, _QUERY_OR_PASSWORD.sub("", record.getMessage()))

@@ -1,7 +1,8 @@
-"""A resource's Metadata, as JSON text."""
+"""Parses a resource's Metadata from JSON text."""
 
 from __future__ import annotations
 
+import contextlib
 import json
 import re
 from typing import Any, cast
@@ -15,33 +16,48 @@ AUTHENTICATION = "AWS::CloudFormation::Authentication"
 
 
 def parse(document: Document) -> Map:
-    """With the position of each value."""
-    top = Position(document.name)
-    try:
-        metadata = json.loads(document.text)
-    except json.JSONDecodeError as error:
-        position = Position(document.name, error.lineno, error.colno)
-        raise config_error(position, f"this is not a resource's Metadata as JSON: {error.msg}") from None
-    except (ValueError, RecursionError):
-        raise config_error(top, "this JSON is nested too deeply, or has too long a number") from None
+    """Return the metadata with the position of each value. The YAML reader gives those, as JSON is nearly YAML."""
+    metadata = _load_json(document)
     if not isinstance(metadata, dict) or not metadata.get(INIT):
-        is_template = isinstance(metadata, dict) and "Resources" in metadata
-        advice = "; give one resource's Metadata, not the whole template" if is_template else ""
-        raise config_error(top, f"there is no {INIT} here, or it is empty{advice}")
-    # YAML would take some of these for line ends.
-    reader = Reader(re.sub(r"[^\x00-\x7e]", lambda found: json.dumps(found[0])[1:-1], document.text), document.name)
-    try:
+        message = f"there is no {INIT} here, or it is empty"
+        if isinstance(metadata, dict) and "Resources" in metadata:
+            message += "; give one resource's Metadata, not the whole template"
+        raise config_error(Position(document.name), message)
+
+    reader = Reader(_escape_non_ascii(document.text), document.name)
+    with contextlib.suppress(ConfigError):
         tree: Map = reader.read()
         if not reader.problems:
             return tree
-    except ConfigError:
-        pass
-    # JSON allows a repeated key, and line ends where YAML does not. That costs only the positions.
+
+    # JSON allows a repeated key, and line ends where YAML does not. Writing it out afresh costs only the positions.
     return cast(Map, Reader(json.dumps(metadata), document.name).read())
 
 
 def value_at(metadata: Any, path: str) -> Any:
-    """None if it is absent. A dot descends into a mapping, unless a backslash comes before it."""
-    for part in re.split(r"(?<!\\)\.", path) if path else ():
-        metadata = metadata.get(part.replace("\\.", ".")) if isinstance(metadata, dict) else None
-    return metadata
+    """Return None if it is absent. A dot in the path descends into a mapping, unless a backslash comes before it."""
+    if not path:
+        return metadata
+
+    value = metadata
+    for part in re.split(r"(?<!\\)\.", path):
+        if not isinstance(value, dict):
+            return None
+        value = value.get(part.replace("\\.", "."))
+    return value
+
+
+def _load_json(document: Document) -> Any:
+    try:
+        return json.loads(document.text)
+    except json.JSONDecodeError as error:
+        position = Position(document.name, error.lineno, error.colno)
+        raise config_error(position, f"this is not a resource's Metadata as JSON: {error.msg}") from None
+    except (ValueError, RecursionError):
+        message = "this JSON is nested too deeply, or has too long a number"
+        raise config_error(Position(document.name), message) from None
+
+
+def _escape_non_ascii(text: str) -> str:
+    """YAML would take some of these characters for line ends."""
+    return re.sub(r"[^\x00-\x7e]", lambda match: json.dumps(match[0]).strip('"'), text)

@@ -1,19 +1,20 @@
-"""The `sources` section."""
+"""Unpacks an entry of the `sources` section."""
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 from agent.cfn.action import InitAction
 from agent.cfn.downloads import Credential, fetch
-from agent.cfn.values import given
+from agent.cfn.values import derived
 from agent.errors import AgentError
 from agent.host import files
 from agent.host.durable import staged_for
+from agent.provision.archives import extract
 from agent.provision.tree import staged_tree
 from agent.redaction import public_url
 from agent.steps.action import Context
@@ -25,28 +26,32 @@ _GITHUB_ARCHIVE = re.compile(r"(?i)https?://([^/]*[.@])?github\.com/.+/(tarball|
 class Source(InitAction):
     local = True
 
-    source: str = given()
-    directory: str = given()
-    credential: Credential | None = given()
+    source: str = derived()
+    directory: str = derived()
+    credential: Credential | None = derived()
 
     def change(self, context: Context) -> bool:
-        from agent.provision.archives import extract
-
         target = files.resolve(Path(os.path.abspath(self.directory)))
-        with contextlib.ExitStack() as stack:
-            if "://" in self.source:
-                staged = stack.enter_context(staged_for(target, files.nearest_directory(target)))
-                fetch(self.source, self.credential, staged.fd, context)
-                archive = stack.enter_context(open(staged.fd, "rb", closefd=False))
-            else:
-                archive = stack.enter_context(open(self.source, "rb"))
-            strip = int(bool(_GITHUB_ARCHIVE.match(self.source)))
-            try:
-                tree = stack.enter_context(staged_tree(target, None))
-                extract(archive, public_url(self.source), tree, strip, None, context.deadline, exact=True)
-                tree.commit()
-            except AgentError as error:
-                if "`" in error.hint:  # it names options of `fetch`
-                    error.hint = "mend the archive, or unpack it with a command"
-                raise
+        if "://" not in self.source:
+            with open(self.source, "rb") as archive:
+                self._unpack(archive, target, context)
+            return True
+
+        with staged_for(target, files.nearest_directory(target)) as staged:
+            fetch(self.source, self.credential, staged.fd, context)
+            with open(staged.fd, "rb", closefd=False) as archive:
+                self._unpack(archive, target, context)
         return True
+
+    def _unpack(self, archive: IO[bytes], target: Path, context: Context) -> None:
+        # GitHub puts a repository's files in one directory at the top, which AWS's helper strips.
+        levels_to_strip = 1 if _GITHUB_ARCHIVE.match(self.source) else 0
+        try:
+            with staged_tree(target, None) as tree:
+                extract(archive, public_url(self.source), tree, levels_to_strip, None, context.deadline, exact=True)
+                tree.commit()
+        except AgentError as error:
+            # A hint with backquotes names options of the `fetch` step, which a template does not have.
+            if "`" in error.hint:
+                error.hint = "mend the archive, or unpack it with a command"
+            raise

@@ -16,18 +16,43 @@ from agent.config.reader import Map, Reader
 from agent.config.text import is_script
 
 _FUNCTIONS = (
-    *("Ref", "Condition", "And", "Base64", "Cidr", "Equals", "FindInMap", "GetAtt", "GetAZs", "If", "ImportValue"),
-    *("Join", "Length", "Not", "Or", "Select", "Split", "Sub", "ToJsonString", "Transform"),
-    *("Contains", "EachMemberEquals", "EachMemberIn", "RefAll", "ValueOf", "ValueOfAll"),
+    "And",
+    "Base64",
+    "Cidr",
+    "Condition",
+    "Contains",
+    "EachMemberEquals",
+    "EachMemberIn",
+    "Equals",
+    "FindInMap",
+    "GetAZs",
+    "GetAtt",
+    "If",
+    "ImportValue",
+    "Join",
+    "Length",
+    "Not",
+    "Or",
+    "Ref",
+    "RefAll",
+    "Select",
+    "Split",
+    "Sub",
+    "ToJsonString",
+    "Transform",
+    "ValueOf",
+    "ValueOfAll",
 )
+# Any one of these at the top marks a template, or a resource's metadata.
 _TOP_KEYS = ("AWSTemplateFormatVersion", "Resources", INIT)
+_TOP_KEY_LINE = re.compile(rf"^({'|'.join(_TOP_KEYS)}):", re.MULTILINE)
 
 
 class _TemplateReader(Reader):
     def apply_tag(self, tag: str, value: Any, position: Position) -> Any:
         if not tag.startswith("!"):
             return value
-        if tag[1:] not in _FUNCTIONS:
+        if tag.removeprefix("!") not in _FUNCTIONS:
             self.problems.append(Problem(position, f"{tag} is not one of CloudFormation's own functions", warning=True))
         return Unknown(tag)
 
@@ -37,49 +62,67 @@ class _TemplateReader(Reader):
 
 
 def template_problems(document: Document) -> list[Problem] | None:
-    """None if this is neither a template nor a resource's metadata."""
+    """Return None if this is neither a template nor a resource's metadata."""
     if is_script(document.text) or not any(key in document.text for key in _TOP_KEYS):
         return None
+
     reader = _TemplateReader(document.text, document.name)
     try:
         top = reader.read()
     except ConfigError as error:
-        return error.problems if re.search(rf"(?m)^({'|'.join(_TOP_KEYS)}):", document.text) else None
+        looks_like_template = _TOP_KEY_LINE.search(document.text)
+        return error.problems if looks_like_template else None
     if not isinstance(top, Map) or not any(key in top for key in _TOP_KEYS):
         return None
-    blocks = list(_metadata_blocks(top))
+
     problems = list(reader.problems)
+    blocks = list(_metadata_blocks(top))
     if not blocks:
         problems.append(Problem(top.position, f"no resource has {INIT}, so nothing was checked", warning=True))
     for metadata in blocks:
-        problems += Translation(_with_unknowns(metadata)).check()
+        problems += Translation(_replace_functions(metadata)).check()
     return sorted(set(problems))
 
 
 def _metadata_blocks(top: Map) -> Iterator[Map]:
     if INIT in top:
         yield top
-    left = [top.get("Resources")]
-    while left:
-        resources = left.pop()
-        for name, resource in resources.items() if isinstance(resources, Map) else ():
-            if name.startswith("Fn::ForEach::") and isinstance(resource, list):
-                left += resource[2:]
-            elif isinstance(resource, Map) and isinstance(found := resource.get("Metadata"), Map) and INIT in found:
-                yield found
+    yield from _metadata_of_resources(top.get("Resources"))
 
 
-def _with_unknowns(value: Any) -> Any:
-    """Replaces the long forms of the functions, in place. A transform beside other keys may add to them."""
-    if isinstance(value, Map):
-        if len(value) == 1 and re.fullmatch("Ref|Fn::.+", name := next(iter(value))):
-            return Unknown(name)
-        for name in list(value):
-            if name.startswith("Fn::"):
-                del value[name]
-                value.put(TRANSFORM, Unknown(name), value.position, value.position)
-            else:
-                value[name] = _with_unknowns(value[name])
-    elif isinstance(value, list):
-        value[:] = map(_with_unknowns, value)
+def _metadata_of_resources(resources: Any) -> Iterator[Map]:
+    if not isinstance(resources, Map):
+        return
+
+    for name, resource in resources.items():
+        if name.startswith("Fn::ForEach::") and isinstance(resource, list):
+            # A loop holds its variable, its values, and then the resources that it makes.
+            for looped_resources in resource[2:]:
+                yield from _metadata_of_resources(looped_resources)
+        elif isinstance(resource, Map):
+            metadata = resource.get("Metadata")
+            if isinstance(metadata, Map) and INIT in metadata:
+                yield metadata
+
+
+def _replace_functions(value: Any) -> Any:
+    """Put Unknown for each function in its long form, such as {Ref: X}. Containers are changed in place."""
+    if isinstance(value, list):
+        for index, item in enumerate(value):
+            value[index] = _replace_functions(item)
+        return value
+    if not isinstance(value, Map):
+        return value
+
+    keys = list(value)
+    if len(keys) == 1 and re.fullmatch("Ref|Fn::.+", keys[0]):
+        return Unknown(keys[0])
+
+    for key in keys:
+        if key.startswith("Fn::"):
+            # A function that stands beside other keys may add to them.
+            del value[key]
+            value.put(TRANSFORM, Unknown(key), value.position, value.position)
+        else:
+            value[key] = _replace_functions(value[key])
     return value

@@ -7,23 +7,20 @@ from typing import Any, Callable
 
 from agent.steps.options import ARGUMENT, Invalid, Plain, ValueType, is_null, list_of, mapping_of, option
 
+_LARGEST_UINT32 = 2**32 - 1
+
 
 class Unknown(str):
-    """What an intrinsic function will yield. Only a template holds these."""
-
-
-def cfn_type(parse: Callable[[Any], Any]) -> ValueType:
-    """A type that lets an unknown value pass, at whatever depth it is used."""
-    return ValueType("", lambda value: value if isinstance(value, Unknown) else parse(value), {})
+    """Stands for what an intrinsic function will yield. Only a template holds these."""
 
 
 def key(kind: ValueType, default: Any) -> Any:
-    """An option that the template gives."""
+    """Declare an option that is a key in the template."""
     return option(kind, "", default)
 
 
-def given() -> Any:
-    """An option that the translation works out."""
+def derived() -> Any:
+    """Declare an option that the translation works out, and that the template cannot set."""
     return option(ValueType("", lambda value: value, {}), "", None, literal=True)
 
 
@@ -35,20 +32,13 @@ def is_empty(value: Any) -> bool:
     return value in ("", [], {})
 
 
-def json_value(value: Any) -> Any:
-    """A value as it was in the JSON that it was read from."""
-    if isinstance(value, dict):
-        return {name: json_value(item) for name, item in value.items()}
-    if isinstance(value, list):
-        return [json_value(item) for item in value]
-    try:
-        return json.loads(value) if isinstance(value, Plain) else value
-    except ValueError:
-        return str(value)
+def is_known_text(value: Any) -> bool:
+    """Tell whether this is text that can be checked: it is not empty, and no function will yield it."""
+    return isinstance(value, str) and value != "" and not isinstance(value, Unknown)
 
 
 def whole_number(text: str, base: int, least: int, most: int) -> int | None:
-    """By int(), as AWS's helpers read it, so "0o644", "+7" and " 7 " pass. None if it is no such number."""
+    """Return None if it is no such number. AWS's helpers use int() too, so "0o644", "+7" and " 7 " pass."""
     try:
         number = int(text, base)
     except ValueError:
@@ -56,51 +46,96 @@ def whole_number(text: str, base: int, least: int, most: int) -> int | None:
     return number if least <= number <= most else None
 
 
-def _id(value: Any) -> int | None:
+def _cfn_type(parse: Callable[[Any], Any]) -> ValueType:
+    """Return a type that lets an unknown value pass, at whatever depth it is used."""
+
+    def parse_unless_unknown(value: Any) -> Any:
+        return value if isinstance(value, Unknown) else parse(value)
+
+    return ValueType("", parse_unless_unknown, {})
+
+
+def _as_json_data(value: Any) -> Any:
+    """Return a value as it was in the JSON that it was read from, where a number or a boolean had no quotes."""
+    if isinstance(value, dict):
+        return {name: _as_json_data(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_as_json_data(item) for item in value]
+    if not isinstance(value, Plain):
+        return value
+    try:
+        return json.loads(value)
+    except ValueError:
+        return str(value)
+
+
+def _parse_id(value: Any) -> int | None:
     if value == "":
         return None
-    if (number := whole_number(text := ARGUMENT.convert(value), 10, 0, (1 << 32) - 1)) is None:
+    text = ARGUMENT.convert(value)
+    number = whole_number(text, base=10, least=0, most=_LARGEST_UINT32)
+    if number is None:
         raise Invalid(f'must be a whole number, not "{text}"')
     return number
 
 
-def _mode(value: Any) -> int | None:
-    """The digits as written, whether or not they had quotes."""
+def _parse_mode(value: Any) -> int | None:
+    """The digits are octal, whether or not they had quotes."""
     if value == "":
         return None
-    if (mode := whole_number(text := ARGUMENT.convert(value), 8, 0, (1 << 32) - 1)) is None:
+    text = ARGUMENT.convert(value)
+    mode = whole_number(text, base=8, least=0, most=_LARGEST_UINT32)
+    if mode is None:
         raise Invalid(f'"{text}" is not an octal mode, such as "000644"')
     return mode
 
 
-def _command(value: Any) -> str | tuple[str, ...]:
+def _parse_command(value: Any) -> str | tuple[str, ...]:
     if isinstance(value, dict):
         raise Invalid("must be text or a list")
-    if value == []:
+    if not isinstance(value, list):
+        return str(TEXT.convert(value))
+    if not value:
         raise Invalid("as a list must start with a program")
-    return list_of(TEXT).convert(value) if isinstance(value, list) else str(TEXT.convert(value))
+    return tuple(list_of(TEXT).convert(value))
 
 
-def _context(value: Any) -> Any:
-    if is_empty(value):  # it still makes the text a template
+def _parse_content(value: Any) -> Any:
+    if isinstance(value, (dict, list)):
+        return _as_json_data(value)
+    return str(value)
+
+
+def _parse_context(value: Any) -> Any:
+    # An empty context still makes the text a template.
+    if is_empty(value):
         return {}
     if not isinstance(value, dict):
         raise Invalid("must be a mapping, such as {name: value}")
-    return json_value(value)
+    return _as_json_data(value)
 
 
-def _names(value: Any) -> tuple[str, ...]:
-    names = () if is_null(value) or is_empty(value) else list_of(TEXT).convert(value)
-    return tuple(name if isinstance(name, Unknown) else str(name) for name in names if name)
+def _parse_names(value: Any) -> tuple[str, ...]:
+    """Take one name or a list of them. "" and [] are no names."""
+    if is_null(value) or is_empty(value):
+        return ()
+
+    names: list[str] = []
+    for name in list_of(TEXT).convert(value):
+        if isinstance(name, Unknown):
+            names.append(name)
+        elif name:
+            names.append(str(name))
+    return tuple(names)
 
 
-TEXT = cfn_type(ARGUMENT.parse)
-BOOLEAN = cfn_type(is_true)
-ID = cfn_type(_id)
-MODE = cfn_type(_mode)
-COMMAND = cfn_type(_command)
-CONTEXT = cfn_type(_context)
-NAMES = cfn_type(_names)  # one, or a list; "" and [] are none
-NAMES_BY_KEY = cfn_type(mapping_of(NAMES).parse)
-ENVIRONMENT = cfn_type(mapping_of(TEXT).parse)
-CONTENT = cfn_type(lambda value: json_value(value) if isinstance(value, (dict, list)) else str(value))
+TEXT = _cfn_type(ARGUMENT.parse)
+BOOLEAN = _cfn_type(is_true)
+ID = _cfn_type(_parse_id)
+MODE = _cfn_type(_parse_mode)
+COMMAND = _cfn_type(_parse_command)
+CONTENT = _cfn_type(_parse_content)
+CONTEXT = _cfn_type(_parse_context)
+NAMES = _cfn_type(_parse_names)
+NAMES_BY_KEY = _cfn_type(mapping_of(NAMES).parse)
+ENVIRONMENT = _cfn_type(mapping_of(TEXT).parse)
