@@ -7,6 +7,8 @@ from agent.tools.simulator import Hook, SimulatedAws
 
 pytest.register_assert_rewrite("harness.invariants", "boot.harness.verdicts")
 
+OFFLINE_VARIABLES = {"AWS_EC2_METADATA_DISABLED": "true", "AWS_ENDPOINT_URL": "http://127.0.0.1:9"}
+
 
 def pytest_configure(config):
     from hypothesis import settings
@@ -41,5 +43,26 @@ def host(tmp_path, aws):
 @pytest.fixture
 def offline(tmp_path):
     """A machine with IMDS turned off: a quicker place for tests of steps alone."""
-    with Host(tmp_path, {"AWS_EC2_METADATA_DISABLED": "true", "AWS_ENDPOINT_URL": "http://127.0.0.1:9"}) as machine:
+    with Host(tmp_path, OFFLINE_VARIABLES) as machine:
+        yield machine
+
+
+# The fixtures below last for a whole file, so that its tests can each check one thing about the same run.
+
+
+@pytest.fixture(scope="module")
+def shared_aws():
+    with SimulatedAws() as simulated:
+        yield simulated
+
+
+@pytest.fixture(scope="module")
+def shared_host(tmp_path_factory, shared_aws):
+    with Host(tmp_path_factory.mktemp("host"), shared_aws.environment()) as instance:
+        yield instance
+
+
+@pytest.fixture(scope="module")
+def shared_offline(tmp_path_factory):
+    with Host(tmp_path_factory.mktemp("offline"), OFFLINE_VARIABLES) as machine:
         yield machine

@@ -1,7 +1,8 @@
-"""`run --init`: one line in place of cfn-init and cfn-signal."""
+"""`run --init` is one line in place of cfn-init and cfn-signal."""
 
 import os
 import signal
+from pathlib import Path
 
 from harness import until
 from harness.cfn import metadata, note
@@ -9,23 +10,26 @@ from harness.cfn import metadata, note
 from agent.tools.simulator import Fault
 
 
-def heard(fleet):
+def verdicts_so_far(fleet):
     return fleet.stack.signals, [result for _, result in fleet.group.results]
 
 
 def test_it_waits_for_the_stacks_tags_runs_the_metadata_and_signals(host, fleet):
     fleet.stack.metadata["Group"] = metadata(host, {"config": note("config")})
-    fleet.stack.identity_auth = False  # so the role has to do
+    fleet.stack.identity_auth = False  # So the role must be used.
     fleet.inject(Fault("throttle", "cloudformation", "DescribeStackResource", times=2))
-    tags = {key: fleet.instance.tags.pop(key) for key in fleet.stack.tags}
+    tags = {}
+    for key in fleet.stack.tags:
+        tags[key] = fleet.instance.tags.pop(key)
 
     runner = host.spawn("run", "--init")
     until(lambda: "no tag names the instance's stack" in host.read_log())
     fleet.instance.tags.update(tags)
 
     assert runner.wait() == 0, host.read_log()
-    assert (host.lines("order"), host.marker()) == (["config"], "0\n")
-    assert heard(fleet) == (["SUCCESS"], ["CONTINUE"])
+    assert host.lines("order") == ["config"]
+    assert host.marker() == "0\n"
+    assert verdicts_so_far(fleet) == (["SUCCESS"], ["CONTINUE"])
     assert "config/commands/note" in (host.root / "var/log/cfn-init.log").read_text()
 
 
@@ -36,16 +40,17 @@ def test_a_failed_command_is_signalled_and_again_reads_the_mended_metadata(host,
     result = host.agent("run", "--init", "--init-resource", "Template", "--configsets", "x,y")
 
     assert result.code == 1
-    assert heard(fleet) == (["FAILURE"], ["ABANDON"])
+    assert verdicts_so_far(fleet) == (["FAILURE"], ["ABANDON"])
     reason = host.published()["reason"]
     path, line, _ = reason["where"].split(":")
-    with open(path) as saved:
-        assert (reason["step"], saved.readlines()[int(line) - 1].strip()) == ("b/commands/bad", '"bad": {')
+    saved_lines = Path(path).read_text().splitlines()
+    assert reason["step"] == "b/commands/bad"
+    assert saved_lines[int(line) - 1].strip() == '"bad": {'
 
     fleet.stack.metadata["Template"] = metadata(host, {**init, "b": note("mended")})
     assert host.agent("run", "--again").code == 0
     assert host.lines("order") == ["a", "a", "mended"]
-    assert heard(fleet) == (["FAILURE"], ["ABANDON"])
+    assert verdicts_so_far(fleet) == (["FAILURE"], ["ABANDON"])
 
 
 def test_a_resource_without_metadata_fails_and_says_what_to_pass(host, aws):
@@ -57,7 +62,8 @@ def test_a_resource_without_metadata_fails_and_says_what_to_pass(host, aws):
     assert result.code == 1
     assert "resource Group of stack web has no AWS::CloudFormation::Init" in result.stderr
     assert "--init-resource" in result.stderr
-    assert (aws.stack.signals, aws.group.health) == (["FAILURE"], ["Unhealthy"])
+    assert aws.stack.signals == ["FAILURE"]
+    assert aws.group.health == ["Unhealthy"]
 
 
 def test_flags_that_do_not_go_together_fail_the_launch_and_remove_nothing(host, aws):
@@ -66,9 +72,11 @@ def test_flags_that_do_not_go_together_fail_the_launch_and_remove_nothing(host, 
 
     result = host.agent("run", "--init", "web.yaml")
 
-    assert (result.code, host.lines("order")) == (2, [])
+    assert result.code == 2
+    assert host.lines("order") == []
     assert "--init" in result.stderr
-    assert (aws.stack.signals, aws.group.health) == (["FAILURE"], [])
+    assert aws.stack.signals == ["FAILURE"]
+    assert aws.group.health == []
 
 
 def test_after_a_power_cut_it_goes_on_from_the_saved_metadata(host, fleet):
@@ -85,8 +93,9 @@ def test_after_a_power_cut_it_goes_on_from_the_saved_metadata(host, fleet):
 
     assert host.agent("resume").code == 0
 
-    assert (host.lines("order"), host.lines("page")) == (["a", "b"], ["page"])
-    assert heard(fleet) == (["SUCCESS"], ["CONTINUE"])
+    assert host.lines("order") == ["a", "b"]
+    assert host.lines("page") == ["page"]
+    assert verdicts_so_far(fleet) == (["SUCCESS"], ["CONTINUE"])
 
 
 def test_a_detached_runner_that_is_killed_still_signals(host, fleet):
@@ -97,4 +106,4 @@ def test_a_detached_runner_that_is_killed_still_signals(host, fleet):
 
     os.kill(host.processes("_run")[0], signal.SIGKILL)
 
-    until(lambda: heard(fleet) == (["FAILURE"], ["ABANDON"]))
+    until(lambda: verdicts_so_far(fleet) == (["FAILURE"], ["ABANDON"]))

@@ -1,4 +1,4 @@
-"""`validate` on CloudFormation templates."""
+"""`validate` checks the Init blocks of CloudFormation templates."""
 
 import json
 import re
@@ -75,11 +75,16 @@ Resources:
 def test_each_fault_is_found_on_its_line_and_intrinsics_pass(offline):
     result = offline.agent("validate", offline.config(TEMPLATE))
 
-    found = [re.match(r".*?:(\d+):\d+: (.*)", line).groups() for line in result.stdout.splitlines()]
-    expected = {n: line.partition("  # ")[2] for n, line in enumerate(TEMPLATE.splitlines(), 1) if "  # " in line}
+    expected = {}
+    for number, line in enumerate(TEMPLATE.splitlines(), start=1):
+        _, _, comment = line.partition("  # ")
+        if comment:
+            expected[number] = comment
+    problems = [re.match(r".*?:(\d+):\d+: (.*)", line).groups() for line in result.stdout.splitlines()]
+
     assert result.code == 1
-    assert [int(number) for number, _ in found] == list(expected), result.stdout
-    for number, message in found:
+    assert [int(number) for number, _ in problems] == list(expected), result.stdout
+    for number, message in problems:
         assert expected[int(number)] in message
         assert message.startswith("warning") == expected[int(number)].startswith("warning")
 

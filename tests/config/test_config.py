@@ -1,4 +1,4 @@
-"""Configs as people write and save them."""
+"""Configs are read as people write and save them, and each mistake is reported with its place."""
 
 import contextlib
 import gzip
@@ -19,7 +19,7 @@ from agent.durations import parse_duration
 from agent.steps.kinds import KINDS, action_of
 from agent.steps.options import options_of
 
-# A config, and the start of each problem that `validate` must list for it, in order.
+# Each case is a config, and the start of each problem that `validate` must list for it, in order.
 MISTAKES = {
     "all at once": (
         "dedline: 5m\nsteps:\n  - file: etc/x\n    content: x\n    mode: 0400\n"
@@ -86,23 +86,46 @@ MISTAKES = {
 }
 
 
-def test_validate_lists_every_problem_with_its_place(offline):
+@pytest.fixture(scope="module")
+def validated(shared_offline):
+    """The result of one `validate` that is given every mistaken config, and a file that does not exist."""
     for name, (text, _) in MISTAKES.items():
-        (offline.directory / f"{name}.yaml").write_bytes(text if isinstance(text, bytes) else text.encode())
-    result = offline.agent("validate", *(f"{name}.yaml" for name in MISTAKES), "absent.yaml")
-    assert result.code == 1
-    for name, (_, expected) in MISTAKES.items():
-        found = re.findall(rf"^{name}\.yaml:(.*)", result.stdout, re.M)
-        assert [line[: len(start)] for line, start in zip(found, expected)] == expected, found
-        assert len(found) == len(expected), found
-    assert "absent.yaml:1:1: there is no config" in result.stdout
+        data = text if isinstance(text, bytes) else text.encode()
+        shared_offline.config(data, f"{name}.yaml")
+    files = [f"{name}.yaml" for name in MISTAKES]
+    return shared_offline.agent("validate", *files, "absent.yaml")
 
 
-def test_validate_warns_of_what_it_cannot_know_offline(offline):
-    remote = offline.config("include: s3://b/base.yaml\nsteps: [{run: x, needs: [theirs]}]", "remote.yaml")
-    flagged = offline.config("steps: [{directory: '/{{ vars.stage }}'}]", "flagged.yaml")
-    result = offline.agent("validate", remote, flagged)
-    assert (result.code, result.stdout.count(": warning: "), result.stdout.count(": valid\n")) == (0, 2, 2)
+@pytest.mark.parametrize("name", MISTAKES)
+def test_validate_lists_every_problem_with_its_place(validated, name):
+    _, expected_starts = MISTAKES[name]
+
+    problems = re.findall(rf"^{name}\.yaml:(.*)", validated.stdout, re.MULTILINE)
+
+    assert len(problems) == len(expected_starts), problems
+    for problem, start in zip(problems, expected_starts):
+        assert problem.startswith(start)
+
+
+def test_validate_reports_a_file_that_does_not_exist(validated):
+    assert "absent.yaml:1:1: there is no config" in validated.stdout
+
+
+def test_validate_exits_1_after_any_error(validated):
+    assert validated.code == 1
+
+
+@pytest.mark.parametrize(
+    "config",
+    ["include: s3://b/base.yaml\nsteps: [{run: x, needs: [theirs]}]", "steps: [{directory: '/{{ vars.stage }}'}]"],
+    ids=["a remote include", "an undeclared var"],
+)
+def test_validate_only_warns_of_what_it_cannot_know_offline(offline, config):
+    result = offline.agent("validate", offline.config(config))
+
+    assert result.code == 0
+    assert result.stdout.count(": warning: ") == 1
+    assert result.stdout.count(": valid\n") == 1
 
 
 @pytest.mark.parametrize(
@@ -117,12 +140,16 @@ def test_validate_warns_that_env_does_not_move_an_aws_step(offline, region, step
 
 
 def test_a_config_gives_the_same_result_however_it_was_saved(offline):
-    typed = ["on", "no", "1.10", "0644", "22:22", "2024-01-02", "1e3", "0x1F", "1_000", "né 日本 😀"]
-    variables = "".join(f"      V{index}: {word}\n" for index, word in enumerate(typed))
-    script = f"#!/bin/sh\necho {' '.join(f'$V{index}' for index in range(len(typed)))} >> $WORK/né\n"
+    # Other YAML readers would give most of these a type, and so change their text.
+    words = ["on", "no", "1.10", "0644", "22:22", "2024-01-02", "1e3", "0x1F", "1_000", "né 日本 😀"]
+    env = {f"V{index}": word for index, word in enumerate(words)}
+    references = " ".join(f"${name}" for name in env)
+    script = f"#!/bin/sh\necho {references} >> $WORK/né\n"
+
+    variables = "".join(f"      {name}: {word}\n" for name, word in env.items())
     block = "".join(f"      {line}\n" for line in script.splitlines())
     text = f"steps:\n  - run: |\n{block}    env:\n{variables}"
-    as_data = {"steps": [{"run": script, "env": {f"V{index}": word for index, word in enumerate(typed)}}]}
+    as_data = {"steps": [{"run": script, "env": env}]}
     forms = [
         text.encode(),
         text.replace("\n", "\r\n").encode("utf-8-sig"),
@@ -134,14 +161,16 @@ def test_a_config_gives_the_same_result_however_it_was_saved(offline):
     ]
     for index, form in enumerate(forms):
         offline.config(form, f"{index}.yaml")
+
     ascii_locale = {"LC_ALL": "POSIX", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
     offline.succeed({"include": [f"{index}.yaml" for index in range(len(forms))]}, env=ascii_locale)
-    assert offline.lines("né") == [" ".join(typed)] * len(forms)
+
+    assert offline.lines("né") == [" ".join(words)] * len(forms)
 
 
 def test_includes_nest_come_first_and_are_overridden(host, aws):
-    def config(name, **rest):
-        return json.dumps({"steps": [{"name": name, "run": "echo $A$B >> $WORK/env"}], **rest}).encode()
+    def config(name, **settings):
+        return json.dumps({"steps": [{"name": name, "run": "echo $A$B >> $WORK/env"}], **settings}).encode()
 
     aws.instance.tags["Role"] = "web"
     aws.s3.put("boot", "base.yaml", config("base", env={"A": "base", "B": "base"}, on_failure="keep"))
@@ -149,7 +178,8 @@ def test_includes_nest_come_first_and_are_overridden(host, aws):
     steps = host.succeed(
         config("own", include=["s3://boot/roles/{{ tag('Role') }}.yaml", "s3://boot/base.yaml"], env={"A": "own"})
     )
-    assert (list(steps), host.lines("env")) == (["base", "web", "own"], ["ownweb"] * 3)
+    assert list(steps) == ["base", "web", "own"]
+    assert host.lines("env") == ["ownweb"] * 3
 
 
 @pytest.mark.parametrize(
@@ -178,7 +208,8 @@ def test_the_reader_gives_back_what_was_written(data, write, encoding, ending, p
 
 
 BLOCKS = [Settings, Signals, HookSignal, HealthCheck, Controls]
-WORDS = st.sampled_from(sorted({*KINDS, *(key for block in BLOCKS for key in options_of(block))}))
+OPTION_KEYS = {key for block in BLOCKS for key in options_of(block)}
+WORDS = st.sampled_from(sorted(OPTION_KEYS.union(KINDS)))
 SCALARS = st.sampled_from(
     [None, True, 1, "", "/x", "s3://b/", "tcp://[", "https://x:y", "{{ vars.a }}", "{{", "(", "\0"]
 )
@@ -187,11 +218,14 @@ SHAPES = st.recursive(
 )
 
 
-STEPS = st.sampled_from(KINDS).flatmap(
-    lambda kind: st.fixed_dictionaries(
-        {kind: SHAPES}, optional=dict.fromkeys([*list(options_of(action_of(kind)))[1:], "needs", "when"], SHAPES)
-    )
-)
+def steps_of_kind(kind):
+    """Give the kind's subject, and any of its other options, a value of any shape."""
+    other_keys = [key for key in options_of(action_of(kind)) if key != kind]
+    optional = dict.fromkeys([*other_keys, "needs", "when"], SHAPES)
+    return st.fixed_dictionaries({kind: SHAPES}, optional=optional)
+
+
+STEPS = st.sampled_from(KINDS).flatmap(steps_of_kind)
 
 
 @settings(max_examples=200)
@@ -200,7 +234,10 @@ STEPS = st.sampled_from(KINDS).flatmap(
     steps=st.lists(STEPS | SHAPES, max_size=2),
 )
 def test_any_shape_is_a_plan_or_a_list_of_problems(top, steps):
-    loader, plan = Loader(lambda *_: None), None
+    loader = Loader(include=lambda item, parent, settings: None)
+    plan = None
     with contextlib.suppress(ConfigError):
         plan = loader.load(Document("test", yaml.safe_dump({"steps": steps, **top})))
-    assert (plan is None) == any(not problem.warning for problem in loader.problems)
+
+    has_errors = any(not problem.warning for problem in loader.problems)
+    assert (plan is None) == has_errors

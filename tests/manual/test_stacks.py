@@ -1,4 +1,4 @@
-"""The example stacks: their own userdata, config, hook and role, taken from the files that a user would deploy."""
+"""The example stacks boot, with the userdata, config, hook and role from the files that a user would deploy."""
 
 import datetime
 import json
@@ -15,11 +15,15 @@ from agent.durations import parse_duration
 from agent.tools.simulator import Hook
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-CLOUDFORMATION, TERRAFORM, CODEDEPLOY = (EXAMPLES / name for name in ("cloudformation", "terraform", "codedeploy"))
+CLOUDFORMATION = EXAMPLES / "cloudformation"
+TERRAFORM = EXAMPLES / "terraform"
+CODEDEPLOY = EXAMPLES / "codedeploy"
 NETWORK = ["ImageId=ami-1", "Subnets=subnet-1", "SecurityGroups=sg-1"]
+# A boot's deadline must leave this long for the instance to start, and for the verdict to arrive.
+MARGIN_SECONDS = 120
 HELD = 'until [ -e "$WORK/released" ]; do sleep 0.05; done'
 
-# Answers as the AWS CLI would for a stack that takes the first config, and takes the second only with $TAKES_ANY.
+# This answers as the AWS CLI would for a stack that takes the first config, and the second only with $TAKES_ANY.
 AWS_CLI = r"""#!/bin/sh
 echo "$*" >>"$WORK/calls"
 case "$1 $2" in
@@ -41,7 +45,7 @@ class Launch(NamedTuple):
     userdata: str
     policy: dict
     hook: Hook
-    patience: float
+    timeout: float  # How long the stack waits for the instance.
 
 
 def substituted(text, values):
@@ -49,7 +53,7 @@ def substituted(text, values):
 
 
 def template(values):
-    """stack.yaml, with each !Ref and !Sub of these values resolved."""
+    """Return stack.yaml, with each !Ref and !Sub of these values resolved."""
 
     class Loader(yaml.SafeLoader):
         pass
@@ -61,10 +65,16 @@ def template(values):
 
 
 def cloudformation_launch(aws, config, fingerprint="0a1b"):
-    stack, instance = aws.add_stack("shop", "Group"), aws.instance
-    pseudo = {"Partition": instance.partition, "Region": instance.region, "AccountId": instance.account}
-    pseudo.update(StackName=stack.name, StackId=stack.id)
-    values = {"ConfigBucket": "boot", "Fingerprint": fingerprint, **{f"AWS::{key}": pseudo[key] for key in pseudo}}
+    stack = aws.add_stack("shop", "Group")
+    values = {
+        "ConfigBucket": "boot",
+        "Fingerprint": fingerprint,
+        "AWS::Partition": aws.instance.partition,
+        "AWS::Region": aws.instance.region,
+        "AWS::AccountId": aws.instance.account,
+        "AWS::StackName": stack.name,
+        "AWS::StackId": stack.id,
+    }
     resources = template(values)["Resources"]
     aws.s3.put("boot", f"shop/{fingerprint}.yaml", config.encode())
     group = resources[stack.resource]
@@ -82,9 +92,11 @@ def cloudformation_launch(aws, config, fingerprint="0a1b"):
 
 
 def terraform_launch(aws, config):
-    instance, main = aws.instance, (TERRAFORM / "main.tf").read_text()
+    instance = aws.instance
     names = {"partition": instance.partition, "region": instance.region, "account": instance.account, "group": "shop"}
-    hook = dict(re.findall(r'(\w+) += "?([^"\n]+)', re.search(r"initial_lifecycle_hook \{(.*?)\}", main, re.S)[1]))
+    main = (TERRAFORM / "main.tf").read_text()
+    hook_block = re.search(r"(?s)initial_lifecycle_hook \{(.*?)\}", main)[1]
+    hook = dict(re.findall(r'(\w+) += "?([^"\n]+)', hook_block))
     return Launch(
         substituted((TERRAFORM / "userdata.tftpl").read_text(), {"fingerprint": "0a1b", "config": config}),
         json.loads(substituted((TERRAFORM / "policy.json.tftpl").read_text(), names)),
@@ -94,7 +106,7 @@ def terraform_launch(aws, config):
 
 
 def with_steps(example, *commands):
-    """The example's settings, around steps that are safe to run here."""
+    """Return the example's settings, around steps that are safe to run here."""
     config = yaml.safe_load((example / "config.yaml").read_text())
     return json.dumps({**config, "steps": [{"run": command} for command in commands]})
 
@@ -119,7 +131,20 @@ def assert_rehearsed(result, *heard):
 
 def assert_silence_fails_and_the_deadline_comes_first(launch, example):
     assert launch.hook.default_result == "ABANDON"
-    assert parse_duration(yaml.safe_load((example / "config.yaml").read_text())["deadline"]) + 120 < launch.patience
+    config = yaml.safe_load((example / "config.yaml").read_text())
+    assert parse_duration(config["deadline"]) + MARGIN_SECONDS < launch.timeout
+
+
+def parameters_given(deploy_call):
+    words = deploy_call.split()
+    start = words.index("--parameter-overrides") + 1
+    return dict(word.split("=") for word in words[start:])
+
+
+def object_flag(upload_call):
+    """Return the flag that gives a rehearsal what `aws s3 cp` uploaded."""
+    *_, file, url = upload_call.split()
+    return f"--object={url}={file}"
 
 
 def test_the_cloudformation_userdata_boots_what_deploy_uploaded_for_it_even_after_a_later_deploy(host, aws):
@@ -128,21 +153,27 @@ def test_the_cloudformation_userdata_boots_what_deploy_uploaded_for_it_even_afte
     deployed = with_aws_cli(host, "deploy.sh", "shop", "boot", config, *NETWORK)
     assert deployed.code == 0, deployed.output
     with_aws_cli(host, "deploy.sh", "shop", "boot", host.config(with_steps(CLOUDFORMATION, "exit 3")), *NETWORK)
-    upload, deploy, later_upload, _ = map(str.split, host.lines("calls"))
-    given = dict(word.split("=") for word in deploy[deploy.index("--parameter-overrides") + 1 :])
-    launch = cloudformation_launch(aws, config.read_text(), given["Fingerprint"])
+    upload, deploy, later_upload, _ = host.lines("calls")
+    launch = cloudformation_launch(aws, config.read_text(), parameters_given(deploy)["Fingerprint"])
     [command] = launch.userdata.replace("\\\n", "").splitlines()[1:]
     _, _, _, source, *flags = shlex.split(command)
-    objects = [f"--object={url}={file}" for *_, file, url in (upload, later_upload)]
+    objects = [object_flag(upload), object_flag(later_upload)]
 
     result = host.agent("rehearse", source, "--strict", *objects, "--", *flags)
 
     assert_rehearsed(result, "CONTINUE", "SUCCESS for Group in stack shop")
     assert_silence_fails_and_the_deadline_comes_first(launch, CLOUDFORMATION)
-    for name, parameter in yaml.load((CLOUDFORMATION / "stack.yaml").read_text(), yaml.BaseLoader)[
-        "Parameters"
-    ].items():
-        assert re.fullmatch(parameter.get("AllowedPattern", ".+"), given.get(name) or parameter["Default"]), name
+
+
+def test_deploy_gives_the_stack_parameters_that_it_accepts(host):
+    with_aws_cli(host, "deploy.sh", "shop", "boot", CLOUDFORMATION / "config.yaml", *NETWORK)
+
+    _, deploy = host.lines("calls")
+    given = parameters_given(deploy)
+    stack = yaml.load((CLOUDFORMATION / "stack.yaml").read_text(), yaml.BaseLoader)
+    for name, parameter in stack["Parameters"].items():
+        value = given.get(name) or parameter["Default"]
+        assert re.fullmatch(parameter.get("AllowedPattern", ".+"), value), name
 
 
 def test_the_terraform_userdata_boots(host, aws):
@@ -158,41 +189,67 @@ def test_the_codedeploy_userdata_boots(host):
     assert_rehearsed(host.agent("rehearse", CODEDEPLOY / "config.yaml", "--strict"), "codedeploy")
 
 
-@pytest.mark.parametrize(
+each_stack = pytest.mark.parametrize(
     ("example", "launch_of"),
     [(CLOUDFORMATION, cloudformation_launch), (TERRAFORM, terraform_launch)],
-    ids=["cfn", "tf"],
+    ids=["cloudformation", "terraform"],
 )
-@pytest.mark.parametrize("hook_is_open", [True, False], ids=["success under the hook", "failure in service"])
-def test_the_role_is_enough(host, aws, example, launch_of, hook_is_open):
-    launch = launch_of(aws, with_steps(example, HELD if hook_is_open else "exit 3"))
-    aws.policy, aws.instance.tags_in_imds = launch.policy, False
-    group = aws.add_group("shop", [launch.hook], state=None if hook_is_open else "InService")
 
-    aws.instance.pending_time -= datetime.timedelta(
-        seconds=launch.hook.heartbeat_timeout / 2
-    )  # so that a heartbeat is due
 
-    userdata = host.spawn(program=[executable(host, launch.userdata, "userdata")])
-    if hook_is_open:
-        until(lambda: group.heartbeats or any(call.denied for call in aws.calls))
-        (host.work / "released").touch()
+def start_under_its_role(host, aws, launch, group_state):
+    aws.policy = launch.policy
+    aws.instance.tags_in_imds = False
+    aws.add_group("shop", [launch.hook], state=group_state)
+    # The instance is made older, so that a heartbeat is due.
+    aws.instance.pending_time -= datetime.timedelta(seconds=launch.hook.heartbeat_timeout / 2)
+    return host.spawn(program=[executable(host, launch.userdata, "userdata")])
+
+
+def denied_actions(aws):
+    return [call.action for call in aws.calls if call.denied]
+
+
+@each_stack
+def test_the_role_is_enough_for_a_success_under_the_hook(host, aws, example, launch_of):
+    launch = launch_of(aws, with_steps(example, HELD))
+
+    userdata = start_under_its_role(host, aws, launch, group_state=None)
+    until(lambda: aws.group.heartbeats or denied_actions(aws))
+    (host.work / "released").touch()
     output = userdata.communicate()
 
-    assert [call.action for call in aws.calls if call.denied] == []
-    if hook_is_open:
-        assert (userdata.returncode, group.results) == (0, [(launch.hook.name, "CONTINUE")]), output
-    else:
-        assert (userdata.returncode, group.health) == (1, ["Unhealthy"]), output
+    assert denied_actions(aws) == []
+    assert userdata.returncode == 0, output
+    assert aws.group.results == [(launch.hook.name, "CONTINUE")]
     if aws.stack:
-        assert aws.stack.signals == ["SUCCESS" if hook_is_open else "FAILURE"]
+        assert aws.stack.signals == ["SUCCESS"]
+
+
+@each_stack
+def test_the_role_is_enough_for_a_failure_in_service(host, aws, example, launch_of):
+    launch = launch_of(aws, with_steps(example, "exit 3"))
+
+    userdata = start_under_its_role(host, aws, launch, group_state="InService")
+    output = userdata.communicate()
+
+    assert denied_actions(aws) == []
+    assert userdata.returncode == 1, output
+    assert aws.group.health == ["Unhealthy"]
+    if aws.stack:
+        assert aws.stack.signals == ["FAILURE"]
+
+
+def codedeploy_appspec():
+    return yaml.safe_load((CODEDEPLOY / "appspec.yml").read_text())
+
+
+def codedeploy_gate():
+    return codedeploy_appspec()["hooks"]["BeforeInstall"][0]
 
 
 @pytest.mark.parametrize("code", [0, 1])
 def test_the_codedeploy_gate_waits_for_the_boot_and_gives_its_verdict(offline, code):
-    appspec = yaml.safe_load((CODEDEPLOY / "appspec.yml").read_text())
-    hook = appspec["hooks"]["BeforeInstall"][0]
-    script = CODEDEPLOY / hook["location"]
+    script = CODEDEPLOY / codedeploy_gate()["location"]
     gate = offline.spawn(program=[script])
 
     offline.start(with_steps(CODEDEPLOY, 'touch "$WORK/begun"', HELD, f"exit {code}"))
@@ -201,20 +258,31 @@ def test_the_codedeploy_gate_waits_for_the_boot_and_gives_its_verdict(offline, c
     (offline.work / "released").touch()
 
     assert gate.wait() == code
-    assert parse_duration(re.search(r"--timeout (\w+)", script.read_text())[1]) < hook["timeout"]
-    assert all((CODEDEPLOY / entry["source"]).exists() for entry in appspec["files"])
+
+
+def test_the_codedeploy_gate_gives_up_before_codedeploy_does():
+    gate = codedeploy_gate()
+    script = (CODEDEPLOY / gate["location"]).read_text()
+    own_timeout = re.search(r"--timeout (\w+)", script)[1]
+    assert parse_duration(own_timeout) < gate["timeout"]
+
+
+def test_every_file_of_the_appspec_exists():
+    for entry in codedeploy_appspec()["files"]:
+        assert (CODEDEPLOY / entry["source"]).exists()
 
 
 @pytest.mark.parametrize(
     ("takes_any", "code", "last_words"), [("", 0, "PASSED"), ("yes", 1, "FAILED: the stack took a failing config")]
 )
 def test_the_smoke_test_judges_the_stack_and_always_deletes_it(host, takes_any, code, last_words):
-    if takes_any:  # the other case gives the real agent the same two configs
+    if takes_any:  # The other case gives the real agent the same two configs.
         executable(host, "#!/bin/sh\necho 0a1b\n", "bootstrap-agent")
 
     result = with_aws_cli(host, "smoke-test.sh", *NETWORK, TAKES_ANY=takes_any)
 
-    assert (result.code, last_words in result.output) == (code, True), result.output
+    assert result.code == code, result.output
+    assert last_words in result.output, result.output
     calls = host.lines("calls")
     name = calls[0].removeprefix("s3 mb s3://")
     assert calls[-3:] == [

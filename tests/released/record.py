@@ -1,5 +1,6 @@
 """Stores a release's state in each standing, its evidence and its fingerprints. The README says how to run it."""
 
+import contextlib
 import json
 import re
 import shutil
@@ -12,7 +13,7 @@ from harness.cloud_init import start_cloud_init
 
 from agent.tools.simulator import Fault, SimulatedAws
 
-# Given on stdin, with $WORK for every path, so that the state names no directory of the recording machine.
+# The configs are given on stdin, with $WORK for every path, so that the state names no directory of this machine.
 STEPS = """
 steps:
   - {name: first, run: echo first >> $WORK/ran; echo captured, capture: word}
@@ -36,7 +37,7 @@ steps:
   - {name: last, run: echo $SAID >> $WORK/ran, env: {SAID: "{{ vars.said | join }}"}}
 """
 EVIDENCE = f"evidence: {{to: '{released.EVIDENCE}', successes: true}}\n"
-# What `shutdown -r +1` leaves for others to see.
+# This writes what `shutdown -r +1` leaves for others to see.
 ASK_FOR_REBOOT = r"""
 folder=$BOOTSTRAP_AGENT_ROOT/run/systemd/shutdown
 mkdir -p $folder
@@ -103,37 +104,44 @@ def start_userdata(host, command, rest):
     start_cloud_init(host, f"{command} run --after-cloud-init - < config.yaml\n{rest}")
 
 
+@contextlib.contextmanager
+def simulated_instance():
+    with (
+        tempfile.TemporaryDirectory() as directory,
+        SimulatedAws() as aws,
+        Host(Path(directory), aws.environment()) as host,
+    ):
+        yield host, aws
+
+
 def record_state(command, standing, destination):
-    with tempfile.TemporaryDirectory() as directory, SimulatedAws() as aws:  # noqa: SIM117
-        with Host(Path(directory), aws.environment()) as host:
-            aws.add_stack()
-            standing(host, aws, lambda config: host.agent("run", "-", input=config, program=[command]).code)
-            cut_power_and_save(host, command, destination)
+    with simulated_instance() as (host, aws):
+        aws.add_stack()
+        standing(host, aws, lambda config: host.agent("run", "-", input=config, program=[command]).code)
+        cut_power_and_save(host, command, destination)
 
 
 def record_computed_list(command, destination):
-    with tempfile.TemporaryDirectory() as directory, SimulatedAws() as aws:  # noqa: SIM117
-        with Host(Path(directory), aws.environment()) as host:
-            in_a_computed_list(host, command)
-            cut_power_and_save(host, command, destination)
+    with simulated_instance() as (host, _):
+        in_a_computed_list(host, command)
+        cut_power_and_save(host, command, destination)
 
 
 def record_userdata(command, standing, destination):
-    """The state between two boots, and then the evidence that the second boot uploads."""
-    with tempfile.TemporaryDirectory() as directory, SimulatedAws() as aws:  # noqa: SIM117
-        with Host(Path(directory), aws.environment()) as host:
-            aws.add_stack()
-            aws.add_group(hooks=released.HOOKS[:1])
-            aws.s3.create(released.BUCKET)
-            standing(host, command)
-            cut_power_and_save(host, command, destination)
+    """Save the state between two boots, and then the evidence that the second boot uploads."""
+    with simulated_instance() as (host, aws):
+        aws.add_stack()
+        aws.add_group(hooks=released.HOOKS[:1])
+        aws.s3.create(released.BUCKET)
+        standing(host, command)
+        cut_power_and_save(host, command, destination)
 
-            start_cloud_init(host, "true").wait()
-            host.agent("resume", program=[command])
-            until(lambda: aws.s3.keys(released.BUCKET, "boot/runs/"))
-            save_bucket(host, aws, destination / "bucket")
-            fleet = host.agent("fleet", destination.absolute() / "bucket/boot", "--json", program=[command])
-            (destination / "fleet.json").write_text(fleet.stdout)
+        start_cloud_init(host, "true").wait()
+        host.agent("resume", program=[command])
+        until(lambda: aws.s3.keys(released.BUCKET, "boot/runs/"))
+        save_bucket(host, aws, destination / "bucket")
+        fleet = host.agent("fleet", destination.absolute() / "bucket/boot", "--json", program=[command])
+        (destination / "fleet.json").write_text(fleet.stdout)
 
 
 def cut_power_and_save(host, command, destination):
@@ -142,7 +150,8 @@ def cut_power_and_save(host, command, destination):
     (destination / "status.json").write_text(host.agent("status", "--json", program=[command]).stdout)
     for reserve in destination.rglob("reserve"):
         reserve.write_bytes(b"")
-    for request in destination.rglob("request.json"):  # a health check is stored with its environment
+    # A health check is stored with its environment, which tells of the recording machine.
+    for request in destination.rglob("request.json"):
         text = request.read_text()
         text = text.replace(host.env["PATH"], "/usr/bin:/bin")
         text = text.replace(str(host.work), released.WORK)
@@ -150,7 +159,7 @@ def cut_power_and_save(host, command, destination):
 
 
 def save_bucket(host, aws, destination):
-    """Without what tells of the recording machine: the temporary root, and its mounts other than /."""
+    """Leave out what tells of the recording machine: the temporary root, and its mounts other than /."""
     for key in aws.s3.keys(released.BUCKET):
         text = aws.s3.get(released.BUCKET, key).decode()
         text = text.replace(str(host.root), "")
@@ -161,11 +170,12 @@ def save_bucket(host, aws, destination):
 
 
 def record_fingerprints(command, destination):
-    with tempfile.TemporaryDirectory() as directory, SimulatedAws() as aws:  # noqa: SIM117
-        with Host(Path(directory), aws.environment()) as host:
-            released.put_inputs(aws)
-            found = {path.name: released.fingerprint(host, aws, path, program=[command]) for path in released.EXAMPLES}
-    destination.write_text(json.dumps(found, indent=2) + "\n")
+    with simulated_instance() as (host, aws):
+        released.put_inputs(aws)
+        fingerprints = {}
+        for path in released.EXAMPLES:
+            fingerprints[path.name] = released.fingerprint(host, aws, path, program=[command])
+    destination.write_text(json.dumps(fingerprints, indent=2) + "\n")
 
 
 def main(command, folder):

@@ -10,7 +10,7 @@ RELEASE = released.FOLDER / "7f4059d"
 
 @pytest.fixture
 def next_boot(host, fleet):
-    """Opens that standing, and boots with a cloud-init that runs that script. Returns the status after the verdict."""
+    """Open a stored state, boot with a cloud-init that runs the script, and return the status after the verdict."""
     fleet.s3.create(released.BUCKET)
 
     def boot(standing, script):
@@ -39,7 +39,7 @@ def test_a_launch_that_awaited_its_reboot_fails_with_the_next_boots_cloud_init(h
 
 
 def test_a_launch_whose_userdata_was_cut_off_fails_though_the_next_boots_cloud_init_ends_well(host, fleet, next_boot):
-    leave_scripts_begun(host)  # cloud-init's own record, which is no part of the agent's state
+    leave_scripts_begun(host)  # This is cloud-init's own record, which is no part of the agent's state.
     status = next_boot("cut-off", "true")
 
     assert heard(fleet) == FAILURE

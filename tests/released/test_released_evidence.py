@@ -22,21 +22,21 @@ def line_of(standing):
 
 
 @pytest.fixture
-def look(monkeypatch, capfd):
-    """Calls `fleet --json` an hour after the recording. It looks back a year at most, and this data gets older."""
+def fleet_json(monkeypatch, capfd):
+    """Call `fleet --json` an hour after the recording. It looks back a year at most, and this data gets older."""
     recorded_at = datetime.strptime(line_of(FAILED)["ended_at"], "%Y-%m-%dT%H:%M:%S%z").timestamp()
     monkeypatch.setattr(time, "time", lambda: recorded_at + 3600)
 
-    def look(standing, *arguments):
+    def fleet_json(standing, *arguments):
         assert fleet([str(standing / "bucket/boot"), *arguments, "--json"]) == 0
         return json.loads(capfd.readouterr().out)
 
-    return look
+    return fleet_json
 
 
 @pytest.fixture
 def show_failure(host, aws):
-    """Puts the failure's objects in a bucket, and returns what `fleet` prints of its instance."""
+    """Put the failure's objects in a bucket, and return what `fleet` prints of its instance."""
     bucket = FAILED / "bucket"
     for path in bucket.rglob("*"):
         if path.is_file():
@@ -51,15 +51,15 @@ def show_failure(host, aws):
 
 
 @pytest.mark.parametrize("standing", [SUCCEEDED, FAILED], ids=lambda standing: standing.name)
-def test_the_overview_is_what_the_release_printed(look, standing):
+def test_the_overview_is_what_the_release_printed(fleet_json, standing):
     printed = json.loads((standing / "fleet.json").read_text())
-    assert released.cut_down_to(printed, look(standing)) == printed
+    assert released.cut_down_to(printed, fleet_json(standing)) == printed
 
 
-def test_a_good_boot_shows_every_field_of_its_line(look):
+def test_a_good_boot_shows_every_field_of_its_line(fleet_json):
     line = line_of(SUCCEEDED)
     del line["schema"]
-    assert released.cut_down_to(line, look(SUCCEEDED, INSTANCE)) == line
+    assert released.cut_down_to(line, fleet_json(SUCCEEDED, INSTANCE)) == line
 
 
 def test_a_failure_shows_its_whole_status(show_failure):

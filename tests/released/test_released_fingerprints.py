@@ -7,7 +7,7 @@ from harness import released
 
 RECORDED = json.loads((released.FOLDER / "0.1.0/fingerprints.json").read_text())
 RECORDED_LATER = json.loads((released.FOLDER / "7f4059d/fingerprints.json").read_text())
-# `fingerprint FOLDER FLAGS`, for each config there in turn: most of the command's time goes on its imports.
+# This takes `fingerprint FOLDER FLAGS`, and does each config there in one process, as imports take most of the time.
 EACH_IN_TURN = """
 import pathlib, sys
 from agent.cli.inputs import fingerprint
@@ -27,7 +27,13 @@ def test_the_command_prints_the_fingerprint_that_was_released(host, aws):
 
 def test_the_examples_keep_their_fingerprints(host, aws):
     released.put_inputs(aws)
-    printed = released.fingerprint(
-        host, aws, released.FOLDER / "examples", program=[sys.executable, "-c", EACH_IN_TURN]
-    )
-    assert dict(zip((path.name for path in released.EXAMPLES), printed.split())) == RECORDED == RECORDED_LATER
+    program = [sys.executable, "-c", EACH_IN_TURN]
+
+    printed = released.fingerprint(host, aws, released.FOLDER / "examples", program=program)
+
+    names = [path.name for path in released.EXAMPLES]
+    assert dict(zip(names, printed.split())) == RECORDED
+
+
+def test_both_releases_gave_the_same_fingerprints():
+    assert RECORDED_LATER == RECORDED

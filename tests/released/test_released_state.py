@@ -4,7 +4,8 @@ import pytest
 from harness import released, until
 from harness.released import assert_status_is, open_whole
 
-IN, OUT = ("bootstrap-launch", "CONTINUE"), ("bootstrap-drain", "CONTINUE")
+LAUNCHED = ("bootstrap-launch", "CONTINUE")
+DRAINED = ("bootstrap-drain", "CONTINUE")
 
 
 @pytest.fixture(params=["0.1.0", "7f4059d"])
@@ -16,11 +17,15 @@ def release(request):
 def test_a_closed_run_stays_as_it_was(host, release, fleet, standing, code):
     open_whole(host, release / standing)
 
-    assert [host.agent("resume").code, host.run("steps: [{run: echo again >> $WORK/ran}]").code] == [code, code]
+    assert host.agent("resume").code == code
+    assert host.run("steps: [{run: echo again >> $WORK/ran}]").code == code
 
     assert_status_is(host, release / standing / "status.json")
-    assert (host.lines("ran"), host.marker()) == ([], f"{code}\n")
-    assert (fleet.stack.signals, fleet.group.results, fleet.group.health) == ([], [], [])
+    assert host.lines("ran") == []
+    assert host.marker() == f"{code}\n"
+    assert fleet.stack.signals == []
+    assert fleet.group.results == []
+    assert fleet.group.health == []
 
 
 def test_a_run_that_was_cut_off_goes_on_from_its_step(offline):
@@ -31,7 +36,8 @@ def test_a_run_that_was_cut_off_goes_on_from_its_step(offline):
     assert offline.agent("resume").code == 0
 
     assert offline.lines("out") == ["captured given"]
-    assert [(s["name"], s["attempts"]) for s in offline.status()["steps"]] == [("first", 1), ("second", 2)]
+    attempts = [(step["name"], step["attempts"]) for step in offline.status()["steps"]]
+    assert attempts == [("first", 1), ("second", 2)]
     assert offline.published()["boots"] == 2
 
 
@@ -40,21 +46,25 @@ def test_a_run_that_was_cut_off_in_a_computed_list_goes_on_from_its_item(host, f
 
     assert host.agent("resume").code == 0
 
-    assert (host.lines("ran"), fleet.stack.signals) == (["c", "a", "d", "aacad"], ["SUCCESS"])
+    assert host.lines("ran") == ["c", "a", "d", "aacad"]
+    assert fleet.stack.signals == ["SUCCESS"]
 
 
 def test_a_success_that_is_owed_opens_whole(host, release):
-    """test_released_units.py has each unit send it."""
+    """That each unit then sends it is tested in test_released_units.py."""
     open_whole(host, release / "owing-success")
 
 
 def test_a_failure_that_is_owed_is_told_with_the_removal_last(host, release, fleet):
     open_whole(host, release / "owing-failure")
+
     host.spawn("resume")
     until(lambda: fleet.group.results)
+
     told = [call.action for call in fleet.calls if call.action in ("SignalResource", "CompleteLifecycleAction")]
     assert told[0] == "SignalResource"
-    assert (fleet.stack.signals, fleet.group.results) == (["FAILURE"], [("bootstrap-launch", "ABANDON")])
+    assert fleet.stack.signals == ["FAILURE"]
+    assert fleet.group.results == [("bootstrap-launch", "ABANDON")]
     assert host.lines("ran") == []
 
 
@@ -63,9 +73,12 @@ def test_an_instance_in_a_warm_pool_leaves_it_and_serves(host, release, aws):
     aws.add_group(hooks=released.HOOKS, warm_pool="Stopped", state="Warmed:Stopped")
     open_whole(host, release / "warm-pool")
     aws.group.leave_warm_pool()
+
     host.spawn("resume")
     until(lambda: aws.stack.signals and aws.group.results)
-    assert (aws.stack.signals, aws.group.results) == (["SUCCESS"], [IN])
+
+    assert aws.stack.signals == ["SUCCESS"]
+    assert aws.group.results == [LAUNCHED]
     assert host.lines("ran") == ["boot", "serve captured"]
 
 
@@ -73,6 +86,7 @@ def test_an_instance_that_was_watched_is_checked_and_drained(host, release, aws)
     aws.add_stack(waiting=False)
     aws.add_group(hooks=released.HOOKS, state="InService")
     open_whole(host, release / "watching")
+
     host.spawn("resume")
     until(lambda: host.lines("checks"))
     (host.work / "down").touch()
@@ -80,5 +94,7 @@ def test_an_instance_that_was_watched_is_checked_and_drained(host, release, aws)
     aws.group.scale_in()
     host.nudge_watcher()
     until(lambda: aws.group.results)
-    assert (aws.group.health, aws.group.results) == (["Unhealthy"], [OUT])
+
+    assert aws.group.health == ["Unhealthy"]
+    assert aws.group.results == [DRAINED]
     assert host.lines("ran") == ["boot", "drain scale_in"]

@@ -19,17 +19,19 @@ LATER_UNITS = released.FOLDER / "7f4059d/units"
 
 @pytest.fixture
 def start_unit(host):
-    """Does what systemd would: runs ExecStart, and for Type=notify waits for READY=1."""
+    """Do what systemd would: run ExecStart, and for Type=notify wait for READY=1."""
     python = Installation(host).python
     address = f"@{uuid.uuid4()}"
 
     def start(name, folder=FIRST_UNITS):
         unit = (folder / name).read_text()
-        _python, *arguments = re.search("^ExecStart=(.*)", unit, re.M)[1].replace("%i", "launch").split()
-        notifies = "Type=notify" in unit
-        process = host.spawn(*arguments, program=[python], env={"NOTIFY_SOCKET": address} if notifies else {})
-        if notifies:
-            until(lambda: b"READY=1" in notices.recv(4096))
+        command = re.search("(?m)^ExecStart=(.*)", unit)[1]
+        _, *arguments = command.replace("%i", "launch").split()
+        if "Type=notify" not in unit:
+            return host.spawn(*arguments, program=[python])
+
+        process = host.spawn(*arguments, program=[python], env={"NOTIFY_SOCKET": address})
+        until(lambda: b"READY=1" in notices.recv(4096))
         return process
 
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as notices:
@@ -45,16 +47,18 @@ def test_each_unit_of_a_run_gets_ready_and_sends_what_is_owed_to_the_one_who_has
     host, fleet, start_unit, unit
 ):
     released.restore(host, OWING)
-    host.runtime.mkdir(parents=True)  # `run` or `resume` makes it before either of the other units starts
+    host.runtime.mkdir(parents=True)  # `run` or `resume` makes it before either of the other units starts.
     process = start_unit(unit)
     until(lambda: host.published_signals().get("cloudformation") == "delivered")
     assert process.wait() in (0, 5)
-    assert (fleet.stack.signals, fleet.group.results, host.lines("ran")) == (["SUCCESS"], [], [])
+    assert fleet.stack.signals == ["SUCCESS"]
+    assert fleet.group.results == []
+    assert host.lines("ran") == []
 
 
 @pytest.mark.parametrize("name", sorted(path.name for path in FIRST_UNITS.iterdir()))
 def test_the_later_units_call_the_agent_as_the_first_did(name):
-    """So the other tests here speak for both."""
+    """Because of this, the other tests here speak for both releases."""
     how_it_starts = re.compile("^(?:ExecStart|Type)=.*", re.M)
     first = how_it_starts.findall((FIRST_UNITS / name).read_text())
     later = how_it_starts.findall((LATER_UNITS / name).read_text())
@@ -92,6 +96,6 @@ def test_the_unit_of_cfn_hup_polls_in_the_foreground_until_term(host, aws, start
     (settings / "hooks.conf").write_text("[app]\ntriggers=post.add\npath=Resources.Group.Metadata\naction=true\n")
     process = start_unit("cfn-hup.service")
     until(lambda: any(call.action == "DescribeStackResource" for call in aws.calls))
-    until(lambda: host.processes("cfn-hup") == [process.pid])  # a hook may be between its fork and its exec
+    until(lambda: host.processes("cfn-hup") == [process.pid])  # A hook may be between its fork and its exec.
     process.terminate()
     assert process.wait() == 0
