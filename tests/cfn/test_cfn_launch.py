@@ -66,7 +66,7 @@ def test_a_resource_without_metadata_fails_and_says_what_to_pass(host, aws):
     assert aws.group.health == ["Unhealthy"]
 
 
-def test_flags_that_do_not_go_together_fail_the_launch_and_remove_nothing(host, aws):
+def test_flags_that_do_not_go_together_fail_the_launch_like_any_other_fault(host, aws):
     aws.add_stack(metadata={"Group": metadata(host, {"config": note("config")})})
     aws.add_group(hooks=[])
 
@@ -76,7 +76,7 @@ def test_flags_that_do_not_go_together_fail_the_launch_and_remove_nothing(host, 
     assert host.lines("order") == []
     assert "--init" in result.stderr
     assert aws.stack.signals == ["FAILURE"]
-    assert aws.group.health == []
+    assert aws.group.health == ["Unhealthy"]
 
 
 def test_after_a_power_cut_it_goes_on_from_the_saved_metadata(host, fleet):
