@@ -15,7 +15,7 @@ from agent.config.text import STARTER, is_script, refuse_other_formats
 from agent.errors import AgentError, suggestion
 from agent.host.scripts import interpreter_of
 from agent.redaction import public_url
-from agent.steps.options import is_null
+from agent.steps.options import Expression, is_null
 
 DEEPEST_INCLUDE = 10
 MOST_INCLUDES = 200
@@ -95,6 +95,8 @@ class Loader(StepReader):
 
         extension_keys = [key for key in top if key.startswith("x-")]
         own_settings = self.read(Settings, top, other_keys=extension_keys)
+        self._drop_computed_mappings(own_settings, top)
+
         step_lists = {}
         for section in SECTIONS:
             step_lists[section] = own_settings.pop(section, Seq())
@@ -115,6 +117,14 @@ class Loader(StepReader):
         for section, entries in step_lists.items():
             self._add_steps(section, entries)
         return _merge_settings(included_settings, own_settings)
+
+    def _drop_computed_mappings(self, settings: dict[str, Any], top: Map) -> None:
+        """The names in `env` and `vars` are needed before anything is looked up. Only their values can be computed."""
+        for key in ("env", "vars"):
+            if isinstance(settings.get(key), Expression):
+                del settings[key]
+                advice = 'write out each name, as in {NAME: "{{ ... }}"}'
+                self.complain(top.positions[key], f"{key}: cannot be one expression; {advice}")
 
     def _read_include(self, item: Any, position: Position, chain: list[Document]) -> Document | None:
         """Return the included document, unless it cannot be read or was included already."""

@@ -57,6 +57,10 @@ MISTAKES = {
             "5:14: bad expression",
         ],
     ),
+    "computed mappings": (
+        "vars: '{{ ssm(\"a\") | from_json }}'\nenv: '{{ ssm(\"b\") | from_json }}'\n",
+        ["1:7: vars: cannot be one expression", "2:6: env: cannot be one expression"],
+    ),
     "when": ("steps:\n- {run: x, when: '{{ true }}'}\n", ["2:18: when: is a bare expression"]),
     "options": (
         "steps:\n- {fetch: 'http://example.com/x', to: /x}\n- {link: /x}\n"
@@ -137,6 +141,14 @@ def test_validate_warns_that_env_does_not_move_an_aws_step(offline, region, step
     result = offline.agent("validate", offline.config(config))
     assert result.code == 0
     assert ("goes to the instance's region" in result.stdout) is is_warned
+
+
+@pytest.mark.parametrize("key", ["env", "vars"])
+def test_a_launch_whose_mapping_is_one_expression_fails_as_an_invalid_config(offline, key):
+    reason = offline.fail({key: "{{ {'A': 'b'} }}", "steps": [{"run": "true"}]})
+
+    assert reason["code"] == "config_invalid"
+    assert f"{key}: cannot be one expression" in reason["message"]
 
 
 def test_a_config_gives_the_same_result_however_it_was_saved(offline):
