@@ -45,7 +45,6 @@ def test_install_makes_links_that_work(host, fleet):
 
     assert sorted(os.listdir(local)) == ["cfn-get-metadata", "cfn-hup", "cfn-init", "cfn-signal"]
     assert host.agent("--help", program=[local / "cfn-init"]).stdout.startswith("Usage: cfn-init")
-    # This needs no --region, though the instance is not in us-east-1.
     assert host.agent("-e", "0", *RESOURCE, "", program=[legacy / "cfn-signal"]) == (0, "", "")
     assert fleet.stack.senders == {("Group", fleet.instance.id)}
     assert fleet.stack.signals == ["SUCCESS"]
@@ -216,11 +215,12 @@ def test_a_key_does_not_descend_into_a_list(aws, get_metadata, key_flags):
         ("web", Access("role"), "us-east-1"),
         ("arn:aws-cn:cloudformation:cn-north-1:1:stack/web/1", Access("role"), "cn-north-1"),
         ("web", Access(region="sa-east-1"), "sa-east-1"),
-        ("web", Access(), "the instance's"),
+        ("web", Access(), "eu-west-3"),
     ],
 )
 def test_the_default_region_is_us_east_1_only_where_that_can_be_right(aws, monkeypatch, stack, access, region):
+    aws.instance.region = "eu-west-3"
     for name, value in {**aws.environment(), "AWS_REGION": "ca-central-1"}.items():
         monkeypatch.setenv(name, value)
 
-    assert Stack(stack, access).region(Deadline(30)) == region.replace("the instance's", aws.instance.region)
+    assert Stack(stack, access).region(Deadline(30)) == region
