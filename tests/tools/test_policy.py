@@ -45,7 +45,7 @@ def by_sid(policy):
 @pytest.fixture
 def asked(monkeypatch):
     """Each question that the simulated IAM was asked about the role, and said yes to."""
-    questions, applies = [], iam._applies
+    questions, applies = [], iam.statement_applies
 
     def recording(statement, *question):
         if answer := applies(statement, *question):
@@ -62,7 +62,10 @@ def unneeded(policy, asked):
     return [
         removed["Sid"]
         for removed in statements
-        if all(any(iam._applies(kept, *question) for kept in statements if kept is not removed) for question in asked)
+        if all(
+            any(iam.statement_applies(kept, *question) for kept in statements if kept is not removed)
+            for question in asked
+        )
     ]
 
 

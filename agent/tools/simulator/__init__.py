@@ -1,8 +1,8 @@
 """A simulated AWS that real clients can speak to over HTTP, on one loopback port.
 
 It uses the standard library alone, so that it runs inside a bare container and shares no bug with the agent.
-None of it was compared with real AWS. A reply that is not in AWS's documentation says where it comes from:
-"reported" from the field, or a "guess".
+None of it was compared with real AWS. Where a reply is not in AWS's documentation, a comment says where it comes from:
+"Reported" means that users of AWS have described it, and "A guess" that there is no source.
 """
 
 from .faults import Fault

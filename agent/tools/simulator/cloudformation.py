@@ -1,102 +1,94 @@
-"""A stack, and the calls that signal it and read its resources."""
+"""CloudFormation's API: the calls that signal a stack and read its resources."""
 
 from __future__ import annotations
 
 import json
 import time
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
 
+from .account import Account
 from .policy import authorize
 from .replies import denied, invalid, required, result, timestamp
 from .request import Request
+from .resources import Stack
 from .server import Reply
 
-if TYPE_CHECKING:
-    from .simulator import SimulatedAws
-
 _WAITING = ("CREATE_IN_PROGRESS", "UPDATE_IN_PROGRESS", "UPDATE_ROLLBACK_IN_PROGRESS")
+_LONGEST_UNIQUE_ID = 64
 
 
-@dataclass
-class Stack:
-    name: str
-    id: str
-    resource: str  # the logical id that the instance belongs to
-    status: str
-    metadata: dict[str, Any]  # by logical id; naming one here makes it exist
-    resource_status: dict[str, str] = field(default_factory=dict)  # by logical id, if not the stack's
-    identity_auth: bool = True
-    signals: list[str] = field(default_factory=list)
-    senders: set[tuple[str, str]] = field(default_factory=set)
+def signal_resource(aws: Account, request: Request) -> Reply:
+    status = required(request, "Status", "SUCCESS", "FAILURE")
+    sender = required(request, "UniqueId")
+    if len(sender) > _LONGEST_UNIQUE_ID:
+        raise invalid(request, f"Value at 'uniqueId' must have length less than or equal to {_LONGEST_UNIQUE_ID}")
 
-    @property
-    def resources(self) -> list[str]:
-        return sorted({self.resource, *self.metadata, *self.resource_status})
-
-    @property
-    def tags(self) -> dict[str, str]:
-        return {
-            "aws:cloudformation:stack-name": self.name,
-            "aws:cloudformation:stack-id": self.id,
-            "aws:cloudformation:logical-id": self.resource,
-        }
-
-
-def signal_resource(aws: SimulatedAws, request: Request) -> Reply:
-    status, sender = required(request, "Status", "SUCCESS", "FAILURE"), required(request, "UniqueId")
-    if len(sender) > 64:
-        raise invalid(request, "Value at 'uniqueId' must have length less than or equal to 64")
-    stack = _stack(aws, request)
-    if stack.status not in _WAITING:  # reported for the two _COMPLETE states, a guess for the others
+    stack = _authorized_stack(aws, request)
+    if stack.status not in _WAITING:
+        # Reported for the two _COMPLETE states, and a guess for the others.
         raise invalid(request, f"Stack {stack.id} is in {stack.status} state and cannot be signaled")
-    resource = _resource(stack, request)
+
+    # A guess: both of these errors.
+    resource = _named_resource(stack, request)
     state = stack.resource_status.get(resource, stack.status)
-    if state not in _WAITING:  # a guess
+    if state not in _WAITING:
         raise invalid(request, f"Resource {resource} is in {state} state and cannot be signaled")
-    if (resource, sender) in stack.senders:  # a guess
+    if (resource, sender) in stack.senders:
         raise invalid(request, f"Signal with ID {sender} for resource {resource} already exists.")
+
     stack.senders.add((resource, sender))
     stack.signals.append(status)
     aws.timeline.note("cloudformation", f"{status} for {resource} in stack {stack.name}")
     return result(request, {})
 
 
-def describe_stack_resource(aws: SimulatedAws, request: Request) -> Reply:
-    stack = _stack(aws, request)
-    resource = _resource(stack, request)
-    own_id = aws.group.name if aws.group else aws.instance.id
-    own_type = "AWS::AutoScaling::AutoScalingGroup" if aws.group else "AWS::EC2::Instance"
+def describe_stack_resource(aws: Account, request: Request) -> Reply:
+    stack = _authorized_stack(aws, request)
+    resource = _named_resource(stack, request)
+    if resource != stack.resource:
+        physical_id = f"{stack.name}-{resource}"
+        resource_type = "AWS::EC2::LaunchTemplate"
+    elif aws.group:
+        physical_id = aws.group.name
+        resource_type = "AWS::AutoScaling::AutoScalingGroup"
+    else:
+        physical_id = aws.instance.id
+        resource_type = "AWS::EC2::Instance"
+
+    now = time.time()
     detail = {
         "StackName": stack.name,
         "StackId": stack.id,
         "LogicalResourceId": resource,
-        "PhysicalResourceId": own_id if resource == stack.resource else f"{stack.name}-{resource}",
-        "ResourceType": own_type if resource == stack.resource else "AWS::EC2::LaunchTemplate",
+        "PhysicalResourceId": physical_id,
+        "ResourceType": resource_type,
         "ResourceStatus": stack.resource_status.get(resource, stack.status),
         # The JSON form gives times as numbers, which is how cfn-init reads them.
-        "LastUpdatedTimestamp": time.time() if request.protocol == "query-json" else timestamp(time.time()),
+        "LastUpdatedTimestamp": now if request.protocol == "query-json" else timestamp(now),
     }
     if stack.metadata.get(resource) is not None:
         detail["Metadata"] = json.dumps(stack.metadata[resource])
     return result(request, {"StackResourceDetail": detail})
 
 
-def _stack(aws: SimulatedAws, request: Request) -> Stack:
+def _authorized_stack(aws: Account, request: Request) -> Stack:
     name = required(request, "StackName")
-    stack = aws.stack if aws.stack and name in (aws.stack.name, aws.stack.id) else None
-    arn = name if name.startswith("arn:") else aws.instance.arn("cloudformation", f"stack/{name}/*")
-    authorize(aws, request, stack.id if stack else arn)
-    if stack is None:
-        raise invalid(request, f"Stack '{name}' does not exist")  # a guess
-    if request.call.auth == "identity" and not (stack.identity_auth and request.caller == aws.instance.id):
+    stack = aws.stack
+    if stack is None or name not in (stack.name, stack.id):
+        # A caller without permission does not learn that the stack is missing.
+        arn = name if name.startswith("arn:") else aws.instance.arn("cloudformation", f"stack/{name}/*")
+        authorize(aws, request, arn)
+        raise invalid(request, f"Stack '{name}' does not exist")  # A guess.
+
+    authorize(aws, request, stack.id)
+    accepts_identity = stack.identity_auth and request.caller == aws.instance.id
+    if request.call.auth == "identity" and not accepts_identity:
         message = f"Instance {request.caller} is not allowed to call {request.call.action} for {name}"
-        raise denied(request, message)  # reported
+        raise denied(request, message)  # Reported.
     return stack
 
 
-def _resource(stack: Stack, request: Request) -> str:
+def _named_resource(stack: Stack, request: Request) -> str:
     resource = required(request, "LogicalResourceId")
     if resource not in stack.resources:
-        raise invalid(request, f"Resource {resource} does not exist for stack {stack.name}")  # a guess
+        raise invalid(request, f"Resource {resource} does not exist for stack {stack.name}")  # A guess.
     return resource

@@ -2,31 +2,34 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-from .policy import authorize, wildcard_match
+from .account import Account
+from .policy import authorize, matches_any
 from .replies import invalid, result
 from .request import Request
 from .server import Reply
 
-if TYPE_CHECKING:
-    from .simulator import SimulatedAws
-
 _FILTERS = {"resource-id": "resourceId", "resource-type": "resourceType", "key": "key", "value": "value"}
 
 
-def describe_tags(aws: SimulatedAws, request: Request) -> Reply:
+def describe_tags(aws: Account, request: Request) -> Reply:
     authorize(aws, request)
-    tags = [
-        {"resourceId": aws.instance.id, "resourceType": "instance", "key": key, "value": value}
-        for key, value in sorted(aws.instance.tags.items())
-        if request.call.fault != "absent"
-    ]
+    tags = []
+    if request.call.fault != "absent":
+        for key, value in sorted(aws.instance.tags.items()):
+            tags.append({"resourceId": aws.instance.id, "resourceType": "instance", "key": key, "value": value})
+
+    for field, patterns in _filters(request):
+        tags = [tag for tag in tags if matches_any(patterns, tag[field])]
+    return result(request, {"tagSet": {"item": tuple(tags)}})
+
+
+def _filters(request: Request) -> list[tuple[str, list[str]]]:
+    """Return the field that each of the request's filters tests, with the patterns that it accepts."""
+    filters = []
     number = 1
     while name := request.params.get(f"Filter.{number}.Name"):
         if name not in _FILTERS:
             raise invalid(request, f"The filter '{name}' is invalid")
-        wanted = request.members(f"Filter.{number}.Value")
-        tags = [tag for tag in tags if any(wildcard_match(each, tag[_FILTERS[name]]) for each in wanted)]
+        filters.append((_FILTERS[name], request.members(f"Filter.{number}.Value")))
         number += 1
-    return result(request, {"tagSet": {"item": tuple(tags)}})
+    return filters

@@ -9,11 +9,15 @@ from dataclasses import dataclass
 
 from .timeline import Timeline
 
+# Heartbeats can keep a hook open for this many of its timeouts, or for 48 hours if that is less.
+_MOST_TIMEOUTS = 100
+_LONGEST_WAIT_SECONDS = 48 * 3600
+
 
 @dataclass(frozen=True)
 class Hook:
     name: str
-    transition: str = "launch"  # or terminate
+    transition: str = "launch"
     heartbeat_timeout: float = 300
     default_result: str = "ABANDON"
 
@@ -23,7 +27,7 @@ class Hook:
 
     @property
     def global_timeout(self) -> float:
-        return min(100 * self.heartbeat_timeout, 48 * 3600)
+        return min(_MOST_TIMEOUTS * self.heartbeat_timeout, _LONGEST_WAIT_SECONDS)
 
 
 class Group:
@@ -39,8 +43,8 @@ class Group:
         self.results: list[tuple[str, str]] = []
         self.heartbeats: list[str] = []
         self.health: list[str] = []
-        self.waiting: dict[Hook, threading.Timer] = {}  # the open hooks, each with its timeout
-        self.entered = time.monotonic()  # when the present state began
+        self.waiting: dict[Hook, threading.Timer] = {}  # Each open hook has a timer for its timeout.
+        self.entered = time.monotonic()  # This is when the present state began.
         self._timeline = timeline
 
         self.target = f"Warmed:{warm_pool}" if warm_pool else "InService"
@@ -50,7 +54,8 @@ class Group:
         elif state not in ("Pending", "Warmed:Pending"):
             if ":Wait" in state or "Terminating" in state:
                 raise ValueError(f"an instance cannot start in {state}: lead it there with the group's methods")
-            self.state = self.target = state
+            self.state = state
+            self.target = state
 
     def open_hooks(self) -> None:
         with self._timeline.lock:
@@ -63,11 +68,12 @@ class Group:
             self._enter("Pending" if self.target == "InService" else "Warmed:Pending")
 
     def replace_hooks(self, hooks: Iterable[Hook]) -> None:
-        """As if the group had had these all along."""
+        """Change the hooks, as if the group had had these all along."""
         with self._timeline.lock:
             self.hooks = list(hooks)
             if self.waiting:
-                self._wait_for(next(iter(self.waiting)).transition, self.state.removesuffix(":Wait"))
+                open_hooks = list(self.waiting)
+                self._wait_for(open_hooks[0].transition, self.state.removesuffix(":Wait"))
 
     def leave_warm_pool(self) -> None:
         with self._timeline.lock:
@@ -77,11 +83,13 @@ class Group:
     def scale_in(self, to_warm_pool: bool = False) -> None:
         with self._timeline.lock:
             if to_warm_pool:
-                self.reuse, self.pool_state = True, self.pool_state or "Stopped"
+                self.reuse = True
+                self.pool_state = self.pool_state or "Stopped"
                 self.target = f"Warmed:{self.pool_state}"
                 self._wait_for("terminate", "Warmed:Pending")
             else:
-                self._wait_for("terminate", self._head_for_termination())
+                self.target = self._with_pool_prefix("Terminated")
+                self._wait_for("terminate", self._with_pool_prefix("Terminating"))
 
     def heartbeat(self, hook: Hook) -> None:
         self.heartbeats.append(hook.name)
@@ -100,15 +108,15 @@ class Group:
             if not self.waiting:
                 self._proceed()
         elif hook.transition == "launch":
-            self.scale_in()  # a guess: it does not wait for the other launch hooks
+            # A guess: the group does not wait for the other launch hooks.
+            self.scale_in()
         else:
-            self._head_for_termination()
+            self.target = self._with_pool_prefix("Terminated")
             self._proceed()
 
-    def _head_for_termination(self) -> str:
-        warmed = "Warmed:" if self.state.startswith("Warmed:") else ""
-        self.target = f"{warmed}Terminated"
-        return f"{warmed}Terminating"
+    def _with_pool_prefix(self, state: str) -> str:
+        is_in_pool = self.state.startswith("Warmed:")
+        return f"Warmed:{state}" if is_in_pool else state
 
     def _wait_for(self, transition: str, state: str) -> None:
         hooks = [hook for hook in self.hooks if hook.transition == transition]
@@ -124,12 +132,16 @@ class Group:
         self._enter(self.target.replace("Terminated", "Terminating:Proceed"))
 
     def _enter(self, state: str) -> None:
-        while self.waiting:
-            self.waiting.popitem()[1].cancel()
-        self.state, self.entered = state, time.monotonic()
+        for timer in self.waiting.values():
+            timer.cancel()
+        self.waiting.clear()
+        self.state = state
+        self.entered = time.monotonic()
         self._timeline.note("group", f"the instance is {state}")
 
     def _start_timer(self, hook: Hook) -> None:
-        seconds = min(hook.heartbeat_timeout, self.entered + hook.global_timeout - time.monotonic())
-        text = f"{hook.name} timed out, so {hook.default_result}"
-        self.waiting[hook] = self._timeline.later(seconds, lambda: self._close(hook, hook.default_result, text))
+        def time_out() -> None:
+            self._close(hook, hook.default_result, f"{hook.name} timed out, so {hook.default_result}")
+
+        seconds_left = self.entered + hook.global_timeout - time.monotonic()
+        self.waiting[hook] = self._timeline.later(min(hook.heartbeat_timeout, seconds_left), time_out)

@@ -13,14 +13,25 @@ from datetime import datetime, timedelta, timezone
 from .replies import timestamp
 from .timeline import Timeline
 
+# These are the partitions other than "aws", by the way that their regions' names begin.
 _PARTITIONS = {
-    "cn-": ("aws-cn", "amazonaws.com.cn"),
-    "us-gov-": ("aws-us-gov", "amazonaws.com"),
-    "eusc-": ("aws-eusc", "amazonaws.eu"),
-    "us-iso-": ("aws-iso", "c2s.ic.gov"),
-    "us-isob-": ("aws-iso-b", "sc2s.sgov.gov"),
-    "": ("aws", "amazonaws.com"),
+    "cn-": "aws-cn",
+    "us-gov-": "aws-us-gov",
+    "eusc-": "aws-eusc",
+    "us-iso-": "aws-iso",
+    "us-isob-": "aws-iso-b",
 }
+_DOMAINS = {
+    "aws": "amazonaws.com",
+    "aws-cn": "amazonaws.com.cn",
+    "aws-us-gov": "amazonaws.com",
+    "aws-eusc": "amazonaws.eu",
+    "aws-iso": "c2s.ic.gov",
+    "aws-iso-b": "sc2s.sgov.gov",
+}
+_SIGNATURE_BYTES = 128
+_SECRET_KEY_BYTES = 30
+_SESSION_TOKEN_BYTES = 120
 
 
 @dataclass
@@ -32,8 +43,9 @@ class Keys:
 
 
 def sign_document(document: bytes) -> bytes:
-    """A stand-in for AWS's RSA signature: the same size, and in several lines of base64 as that is."""
-    return base64.encodebytes(hashlib.shake_256(document).digest(128)).rstrip()
+    """Return a stand-in for AWS's RSA signature, of the same size and likewise in several lines of base64."""
+    signature = hashlib.shake_256(document).digest(_SIGNATURE_BYTES)
+    return base64.encodebytes(signature).rstrip()
 
 
 class Instance:
@@ -44,21 +56,22 @@ class Instance:
         self.type = "m7i.large"
         self.image = "ami-0123456789abcdef0"
         self.private_ip = "10.0.1.23"
-        self.pending_time = datetime.now(timezone.utc) - timedelta(seconds=30)  # userdata runs no sooner
+        # On EC2, userdata runs no sooner than this after the launch.
+        self.pending_time = datetime.now(timezone.utc) - timedelta(seconds=30)
         self.tags: dict[str, str] = {}
         self.tags_in_imds = True
         self.role: str | None = "web"
         self.user_data: bytes | None = None
-        self.metadata: dict[str, str] = {}  # paths below meta-data/, added or replaced
-        self.tokens: dict[str, float] = {}  # IMDS tokens, each with its expiry by the monotonic clock
-        self.keys: list[Keys] = []  # all that were ever issued; the last is current
+        self.metadata: dict[str, str] = {}  # These paths below meta-data/ are added, or replace the usual ones.
+        self.tokens: dict[str, float] = {}  # Each IMDS token has its expiry, by the monotonic clock.
+        self.keys: list[Keys] = []  # These are all that were ever issued, and the last is current.
         self._zone: str | None = None
         self._timeline = timeline
         self.rotate_credentials()
 
     @property
     def zone(self) -> str:
-        """Follows the region until it is set."""
+        """The zone follows the region until it is set."""
         return self._zone or f"{self.region}a"
 
     @zone.setter
@@ -67,11 +80,14 @@ class Instance:
 
     @property
     def partition(self) -> str:
-        return next(name for prefix, (name, _) in _PARTITIONS.items() if self.region.startswith(prefix))
+        for prefix, partition in _PARTITIONS.items():
+            if self.region.startswith(prefix):
+                return partition
+        return "aws"
 
     @property
     def domain(self) -> str:
-        return dict(_PARTITIONS.values())[self.partition]
+        return _DOMAINS[self.partition]
 
     def arn(self, service: str, resource: str) -> str:
         region = "" if service in ("iam", "sts") else self.region
@@ -91,7 +107,7 @@ class Instance:
             "region": self.region,
             "version": "2017-09-30",
         }
-        # AWS's own spacing, so that a client which parses and rewrites it breaks the signature.
+        # This is AWS's own spacing, so a client that parses and rewrites the document breaks the signature.
         return json.dumps(fields, indent=2, separators=(",", " : ")).encode()
 
     def current_keys(self) -> Keys:
@@ -102,7 +118,8 @@ class Instance:
     def rotate_credentials(self, lifetime: float = 21600.0) -> None:
         """Serve new keys. The old ones work until their own expiry."""
         access_key = f"SIMULATEDROLE{len(self.keys):07d}"
-        secret_key, token = (base64.b64encode(os.urandom(size)).decode() for size in (30, 120))
+        secret_key = base64.b64encode(os.urandom(_SECRET_KEY_BYTES)).decode()
+        token = base64.b64encode(os.urandom(_SESSION_TOKEN_BYTES)).decode()
         self.keys.append(Keys(access_key, secret_key, token, time.time() + lifetime))
 
     def expire_credentials(self) -> None:
@@ -116,7 +133,7 @@ class Instance:
         self.tokens.clear()
 
     def spot_notice(self, seconds: float = 120, action: str = "terminate") -> str:
-        """Returns the time of the interruption."""
+        """Announce a Spot interruption, and return its time."""
         notice = {"action": action, "time": timestamp(time.time() + seconds)}
         with self._timeline.lock:
             self.metadata["spot/instance-action"] = json.dumps(notice)

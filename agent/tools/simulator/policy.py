@@ -3,31 +3,36 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Mapping
+from typing import Any
 
+from .account import Account
 from .replies import AwsError, denied
 from .request import Request
 
-if TYPE_CHECKING:
-    from .simulator import SimulatedAws
-
 _OPERATOR = re.compile(r"(?P<kind>String|Arn|Bool|Null)(?P<not>Not)?(?P<test>Equals|Like)?(?P<optional>IfExists)?")
+_WILDCARDS = {"*": ".*", "?": "."}
 
 
 def permitted(
-    aws: SimulatedAws, request: Request, action: str, resource: str, context: Mapping[str, str] | None = None
+    aws: Account, request: Request, action: str, resource: str, context: Mapping[str, str] | None = None
 ) -> bool:
     if request.call.auth != "role" or aws.policy is None:
         return True
+
     keys = {key.lower(): value for key, value in (context or {}).items()}
-    keys.update({"aws:requestedregion": request.region or "", "aws:securetransport": "true"})
-    statements = _listed(aws.policy["Statement"])
-    return {each["Effect"] for each in statements if _applies(each, action, resource, keys)} == {"Allow"}
+    keys["aws:requestedregion"] = request.region or ""
+    keys["aws:securetransport"] = "true"
+
+    effects = set()
+    for statement in _as_list(aws.policy["Statement"]):
+        if statement_applies(statement, action, resource, keys):
+            effects.add(statement["Effect"])
+    return effects == {"Allow"}
 
 
 def authorize(
-    aws: SimulatedAws,
+    aws: Account,
     request: Request,
     resource: str = "*",
     context: Mapping[str, str] | None = None,
@@ -43,75 +48,124 @@ def not_authorized(request: Request, action: str, resource: str) -> AwsError:
     return denied(request, message)
 
 
-def wildcard_match(pattern: str, text: str) -> bool:
+def matches_any(patterns: Iterable[str], text: str) -> bool:
+    return any(re.fullmatch(_as_regex(pattern), text, re.DOTALL) for pattern in patterns)
+
+
+def _as_regex(pattern: str) -> str:
     """Unlike fnmatch, AWS gives brackets no meaning, and writes a plain * ? or $ as ${*} and so on."""
-    wildcards = {"*": ".*", "?": "."}
-    pieces = re.findall(r"\$\{([*?$])\}|(.)", pattern, re.DOTALL)
-    expression = "".join(wildcards.get(other) or re.escape(escaped or other) for escaped, other in pieces)
-    return re.fullmatch(expression, text, re.DOTALL) is not None
+    regex = ""
+    for escaped, character in re.findall(r"\$\{([*?$])\}|(.)", pattern, re.DOTALL):
+        if character in _WILDCARDS:
+            regex += _WILDCARDS[character]
+        else:
+            regex += re.escape(escaped or character)
+    return regex
 
 
 def could_allow(policy: Mapping[str, Any], action: str, resource: str | None) -> bool:
-    """For a call that is not made, so that its conditions are not known; nor perhaps its resource."""
+    """Judge a call that is not made, so that its conditions are not known, nor perhaps its resource.
+
+    An Allow counts if it might apply. A Deny counts only if it is sure to.
+    """
     effects = set()
-    for statement in _listed(policy["Statement"]):
-        is_sure = "Condition" not in statement and (resource or "*" in _listed(statement.get("Resource")))
-        names_it = _names(statement, "Action", action.lower()) and (
-            not resource or _names(statement, "Resource", resource)
-        )
-        if names_it and (statement["Effect"] == "Allow" or is_sure):
+    for statement in _as_list(policy["Statement"]):
+        if not _covers(statement, "Action", action):
+            continue
+        if resource and not _covers(statement, "Resource", resource):
+            continue
+
+        is_resource_sure = bool(resource) or "*" in _as_list(statement.get("Resource"))
+        is_sure = is_resource_sure and "Condition" not in statement
+        if statement["Effect"] == "Allow" or is_sure:
             effects.add(statement["Effect"])
     return effects == {"Allow"}
 
 
 def statements_in(document: Any) -> list[Any]:
-    """Of a policy, or of what `aws iam get-role-policy` or `get-policy-version` prints. Raises ValueError."""
-    for key in ("PolicyVersion", "Document", "PolicyDocument"):
-        document = document.get(key, document) if isinstance(document, dict) else document
-    statements = _listed(document.get("Statement")) if isinstance(document, dict) else [None]
-    for number, one in enumerate(statements, 1):
-        parts = ({"Effect"}, {"Action", "NotAction"}, {"Resource", "NotResource"})
-        if not (isinstance(one, dict) and all(keys & one.keys() for keys in parts)):
-            raise ValueError(f"statement {number} needs an Effect, an Action and a Resource")
-        texts = [text for key in one.keys() & (parts[1] | parts[2]) for text in _listed(one[key])]
-        tests = one.get("Condition", {})
-        if not (all(isinstance(text, str) for text in texts) and isinstance(tests, dict)):
-            raise ValueError(f"statement {number} is not plain JSON, with no Ref or Fn:: left in it")
-        for operator in tests:
-            if not (_OPERATOR.fullmatch(operator) and isinstance(tests[operator], dict)):
-                raise ValueError(f"the condition {operator} of statement {number} is not simulated")
+    """Return the statements of a policy, or of what `aws iam get-role-policy` or `get-policy-version` prints.
+
+    Raises ValueError for a statement that cannot be simulated.
+    """
+    for wrapper in ("PolicyVersion", "Document", "PolicyDocument"):
+        if isinstance(document, dict) and wrapper in document:
+            document = document[wrapper]
+
+    written = document.get("Statement") if isinstance(document, dict) else None
+    statements = _as_list(written)
+    for number, statement in enumerate(statements, 1):
+        _check_statement(statement, number)
     return statements
 
 
-def _names(statement: Mapping[str, Any], key: str, text: str) -> bool:
-    patterns = _listed(statement.get(key) or statement.get(f"Not{key}", []))
-    matches = any(wildcard_match(pattern.lower() if key == "Action" else pattern, text) for pattern in patterns)
-    return matches == (key in statement)
+def _check_statement(statement: Any, number: int) -> None:
+    if not _is_complete(statement):
+        raise ValueError(f"statement {number} needs an Effect, an Action and a Resource")
+
+    patterns = []
+    for key in ("Action", "NotAction", "Resource", "NotResource"):
+        patterns += _as_list(statement.get(key, []))
+    conditions = statement.get("Condition", {})
+    is_all_text = all(isinstance(pattern, str) for pattern in patterns)
+    if not is_all_text or not isinstance(conditions, dict):
+        raise ValueError(f"statement {number} is not plain JSON, with no Ref or Fn:: left in it")
+
+    for operator, tests in conditions.items():
+        if not _OPERATOR.fullmatch(operator) or not isinstance(tests, dict):
+            raise ValueError(f"the condition {operator} of statement {number} is not simulated")
 
 
-def _applies(statement: Mapping[str, Any], action: str, resource: str, keys: Mapping[str, str]) -> bool:
-    return (
-        _names(statement, "Action", action.lower())
-        and _names(statement, "Resource", resource)
-        and all(
-            _holds(operator, _listed(wanted), keys.get(key.lower()))
-            for operator, tests in statement.get("Condition", {}).items()
-            for key, wanted in tests.items()
-        )
-    )
+def _is_complete(statement: Any) -> bool:
+    if not isinstance(statement, dict):
+        return False
+    has_action = "Action" in statement or "NotAction" in statement
+    has_resource = "Resource" in statement or "NotResource" in statement
+    return "Effect" in statement and has_action and has_resource
 
 
-def _holds(operator: str, wanted: list[Any], value: str | None) -> bool:
-    if not (parts := _OPERATOR.fullmatch(operator)):
+def statement_applies(statement: Mapping[str, Any], action: str, resource: str, keys: Mapping[str, str]) -> bool:
+    """`keys` holds the request's condition keys, in lower case, with their values."""
+    if not _covers(statement, "Action", action) or not _covers(statement, "Resource", resource):
+        return False
+    for operator, tests in statement.get("Condition", {}).items():
+        for key, wanted in tests.items():
+            if not _condition_holds(operator, _as_list(wanted), keys.get(key.lower())):
+                return False
+    return True
+
+
+def _covers(statement: Mapping[str, Any], key: str, text: str) -> bool:
+    """`key` is Action or Resource. The statement may have NotAction or NotResource in its place."""
+    patterns = _as_list(statement.get(key) or statement.get(f"Not{key}", []))
+    if key == "Action":
+        # IAM ignores case in actions, but not in resources.
+        patterns = [pattern.lower() for pattern in patterns]
+        text = text.lower()
+
+    is_named = matches_any(patterns, text)
+    return is_named if key in statement else not is_named
+
+
+def _condition_holds(operator: str, wanted: list[Any], value: str | None) -> bool:
+    parts = _OPERATOR.fullmatch(operator)
+    if not parts:
         raise NotImplementedError(f"the condition operator {operator} is not simulated")
-    texts = [str(one).lower() if isinstance(one, bool) else str(one) for one in wanted]
+
+    texts = [_as_text(item) for item in wanted]
+    is_negated = bool(parts["not"])
     if parts["kind"] == "Null":
-        return str(value is None).lower() in texts
+        return _as_text(value is None) in texts
     if value is None:
-        return bool(parts["not"] or parts["optional"])
-    is_exact = parts["kind"] != "Arn" and parts["test"] != "Like"
-    return (value in texts if is_exact else any(wildcard_match(text, value) for text in texts)) != bool(parts["not"])
+        return is_negated or bool(parts["optional"])
+
+    has_wildcards = parts["kind"] == "Arn" or parts["test"] == "Like"
+    is_match = matches_any(texts, value) if has_wildcards else value in texts
+    return not is_match if is_negated else is_match
 
 
-def _listed(value: Any) -> list[Any]:
+def _as_text(value: Any) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]

@@ -12,7 +12,8 @@ from xml.sax.saxutils import escape
 from .request import Request
 from .server import Reply
 
-# By protocol. CloudFormation's JSON form uses the codes of "query".
+_JSON_PROTOCOL_TYPE = "application/x-amz-json-1.1"
+# Each kind of error has a status and a code in each protocol. CloudFormation's JSON form uses those of "query".
 _STANDARD = {
     "error": {
         "imds": (503, "ServiceUnavailable"),
@@ -22,7 +23,7 @@ _STANDARD = {
         "json": (500, "InternalFailure"),
     },
     "throttle": {
-        "imds": (429, "TooManyRequests"),  # a guess
+        "imds": (429, "TooManyRequests"),  # A guess.
         "s3": (503, "SlowDown"),
         "query": (400, "Throttling"),
         "ec2": (503, "RequestLimitExceeded"),
@@ -33,7 +34,7 @@ _STANDARD = {
         "s3": (403, "AccessDenied"),
         "query": (403, "AccessDenied"),
         "ec2": (403, "UnauthorizedOperation"),
-        "json": (400, "AccessDeniedException"),  # a guess
+        "json": (400, "AccessDeniedException"),  # A guess.
     },
     "unsigned": {
         "query": (403, "MissingAuthenticationToken"),
@@ -49,7 +50,7 @@ _STANDARD = {
     "expired": {
         "s3": (400, "ExpiredToken"),
         "query": (403, "ExpiredToken"),
-        "ec2": (400, "RequestExpired"),  # reported
+        "ec2": (400, "RequestExpired"),  # Reported.
         "json": (400, "ExpiredTokenException"),
     },
     "bad_signature": {
@@ -60,9 +61,9 @@ _STANDARD = {
     },
     "skewed": {
         "s3": (403, "RequestTimeTooSkewed"),
-        "query": (403, "SignatureDoesNotMatch"),  # reported
+        "query": (403, "SignatureDoesNotMatch"),  # Reported.
         "ec2": (400, "RequestExpired"),
-        "json": (400, "InvalidSignatureException"),  # reported
+        "json": (400, "InvalidSignatureException"),  # Reported.
     },
     "invalid": {
         "s3": (400, "InvalidArgument"),
@@ -76,11 +77,15 @@ _STANDARD = {
 class AwsError(Exception):
     def __init__(self, status: int, code: str, message: str, headers: dict[str, str] | None = None) -> None:
         super().__init__(message)
-        self.status, self.code, self.message, self.headers = status, code, message, headers or {}
+        self.status = status
+        self.code = code
+        self.message = message
+        self.headers = headers or {}
 
 
 def standard_error(request: Request, kind: str, message: str) -> AwsError:
-    status, code = _STANDARD[kind][request.protocol.partition("-")[0]]
+    protocol = request.protocol.removesuffix("-json")
+    status, code = _STANDARD[kind][protocol]
     return AwsError(status, code, message)
 
 
@@ -94,10 +99,12 @@ def denied(request: Request, message: str) -> AwsError:
 
 
 def required(request: Request, name: str, *choices: str) -> str:
+    """Return a parameter that must be given, and must be one of the choices if there are any."""
     value: object = request.params.get(name)
-    if not isinstance(value, str) or not value or (choices and value not in choices):
-        raise invalid(request, f"1 validation error detected: Value {value!r} at '{name}' is not valid")
-    return value
+    is_allowed = not choices or value in choices
+    if isinstance(value, str) and value and is_allowed:
+        return value
+    raise invalid(request, f"1 validation error detected: Value {value!r} at '{name}' is not valid")
 
 
 def timestamp(seconds: float) -> str:
@@ -105,9 +112,10 @@ def timestamp(seconds: float) -> str:
 
 
 def result(request: Request, fields: Mapping[str, Any]) -> Reply:
-    action, request_id = request.call.action, str(uuid.uuid4())
+    action = request.call.action
+    request_id = str(uuid.uuid4())
     if request.protocol == "json":
-        return _json(200, fields, "application/x-amz-json-1.1")
+        return _json(200, fields, _JSON_PROTOCOL_TYPE)
     if request.protocol == "ec2":
         return xml(200, f"{action}Response", {"requestId": request_id, **fields})
     wrapped = {f"{action}Result": fields, "ResponseMetadata": {"RequestId": request_id}}
@@ -117,23 +125,26 @@ def result(request: Request, fields: Mapping[str, Any]) -> Reply:
 
 
 def failure(request: Request, error: AwsError) -> Reply:
-    status, fields = error.status, {"Code": error.code, "Message": error.message}
-    typed = {"Error": {"Type": "Sender" if status < 500 else "Receiver", **fields}}
+    status = error.status
+    fields = {"Code": error.code, "Message": error.message}
+    at_fault = "Sender" if status < 500 else "Receiver"
+    query_error = {"Error": {"Type": at_fault, **fields}}
+
     if request.protocol == "imds":
-        # A page, so that a client which takes it for a value is caught.
+        # The body is a whole page, so that a client which takes it for a value is caught.
         page = f"<html><body><h1>{status} - {error.code}</h1></body></html>"
         reply = Reply(status, page.encode(), {"Content-Type": "text/html"})
     elif request.protocol == "s3":
         # botocore follows a wrong-region refusal only when the body names the region too.
         reply = xml(status, "Error", {**fields, "Region": error.headers.get("x-amz-bucket-region")})
     elif request.protocol == "json":
-        reply = _json(status, {"__type": error.code, "message": error.message}, "application/x-amz-json-1.1")
+        reply = _json(status, {"__type": error.code, "message": error.message}, _JSON_PROTOCOL_TYPE)
     elif request.protocol == "ec2":
         reply = xml(status, "Response", {"Errors": {"Error": fields}})
     elif request.protocol == "query-json":
-        reply = _json(status, typed)
+        reply = _json(status, query_error)
     else:
-        reply = xml(status, "ErrorResponse", typed)
+        reply = xml(status, "ErrorResponse", query_error)
     reply.headers.update(error.headers)
     return reply
 
@@ -153,8 +164,10 @@ def _element(name: str, value: Any) -> str:
         inner = _element("member", tuple(value))
     elif isinstance(value, Mapping):
         inner = "".join(_element(key, item) for key, item in value.items())
+    elif isinstance(value, bool):
+        inner = json.dumps(value)
     else:
-        inner = json.dumps(value) if isinstance(value, bool) else escape(str(value))
+        inner = escape(str(value))
     return f"<{name}>{inner}</{name}>"
 
 

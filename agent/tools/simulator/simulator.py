@@ -1,24 +1,23 @@
-"""The simulated AWS as a whole: its parts, and the way of one request through them."""
+"""Serves a simulated account over HTTP: records each request, applies its fault, and hands it to a service."""
 
 from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterable
 from email.utils import formatdate
-from typing import Any, Callable
+from typing import Callable
 
 from . import auth, autoscaling, cloudformation, ec2, imds, s3, secretsmanager, ssm, sts, wait_handles
-from .buckets import Buckets
+from .account import Account
 from .faults import Fault, raise_injected
-from .group import Group, Hook
-from .instance import Instance
 from .replies import AwsError, failure
 from .request import Request, parse
 from .server import HttpRequest, Reply, Server
-from .timeline import Call, Timeline
+from .timeline import Call
 
-_HANDLERS: dict[tuple[str, str], Callable[[SimulatedAws, Request], Reply]] = {
+Handler = Callable[[Account, Request], Reply]
+
+_HANDLERS: dict[tuple[str, str], Handler] = {
     ("autoscaling", "CompleteLifecycleAction"): autoscaling.complete_action,
     ("autoscaling", "DescribeAutoScalingInstances"): autoscaling.describe_instances,
     ("autoscaling", "DescribeLifecycleHooks"): autoscaling.describe_hooks,
@@ -39,7 +38,8 @@ _HANDLERS: dict[tuple[str, str], Callable[[SimulatedAws, Request], Reply]] = {
     ("sts", "GetCallerIdentity"): sts.get_caller_identity,
     ("wait_handle", "signal"): wait_handles.signal,
 }
-# A refusal of one of these goes on the timeline, under the listener's name. A late heartbeat's is no news.
+# When one of these calls is refused, the timeline says so under the listener's name.
+# Heartbeats are left out, because it is normal for the last one to come too late.
 _LISTENERS = {
     "SignalResource": "cloudformation",
     "CompleteLifecycleAction": "lifecycle",
@@ -48,27 +48,20 @@ _LISTENERS = {
 }
 
 
-class SimulatedAws:
-    """One instance and the services around it. It serves inside a `with` block."""
+class SimulatedAws(Account):
+    """An account that answers requests, for as long as its `with` block lasts."""
 
     def __init__(self, host: str = "127.0.0.1", port: int = 0, s3_folder: str | os.PathLike[str] | None = None) -> None:
-        self.host, self.port = host, port
-        self.timeline = Timeline()
+        super().__init__(s3_folder)
+        self.host = host
+        self.port = port
         self.events = self.timeline.events
-        self.calls: list[Call] = []
-        self.instance = Instance(self.timeline)
-        self.stack: cloudformation.Stack | None = None
-        self.group: Group | None = None
-        self.s3 = Buckets(s3_folder)
-        self.parameters = ssm.Parameters()
-        self.secrets = secretsmanager.Secrets()
-        self.wait_handles = wait_handles.WaitHandles()
         self.wait_handle_signals = self.wait_handles.signals
-        self.policy: dict[str, Any] | None = None
-        self.clock_offset = 0.0  # how far AWS's clock is ahead, for signatures and the Date header
-        # Called with "before" and "after". Raising ConnectionError from it drops the call there.
+        self.calls: list[Call] = []
+        # This is called with "before" and "after" for each call. Raising ConnectionError from it drops the call.
         self.on_call: Callable[[Call, str], object] | None = None
-        self.fallback: Callable[[SimulatedAws, Request], Reply] | None = None  # for calls that are not simulated
+        # This answers the calls that are not simulated.
+        self.fallback: Handler | None = None
         self._faults: list[Fault] = []
         self._bugs: list[Exception] = []
 
@@ -85,7 +78,10 @@ class SimulatedAws:
 
     @property
     def url(self) -> str:
-        return f"http://[{self.host}]:{self.port}" if ":" in self.host else f"http://{self.host}:{self.port}"
+        is_ipv6 = ":" in self.host
+        if is_ipv6:
+            return f"http://[{self.host}]:{self.port}"
+        return f"http://{self.host}:{self.port}"
 
     def environment(self) -> dict[str, str]:
         return {"AWS_EC2_METADATA_SERVICE_ENDPOINT": self.url, "AWS_ENDPOINT_URL": self.url}
@@ -99,36 +95,6 @@ class SimulatedAws:
             "AWS_REGION": self.instance.region,
             "AWS_DEFAULT_REGION": self.instance.region,
         }
-
-    def add_stack(
-        self,
-        name: str = "web",
-        resource: str = "Group",
-        waiting: bool = True,
-        metadata: dict[str, Any] | None = None,
-    ) -> cloudformation.Stack:
-        arn = self.instance.arn("cloudformation", f"stack/{name}/6d1f0c52-0000-4000-8000-000000000001")
-        status = "CREATE_IN_PROGRESS" if waiting else "CREATE_COMPLETE"
-        with self.timeline.lock:
-            self.stack = cloudformation.Stack(name, arn, resource, status, metadata or {})
-            self.instance.tags.update(self.stack.tags)
-            if self.group:
-                self.group.tags.update(self.stack.tags)
-            return self.stack
-
-    def add_group(
-        self,
-        name: str = "web-group",
-        hooks: Iterable[Hook] = (Hook("bootstrap-launch"),),
-        warm_pool: str | None = None,
-        state: str | None = None,
-    ) -> Group:
-        with self.timeline.lock:
-            self.group = Group(self.timeline, name, hooks, warm_pool, state)
-            self.instance.tags["aws:autoscaling:groupName"] = name
-            if self.stack:
-                self.group.tags.update(self.stack.tags)
-            return self.group
 
     def wait_handle(self, expired: bool = False) -> str:
         return self.url + self.wait_handles.issue(self.instance, expired)
@@ -147,51 +113,63 @@ class SimulatedAws:
             return self._handle(parse(http))
         except ConnectionError:
             return Reply(delivery="reset")
-        except Exception as bug:  # the client would take it for an outage and retry, so __exit__ raises it
+        except Exception as bug:
+            # The client will take this for an outage and retry, so __exit__ raises it too.
             self._bugs.append(bug)
             return Reply(500, f"the simulator failed: {bug!r}".encode())
 
     def _handle(self, request: Request) -> Reply:
         call = request.call
-        call.auth = auth.claimed(request)
+        call.auth = auth.claimed_caller(request)
         with self.timeline.lock:
-            fault = next((fault for fault in self._faults if fault.strikes(call)), None)
+            fault = self._take_fault(call)
             call.fault = fault.kind if fault else None
             self.calls.append(call)
-        if on_call := self.on_call:
+
+        on_call = self.on_call
+        if on_call:
             on_call(call, "before")
-            if request.http.client_left():  # killed by the callback, so as if it had never been sent
+            # If the callback killed the client, the request counts as never sent.
+            if request.http.client_left():
                 return Reply(delivery="reset")
-        if call.fault in ("reset", "hang"):
-            return Reply(delivery="hang" if call.fault == "hang" else "reset")
+
+        if call.fault == "reset":
+            return Reply(delivery="reset")
+        if call.fault == "hang":
+            return Reply(delivery="hang")
         if fault and fault.kind == "slow":
             self._server.stopping.wait(fault.delay)
         if call.service == "s3" and self.s3.latency:
             self._server.stopping.wait(self.s3.latency)
 
         with self.timeline.lock:
-            reply = self._act(request)
+            reply = self._dispatch(request)
         reply.headers["Date"] = formatdate(time.time() + self.clock_offset, usegmt=True)
-        if call.fault == "lose_reply":
-            reply.delivery = "reset"
-        elif call.fault == "short_body":
-            reply.delivery = "short"
-        elif fault and fault.kind in ("drip", "drip_body"):
-            reply.delivery, reply.drip_seconds = "drip" if fault.kind == "drip" else "drip_body", fault.delay
-        if on_call := self.on_call:
+        if fault:
+            fault.spoil_delivery(reply)
+
+        on_call = self.on_call
+        if on_call:
             on_call(call, "after")
         return reply
 
-    def _act(self, request: Request) -> Reply:
+    def _take_fault(self, call: Call) -> Fault | None:
+        for fault in self._faults:
+            is_hit = fault.take(call)
+            if is_hit:
+                return fault
+        return None
+
+    def _dispatch(self, request: Request) -> Reply:
         call = request.call
-        handler = imds.serve if call.service == "imds" else _HANDLERS.get((call.service, call.action), self.fallback)
         if call.fault == "unauthorized":
-            self.instance.expire_tokens()  # so that trying the same token again does not help
+            # Trying the same token again must not help.
+            self.instance.expire_tokens()
+
         try:
             auth.authenticate(self, request)
             raise_injected(request)
-            if handler is None:
-                raise AwsError(400, "InvalidAction", f"{call.service} {call.action} is not simulated")
+            handler = self._handler_for(call)
             reply = handler(self, request)
         except AwsError as error:
             call.error = error.code
@@ -200,3 +178,11 @@ class SimulatedAws:
             reply = failure(request, error)
         call.status = reply.status
         return reply
+
+    def _handler_for(self, call: Call) -> Handler:
+        if call.service == "imds":
+            return imds.serve
+        handler = _HANDLERS.get((call.service, call.action), self.fallback)
+        if handler is None:
+            raise AwsError(400, "InvalidAction", f"{call.service} {call.action} is not simulated")
+        return handler

@@ -1,75 +1,64 @@
-"""Parameter Store."""
+"""Parameter Store's API."""
 
 from __future__ import annotations
 
 import base64
 import hashlib
-import time
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from .account import Account
 from .policy import authorize
 from .replies import AwsError, invalid, required, result
 from .request import Request
 from .server import Reply
 
-if TYPE_CHECKING:
-    from .simulator import SimulatedAws
+_MOST_NAMES = 10
 
 
-@dataclass(frozen=True)
-class _Version:
-    value: str
-    secure: bool
-    modified: float
+def get_parameter(aws: Account, request: Request) -> Reply:
+    name = required(request, "Name")
+    return result(request, {"Parameter": _read(aws, request, name)})
 
 
-class Parameters:
-    def __init__(self) -> None:
-        self.versions: dict[str, list[_Version]] = {}
-
-    def put(self, name: str, value: str, secure: bool = False) -> None:
-        self.versions.setdefault(name, []).append(_Version(value, secure, time.time()))
-
-
-def get_parameter(aws: SimulatedAws, request: Request) -> Reply:
-    return result(request, {"Parameter": _read(aws, request, required(request, "Name"))})
-
-
-def get_parameters(aws: SimulatedAws, request: Request) -> Reply:
+def get_parameters(aws: Account, request: Request) -> Reply:
     names = request.params.get("Names")
-    if not isinstance(names, list) or not 1 <= len(names) <= 10:
-        raise invalid(request, "Value at 'names' must have a length from 1 to 10")
-    found, missing = [], []
+    if not isinstance(names, list) or not 1 <= len(names) <= _MOST_NAMES:
+        raise invalid(request, f"Value at 'names' must have a length from 1 to {_MOST_NAMES}")
+
+    parameters = []
+    missing = []
     for name in sorted(set(names)):
         try:
-            found.append(_read(aws, request, name))
+            parameters.append(_read(aws, request, name))
         except AwsError:
-            if request.call.denied:  # one forbidden name fails the whole call
+            # One forbidden name fails the whole call.
+            if request.call.denied:
                 raise
             missing.append(name)
-    return result(request, {"Parameters": found, "InvalidParameters": missing})
+    return result(request, {"Parameters": parameters, "InvalidParameters": missing})
 
 
-def _read(aws: SimulatedAws, request: Request, reference: str) -> dict[str, Any]:
-    prefix, stored = aws.instance.arn("ssm", "parameter"), aws.parameters.versions
-    name, _, selector = reference.removeprefix(prefix).partition(":")
+def _read(aws: Account, request: Request, reference: str) -> dict[str, Any]:
+    """Describe one parameter. The reference is a name or an ARN, perhaps followed by :VERSION."""
+    stored = aws.parameters.versions
+    arn_prefix = aws.instance.arn("ssm", "parameter")
+    name, _, selector = reference.removeprefix(arn_prefix).partition(":")
     if name not in stored and name.count("/") == 1:
-        name = name.removeprefix("/")  # an ARN has a slash even where the name has none
-    arn = f"{prefix}/{name.removeprefix('/')}"
+        # An ARN has a slash even where the name has none.
+        name = name.removeprefix("/")
+
+    arn = f"{arn_prefix}/{name.removeprefix('/')}"
     authorize(aws, request, arn)
     if name not in stored or request.call.fault == "absent":
         raise AwsError(400, "ParameterNotFound", "")
-    number = len(stored[name])
-    if selector:
-        if not selector.isdecimal() or not 1 <= int(selector) <= number:
-            raise AwsError(400, "ParameterVersionNotFound", f"Version {selector} of {name} was not found.")
-        number = int(selector)
+
+    number = _version_number(name, selector, newest=len(stored[name]))
     version = stored[name][number - 1]
     value = version.value
     if version.secure and not request.params.get("WithDecryption"):
-        value = base64.b64encode(hashlib.sha512(value.encode()).digest()).decode()  # as ciphertext
-    return {
+        value = _as_ciphertext(value)
+
+    parameter = {
         "Name": name,
         "ARN": arn,
         "Type": "SecureString" if version.secure else "String",
@@ -77,5 +66,20 @@ def _read(aws: SimulatedAws, request: Request, reference: str) -> dict[str, Any]
         "Version": number,
         "LastModifiedDate": version.modified,
         "DataType": "text",
-        **({"Selector": f":{selector}"} if selector else {}),
     }
+    if selector:
+        parameter["Selector"] = f":{selector}"
+    return parameter
+
+
+def _version_number(name: str, selector: str, newest: int) -> int:
+    if not selector:
+        return newest
+    if not selector.isdecimal() or not 1 <= int(selector) <= newest:
+        raise AwsError(400, "ParameterVersionNotFound", f"Version {selector} of {name} was not found.")
+    return int(selector)
+
+
+def _as_ciphertext(value: str) -> str:
+    digest = hashlib.sha512(value.encode()).digest()
+    return base64.b64encode(digest).decode()

@@ -12,15 +12,15 @@ from typing import Any, Callable
 class Call:
     """One request. It is recorded on arrival and filled in as it is handled."""
 
-    time: float  # as time.time()
+    time: float  # This is by the wall clock.
     service: str
     action: str
     params: dict[str, Any]
-    status: int = 0  # 0 when there is no reply, or none yet
-    auth: str = "none"  # or role, identity, user: what the request claimed
-    denied: bool = False  # refused for lack of permission
-    error: str | None = None  # AWS's error code
-    fault: str | None = None  # the kind of injected fault that hit it
+    status: int = 0  # It is 0 when there is no reply, or none yet.
+    auth: str = "none"  # This is the caller that the request claimed to be: role, identity, user or none.
+    denied: bool = False  # The call was refused for lack of permission.
+    error: str | None = None  # This is AWS's error code.
+    fault: str | None = None  # This is the kind of the injected fault that hit the call.
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Event:
 class Timeline:
     def __init__(self) -> None:
         self.events: list[Event] = []
-        # One lock for all simulated state. It is never held while a socket is read or written.
+        # This one lock guards all simulated state. It is never held while a socket is read or written.
         self.lock = threading.RLock()
         self._timers: list[threading.Timer] = []
 
@@ -43,13 +43,15 @@ class Timeline:
     def later(self, seconds: float, action: Callable[[], None]) -> threading.Timer:
         def fire() -> None:
             with self.lock:
-                if not timer.finished.is_set():  # it may have been cancelled while waiting for the lock
+                # The timer may have been cancelled while it waited for the lock.
+                if not timer.finished.is_set():
                     action()
 
         timer = threading.Timer(seconds, fire)
         timer.daemon = True
         with self.lock:
-            self._timers = [*(other for other in self._timers if other.is_alive()), timer]
+            self._timers = [other for other in self._timers if other.is_alive()]
+            self._timers.append(timer)
             timer.start()
         return timer
 
