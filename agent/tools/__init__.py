@@ -1,1 +1,1 @@
-"""What no boot needs: rehearse and its simulated AWS, doctor, policy and drift."""
+"""The tools that no boot needs: rehearse and its simulated AWS, the checks before a launch, doctor, fleet and more."""

@@ -10,13 +10,16 @@ from agent.aws import operations
 from agent.aws.claims import KINDS
 from agent.inputs.names import ANY
 
-# Services whose prefix in IAM is not the name that their requests are signed for.
+# These services have a prefix in IAM that is not the name that their requests are signed for.
 _PREFIXES = {"monitoring": "cloudwatch", "tagging": "tag"}
+# These operations need actions that do not have the operation's own name.
 _ACTIONS = {
     "dynamodb.TransactGetItems": ("GetItem",),
     "dynamodb.TransactWriteItems": ("ConditionCheckItem", "DeleteItem", "PutItem", "UpdateItem"),
     "lambda.Invoke": ("InvokeFunction",),
-    **{f"s3.{name}": ("PutObject",) for name in ("CreateMultipartUpload", "UploadPart", "CompleteMultipartUpload")},
+    "s3.CreateMultipartUpload": ("PutObject",),
+    "s3.UploadPart": ("PutObject",),
+    "s3.CompleteMultipartUpload": ("PutObject",),
     "s3.CopyObject": ("GetObject", "PutObject"),
     "s3.DeleteObjects": ("DeleteObject",),
     "s3.GetBucketEncryption": ("GetEncryptionConfiguration",),
@@ -31,7 +34,8 @@ _ACTIONS = {
     "sqs.DeleteMessageBatch": ("DeleteMessage",),
     "sqs.SendMessageBatch": ("SendMessage",),
 }
-# For the calls that match, the parameter that names the one resource, and that resource's ARN after its account.
+# Each row has a pattern of calls, the parameter that names their one resource, and the end of that resource's ARN.
+# Where the end is "{}", the parameter must be a whole ARN.
 _RESOURCES = (
     (r"ec2\.(Create|Replace|Delete)Route", "RouteTableId", "route-table/{}"),
     (r"ec2\.ModifyInstance(Attribute|MetadataOptions)", "InstanceId", "instance/{}"),
@@ -46,81 +50,147 @@ _RESOURCES = (
     (r"sts\.AssumeRole", "RoleArn", "{}"),
 )
 _TAKES_NO_RESOURCE = re.compile(r"(ec2|autoscaling|elb|elbv2)\.Describe\w+|sts\.GetCallerIdentity")
-_ALSO_ON_OTHERS = {"groups", "blockdevicemappings"}  # with these, the call also acts on a group or a volume
+# With one of these parameters, a call also acts on a security group or a volume.
+_ALSO_ON_OTHERS = {"groups", "blockdevicemappings"}
+# An ARN has this many fields, before any version or label.
+_ARN_FIELDS = 6
 
-Patterns = Callable[[Any], list[str]]  # the names that a value can have, with ANY for what is not known
-Arn = Callable[[str, str], str]  # from a service and a resource
+# This gives the names that a value can have, with ANY for what is not known.
+Patterns = Callable[[Any], list[str]]
+# This makes an ARN from a service and a resource.
+Arn = Callable[[str, str], str]
 
 
 class Grant(NamedTuple):
     actions: tuple[str, ...]
     resources: tuple[str, ...] = ("*",)
-    tags: Mapping[str, list[str]] = {}  # that the resources must have
+    tags: Mapping[str, list[str]] = {}  # The resources must have these tags.
     notes: tuple[str, ...] = ()
 
 
 def grants_of(kind: str, options: Mapping[str, Any], patterns: Patterns, arn: Arn) -> list[Grant]:
-    return [_of_call(options, patterns, arn)] if kind == "aws" else _of_claim(options, patterns, arn)
+    if kind == "aws":
+        return [_grant_for_call(options, patterns, arn)]
+    return _grants_for_attach(options, patterns, arn)
 
 
-def _of_call(options: Mapping[str, Any], patterns: Patterns, arn: Arn) -> Grant:
+def without_version(parameter_arn: str) -> str:
+    """IAM knows a parameter by its ARN without the version or label that may end it."""
+    return ":".join(parameter_arn.split(":")[:_ARN_FIELDS])
+
+
+def _grant_for_call(options: Mapping[str, Any], patterns: Patterns, arn: Arn) -> Grant:
     operation = operations.find(options["aws"])
-    signed_as = operation.model.service_model.signing_name
-    prefix, names = _PREFIXES.get(signed_as, signed_as), _ACTIONS.get(str(operation), (operation.name,))
-    given = options.get("with")
-    given = {re.sub("[-_]", "", key).lower(): value for key, value in given.items()} if isinstance(given, dict) else {}
-    if prefix == "s3" and "versionid" in given:
+    call = str(operation)
+    signing_name = operation.model.service_model.signing_name
+    prefix = _PREFIXES.get(signing_name, signing_name)
+    parameters = _normalized_parameters(options.get("with"))
+
+    names = _ACTIONS.get(call, (operation.name,))
+    if prefix == "s3" and "versionid" in parameters:
         names = tuple(name.replace("Object", "ObjectVersion") for name in names)
     actions = tuple(f"{prefix}:{name}" for name in names)
-    notes = [] if actions == (f"{operation.service}:{operation.name}",) else [f"IAM calls it {' and '.join(actions)}"]
+    resources = _resources(call, prefix, parameters, patterns, arn)
+
+    notes = []
+    if actions != (f"{operation.service}:{operation.name}",):
+        notes.append(f"IAM calls it {' and '.join(actions)}")
     if prefix in ("apigateway", "execute-api"):
         notes.append("this service's actions are not named for its operations: check this one")
-    resources = _resources(str(operation), prefix, given, patterns, arn)
-    if not (resources or _TAKES_NO_RESOURCE.fullmatch(str(operation))):
+    if not resources and not _TAKES_NO_RESOURCE.fullmatch(call):
         notes.append("its resource cannot be told here, so it is allowed on all: narrow that")
-    elif any(ANY in resource for resource in resources):
+    if any(ANY in resource for resource in resources):
         notes.append("its resource has a wildcard for what is not known here")
-    return Grant(actions, tuple(resources or ["*"]), notes=tuple(f"{operation}: {note}" for note in notes))
+    return Grant(actions, tuple(resources or ["*"]), notes=tuple(f"{call}: {note}" for note in notes))
 
 
-def _resources(call: str, prefix: str, given: Mapping[str, Any], patterns: Patterns, arn: Arn) -> list[str]:
-    if prefix == "s3" and "bucket" in given and "copysource" not in given:
-        keys = [f"/{key}" for key in patterns(given.get("key", ANY))] if {"key", "delete"} & {*given} else [""]
-        partition = arn("s3", "").split(":")[1]
-        return [f"arn:{partition}:s3:::{bucket}{key}" for bucket in patterns(given["bucket"]) for key in keys]
+def _normalized_parameters(written: Any) -> dict[str, Any]:
+    """A config may write VersionId, version_id or version-id. Each becomes versionid."""
+    if not isinstance(written, dict):
+        return {}
+    return {re.sub("[-_]", "", key).lower(): value for key, value in written.items()}
+
+
+def _resources(call: str, prefix: str, parameters: Mapping[str, Any], patterns: Patterns, arn: Arn) -> list[str]:
+    """Return the ARNs that the call acts on, or none if they cannot be told."""
+    if prefix == "s3" and "bucket" in parameters and "copysource" not in parameters:
+        return _s3_resources(parameters, patterns, arn)
+    if _ALSO_ON_OTHERS.intersection(parameters):
+        return []
+
     for calls, parameter, form in _RESOURCES:
-        if re.fullmatch(calls, call) and parameter.lower() in given and not _ALSO_ON_OTHERS & {*given}:
-            names = patterns(given[parameter.lower()])
-            if form == "{}" and not all(name.startswith("arn:") for name in names):
+        if not re.fullmatch(calls, call) or parameter.lower() not in parameters:
+            continue
+        resources = []
+        for name in patterns(parameters[parameter.lower()]):
+            if name.startswith("arn:"):
+                resource = name
+            elif form == "{}":
                 return []
-            arns = [name if name.startswith("arn:") else arn(prefix, form.format(name.lstrip("/"))) for name in names]
-            return [one for found in arns for one in _as_iam_sees(found, prefix, given, patterns)]
+            else:
+                resource = arn(prefix, form.format(name.lstrip("/")))
+            resources += _as_iam_sees(resource, prefix, parameters, patterns)
+        return resources
     return []
 
 
-def _as_iam_sees(arn: str, prefix: str, given: Mapping[str, Any], patterns: Patterns) -> list[str]:
-    if prefix == "ssm":  # with no version or label
-        return [":".join(arn.split(":")[:6])]
-    if prefix == "lambda" and "qualifier" in given:
-        return [f"{arn}:{qualifier}" for qualifier in patterns(given["qualifier"])]
-    if prefix == "secretsmanager" and not arn.endswith("??????"):  # it may have been given without its ending
+def _s3_resources(parameters: Mapping[str, Any], patterns: Patterns, arn: Arn) -> list[str]:
+    endings = [""]
+    acts_on_objects = "key" in parameters or "delete" in parameters
+    if acts_on_objects:
+        endings = [f"/{key}" for key in patterns(parameters.get("key", ANY))]
+
+    # An ARN in S3 has a partition, but no region or account.
+    partition = arn("s3", "").split(":")[1]
+    resources = []
+    for bucket in patterns(parameters["bucket"]):
+        resources += [f"arn:{partition}:s3:::{bucket}{ending}" for ending in endings]
+    return resources
+
+
+def _as_iam_sees(arn: str, prefix: str, parameters: Mapping[str, Any], patterns: Patterns) -> list[str]:
+    if prefix == "ssm":
+        return [without_version(arn)]
+    if prefix == "lambda" and "qualifier" in parameters:
+        return [f"{arn}:{qualifier}" for qualifier in patterns(parameters["qualifier"])]
+    if prefix == "secretsmanager" and not arn.endswith("??????"):
+        # The ARN may have been given without the six random characters that end it.
         return [arn, f"{arn}-??????"]
     return [arn]
 
 
-def _of_claim(options: Mapping[str, Any], patterns: Patterns, arn: Arn) -> list[Grant]:
-    """The call names both the thing and the instance. Only the thing has the tags."""
-    kind, ids, tags = KINDS[options["attach"]], options.get("id"), options.get("tags") or {}
-    names = [name for one in (ids if isinstance(ids, list) else [ids]) for name in patterns(one)] if ids else [ANY]
-    # One expression may yield a whole list.
-    names = [name if name.startswith(kind.id_prefix) else ANY for name in names]
-    wanted = {key: patterns(value) for key, value in tags.items()} if isinstance(tags, dict) else {}
-    notes = (
-        () if wanted or ANY not in names else (f"attach: any {options['attach']} is allowed, as none is known here",)
-    )
-    ours = ["instance/*", "network-interface/*"] if options["attach"] == "address" else ["instance/*"]
+def _grants_for_attach(options: Mapping[str, Any], patterns: Patterns, arn: Arn) -> list[Grant]:
+    """The call names both the attached resource and the instance. Only the resource has the tags."""
+    kind = KINDS[options["attach"]]
+    ids = _attached_ids(options.get("id"), kind.id_prefix, patterns)
+    resources = tuple(arn("ec2", f"{kind.resource}/{resource_id}") for resource_id in ids)
+
+    tags = {}
+    if isinstance(options.get("tags"), dict):
+        tags = {key: patterns(value) for key, value in options["tags"].items()}
+    notes = []
+    if ANY in ids and not tags:
+        notes.append(f"attach: any {options['attach']} is allowed, as none is known here")
+
+    targets = [arn("ec2", "instance/*")]
+    if options["attach"] == "address":
+        targets.append(arn("ec2", "network-interface/*"))
+
+    attach_action = f"ec2:{kind.claim}"
     return [
         Grant((f"ec2:{kind.describe}",)),
-        Grant((f"ec2:{kind.claim}",), tuple(arn("ec2", f"{kind.resource}/{name}") for name in names), wanted, notes),
-        Grant((f"ec2:{kind.claim}",), tuple(arn("ec2", resource) for resource in ours)),
+        Grant((attach_action,), resources, tags, tuple(notes)),
+        Grant((attach_action,), tuple(targets)),
     ]
+
+
+def _attached_ids(written: Any, id_prefix: str, patterns: Patterns) -> list[str]:
+    if not written:
+        return [ANY]
+    values = written if isinstance(written, list) else [written]
+    ids = []
+    for value in values:
+        for pattern in patterns(value):
+            # One expression may yield a whole list, and then its text is not an id.
+            ids.append(pattern if pattern.startswith(id_prefix) else ANY)
+    return ids

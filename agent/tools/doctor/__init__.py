@@ -1,1 +1,1 @@
-"""On-box checks of all that a boot relies on. They only read."""
+"""The `doctor` command: it checks, on an instance, all that a boot relies on. The checks only read."""

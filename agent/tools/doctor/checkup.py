@@ -1,4 +1,4 @@
-"""The order of the checks. One that cannot work without another that failed is skipped, not failed as well."""
+"""Runs doctor's checks in rounds. A check that depends on one that failed is skipped, not failed as well."""
 
 from __future__ import annotations
 
@@ -10,35 +10,66 @@ from agent.deadline import Deadline
 from agent.errors import AgentError
 from agent.host.layout import Layout
 from agent.state.request import Request
-from agent.tools.doctor.boot import Boot
-from agent.tools.doctor.cloud import Cloud
-from agent.tools.doctor.findings import OK, SKIPPED, Check, Finding, examine
+from agent.tools.doctor.config import ConfigChecks
+from agent.tools.doctor.cloud import CloudChecks
+from agent.tools.doctor.findings import OK, SKIPPED, Check, Finding, run_checks
 from agent.tools.doctor.machine import check_disk, check_units
 
-ORDER = ("imds", "credentials", "clock", "endpoints", "config", "permissions", "stack", "hooks", "units", "disk")
+# The findings are reported in this order. A check's name is one of these topics, or begins with one and a space.
+TOPICS = ("imds", "credentials", "clock", "endpoints", "config", "permissions", "stack", "hooks", "units", "disk")
 
 
 def checkup(layout: Layout, request: Request, deadline: Deadline) -> list[tuple[str, Finding]]:
-    aws = Aws(None)  # with nowhere to save the identity or the credentials
-    cloud, boot = Cloud(aws, deadline), Boot(request, aws, deadline)
-    local: dict[str, Check] = {"units": lambda: check_units(layout), "disk": lambda: check_disk(layout)}
-    found = examine({"imds": cloud.check_imds, **local}, deadline)
-    if found["imds"][0].state != OK:
-        return [(name, f) for name in ORDER for f in found.get(name, [Finding(SKIPPED, "it needs IMDS")])]
-    with contextlib.suppress(AgentError):  # the checks will say so
-        aws.load_signal_clients(s3=False)  # now, or a busy machine would spend a call's few seconds on loading
-    found |= examine({"credentials": cloud.check_credentials, "config": lambda: boot.check_config(layout)}, deadline)
-    for service in boot.services:  # likewise: every call waits while one client loads
+    """Return each finding with its topic."""
+    # Without a layout, the connection saves neither the identity nor the credentials.
+    aws = Aws(None)
+    cloud = CloudChecks(aws, deadline)
+    config = ConfigChecks(request, aws, deadline)
+
+    checks: dict[str, Check] = {
+        "imds": cloud.check_imds,
+        "units": lambda: check_units(layout),
+        "disk": lambda: check_disk(layout),
+    }
+    findings = run_checks(checks, deadline)
+    if findings["imds"][0].state != OK:
+        for topic in TOPICS:
+            findings.setdefault(topic, [Finding(SKIPPED, "it needs IMDS")])
+        return _by_topic(findings)
+
+    # Clients are loaded between the rounds, or a busy machine would spend a call's few seconds on loading.
+    # If one cannot be loaded, the check that uses it will say so.
+    with contextlib.suppress(AgentError):
+        aws.load_signal_clients(s3=False)
+    checks = {"credentials": cloud.check_credentials, "config": lambda: config.check_config(layout)}
+    findings.update(run_checks(checks, deadline))
+
+    # The config's clients are loaded first too, because every call waits while any client loads.
+    for service in config.services:
         with contextlib.suppress(AgentError):
             aws.endpoint(service, deadline)
-    services = sorted({*cloud.services(boot.listening), *boot.services})
-    checks: dict[str, Check] = {
-        **{f"endpoints {service}": functools.partial(cloud.check_endpoint, service) for service in services},
-        "permissions to read": boot.check_inputs,
-        "permissions in the group": cloud.check_group_permissions,
-        "stack": lambda: cloud.check_stack(boot.listening),
-        "hooks": lambda: cloud.check_hooks(boot.listening),
-    }
-    found |= examine(checks, deadline)
-    found["clock"] = list(cloud.check_clock())
-    return [(name, finding) for name in ORDER for key in found if key.split()[0] == name for finding in found[key]]
+    findings.update(run_checks(_service_checks(cloud, config), deadline))
+
+    # The clock is judged by the times that the endpoints gave.
+    findings["clock"] = list(cloud.check_clock())
+    return _by_topic(findings)
+
+
+def _service_checks(cloud: CloudChecks, config: ConfigChecks) -> dict[str, Check]:
+    checks: dict[str, Check] = {}
+    for service in sorted(config.services.union(cloud.services(config.listening))):
+        checks[f"endpoints {service}"] = functools.partial(cloud.check_endpoint, service)
+    checks["permissions to read"] = config.check_inputs
+    checks["permissions in the group"] = cloud.check_group_permissions
+    checks["stack"] = lambda: cloud.check_stack(config.listening)
+    checks["hooks"] = lambda: cloud.check_hooks(config.listening)
+    return checks
+
+
+def _by_topic(findings: dict[str, list[Finding]]) -> list[tuple[str, Finding]]:
+    ordered = []
+    for topic in TOPICS:
+        for name in findings:
+            if name.split()[0] == topic:
+                ordered += [(topic, finding) for finding in findings[name]]
+    return ordered

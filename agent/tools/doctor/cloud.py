@@ -6,7 +6,7 @@ import contextlib
 import email.utils
 import functools
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Callable, TypeVar
 
 from agent.aws import http
@@ -27,14 +27,17 @@ from agent.tools.doctor.findings import FAILED, OK, SKIPPED, WARNING, Finding
 CALL_SECONDS = 4
 SKEW_SECONDS = 60
 _STACK_TAG = "aws:cloudformation:logical-id"
+# These services are called in the instance's own region, whatever region the environment names.
+_SIGNAL_SERVICES = ("autoscaling", "cloudformation", "ec2")
 T = TypeVar("T")
 
 
-class Cloud:
+class CloudChecks:
     def __init__(self, aws: Aws, deadline: Deadline) -> None:
-        self._aws, self._deadline = aws, deadline
+        self._aws = aws
+        self._deadline = deadline
         self._discovery = Discovery(aws, None)
-        self._skews: list[float] = []
+        self._skews: list[float] = []  # Our clock was this many seconds ahead of each endpoint's.
 
     def check_imds(self) -> Iterator[Finding]:
         facts = self._aws.instance.identity(self._deadline.at_most(CALL_SECONDS)).facts()
@@ -43,7 +46,8 @@ class Cloud:
     def check_credentials(self) -> Iterator[Finding]:
         try:
             keys = self._aws.instance.keys(self._deadline.at_most(CALL_SECONDS))
-        except NoCredentials as error:  # a lone instance can do without; any check that cannot will say so
+        except NoCredentials as error:
+            # An instance on its own can do without a role. Any check that needs one will fail.
             yield Finding(WARNING, error.message, error.hint)
             return
         if keys.expires:
@@ -53,25 +57,28 @@ class Cloud:
             yield Finding(WARNING, "these checks use keys from the environment", fix)
 
     def services(self, listening: Listening) -> list[str]:
-        """Those that a signal may need, as far as IMDS can show."""
+        """Return the services that a signal may need, as far as IMDS can show."""
         tags = read_imds_tags(self._aws, [_STACK_TAG], self._deadline)
-        in_stack = listening.cloudformation and (tags is None or bool(tags or listening.stack))
-        in_group = tags is None or bool(self._discovery.target(self._deadline))
-        needed = {"autoscaling": in_group, "cloudformation": in_stack, "ec2": in_stack and tags is None}
-        return [service for service, is_needed in needed.items() if is_needed]
+        if tags is None:
+            # IMDS does not show the tags, so anything is possible, and only EC2 can name the stack.
+            if listening.cloudformation:
+                return ["autoscaling", "cloudformation", "ec2"]
+            return ["autoscaling"]
+
+        services = []
+        target_state = self._discovery.target(self._deadline)
+        if target_state:
+            services.append("autoscaling")
+        if listening.cloudformation and (tags or listening.stack):
+            services.append("cloudformation")
+        return services
 
     def check_endpoint(self, service: str) -> Iterator[Finding]:
-        """Any answer shows the way, so this needs no permission. Its Date header shows AWS's time."""
-        own = service in ("autoscaling", "cloudformation", "ec2")
-        url = self._aws.endpoint(service, self._deadline, self._aws.own_region(self._deadline) if own else "")
-
-        def knock(bound: Deadline) -> None:
-            with http.request("GET", url, bound) as response:
-                if date := email.utils.parsedate_tz(response.headers.get("Date", "")):
-                    self._skews.append(time.time() - email.utils.mktime_tz(date))
-
+        """Any answer shows that the endpoint can be reached, so this needs no permission."""
+        region = self._aws.own_region(self._deadline) if service in _SIGNAL_SERVICES else ""
+        url = self._aws.endpoint(service, self._deadline, region)
         try:
-            self._ask(knock)
+            self._call_with_retries(functools.partial(self._measure_skew, url))
         except AgentError as error:
             hint = error.hint
             if isinstance(error, Transient):
@@ -80,100 +87,132 @@ class Cloud:
         else:
             yield Finding(OK, f"{service} answers at {public_url(url)}")
 
+    def _measure_skew(self, url: str, deadline: Deadline) -> None:
+        with http.request("GET", url, deadline) as response:
+            date = email.utils.parsedate_tz(response.headers.get("Date", ""))
+            if date:
+                self._skews.append(time.time() - email.utils.mktime_tz(date))
+
     def check_clock(self) -> Iterator[Finding]:
-        skew = min(self._skews, key=abs, default=None)
-        if skew is None:
+        if not self._skews:
             yield Finding(SKIPPED, "no endpoint gave its time")
-        elif abs(skew) <= SKEW_SECONDS:
+            return
+        skew = min(self._skews, key=abs)
+        if abs(skew) <= SKEW_SECONDS:
             yield Finding(OK, "within a minute of AWS's")
-        else:
-            detail = f"{show_duration(abs(skew))} {'ahead of' if skew > 0 else 'behind'} AWS's"
-            fix = "sync it with chrony and the Amazon Time Sync Service: the agent allows for it, other tools do not"
-            yield Finding(WARNING, detail, fix)
+            return
+        direction = "ahead of" if skew > 0 else "behind"
+        fix = "sync it with chrony and the Amazon Time Sync Service: the agent allows for it, other tools do not"
+        yield Finding(WARNING, f"{show_duration(abs(skew))} {direction} AWS's", fix)
 
     def check_stack(self, listening: Listening) -> Iterator[Finding]:
         if not listening.cloudformation:
             yield Finding(SKIPPED, "turned off in the config")
             return
-        stack, resource = listening.stack, listening.resource
-        if not (stack and resource):
+
+        stack = listening.stack
+        resource = listening.resource
+        if not stack or not resource:
             try:
-                found = self._ask(self._discovery.stack) or ("", "")
+                discovered = self._call_with_retries(self._discovery.stack)
             except Denied as error:
                 yield Finding(FAILED, f"a stack could not be found: {error.message}", cloudformation.FIXES)
                 return
-            stack, resource = stack or found[0], resource or found[1]
-        if not (stack and resource):
+            own_stack, own_resource = discovered or ("", "")
+            stack = stack or own_stack
+            resource = resource or own_resource
+
+        if stack and resource:
+            yield self._check_identity_is_accepted(stack, resource)
+        else:
             yield Finding(OK, "the instance is not in a stack")
-            return
-        request = {"StackName": stack, "LogicalResourceId": resource}
+
+    def _check_identity_is_accepted(self, stack: str, resource: str) -> Finding:
+        def describe_resource(deadline: Deadline) -> None:
+            call_as_instance(self._aws, "DescribeStackResource", deadline, StackName=stack, LogicalResourceId=resource)
+
         try:
-            self._ask(lambda bound: call_as_instance(self._aws, "DescribeStackResource", bound, **request))
+            self._call_with_retries(describe_resource)
         except Denied:
             fix = "check that the role has cloudformation:SignalResource: `policy --other-stack` prints it"
-            yield Finding(WARNING, f"stack {stack} does not accept this instance's identity", fix)
+            return Finding(WARNING, f"stack {stack} does not accept this instance's identity", fix)
         except AgentError as error:
-            yield Finding(FAILED, error.message, error.hint or "check the names of the stack and the resource")
-        else:
-            yield Finding(OK, f"{resource} in stack {stack} accepts this instance's identity")
+            return Finding(FAILED, error.message, error.hint or "check the names of the stack and the resource")
+        return Finding(OK, f"{resource} in stack {stack} accepts this instance's identity")
 
     def check_hooks(self, listening: Listening) -> Iterator[Finding]:
         try:
-            group = self._ask(self._discovery.group)
-            if not group or not listening.lifecycle:
-                yield Finding(SKIPPED, "turned off in the config" if group else "the instance is not in a group")
+            group = self._call_with_retries(self._discovery.group)
+            if not group:
+                yield Finding(SKIPPED, "the instance is not in a group")
                 return
-            hooks = [hook for launch in (True, False) for hook in self._hooks(launch)]
+            if not listening.lifecycle:
+                yield Finding(SKIPPED, "turned off in the config")
+                return
+            launch_hooks = self._hooks(launch=True)
+            terminate_hooks = self._hooks(launch=False)
         except Denied as error:
             yield Finding(FAILED, f"the group's hooks could not be found: {error.message}", lifecycle.FIXES)
             return
-        for launch, key, patterns in (
-            (True, "hook", listening.hooks),
-            (False, "terminate_hook", listening.terminate_hooks),
-        ):
-            those = [hook for hook in hooks if hook.launch == launch and not is_codedeploys(hook.name)]
-            if patterns and not any(claims(hook, patterns) for hook in those):
-                names = ", ".join(hook.name for hook in those) or "none"
-                fix = f"mend signals.lifecycle.{key}; {group} has: {names}"
-                yield Finding(FAILED, f"no hook matches {', '.join(patterns)}", fix)
-            for hook in those:
-                if not claims(hook, patterns):
-                    fix = f"to claim it, name it in signals.lifecycle.{key}" + ', or put "bootstrap" in its name' * (
-                        not patterns
-                    )
-                    yield Finding(WARNING, f"{hook.name} is unclaimed, so it is left to its owner", fix)
-                elif launch and hook.default_result == "CONTINUE":
-                    detail = f"{hook.name} defaults to CONTINUE, so an instance that never answers goes into service"
-                    yield Finding(WARNING, detail, "set its DefaultResult to ABANDON")
-                else:
-                    yield Finding(OK, f"{hook.name} is answered by the agent")
-        if not hooks:
+
+        yield from _check_claims(group, launch_hooks, "hook", listening.hooks)
+        yield from _check_claims(group, terminate_hooks, "terminate_hook", listening.terminate_hooks)
+        if not launch_hooks and not terminate_hooks:
             yield Finding(OK, f"{group} has no hooks")
 
+    def _hooks(self, launch: bool) -> list[Hook]:
+        claimed, unclaimed = self._call_with_retries(functools.partial(self._discovery.hooks, launch, ()))
+        return claimed + unclaimed
+
     def check_group_permissions(self) -> Iterator[Finding]:
-        name = None
-        with contextlib.suppress(AgentError):  # the check of the hooks reports that
-            name = self._ask(self._discovery.group)
-        if not name:
+        try:
+            group = self._call_with_retries(self._discovery.group)
+        except AgentError:
+            return  # The check of the hooks reports this error.
+        if not group:
             return
-        group = {"AutoScalingGroupName": name}
-        instance = {"InstanceIds": [self._discovery.instance_id(self._deadline)]}
-        for action, operation, request, loss in (
-            ("DescribeAutoScalingInstances", "describe_auto_scaling_instances", instance, "a late hook can be missed"),
-            ("DescribeWarmPool", "describe_warm_pool", group, "a return to a warm pool can be missed"),
-        ):
-            try:
-                self._ask(functools.partial(self._discovery.call, operation, **request))
-                yield Finding(OK, f"autoscaling:{action} is allowed")
-            except Denied as error:
-                yield Finding(WARNING, f"autoscaling:{action} is denied, so {loss}", error.hint)
+
+        instance_id = self._discovery.instance_id(self._deadline)
+        describe_instance = functools.partial(
+            self._discovery.call, "describe_auto_scaling_instances", InstanceIds=[instance_id]
+        )
+        yield self._check_permission("DescribeAutoScalingInstances", describe_instance, "a late hook can be missed")
+
+        describe_pool = functools.partial(self._discovery.call, "describe_warm_pool", AutoScalingGroupName=group)
+        yield self._check_permission("DescribeWarmPool", describe_pool, "a return to a warm pool can be missed")
+
         detail = "answering a hook and marking the instance unhealthy cannot be tried without doing it"
         yield Finding(SKIPPED, detail, "compare the role with `bootstrap-agent policy CONFIG`")
 
-    def _hooks(self, launch: bool) -> list[Hook]:
-        ours, others = self._ask(functools.partial(self._discovery.hooks, launch, ()))
-        return ours + others
+    def _check_permission(self, action: str, call: Callable[[Deadline], object], consequence: str) -> Finding:
+        try:
+            self._call_with_retries(call)
+        except Denied as error:
+            return Finding(WARNING, f"autoscaling:{action} is denied, so {consequence}", error.hint)
+        return Finding(OK, f"autoscaling:{action} is allowed")
 
-    def _ask(self, call: Callable[[Deadline], T]) -> T:
-        bound = self._deadline.at_most(CALL_SECONDS)
-        return retry(lambda: call(bound), bound, quiet=True)
+    def _call_with_retries(self, call: Callable[[Deadline], T]) -> T:
+        deadline = self._deadline.at_most(CALL_SECONDS)
+        return retry(lambda: call(deadline), deadline, quiet=True)
+
+
+def _check_claims(group: str, hooks: list[Hook], key: str, patterns: Sequence[str]) -> Iterator[Finding]:
+    """Say which of a group's hooks the agent will answer. The patterns are the config's signals.lifecycle.KEY."""
+    hooks = [hook for hook in hooks if not is_codedeploys(hook.name)]
+    claimed = [hook for hook in hooks if claims(hook, patterns)]
+    if patterns and not claimed:
+        names = ", ".join(hook.name for hook in hooks) or "none"
+        fix = f"mend signals.lifecycle.{key}; {group} has: {names}"
+        yield Finding(FAILED, f"no hook matches {', '.join(patterns)}", fix)
+
+    for hook in hooks:
+        if hook not in claimed:
+            fix = f"to claim it, name it in signals.lifecycle.{key}"
+            if not patterns:
+                fix += ', or put "bootstrap" in its name'
+            yield Finding(WARNING, f"{hook.name} is unclaimed, so it is left to its owner", fix)
+        elif hook.launch and hook.default_result == "CONTINUE":
+            detail = f"{hook.name} defaults to CONTINUE, so an instance that never answers goes into service"
+            yield Finding(WARNING, detail, "set its DefaultResult to ABANDON")
+        else:
+            yield Finding(OK, f"{hook.name} is answered by the agent")

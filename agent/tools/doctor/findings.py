@@ -1,4 +1,4 @@
-"""What a check found, and checks run side by side within one bound."""
+"""Runs checks side by side within one deadline, and gathers what they find."""
 
 from __future__ import annotations
 
@@ -9,7 +9,10 @@ from typing import Callable, NamedTuple
 from agent.deadline import Deadline
 from agent.errors import explain
 
-OK, WARNING, FAILED, SKIPPED = "ok", "warning", "failed", "skipped"
+OK = "ok"
+WARNING = "warning"
+FAILED = "failed"
+SKIPPED = "skipped"
 
 
 class Finding(NamedTuple):
@@ -21,22 +24,31 @@ class Finding(NamedTuple):
 Check = Callable[[], Iterable[Finding]]
 
 
-def examine(checks: Mapping[str, Check], deadline: Deadline) -> dict[str, list[Finding]]:
-    """A check that raises, or does not end, has failed."""
-    found: dict[str, list[Finding]] = {name: [] for name in checks}
-
-    def run(name: str) -> None:
-        try:
-            for finding in checks[name]():
-                found[name].append(finding)
-        except Exception as error:
-            cause = explain(error, "os_error")
-            found[name].append(Finding(FAILED, cause.message, cause.hint or "run doctor again once that is mended"))
-
-    threads = {name: threading.Thread(target=run, args=[name], daemon=True) for name in checks}
-    for thread in threads.values():
-        thread.start()
+def run_checks(checks: Mapping[str, Check], deadline: Deadline) -> dict[str, list[Finding]]:
+    """Return the findings of each check by its name. A check that raises, or does not end in time, has failed."""
+    findings: dict[str, list[Finding]] = {name: [] for name in checks}
+    threads = {}
+    for name, check in checks.items():
+        threads[name] = threading.Thread(target=_run_check, args=(check, findings[name]), daemon=True)
+        threads[name].start()
     for thread in threads.values():
         thread.join(deadline.remaining())
-    late = Finding(FAILED, "no answer in time", "check the route, the DNS, the security group and the proxy")
-    return {name: found[name] + ([late] if threads[name].is_alive() else []) for name in checks}
+
+    results = {}
+    for name, thread in threads.items():
+        is_late = thread.is_alive()
+        # A late check may still add to its list, so the result is a copy.
+        results[name] = list(findings[name])
+        if is_late:
+            fix = "check the route, the DNS, the security group and the proxy"
+            results[name].append(Finding(FAILED, "no answer in time", fix))
+    return results
+
+
+def _run_check(check: Check, findings: list[Finding]) -> None:
+    try:
+        for finding in check():
+            findings.append(finding)
+    except Exception as error:
+        cause = explain(error, "os_error")
+        findings.append(Finding(FAILED, cause.message, cause.hint or "run doctor again once that is mended"))

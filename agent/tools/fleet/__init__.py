@@ -1,1 +1,1 @@
-"""`fleet`: the boots under an evidence prefix, by cause."""
+"""The `fleet` command: it reads the boots under an evidence prefix, and groups the failures by cause."""

@@ -1,4 +1,4 @@
-"""From boots to what can be said of them: their causes, what those share, and how long the good ones take."""
+"""Groups failed boots by cause, finds what each group has in common, and says how long the good boots take."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from agent.promise.phases import LAUNCH
 from agent.promise.record import FAILED
 from agent.state.boot_line import BootLine
 
+# A trait is something that failures may have in common. Each is named here with its field of BootLine.
 TRAITS = {
     "zone": "zone",
     "image": "image",
@@ -20,103 +21,143 @@ TRAITS = {
     "config": "config",
     "fingerprint": "fingerprint",
 }
-SHARED, APART = 0.8, 0.3  # of the failures that have a trait; and how much smaller a share of the rest must be
+# A trait's value is reported when at least this share of a cause's failures have it,
+LEAST_SHARE = 0.8
+# and that share is at least this much greater than among the other boots.
+LEAST_DIFFERENCE = 0.3
 SLOWEST_STEPS = 3
+
 # An exit code, a signal, a status and a script's line tell causes apart. Other numbers, ids and addresses do not.
-_TELLING = r"(?:exit|signal|status|HTTP|line) \d+"
-_VARYING = re.compile(rf"({_TELLING})|(?:[0-9a-f]*:){{2,}}[0-9a-f]*|[\w.-]*\d[\w.-]*")
+_SIGNIFICANT_NUMBER = r"(?:exit|signal|status|HTTP|line) \d+"
+_IPV6_ADDRESS = r"(?:[0-9a-f]*:){2,}[0-9a-f]*"
+_WORD_WITH_DIGIT = r"[\w.-]*\d[\w.-]*"
+_NUMBERS = re.compile(rf"(?P<significant>{_SIGNIFICANT_NUMBER})|{_IPV6_ADDRESS}|{_WORD_WITH_DIGIT}")
 
 
 class _Tally(NamedTuple):
-    """Some boots, counted once, so that the work for a cause does not grow with the number of other causes."""
+    """The traits of some boots, counted once, so that the work for a cause does not grow with the other causes."""
 
     boots: int
-    values: dict[str, Counter[str]]  # of each trait. A run that does not say counts neither way
-    totals: dict[str, int]
+    values: dict[str, Counter[str]]  # For each trait, this counts the boots that have each value.
+    totals: dict[str, int]  # For each trait, this counts the boots that give any value.
 
     @classmethod
     def of(cls, boots: Sequence[BootLine]) -> _Tally:
-        values = {
-            name: Counter(getattr(boot, field) for boot in boots if getattr(boot, field))
-            for name, field in TRAITS.items()
-        }
-        return cls(len(boots), values, {name: sum(counts.values()) for name, counts in values.items()})
+        values = {}
+        totals = {}
+        for trait, field in TRAITS.items():
+            given = [getattr(boot, field) for boot in boots if getattr(boot, field)]
+            values[trait] = Counter(given)
+            totals[trait] = len(given)
+        return cls(len(boots), values, totals)
 
 
 def pattern_of(message: str) -> str:
-    return _VARYING.sub(lambda found: found[1] or "*", message.partition("; still running")[0])
+    """Return the message without the parts that differ between two failures of one cause."""
+    message, _, _ = message.partition("; still running")
+    return _NUMBERS.sub(lambda match: match["significant"] or "*", message)
 
 
 def analyse(boots: Sequence[BootLine]) -> dict[str, Any]:
+    """Return the report that `fleet --json` prints."""
     failed = [boot for boot in boots if boot.state == FAILED]
     good = [boot for boot in boots if boot.state != FAILED]
-    groups = defaultdict(list)
-    for boot in failed:
-        groups[boot.phase, boot.code, boot.step, pattern_of(boot.message)].append(boot)
+
     # With no good boots on record, the other failures are all there is to compare with.
-    compared_with = _Tally.of(good or failed)
-    causes = [
-        _cause(same, compared_with, is_among_them=not good) for same in sorted(groups.values(), key=len, reverse=True)
-    ]
+    baseline = _Tally.of(good or failed)
+    causes = [_describe_cause(group, baseline, is_in_baseline=not good) for group in _group_by_cause(failed)]
+
     launches = [boot for boot in boots if boot.phase == LAUNCH]
     good_launches = [boot for boot in launches if boot.state != FAILED]
+    failure_rate = None
+    seconds = None
+    if good_launches:
+        failure_rate = 1 - len(good_launches) / len(launches)
+        seconds = _percentiles([boot.seconds for boot in good_launches])
+
     return {
         "runs": len(boots),
         "failed": len(failed),
         "causes": causes,
-        "failure_rate": 1 - len(good_launches) / len(launches) if good_launches else None,
-        "seconds": _spread([boot.seconds for boot in good_launches]) if good_launches else None,
+        "failure_rate": failure_rate,
+        "seconds": seconds,
         "slowest_steps": _slowest_steps(good_launches),
     }
 
 
-def _cause(boots: Sequence[BootLine], compared_with: _Tally, *, is_among_them: bool) -> dict[str, Any]:
-    own = _Tally.of(boots)
-    shared = [_shared(name, own, compared_with, is_among_them) for name in TRAITS]
-    example = boots[-1]
+def _group_by_cause(failed: Sequence[BootLine]) -> list[list[BootLine]]:
+    """The largest group comes first."""
+    groups = defaultdict(list)
+    for boot in failed:
+        cause = (boot.phase, boot.code, boot.step, pattern_of(boot.message))
+        groups[cause].append(boot)
+    return sorted(groups.values(), key=len, reverse=True)
+
+
+def _describe_cause(boots: Sequence[BootLine], baseline: _Tally, *, is_in_baseline: bool) -> dict[str, Any]:
+    failures = _Tally.of(boots)
+    shared = []
+    for trait in TRAITS:
+        value = _shared_value(trait, failures, baseline, is_in_baseline)
+        if value:
+            shared.append(value)
+
+    latest = boots[-1]
     return {
-        "code": example.code,
-        "step": example.step or None,
+        "code": latest.code,
+        "step": latest.step or None,
         "count": len(boots),
         "instances": [boot.instance_id for boot in boots],
-        "phase": example.phase,
-        "message": example.message,
-        "last_lines": list(example.last_lines),
+        "phase": latest.phase,
+        "message": latest.message,
+        "last_lines": list(latest.last_lines),
         "first": boots[0].ended_at,
-        "last": example.ended_at,
-        "shared": [trait for trait in shared if trait],
+        "last": latest.ended_at,
+        "shared": shared,
     }
 
 
-def _shared(name: str, own: _Tally, compared_with: _Tally, is_among_them: bool) -> dict[str, Any] | None:
-    if own.totals[name] < 2:  # one failure shares everything with itself
+def _shared_value(trait: str, failures: _Tally, baseline: _Tally, is_in_baseline: bool) -> dict[str, Any] | None:
+    """Describe the value of a trait that sets these failures apart from the rest of the boots, if one does."""
+    if failures.totals[trait] < 2:
+        # A single failure shares everything with itself.
         return None
-    value, count = own.values[name].most_common(1)[0]
-    share = count / own.totals[name]
-    rest_boots = compared_with.boots
-    rest_total = compared_with.totals[name]
-    rest_count = compared_with.values[name][value]
-    if is_among_them:
-        rest_boots -= own.boots
-        rest_total -= own.totals[name]
+    value, count = failures.values[trait].most_common(1)[0]
+    share = count / failures.totals[trait]
+
+    rest_boots = baseline.boots
+    rest_total = baseline.totals[trait]
+    rest_count = baseline.values[trait][value]
+    if is_in_baseline:
+        rest_boots -= failures.boots
+        rest_total -= failures.totals[trait]
         rest_count -= count
     if rest_boots and not rest_total:
+        # None of the other boots gives this trait, so they may well have the same value.
         return None
+
     rest_share = rest_count / rest_total if rest_total else None
-    if share < SHARED or share - (rest_share or 0) < APART:
+    difference = share - (rest_share or 0)
+    if share < LEAST_SHARE or difference < LEAST_DIFFERENCE:
         return None
-    return {"trait": name, "value": value, "count": count, "share_of_rest": rest_share}
+    return {"trait": trait, "value": value, "count": count, "share_of_rest": rest_share}
 
 
 def _slowest_steps(boots: Sequence[BootLine]) -> list[dict[str, Any]]:
-    """By the time that they take in all, so that one slow boot's steps do not head the list."""
+    """Steps are ranked by the time that they take in all, so that one slow boot's steps do not head the list."""
     times = defaultdict(list)
-    for step in (step for boot in boots for step in boot.slowest):
-        times[step["name"]].append(step["seconds"])
-    names = sorted(times, key=lambda name: -sum(times[name]))[:SLOWEST_STEPS]
-    return [{"step": name, **_spread(times[name])} for name in names]
+    for boot in boots:
+        for step in boot.slowest:
+            times[step["name"]].append(step["seconds"])
+
+    ranked = sorted(times, key=lambda name: sum(times[name]), reverse=True)
+    return [{"step": name, **_percentiles(times[name])} for name in ranked[:SLOWEST_STEPS]]
 
 
-def _spread(seconds: Sequence[float]) -> dict[str, float]:
+def _percentiles(seconds: Sequence[float]) -> dict[str, float]:
     ordered = sorted(seconds)
-    return {name: ordered[math.ceil(share * len(ordered)) - 1] for name, share in (("median", 0.5), ("p95", 0.95))}
+
+    def nearest_rank(share: float) -> float:
+        return ordered[math.ceil(share * len(ordered)) - 1]
+
+    return {"median": nearest_rank(0.5), "p95": nearest_rank(0.95)}

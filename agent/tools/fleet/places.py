@@ -19,14 +19,14 @@ READ_SECONDS = 20
 
 
 class Item(NamedTuple):
-    key: str  # below the prefix
+    key: str  # This is the part of the key that follows the prefix.
     size: int
     modified: float
 
 
 class Place(Protocol):
     def items(self, start: str, after: str = "") -> Iterator[Item]:
-        """Those whose key starts so, in order."""
+        """List, in order, the items whose key begins with `start` and sorts later than `after`."""
 
     def read(self, item: Item) -> bytes: ...
 
@@ -44,9 +44,11 @@ class Folder:
         self._path = path
 
     def items(self, start: str, after: str = "") -> Iterator[Item]:
-        found = {path.relative_to(self._path).as_posix(): path for path in self._path.rglob("*") if path.is_file()}
-        for key in sorted(key for key in found if key.startswith(start) and key > after):
-            yield Item(key, found[key].stat().st_size, found[key].stat().st_mtime)
+        keys = [path.relative_to(self._path).as_posix() for path in self._path.rglob("*") if path.is_file()]
+        for key in sorted(keys):
+            if key.startswith(start) and key > after:
+                stat = (self._path / key).stat()
+                yield Item(key, stat.st_size, stat.st_mtime)
 
     def read(self, item: Item) -> bytes:
         return (self._path / item.key).read_bytes()
@@ -54,36 +56,56 @@ class Folder:
 
 class Bucket:
     def __init__(self, prefix: Location) -> None:
-        self._prefix, self._aws = prefix, Aws(None, on_instance=False)
+        self._prefix = prefix
+        self._aws = Aws(None, on_instance=False)
         try:
             self._region = self._aws.region(Deadline(READ_SECONDS))
-        except AgentError:  # S3 says where the bucket is
+        except AgentError:
+            # Any region will do to begin with, because S3's answer says where the bucket is.
             self._region = "us-east-1"
 
     def items(self, start: str, after: str = "") -> Iterator[Item]:
-        bucket, prefix = self._prefix
-        request = {"Bucket": bucket, "Prefix": prefix + start, **({"StartAfter": prefix + after} if after else {})}
-        request.update(region=self._region, subject=f"cannot list {self._prefix}")
+        prefix = self._prefix.key
+        request = {"Bucket": self._prefix.bucket, "Prefix": prefix + start}
+        if after:
+            request["StartAfter"] = prefix + after
+
         while True:
-            try:
-                page = self._aws.call_patiently("s3", "list_objects_v2", Deadline(), **request)
-            except Denied as error:
-                if error.answer == "AccessDenied":
-                    error.hint = f"reading evidence takes s3:ListBucket and s3:GetObject on {bucket}"
-                raise
-            for found in page.get("Contents", []):
-                yield Item(found["Key"][len(prefix) :], found["Size"], found["LastModified"].timestamp())
-            if not page.get("NextContinuationToken"):
+            page = self._list_page(request)
+            for entry in page.get("Contents", []):
+                yield Item(entry["Key"].removeprefix(prefix), entry["Size"], entry["LastModified"].timestamp())
+            token = page.get("NextContinuationToken")
+            if not token:
                 return
-            request["ContinuationToken"] = page["NextContinuationToken"]
+            request["ContinuationToken"] = token
+
+    def _list_page(self, request: dict[str, Any]) -> Any:
+        subject = f"cannot list {self._prefix}"
+        try:
+            return self._aws.call_patiently(
+                "s3", "list_objects_v2", Deadline(), region=self._region, subject=subject, **request
+            )
+        except Denied as error:
+            if error.answer == "AccessDenied":
+                error.hint = f"reading evidence takes s3:ListBucket and s3:GetObject on {self._prefix.bucket}"
+            raise
 
     def read(self, item: Item) -> bytes:
-        deadline, place = Deadline(READ_SECONDS), self._prefix._replace(key=self._prefix.key + item.key)
+        deadline = Deadline(READ_SECONDS)
+        location = Location(self._prefix.bucket, self._prefix.key + item.key)
+        subject = f"cannot read {location}"
 
         def attempt() -> bytes:
-            request: dict[str, Any] = {"region": self._region, "subject": f"cannot read {place}"}
-            reply = self._aws.call("s3", "get_object", deadline, Bucket=place.bucket, Key=place.key, **request)
-            with translated(request["subject"]), sockets.within(deadline):
+            reply = self._aws.call(
+                "s3",
+                "get_object",
+                deadline,
+                region=self._region,
+                subject=subject,
+                Bucket=location.bucket,
+                Key=location.key,
+            )
+            with translated(subject), sockets.within(deadline):
                 return bytes(reply["Body"].read())
 
         return retry(attempt, deadline)

@@ -1,4 +1,4 @@
-"""The fleet on one screen."""
+"""Shows the report on a fleet as text that fits one screen."""
 
 from __future__ import annotations
 
@@ -13,65 +13,124 @@ from agent.promise.phases import LAUNCH
 from agent.state.boot_line import TIME
 from agent.terminal import paint, printable, shorten
 
-MOST_CAUSES, MOST_INSTANCES, LAST_LINES = 4, 3, 3
-WIDTH, COLUMNS = 120, 48
+MOST_CAUSES = 4
+MOST_INSTANCES = 3
+LAST_LINES = 3
+LINE_WIDTH = 120
+STEP_NAME_WIDTH = 60
+FINGERPRINT_WIDTH = 12
+CHART_COLUMNS = 48
 BARS = "▁▂▃▄▅▆▇█"
+SECONDS_PER_DAY = 86400
 
 
-def screen(found: dict[str, Any], failed_at: Sequence[str], since: float, now: float, *, colour: bool) -> str:
-    lines = [_headline(found, now - since)]
+def screen(report: dict[str, Any], failed_at: Sequence[str], since: float, now: float, *, colour: bool) -> str:
+    lines = [_headline(report, now - since)]
     if failed_at:
-        lines += _chart([calendar.timegm(time.strptime(stamp, TIME)) for stamp in failed_at], since, now)
-    for cause in found["causes"][:MOST_CAUSES]:
-        title, *rest = map(one_line, _cause(cause))
-        lines += ["", paint(title, "red", colour), *rest]
-    if others := found["causes"][MOST_CAUSES:]:
-        lines += ["", f"and {sum(one['count'] for one in others)} more, of {len(others)} other causes: see --json"]
-    if found["seconds"]:
-        lines += ["", f"a good launch takes {_spread(found['seconds'])}"]
-        lines += [one_line(f"  {shorten(step['step'], 60)}: {_spread(step)}") for step in found["slowest_steps"]]
+        lines += _chart(failed_at, since, now)
+
+    for cause in report["causes"][:MOST_CAUSES]:
+        lines.append("")
+        lines.append(paint(one_line(_cause_title(cause)), "red", colour))
+        lines += [one_line(line) for line in _cause_details(cause)]
+
+    other_causes = report["causes"][MOST_CAUSES:]
+    if other_causes:
+        count = sum(cause["count"] for cause in other_causes)
+        lines.append("")
+        lines.append(f"and {count} more, of {len(other_causes)} other causes: see --json")
+
+    if report["seconds"]:
+        lines.append("")
+        lines.append(f"a good launch takes {_show_percentiles(report['seconds'])}")
+        for step in report["slowest_steps"]:
+            name = shorten(step["step"], STEP_NAME_WIDTH)
+            lines.append(one_line(f"  {name}: {_show_percentiles(step)}"))
     return "\n".join(lines)
 
 
 def one_line(text: str) -> str:
-    """An instance's text can neither drive the terminal nor pass for a line of ours."""
-    return shorten(printable(text).replace("\n", " "), WIDTH)
+    """Make an instance's text safe to print, so that it can neither drive the terminal nor pass for a line of ours."""
+    return shorten(printable(text).replace("\n", " "), LINE_WIDTH)
 
 
-def _headline(found: dict[str, Any], window: float) -> str:
-    days, rest = divmod(round(window), 86400)
-    span = f"in the last {f'{days}d' if days > 1 and not rest else show_duration(round(window))}"
-    if found["failure_rate"] is None:
-        return f"{found['failed']} failed {span}"
-    return f"{found['failed']} of {found['runs']} runs failed {span}; {found['failure_rate']:.1%} of the launches"
+def _headline(report: dict[str, Any], window_seconds: float) -> str:
+    window = f"in the last {_show_window(round(window_seconds))}"
+    failure_rate = report["failure_rate"]
+    if failure_rate is None:
+        return f"{report['failed']} failed {window}"
+    return f"{report['failed']} of {report['runs']} runs failed {window}; {failure_rate:.1%} of the launches"
 
 
-def _chart(times: Sequence[float], since: float, now: float) -> list[str]:
-    counts = [0] * COLUMNS
-    for at in times:
-        counts[max(0, min(COLUMNS - 1, int((at - since) / (now - since) * COLUMNS)))] += 1
-    bars = "".join(BARS[math.ceil(count / max(counts) * len(BARS)) - 1] if count else "·" for count in counts)
-    start, end = (time.strftime("%b %d %H:%M", time.gmtime(at)) for at in (since, now))
-    each = show_duration(max(1, round((now - since) / COLUMNS)))
-    return [f"  {bars}  at most {max(counts)} in {each}", f"  {start}{end:>{COLUMNS - len(start)}}  UTC"]
+def _show_window(seconds: int) -> str:
+    days, remainder = divmod(seconds, SECONDS_PER_DAY)
+    if days > 1 and not remainder:
+        return f"{days}d"
+    return show_duration(seconds)
 
 
-def _cause(cause: dict[str, Any]) -> list[str]:
+def _chart(failed_at: Sequence[str], since: float, now: float) -> list[str]:
+    """Return a line of bars that shows when the failures were, and the axis to go below it."""
+    window_seconds = now - since
+    counts = [0] * CHART_COLUMNS
+    for stamp in failed_at:
+        seconds_in = calendar.timegm(time.strptime(stamp, TIME)) - since
+        column = int(seconds_in / window_seconds * CHART_COLUMNS)
+        # An instance's clock may put a failure outside the window.
+        column = max(0, min(CHART_COLUMNS - 1, column))
+        counts[column] += 1
+
+    highest = max(counts)
+    bars = "".join(_bar(count, highest) for count in counts)
+    column_seconds = max(1, round(window_seconds / CHART_COLUMNS))
+    start = _show_time(since)
+    end = _show_time(now).rjust(CHART_COLUMNS - len(start))
+    return [f"  {bars}  at most {highest} in {show_duration(column_seconds)}", f"  {start}{end}  UTC"]
+
+
+def _bar(count: int, highest: int) -> str:
+    if not count:
+        return "·"
+    height = math.ceil(count / highest * len(BARS))
+    return BARS[height - 1]
+
+
+def _cause_title(cause: dict[str, Any]) -> str:
     phase = "" if cause["phase"] == LAUNCH else f" in {cause['phase']}"
     step = f'step "{cause["step"]}": ' if cause["step"] else ""
-    lines = [f"{cause['count']} x {cause['code']}{phase}: {step}{cause['message']}"]
-    lines += [f"  | {line}" for line in cause["last_lines"][-LAST_LINES:]]
-    if alike := [one for one in cause["shared"] if one["share_of_rest"] is None]:
-        lines.append("  alike in: " + ", ".join(map(_trait, alike)))
-    for one in (one for one in cause["shared"] if one["share_of_rest"] is not None):
-        lines.append(f"  {one['count']} of them, and {one['share_of_rest']:.0%} of the rest: {_trait(one)}")
-    more = f", and {cause['count'] - MOST_INSTANCES} more" if cause["count"] > MOST_INSTANCES else ""
-    return [*lines, "  " + ", ".join(cause["instances"][::-1][:MOST_INSTANCES]) + more]
+    return f"{cause['count']} x {cause['code']}{phase}: {step}{cause['message']}"
 
 
-def _trait(one: dict[str, Any]) -> str:
-    return f"{one['trait']} {one['value'][:12] if one['trait'] == 'fingerprint' else one['value']}"
+def _cause_details(cause: dict[str, Any]) -> list[str]:
+    lines = [f"  | {line}" for line in cause["last_lines"][-LAST_LINES:]]
+
+    # A trait has no share of the rest when there were no other boots to compare with.
+    uncompared = [_show_trait(trait) for trait in cause["shared"] if trait["share_of_rest"] is None]
+    if uncompared:
+        lines.append("  alike in: " + ", ".join(uncompared))
+    for trait in cause["shared"]:
+        if trait["share_of_rest"] is not None:
+            share = f"{trait['share_of_rest']:.0%}"
+            lines.append(f"  {trait['count']} of them, and {share} of the rest: {_show_trait(trait)}")
+
+    latest = reversed(cause["instances"][-MOST_INSTANCES:])
+    instances = ", ".join(latest)
+    if cause["count"] > MOST_INSTANCES:
+        instances += f", and {cause['count'] - MOST_INSTANCES} more"
+    lines.append(f"  {instances}")
+    return lines
 
 
-def _spread(spread: dict[str, float]) -> str:
-    return f"{show_duration(spread['median'])} at the median, {show_duration(spread['p95'])} at the 95th percentile"
+def _show_trait(trait: dict[str, Any]) -> str:
+    value = trait["value"]
+    if trait["trait"] == "fingerprint":
+        value = value[:FINGERPRINT_WIDTH]
+    return f"{trait['trait']} {value}"
+
+
+def _show_time(seconds: float) -> str:
+    return time.strftime("%b %d %H:%M", time.gmtime(seconds))
+
+
+def _show_percentiles(seconds: dict[str, float]) -> str:
+    return f"{show_duration(seconds['median'])} at the median, {show_duration(seconds['p95'])} at the 95th percentile"

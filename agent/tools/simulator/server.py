@@ -146,7 +146,7 @@ class _Connection(BaseHTTPRequestHandler):
             return False
         except OSError:
             return True
-        return next_byte == b""
+        return not next_byte
 
     def _deliver(self, reply: Reply) -> None:
         if reply.delivery != "whole":

@@ -1,4 +1,4 @@
-"""Checks of what one config needs."""
+"""Checks that a config is valid, and that this instance can read all of its inputs."""
 
 from __future__ import annotations
 
@@ -25,46 +25,53 @@ READ_SECONDS = 12
 _SERVICES = {OBJECT: "s3", PREFIX: "s3", PARAMETER: "ssm", SECRET: "secretsmanager"}
 
 
-class Boot:
+class ConfigChecks:
     def __init__(self, request: Request, aws: Aws, deadline: Deadline) -> None:
         self.listening = request.listening
-        self.services: set[str] = set()  # those that the config needs, beyond the listeners'
-        self._request, self._aws, self._deadline = request, aws, deadline
+        self.services: set[str] = set()  # The config needs these services, beyond those of the listeners.
+        self._request = request
+        self._aws = aws
+        self._deadline = deadline
         self._inputs: list[Input] = []
 
     def check_config(self, layout: Layout) -> Iterator[Finding]:
-        source = self._request.source or (str(layout.default_config) if layout.default_config.exists() else "")
+        """Also note the config's listeners, services and inputs, for the checks that follow."""
+        source = self._request.source
+        if not source and layout.default_config.exists():
+            source = str(layout.default_config)
         if not source:
-            yield Finding(
-                SKIPPED, "none is known, so its inputs are not checked", "name one: bootstrap-agent doctor CONFIG"
-            )
+            fix = "name one: bootstrap-agent doctor CONFIG"
+            yield Finding(SKIPPED, "none is known, so its inputs are not checked", fix)
             return
         if source.startswith("s3://"):
             self.services.add("s3")
+
         names = Names(Scope(self._aws, self._request.vars, self._deadline.at_most(READ_SECONDS)))
         config = read_config(source, names)
         signals = {key: value for key, value in config.plan.settings.items() if key in ("signals", "evidence")}
         self.listening = listening_of(signals, names).under(self._request.flags)
         yield Finding(OK, f"{config.documents[''].name} is valid")
+
         survey = Survey(config, names)
         self._inputs = [item for item in survey.inputs if item.kind != TAG]
         self.services.update(_SERVICES[item.kind] for item in self._inputs if item.kind in _SERVICES)
         if self.listening.evidence:
             self.services.add("s3")
         for where, error in survey.gaps:
-            yield Finding(SKIPPED if error.code == "input_unknown" else FAILED, f"{where}: {error.message}", error.hint)
+            state = SKIPPED if error.code == "input_unknown" else FAILED
+            yield Finding(state, f"{where}: {error.message}", error.hint)
 
     def check_inputs(self) -> Iterator[Finding]:
-        bound = self._deadline.at_most(READ_SECONDS)
+        read_deadline = self._deadline.at_most(READ_SECONDS)
         with ThreadPoolExecutor(LOOKS_AT_ONCE) as pool:
-            yield from pool.map(lambda item: self._try(item, bound), self._inputs)
+            yield from pool.map(lambda item: self._check_input(item, read_deadline), self._inputs)
         if self.listening.evidence:
             detail = f"writing to {self.listening.evidence} cannot be tried without doing it"
             yield Finding(SKIPPED, detail, "check that the role has s3:PutObject there")
 
-    def _try(self, item: Input, deadline: Deadline) -> Finding:
+    def _check_input(self, item: Input, deadline: Deadline) -> Finding:
         try:
-            version = self._read(item, deadline)
+            version = self._read_version(item, deadline)
         except AgentError as error:
             if not is_absent(item, error, self._aws, deadline):
                 return Finding(FAILED, error.message, error.hint or "check its name, and the role's policy")
@@ -75,8 +82,8 @@ class Boot:
             return Finding(OK, f"{item.key} is absent or hidden, and is optional")
         return Finding(WARNING, f"{item.key} does not exist", "create it, unless a step does or it has a default")
 
-    def _read(self, item: Input, deadline: Deadline) -> str:
-        """Values and objects are really read, and dropped: only that shows that the role may decrypt them."""
+    def _read_version(self, item: Input, deadline: Deadline) -> str:
+        """Values and objects are really read, and then dropped, as only that shows that the role may decrypt them."""
         if item.kind == OBJECT:
             return s3.try_reading(self._aws, Object.parse(item.name), deadline)
         if item.kind == PARAMETER:
