@@ -11,7 +11,6 @@ from agent.deadline import Deadline
 from agent.errors import AgentError, Missing
 from agent.inputs.configs import Config, read_config
 from agent.inputs.meaning import document_digest
-from agent.inputs.names import Names
 from agent.inputs.snapshot import Snapshot, take_snapshot
 from agent.inputs.survey import ABSENT, Survey
 from agent.tools.applied import Applied

@@ -10,8 +10,8 @@ from agent.deadline import Deadline
 from agent.errors import AgentError
 from agent.host.layout import Layout
 from agent.state.request import Request
-from agent.tools.doctor.config import ConfigChecks
 from agent.tools.doctor.cloud import CloudChecks
+from agent.tools.doctor.config import ConfigChecks
 from agent.tools.doctor.findings import OK, SKIPPED, Check, Finding, run_checks
 from agent.tools.doctor.machine import check_disk, check_units
 

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import email.utils
 import functools
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Callable, TypeVar
 
 from agent.aws import http
@@ -196,7 +195,7 @@ class CloudChecks:
         return retry(lambda: call(deadline), deadline, quiet=True)
 
 
-def _check_claims(group: str, hooks: list[Hook], key: str, patterns: Sequence[str]) -> Iterator[Finding]:
+def _check_claims(group: str, hooks: list[Hook], key: str, patterns: tuple[str, ...]) -> Iterator[Finding]:
     """Say which of a group's hooks the agent will answer. The patterns are the config's signals.lifecycle.KEY."""
     hooks = [hook for hook in hooks if not is_codedeploys(hook.name)]
     claimed = [hook for hook in hooks if claims(hook, patterns)]
