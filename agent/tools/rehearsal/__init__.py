@@ -1,1 +1,1 @@
-"""A whole boot played on loopback, against a simulated AWS."""
+"""The `rehearse` command: it plays a whole boot on loopback, against a simulated AWS."""

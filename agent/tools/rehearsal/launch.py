@@ -9,7 +9,7 @@ from agent.tools.rehearsal.cloud_init import PlayedCloudInit
 
 
 class Launch(NamedTuple):
-    calls: Sequence[Sequence[str]]  # The arguments of each `run`, in order.
+    calls: Sequence[Sequence[str]]  # These are the arguments of each `run`, in order.
     stdin: bytes = b""
-    cloud_init: PlayedCloudInit | None = None  # Only for userdata.
+    cloud_init: PlayedCloudInit | None = None  # Only userdata has this.
     not_played: Sequence[str] = ()

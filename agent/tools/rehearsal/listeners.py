@@ -1,4 +1,4 @@
-"""The two listeners that would reach outside a rehearsal."""
+"""Stand-ins for the two listeners that would otherwise reach outside a rehearsal."""
 
 from __future__ import annotations
 
@@ -19,4 +19,7 @@ class _WaitHandle(WaitHandle):
         return put_signal(Rehearsal.of(self.machine.layout).wait_handle, message, deadline)
 
 
-REHEARSED: dict[str, type[Listener]] = {kind.target: kind for kind in (_CodeDeploy, _WaitHandle)}
+REHEARSED: dict[str, type[Listener]] = {
+    _CodeDeploy.target: _CodeDeploy,
+    _WaitHandle.target: _WaitHandle,
+}

@@ -1,4 +1,4 @@
-"""One timeline, from the agent's log, its steps' output and what the simulated AWS saw."""
+"""Prints one timeline of a rehearsal, from the agent's log, its steps' output and what the simulated AWS saw."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import json
 import time
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Callable
+from typing import Any, Callable, NamedTuple
 
 from agent.durations import show_duration
 from agent.host.layout import Layout
@@ -15,123 +15,212 @@ from agent.state.run import CLOUD_INIT
 from agent.state.store import Store, Unreadable
 from agent.terminal import paint, printable, shorten
 from agent.tools.rehearsal.settings import SHOWN, Rehearsal
-from agent.tools.simulator import SimulatedAws
+from agent.tools.simulator import Event, SimulatedAws
 
 MOST_LINES_A_STEP = 200
+LONGEST_LINE = 1000
+# A step's output starts in the same column as the text of the timeline.
+_INDENT = " " * 24
+_COLOUR_OF_LEVEL = {"error": "red", "warning": "yellow"}
 _STEP_ENDS = ("step_succeeded", "step_failed", "step_skipped", "step_failure_ignored")
-# Told from AWS's side, or in the closing words.
-_LEFT_OUT = ("not_supplied", "phase_started", "signal_delivered", "signal_not_needed")
-_PLUMBING = ("event", "level", "timestamp", "phase", "process", "exception", "config", "version", "changed")
+# These events are told from AWS's side, or in the closing report.
+_HIDDEN_EVENTS = ("not_supplied", "phase_started", "signal_delivered", "signal_not_needed")
+_HIDDEN_FIELDS = ("event", "level", "timestamp", "phase", "process", "exception", "config", "version", "changed")
+
+
+class _StepId(NamedTuple):
+    phase: str
+    name: str
+
+
+class _LogEntry(NamedTuple):
+    time: float
+    fields: dict[str, Any]
 
 
 class _Tail:
-    def __init__(self, path: Path) -> None:
-        self._path, self._offset, self.count = path, 0, 0
+    """Follows a file that is still being written."""
 
-    def lines(self, *, last: bool = False) -> list[str]:
-        """Those that are new, and whole."""
-        with contextlib.suppress(OSError), open(self._path, "rb") as file:
-            file.seek(self._offset)
-            data = file.read()
-            data = data if last else data[: data.rfind(b"\n") + 1]
-            self._offset += len(data)
-            return data.decode("utf-8", "replace").removesuffix("\n").split("\n") if data else []
-        return []
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._offset = 0
+        self.lines_seen = 0
+
+    def new_lines(self, *, is_complete: bool = False) -> list[str]:
+        """Until the file is complete, a last line that has no newline yet is left for the next call."""
+        try:
+            with open(self._path, "rb") as file:
+                file.seek(self._offset)
+                data = file.read()
+        except OSError:
+            return []
+
+        if not is_complete:
+            whole_lines, newline, _ = data.rpartition(b"\n")
+            data = whole_lines + newline
+        if not data:
+            return []
+        self._offset += len(data)
+        return data.decode("utf-8", "replace").removesuffix("\n").split("\n")
 
 
 class Narrator:
     def __init__(self, aws: SimulatedAws, layout: Layout, say: Callable[[str], object], *, colour: bool) -> None:
-        self._aws, self._layout, self._say, self._colour = aws, layout, say, colour
-        self._began, self._log = time.time(), _Tail(layout.agent_log)
-        self._shows = not Rehearsal.of(layout).executes
-        self._events_told, self._group_state = 0, ""
-        self._outputs: dict[tuple[str, str], _Tail] = {}  # of the running steps, by phase and name
+        self._aws = aws
+        self._layout = layout
+        self._say = say
+        self._colour = colour
+        self._began = time.time()
+        self._log = _Tail(layout.agent_log)
+        self._only_shows = not Rehearsal.of(layout).executes
+        self._events_told = 0
+        self._group_state = ""
+        self._running_steps: dict[_StepId, _Tail] = {}
         self._step_numbers: dict[str, dict[str, int]] = {}
-        self._last_named: tuple[str, str] | None = None
-        self.not_supplied: dict[str, bool] = {}  # each flag, and whether the run went on without it
+        # Output needs a heading, unless it is from the step that the line above it named.
+        self._last_named: _StepId | None = None
+
+        self.not_supplied: dict[str, bool] = {}  # This has each flag, with whether the run went on without it.
         self.failed_phases: list[str] = []
-        self.watcher_listens = False  # before that, SIGHUP would end it
+        self.watcher_listens = False  # Until the watcher listens for SIGHUP, that signal would end it.
         self.watcher_is_blind = False
 
     def catch_up(self) -> None:
-        logged = []
-        for line in self._log.lines():
-            with contextlib.suppress(ValueError):  # a power cut may tear one
-                fields = json.loads(line)
-                logged.append((datetime.fromisoformat(fields["timestamp"].replace("Z", "+00:00")).timestamp(), fields))
+        """Print all that has happened since the last call."""
+        entries: list[_LogEntry | Event] = list(self._new_log_entries())
         events = self._aws.events[self._events_told :]
         self._events_told += len(events)
-        for at, entry in sorted([*logged, *((event.time, event) for event in events)], key=lambda pair: pair[0]):
-            if isinstance(entry, dict):
-                self._tell_logged(at, entry)
-            elif entry.listener != "group" or entry.text != self._group_state:
-                self._group_state = entry.text if entry.listener == "group" else self._group_state
-                self._tell(at, entry.listener, entry.text, "bold")
-        for step in () if self._shows else self._outputs:
-            self._tell_output(step)
+        entries.extend(events)
 
-    def _tell_logged(self, at: float, fields: dict[str, Any]) -> None:
-        event, phase = fields["event"], fields.get("phase", "watcher")
-        step = phase, fields.get("step", "")
+        for entry in sorted(entries, key=lambda entry: entry.time):
+            if isinstance(entry, Event):
+                self._tell_aws_event(entry)
+            else:
+                self._follow(entry)
+                self._tell_log_entry(entry)
+
+        if not self._only_shows:
+            for step in self._running_steps:
+                self._tell_output(step)
+
+    def _new_log_entries(self) -> list[_LogEntry]:
+        entries = []
+        for line in self._log.new_lines():
+            # A power cut may tear a line.
+            with contextlib.suppress(ValueError):
+                fields = json.loads(line)
+                logged_at = datetime.fromisoformat(fields["timestamp"].replace("Z", "+00:00"))
+                entries.append(_LogEntry(logged_at.timestamp(), fields))
+        return entries
+
+    def _tell_aws_event(self, event: Event) -> None:
+        if event.listener == "group":
+            if event.text == self._group_state:
+                return
+            self._group_state = event.text
+        self._tell(event.time, event.listener, event.text, "bold")
+
+    def _follow(self, entry: _LogEntry) -> None:
+        """Keep track of the steps, the watcher and the failures."""
+        fields = entry.fields
+        event = fields["event"]
+        step = _step_of(fields)
         if event == "not_supplied":
             self.not_supplied[fields["flag"]] = fields["stood_in"]
         elif event in ("watching", "imds_lost"):
-            self.watcher_listens, self.watcher_is_blind = True, event == "imds_lost"
+            self.watcher_listens = True
+            self.watcher_is_blind = event == "imds_lost"
         elif event == "run_failed":
-            self.failed_phases.append(phase)
+            self.failed_phases.append(step.phase)
         elif event in ("run_started", "run_resumed"):
-            self._step_numbers.pop(phase, None)
+            self._step_numbers.pop(step.phase, None)
         elif event == "step_started":
-            self._outputs[step] = _Tail(self._layout.step_log(phase, self._number(*step)))
-        elif event in _STEP_ENDS and step in self._outputs:
-            if self._shows and not self._is_judge(*step):  # all at once, so that nothing comes between a step's values
-                self._tell(at, phase, f'would run step "{step[1]}"', "")
-                self._last_named = step
-            self._tell_output(step, last=True)
-            del self._outputs[step]
-        is_shown = self._shows and (event == "step_started" or fields.get("why") == SHOWN)
-        if fields["level"] != "debug" and event not in _LEFT_OUT and not is_shown:
-            colour = {"error": "red", "warning": "yellow"}.get(fields["level"], "")
-            self._tell(at, phase, _in_words(fields), colour)
+            step_log = self._layout.step_log(step.phase, self._number_of(step))
+            self._running_steps[step] = _Tail(step_log)
+        elif event in _STEP_ENDS and step in self._running_steps:
+            self._end_step(step, entry.time)
+
+    def _end_step(self, step: _StepId, at: float) -> None:
+        # A shown step is told only now, all at once, so that nothing comes between its values.
+        if self._only_shows and not self._judges_userdata(step):
+            self._tell(at, step.phase, f'would run step "{step.name}"', "")
             self._last_named = step
+        self._tell_output(step, is_complete=True)
+        del self._running_steps[step]
 
-    def _is_judge(self, phase: str, name: str) -> bool:
-        """The step that judges the userdata is the only one that always runs."""
-        with contextlib.suppress(Unreadable):
-            return any(step.name == name and step.kind == CLOUD_INIT for step in Store(self._layout, phase).steps())
-        return False
+    def _tell_log_entry(self, entry: _LogEntry) -> None:
+        fields = entry.fields
+        if fields["level"] == "debug" or fields["event"] in _HIDDEN_EVENTS:
+            return
+        is_told_as_would_run = fields["event"] == "step_started" or fields.get("why") == SHOWN
+        if self._only_shows and is_told_as_would_run:
+            return
 
-    def _number(self, phase: str, name: str) -> int:
-        """A config's steps are planned only once cloud-init has ended, so the list may have grown."""
-        if name not in self._step_numbers.get(phase, {}):
+        step = _step_of(fields)
+        self._tell(entry.time, step.phase, _describe(fields), _COLOUR_OF_LEVEL.get(fields["level"], ""))
+        self._last_named = step
+
+    def _judges_userdata(self, step: _StepId) -> bool:
+        """The step that judges the userdata is the only one that runs even when the others are shown."""
+        try:
+            states = Store(self._layout, step.phase).steps()
+        except Unreadable:
+            return False
+        return any(state.name == step.name and state.kind == CLOUD_INIT for state in states)
+
+    def _number_of(self, step: _StepId) -> int:
+        """Return the step's place in its phase, or -1 if that is not known."""
+        numbers = self._step_numbers.get(step.phase, {})
+        if step.name not in numbers:
+            # A config's steps are planned only once cloud-init has ended, so the list may have grown.
             with contextlib.suppress(Unreadable):
-                self._step_numbers[phase] = {s.name: i for i, s in enumerate(Store(self._layout, phase).steps())}
-        return self._step_numbers.get(phase, {}).get(name, -1)
+                states = Store(self._layout, step.phase).steps()
+                numbers = {state.name: number for number, state in enumerate(states)}
+                self._step_numbers[step.phase] = numbers
+        return numbers.get(step.name, -1)
 
-    def _tell_output(self, step: tuple[str, str], *, last: bool = False) -> None:
-        tail = self._outputs[step]
-        for line in tail.lines(last=last):
-            tail.count += 1
-            if tail.count > MOST_LINES_A_STEP + 1:
-                continue
-            if self._last_named != step:
-                self._say(f"{'':24}{printable(step[1])}:")
-                self._last_named = step
-            text = line.rstrip("\r").rpartition("\r")[2] if tail.count <= MOST_LINES_A_STEP else "[and more]"
-            self._say(f"{'':24}{paint('|', 'dim', self._colour)} {shorten(printable(text), 1000)}")
+    def _tell_output(self, step: _StepId, *, is_complete: bool = False) -> None:
+        tail = self._running_steps[step]
+        for line in tail.new_lines(is_complete=is_complete):
+            tail.lines_seen += 1
+            if tail.lines_seen <= MOST_LINES_A_STEP:
+                # A progress bar redraws its line after each carriage return, so only its last state is kept.
+                _, _, last_state = line.rstrip("\r").rpartition("\r")
+                self._tell_output_line(step, last_state)
+            elif tail.lines_seen == MOST_LINES_A_STEP + 1:
+                self._tell_output_line(step, "[and more]")
+
+    def _tell_output_line(self, step: _StepId, text: str) -> None:
+        if self._last_named != step:
+            self._say(f"{_INDENT}{printable(step.name)}:")
+            self._last_named = step
+        margin = paint("|", "dim", self._colour)
+        self._say(f"{_INDENT}{margin} {shorten(printable(text), LONGEST_LINE)}")
 
     def _tell(self, at: float, who: str, text: str, colour: str) -> None:
         self._last_named = None
-        self._say(f"{max(0, at - self._began):6.1f}s  {who:15}{paint(printable(text), colour, self._colour)}")
+        seconds = max(0, at - self._began)
+        self._say(f"{seconds:6.1f}s  {who:15}{paint(printable(text), colour, self._colour)}")
 
 
-def _in_words(fields: dict[str, Any]) -> str:
-    words = fields["event"].replace("_", " ")
-    details = {key: value for key, value in fields.items() if key not in _PLUMBING}
-    if words == "run failed":
-        return "run failed: " + str(details.get("message")).partition("\n")[0]
-    if words.startswith("step "):
-        words = f'step "{details.pop("step")}" {words.removeprefix("step ")}'
+def _step_of(fields: dict[str, Any]) -> _StepId:
+    """The name is empty for an entry that is not about a step."""
+    return _StepId(fields.get("phase", "watcher"), fields.get("step", ""))
+
+
+def _describe(fields: dict[str, Any]) -> str:
+    text: str = fields["event"].replace("_", " ")
+    details = {key: value for key, value in fields.items() if key not in _HIDDEN_FIELDS}
+    if text == "run failed":
+        first_line, _, _ = str(details.get("message")).partition("\n")
+        return f"run failed: {first_line}"
+
+    if text.startswith("step "):
+        name = details.pop("step")
+        text = f'step "{name}" {text.removeprefix("step ")}'
     if "seconds" in details:
-        words += f" after {show_duration(details.pop('seconds'))}"
-    return str(words + "".join(f" {key}={json.dumps(value, ensure_ascii=False)}" for key, value in details.items()))
+        seconds = details.pop("seconds")
+        text += f" after {show_duration(seconds)}"
+    for key, value in details.items():
+        text += f" {key}={json.dumps(value, ensure_ascii=False)}"
+    return text

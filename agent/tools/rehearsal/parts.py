@@ -1,4 +1,4 @@
-"""What the agent's processes work with under `rehearse`. The core is the same, and does not know."""
+"""The machine, the engine and the listeners that the agent's processes are given under `rehearse`."""
 
 from __future__ import annotations
 
@@ -23,10 +23,15 @@ if TYPE_CHECKING:
     from agent.signals.listener import Listener
     from agent.state.run import Run
 
+_AWS_DOMAIN = re.compile(r"(.*\.)?(amazonaws\.(com|com\.cn|eu)|(api|on)\.aws|amazonwebservices\.com\.cn)\.?")
+_METADATA_ADDRESS = re.compile(r"169\.254\.\d+\.\d+|fd00:ec2:.*")
+
 
 def rehearsed_parts() -> Parts:
     layout = Layout()
-    if not (layout.moved and Rehearsal.is_in(layout)):  # anywhere else it would fake a success
+    is_in_rehearsal = layout.moved and Rehearsal.is_in(layout)
+    if not is_in_rehearsal:
+        # Anywhere else, these parts would fake a success.
         raise AgentError("bad_usage", "this command is the agent's own", "see bootstrap-agent rehearse --help")
     return RehearsedParts(RehearsedMachine(layout))
 
@@ -49,12 +54,15 @@ class RehearsedParts(Parts):
         keep_off_real_aws()
 
     def engine(self, run: Run, aws: Aws, limits: Limits, before_command: Callable[[], None]) -> Engine:
+        # The engine loads jinja2 and yaml, which must wait until the guard is armed.
         from agent.tools.rehearsal.engine import RehearsedEngine, ShowingEngine
 
-        kind = RehearsedEngine if Rehearsal.of(self.machine.layout).executes else ShowingEngine
-        return kind(run, aws, limits, before_command)
+        if Rehearsal.of(self.machine.layout).executes:
+            return RehearsedEngine(run, aws, limits, before_command)
+        return ShowingEngine(run, aws, limits, before_command)
 
     def listener(self, target: str) -> type[Listener] | None:
+        # The listeners load AWS's clients, which must wait until the guard is armed.
         from agent.tools.rehearsal.listeners import REHEARSED
 
         return REHEARSED.get(target) or super().listener(target)
@@ -63,13 +71,15 @@ class RehearsedParts(Parts):
         rehearsal = Rehearsal.of(self.machine.layout)
         if rehearsal.failing_health:
             return "the rehearsal made it fail"
-        return super().check_health(settings) if rehearsal.executes else ""
+        if not rehearsal.executes:
+            return ""
+        return super().check_health(settings)
 
 
 def is_real_aws(url: str) -> bool:
-    """One of AWS's own domains, or an address of the metadata service."""
-    names = r"(.*\.)?(amazonaws\.(com|com\.cn|eu)|(api|on)\.aws|amazonwebservices\.com\.cn)\.?"
-    return bool(re.fullmatch(rf"{names}|169\.254\.\d+\.\d+|fd00:ec2:.*", urlsplit(url).hostname or ""))
+    """Return whether the URL is in one of AWS's own domains, or at an address of the metadata service."""
+    host = urlsplit(url).hostname or ""
+    return bool(_AWS_DOMAIN.fullmatch(host) or _METADATA_ADDRESS.fullmatch(host))
 
 
 def keep_off_real_aws() -> None:

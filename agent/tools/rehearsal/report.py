@@ -1,4 +1,4 @@
-"""The closing words of a rehearsal."""
+"""The report that ends a rehearsal, as text or as JSON."""
 
 from __future__ import annotations
 
@@ -17,27 +17,19 @@ from agent.tools.rehearsal.world import World
 
 
 def report(world: World, layout: Layout, launch: Launch, not_supplied: Mapping[str, bool], *, colour: bool) -> str:
-    runs, summary = runs_of(status_view(MovedMachine(layout))), Summary(layout, colour=colour)
+    runs = runs_of(status_view(MovedMachine(layout)))
     lines = ["", "What each listener heard:"]
     for listener, heard in _heard(world, layout).items():
-        lines.append(f"  {listener:16}{printable(', '.join(heard) or _why_nothing(listener, runs))}")
+        text = ", ".join(heard) or _why_nothing(listener, runs)
+        lines.append(f"  {listener:16}{printable(text)}")
     lines.append(f"The instance is {world.group.state}.")
-    for stood_in, heading in (
-        (True, "Not supplied, so not checked (values became STAND-IN text; objects were not read). To supply them:"),
-        (False, "Missing. To supply them:"),
-    ):
-        flags = [f"  {printable(flag)}" for flag in not_supplied if not_supplied[flag] == stood_in]
-        lines += ["", heading, *flags] if flags else []
+    lines += _flags_to_supply(not_supplied)
+
     lines.append("")
-    for phase, view in runs.items():
-        lines.append(f"{phase} {view['state']}")
-        lines += [summary.error(view["reason"])] if view["reason"] else []
-        lines += [f"warning: {printable(warning)}" for warning in view.get("warnings", [])]
-        lines += [
-            printable(f"warning: {signal['target']} has not been told: {signal['detail']}")
-            for signal in view["signals"]
-            if signal["state"] not in (DELIVERED, NOT_NEEDED)
-        ]
+    summary = Summary(layout, colour=colour)
+    for phase, run in runs.items():
+        lines += _outcome(phase, run, summary)
+
     listening = world.listening()
     if listening.codedeploy and not listening.on_failure:
         lines.append(
@@ -51,8 +43,34 @@ def report(world: World, layout: Layout, launch: Launch, not_supplied: Mapping[s
     return "\n".join(lines)
 
 
+def _flags_to_supply(not_supplied: Mapping[str, bool]) -> list[str]:
+    """`not_supplied` has each flag, with whether the run went on without it."""
+    forgiven = [f"  {printable(flag)}" for flag, went_on in not_supplied.items() if went_on]
+    missing = [f"  {printable(flag)}" for flag, went_on in not_supplied.items() if not went_on]
+
+    lines = []
+    if forgiven:
+        heading = "Not supplied, so not checked (values became STAND-IN text; objects were not read). To supply them:"
+        lines += ["", heading, *forgiven]
+    if missing:
+        lines += ["", "Missing. To supply them:", *missing]
+    return lines
+
+
+def _outcome(phase: str, run: View, summary: Summary) -> list[str]:
+    lines = [f"{phase} {run['state']}"]
+    if run["reason"]:
+        lines.append(summary.error(run["reason"]))
+    for warning in run.get("warnings", []):
+        lines.append(f"warning: {printable(warning)}")
+    for signal in run["signals"]:
+        if signal["state"] not in (DELIVERED, NOT_NEEDED):
+            lines.append(printable(f"warning: {signal['target']} has not been told: {signal['detail']}"))
+    return lines
+
+
 def report_as_json(world: World, layout: Layout, launch: Launch, not_supplied: Mapping[str, bool], code: int) -> str:
-    found = {
+    document = {
         "exit_code": code,
         "heard": _heard(world, layout),
         "instance_state": world.group.state,
@@ -60,21 +78,26 @@ def report_as_json(world: World, layout: Layout, launch: Launch, not_supplied: M
         "not_supplied": list(not_supplied),
         "status": status_view(MovedMachine(layout)),
     }
-    return json.dumps(found, indent=2)
+    return json.dumps(document, indent=2)
 
 
 def _heard(world: World, layout: Layout) -> dict[str, list[str]]:
-    """From the listeners' own side, not from what the agent believes."""
-    handle = [f"{signal['Status']} ({signal['Reason']})" for signal in world.aws.wait_handle_signals]
-    return {
-        "codedeploy": [f"marker {layout.exit_code.read_text().strip()}"] if layout.exit_code.exists() else [],
-        "cloudformation": world.stack.signals,
-        **({"wait_handle": handle} if world.listening().wait_handle else {}),
-        "lifecycle": [f"{result} ({hook})" for hook, result in world.group.results],
-        "health": world.group.health,
-    }
+    """Return what each listener heard, taken from its own side and not from what the agent believes."""
+    heard: dict[str, list[str]] = {"codedeploy": []}
+    if layout.exit_code.exists():
+        heard["codedeploy"].append(f"marker {layout.exit_code.read_text().strip()}")
+    heard["cloudformation"] = world.stack.signals
+    if world.listening().wait_handle:
+        heard["wait_handle"] = [f"{signal['Status']} ({signal['Reason']})" for signal in world.aws.wait_handle_signals]
+    heard["lifecycle"] = [f"{result} ({hook})" for hook, result in world.group.results]
+    heard["health"] = world.group.health
+    return heard
 
 
 def _why_nothing(listener: str, runs: Mapping[str, View]) -> str:
-    details = [signal["detail"] for view in runs.values() for signal in view["signals"] if signal["target"] == listener]
-    return f"nothing: {details[-1]}" if details and details[-1] else "nothing"
+    last_detail = ""
+    for run in runs.values():
+        for signal in run["signals"]:
+            if signal["target"] == listener:
+                last_detail = signal["detail"]
+    return f"nothing: {last_detail}" if last_detail else "nothing"

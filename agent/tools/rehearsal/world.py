@@ -19,7 +19,11 @@ from agent.state.store import Store
 from agent.tools.rehearsal.settings import Rehearsal
 from agent.tools.simulator import FAULTS, Call, Hook, SimulatedAws
 
-_CONFIG_SECONDS = 10  # shorter than the agent waits for a reply
+# A call is held for this long while the agent reads its config. The agent itself waits longer for a reply.
+_CONFIG_SECONDS = 10
+_POLL_SECONDS = 0.02
+# The answers to these calls depend on the names that the config declares.
+_CALLS_THAT_NEED_NAMES = ("DescribeLifecycleHooks", "SignalResource", "PutObject")
 
 
 @dataclass(frozen=True)
@@ -33,69 +37,106 @@ class Supplies:
     parameters: Mapping[str, str]
     secure_parameters: Mapping[str, str]
     secrets: Mapping[str, str]
-    metadata: object  # of whichever resource is asked for
+    metadata: object  # This is the Metadata of whichever resource is asked for.
     facts: Mapping[str, str]
     replies: Mapping[str, object]
-    statements: Sequence[object] | None  # of the role's policy; None lets it do anything
+    statements: Sequence[object] | None  # These make up the role's policy. None lets the role do anything.
 
 
 class World:
     def __init__(self, aws: SimulatedAws, layout: Layout, warm_pool: str | None, *, has_later_life: bool) -> None:
-        self.aws, self._layout, self._has_later_life = aws, layout, has_later_life
+        self.aws = aws
+        self._layout = layout
+        self._has_later_life = has_later_life
         self.stack = aws.add_stack()
         self.group = aws.add_group(warm_pool=warm_pool)
         self._metadata: object = None
-        self._fitted = False
-        self._fitting = threading.Lock()
+        self._has_declared_names = False
+        self._naming_lock = threading.Lock()
         aws.on_call = self._before_answering
 
     def prepare(self, supplies: Supplies, faults: Sequence[str], *, executes: bool, stands_in: bool) -> None:
-        aws, self._metadata = self.aws, supplies.metadata
+        self._supply(supplies)
+
+        buckets = [location.bucket for location in supplies.objects]
+        if supplies.folder:
+            buckets += [path.name for path in supplies.folder.iterdir()]
+        rehearsal = Rehearsal(
+            executes=executes,
+            wait_handle=self.aws.wait_handle(),
+            tags=list(self.aws.instance.tags),
+            stands_in=stands_in,
+            buckets=buckets,
+            facts=supplies.facts,
+            replies=supplies.replies,
+            policy=self.aws.policy or {},
+        )
+        rehearsal.save(self._layout)
+
+        for name in faults:
+            FAULTS[name].apply(self.aws)
+
+    def _supply(self, supplies: Supplies) -> None:
+        aws = self.aws
+        self._metadata = supplies.metadata
         aws.instance.tags.update(supplies.tags)
         aws.instance.metadata.update(supplies.imds)
+        # A --tag may have renamed the stack or the group.
         self.stack.name = aws.instance.tags["aws:cloudformation:stack-name"]
         self.stack.resource = aws.instance.tags["aws:cloudformation:logical-id"]
         self.group.name = aws.instance.tags["aws:autoscaling:groupName"]
+
         for location, path in supplies.objects.items():
-            aws.s3.put(*location, path.read_bytes())
-        for values, secure in ((supplies.parameters, False), (supplies.secure_parameters, True)):
-            for name, value in values.items():
-                aws.parameters.put(name, value, secure)
+            aws.s3.put(location.bucket, location.key, path.read_bytes())
+        for name, value in supplies.parameters.items():
+            aws.parameters.put(name, value)
+        for name, value in supplies.secure_parameters.items():
+            aws.parameters.put(name, value, secure=True)
         for name, value in supplies.secrets.items():
             aws.secrets.put(name, value)
-        buckets = [location.bucket for location in supplies.objects]
-        buckets += [path.name for path in supplies.folder.iterdir()] if supplies.folder else []
-        aws.policy = None if supplies.statements is None else {"Statement": supplies.statements}
-        rehearsal = Rehearsal(executes, aws.wait_handle(), list(aws.instance.tags), stands_in, buckets)
-        rehearsal._replace(facts=supplies.facts, replies=supplies.replies, policy=aws.policy or {}).save(self._layout)
-        for name in faults:
-            FAULTS[name].apply(aws)
+        if supplies.statements is not None:
+            aws.policy = {"Statement": supplies.statements}
 
     def listening(self) -> Listening:
         request = Store(self._layout, LAUNCH).request()
         return request.listening if request else Listening()
 
-    def fit(self) -> None:
-        """The names come from what the agent stored, as only it can work out includes, expressions and flags."""
-        with self._fitting, self.aws.timeline.lock:
-            if self._fitted:
+    def take_declared_names(self) -> None:
+        """Give the stack, the hooks and the evidence bucket the names that the config declares, once.
+
+        The names come from what the agent stored, as only it can work out includes, expressions and flags.
+        """
+        with self._naming_lock, self.aws.timeline.lock:
+            if self._has_declared_names:
                 return
-            self._fitted, declared = True, self.listening()
+            self._has_declared_names = True
+
+            declared = self.listening()
             self._name_stack(declared.stack)
             self.stack.resource = declared.resource or self.stack.resource
             if declared.evidence:
                 self.aws.s3.create(Location.parse(declared.evidence).bucket)
-            hooks = _hooks(declared.hooks or ["bootstrap-launch"], "launch")
-            if self._has_later_life:
-                hooks += _hooks(declared.terminate_hooks or ["bootstrap-terminate"], "terminate")
-            self.group.replace_hooks(hooks if declared.lifecycle else [])
+            self.group.replace_hooks(self._declared_hooks(declared))
+
+    def _declared_hooks(self, declared: Listening) -> list[Hook]:
+        if not declared.lifecycle:
+            return []
+        hooks = _hooks_matching(declared.hooks or ["bootstrap-launch"], "launch")
+        if self._has_later_life:
+            hooks += _hooks_matching(declared.terminate_hooks or ["bootstrap-terminate"], "terminate")
+        return hooks
 
     def save_evidence(self, folder: Path) -> None:
         bucket, prefix = Location.parse(self.listening().evidence).folder()
         folder.mkdir(parents=True, exist_ok=True)
-        for key in self.aws.s3.keys(bucket) if bucket else ():
-            if key.startswith(prefix) and self.aws.instance.id in key and ".." not in key.split("/"):
-                path = folder / key[len(prefix) :].lstrip("/")
+        if not bucket:
+            return
+
+        for key in self.aws.s3.keys(bucket):
+            is_ours = key.startswith(prefix) and self.aws.instance.id in key
+            leaves_folder = ".." in key.split("/")
+            if is_ours and not leaves_folder:
+                path = folder / key.removeprefix(prefix).lstrip("/")
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(self.aws.s3.get(bucket, key))
 
@@ -106,27 +147,38 @@ class World:
             self.stack.name = name
 
     def _before_answering(self, call: Call, moment: str) -> None:
-        if moment == "before" and call.action == "DescribeStackResource" and self._metadata is not None:
+        if moment != "before":
+            return
+        if call.action == "DescribeStackResource" and self._metadata is not None:
             self._name_stack(call.params.get("StackName", ""))
-            self.stack.metadata[call.params.get("LogicalResourceId", "")] = self._metadata
-        if moment == "before" and call.action in ("DescribeLifecycleHooks", "SignalResource", "PutObject"):
-            patience = time.monotonic() + _CONFIG_SECONDS
-            while not (self._fitted or self._config_was_read()):
-                if time.monotonic() > patience:
-                    raise ConnectionError  # the agent asks again
-                time.sleep(0.02)
-            self.fit()
+            resource = call.params.get("LogicalResourceId", "")
+            self.stack.metadata[resource] = self._metadata
+        if call.action in _CALLS_THAT_NEED_NAMES:
+            self._wait_for_config()
+            self.take_declared_names()
+
+    def _wait_for_config(self) -> None:
+        give_up_at = time.monotonic() + _CONFIG_SECONDS
+        while not self._has_declared_names and not self._config_was_read():
+            if time.monotonic() > give_up_at:
+                # This drops the call, and the agent makes it again.
+                raise ConnectionError
+            time.sleep(_POLL_SECONDS)
 
     def _config_was_read(self) -> bool:
         record = Store(self._layout, LAUNCH).peek() or Store(self._layout, RERUN).peek()
-        return bool(record and (record.planned or record.state != RUNNING))
+        if not record:
+            return False
+        return bool(record.planned) or record.state != RUNNING
 
 
-def _hooks(patterns: Sequence[str], transition: str) -> list[Hook]:
-    names = dict.fromkeys(map(_name_matching, patterns))
-    return [Hook(name, transition) for name in names if not is_codedeploys(name)]
+def _hooks_matching(patterns: Sequence[str], transition: str) -> list[Hook]:
+    unique_names = dict.fromkeys(_name_matching(pattern) for pattern in patterns)
+    return [Hook(name, transition) for name in unique_names if not is_codedeploys(name)]
 
 
 def _name_matching(glob: str) -> str:
-    name = re.sub(r"\[([^!])[^]]*\]", r"\1", re.sub(r"\[![^]]+\]", "_", glob))
+    """Make up a name that the glob matches: [!abc] becomes _, and [abc] becomes a."""
+    name = re.sub(r"\[![^]]+\]", "_", glob)
+    name = re.sub(r"\[([^!])[^]]*\]", r"\1", name)
     return name.replace("*", "web").replace("?", "x")
