@@ -1,4 +1,4 @@
-"""`fleet` without a start of Python."""
+"""Calls `fleet` inside the test's own process, as starting Python is most of what it costs."""
 
 import pytest
 
@@ -6,10 +6,10 @@ from agent.cli.fleet import fleet
 
 
 @pytest.fixture
-def look_at_copy(aws, tmp_path, capfd):
-    """Calls `fleet` in this process, on a folder that holds a copy of s3://logs/boot/. Returns what it printed."""
+def fleet_on_copy(aws, tmp_path, capfd):
+    """Calls `fleet` on a folder that holds a copy of s3://logs/boot/, and returns what it printed."""
 
-    def look(*arguments):
+    def call(*arguments):
         folder = tmp_path / "copy"
         for key in aws.s3.keys("logs"):
             (folder / key).parent.mkdir(parents=True, exist_ok=True)
@@ -18,4 +18,4 @@ def look_at_copy(aws, tmp_path, capfd):
         assert fleet([str(folder / "boot"), *arguments]) == 0
         return capfd.readouterr()
 
-    return look
+    return call

@@ -20,39 +20,52 @@ URL = "s3://logs/boot/"
 STEP = {"name": "connect", "run": 'sleep 0.01; echo "$SAY"; exit $CODE'}
 
 
+def line_of_real_run(directory, exit_code):
+    with SimulatedAws() as aws, Host(directory, aws.environment()) as host:
+        aws.s3.create("logs")
+        aws.add_group()
+        config = {"evidence": {"to": URL, "successes": True}, "steps": [STEP]}
+        host.run(config, env={"CODE": str(exit_code), "SAY": "no route"})
+
+        [key] = [key for key in aws.s3.keys("logs") if "/runs/" in key]
+        [text] = aws.s3.get("logs", key).splitlines()
+        fields = json.loads(text)
+        del fields["schema"]
+        line = BootLine(**fields)
+        assert key == f"boot/{line.key}"
+        assert line.zone == aws.instance.zone
+        assert line.group_name == aws.group.name
+        return line
+
+
 @pytest.fixture(scope="module")
 def real_lines(tmp_path_factory):
-    lines = []
-    for code in "01":
-        with SimulatedAws() as aws, Host(tmp_path_factory.mktemp("host"), aws.environment()) as host:
-            aws.s3.create("logs")
-            aws.add_group()
-            config = {"evidence": {"to": URL, "successes": True}, "steps": [STEP]}
-            host.run(config, env={"CODE": code, "SAY": "no route"})
-            [key] = [key for key in aws.s3.keys("logs") if "/runs/" in key]
-            [text] = aws.s3.get("logs", key).splitlines()
-            line = BootLine(**{name: value for name, value in json.loads(text).items() if name != "schema"})
-            assert (key, line.zone, line.group_name) == (f"boot/{line.key}", aws.instance.zone, aws.group.name)
-            lines.append(line)
-    assert lines[0].fingerprint == lines[1].fingerprint != ""
-    return lines
+    good = line_of_real_run(tmp_path_factory.mktemp("host"), exit_code=0)
+    bad = line_of_real_run(tmp_path_factory.mktemp("host"), exit_code=1)
+    assert good.fingerprint
+    assert good.fingerprint == bad.fingerprint
+    return good, bad
 
 
 @pytest.fixture
 def boots(real_lines):
+    """Twenty good boots, four failures of one cause, one of another, and one that is three days old."""
     good, bad = real_lines
+    boots = []
 
-    def copy(line, number, age=600, **changes):
-        return line._replace(
-            config="web.yaml", instance_id=f"i-{number:017x}", ended_at=stamp_of(time.time() - age), **changes
-        )
+    def add(line, age=600, **changes):
+        instance_id = f"i-{len(boots):017x}"
+        ended_at = stamp_of(time.time() - age)
+        boots.append(line._replace(config="web.yaml", instance_id=instance_id, ended_at=ended_at, **changes))
 
-    return [
-        *(copy(good, n, zone=f"zone-{'ab'[n % 2]}", seconds=n + 1.0) for n in range(20)),
-        *(copy(bad, 20 + n, zone="zone-c", message=f"10.0.{n}.7:5432 (vol-0{n}af) refused") for n in range(4)),
-        copy(bad, 30, code="not_found", group_name="other", message="\x1b]0;x\x07\n9 x fake", last_lines=("\x1b[2J",)),
-        copy(bad, 31, age=3 * 86400),
-    ]
+    for number in range(20):
+        zone = "zone-b" if number % 2 else "zone-a"
+        add(good, zone=zone, seconds=number + 1.0)
+    for number in range(4):
+        add(bad, zone="zone-c", message=f"10.0.{number}.7:5432 (vol-0{number}af) refused")
+    add(bad, code="not_found", group_name="second", message="\x1b]0;x\x07\n9 x fake", last_lines=("\x1b[2J",))
+    add(bad, age=3 * 86400)
+    return boots
 
 
 @pytest.fixture
@@ -61,48 +74,90 @@ def bucket(aws, boots):
         aws.s3.put("logs", f"boot/{boot.key}", json.dumps(boot._asdict()).encode())
 
 
-def test_it_groups_by_cause_says_what_they_share_and_reads_only_the_window(host, aws, bucket, boots, look_at_copy):
-    day = f"boot/{boots[0].key}".rpartition("/")[0]
-    name = "235959-i-0-launch-failed.json"
-    liar = json.dumps(boots[20]._replace(instance_id="i-1; reboot")._asdict()).encode()
-    for key, content in {name: b"{", "notes.txt": b"", f"235958{name[6:]}": liar}.items():
-        aws.s3.put("logs", f"{day}/{key}", content)
+def test_it_groups_by_cause_and_says_what_the_failures_share(host, aws, bucket, boots):
+    report = json.loads(host.agent("fleet", URL, "--json", env=aws.user_credentials).stdout)
 
-    found = json.loads(host.agent("fleet", URL, "--json", env=aws.user_credentials).stdout)
-
-    assert (found["runs"], found["failed"], found["skipped"]) == (25, 5, 3)
-    assert (found["failure_rate"], found["seconds"]) == (pytest.approx(0.2), {"median": 10, "p95": 19})
-    first, second = found["causes"]
-    assert (first["code"], first["step"], first["count"], second["count"]) == ("step_failed", "connect", 4, 1)
+    assert report["runs"] == 25
+    assert report["failed"] == 5
+    assert report["failure_rate"] == pytest.approx(0.2)
+    assert report["seconds"] == {"median": 10, "p95": 19}
+    first, second = report["causes"]
+    assert first["code"] == "step_failed"
+    assert first["step"] == "connect"
+    assert first["count"] == 4
     assert first["instances"] == [boot.instance_id for boot in boots[20:24]]
     assert first["shared"] == [{"trait": "zone", "value": "zone-c", "count": 4, "share_of_rest": 0}]
-    assert not any(boots[-1].instance_id in call.params.get("Key", "") for call in aws.calls)
-    assert json.loads(look_at_copy("--json", "--since", "4d", "--group", boots[0].group_name).out)["failed"] == 5
+    assert second["count"] == 1
 
 
-def test_the_screen_is_short_and_an_instances_text_stays_text(host, aws, bucket, boots, look_at_copy):
-    result = host.agent("fleet", URL, env=aws.user_credentials)
+def test_it_reads_only_the_window(host, aws, bucket, boots):
+    assert host.agent("fleet", URL, "--json", env=aws.user_credentials).code == 0
 
-    lines = result.stdout.splitlines()
+    keys_read = [call.params["Key"] for call in aws.calls if call.action == "GetObject"]
+    assert keys_read
+    assert not any(boots[-1].instance_id in key for key in keys_read)
+
+
+def test_damaged_objects_are_skipped_and_counted(host, aws, bucket, boots):
+    day, _, _ = f"boot/{boots[0].key}".rpartition("/")
+    at_odds_with_key = boots[20]._replace(instance_id="i-1; reboot")
+    aws.s3.put("logs", f"{day}/235959-i-0-launch-failed.json", b"{")
+    aws.s3.put("logs", f"{day}/235958-i-0-launch-failed.json", json.dumps(at_odds_with_key._asdict()).encode())
+    aws.s3.put("logs", f"{day}/notes.txt", b"")
+
+    report = json.loads(host.agent("fleet", URL, "--json", env=aws.user_credentials).stdout)
+
+    assert report["runs"] == 25
+    assert report["failed"] == 5
+    assert report["skipped"] == 3
+
+
+def test_since_and_group_choose_the_boots(bucket, boots, fleet_on_copy):
+    report = json.loads(fleet_on_copy("--json", "--since", "4d", "--group", boots[0].group_name).out)
+    assert report["failed"] == 5
+
+
+def test_the_report_fits_one_screen(host, aws, bucket):
+    lines = host.agent("fleet", URL, env=aws.user_credentials).stdout.splitlines()
+
     assert lines[0] == "5 of 25 runs failed in the last 24h; 20.0% of the launches"
-    assert {"  | no route", "  4 of them, and 0% of the rest: zone zone-c"} <= set(lines)
-    assert ("█" in lines[1], len(lines) <= 24, "\x1b" in result.output) == (True, True, False)
-    assert not any(line.startswith("9 x") for line in lines)
-    assert "launch succeeded on" in look_at_copy(boots[0].instance_id).out
+    assert "█" in lines[1]
+    assert "  | no route" in lines
+    assert "  4 of them, and 0% of the rest: zone zone-c" in lines
+    assert len(lines) <= 24
+
+
+def test_an_instances_text_stays_text(bucket, fleet_on_copy):
+    printed = fleet_on_copy()
+
+    assert "9 x fake" in printed.out
+    assert "\x1b" not in printed.out + printed.err
+    assert not any(line.startswith("9 x") for line in printed.out.splitlines())
+
+
+def test_a_good_boot_is_shown_from_its_line(bucket, boots, fleet_on_copy):
+    assert "launch succeeded on" in fleet_on_copy(boots[0].instance_id).out
+
+
+def test_an_instance_that_left_nothing_is_an_error(bucket, fleet_on_copy):
     with pytest.raises(Missing, match="there is no evidence of i-0ffff"):
-        look_at_copy("i-0ffff")
+        fleet_on_copy("i-0ffff")
 
 
-def test_the_first_releases_folders_are_shown(aws, bucket, look_at_copy):
+def test_the_first_releases_folders_are_shown(aws, bucket, fleet_on_copy):
     status = (REPOSITORY / "tests/released/0.1.0/failed/status.json").read_bytes()
     summary = b"failed\nlast output:\n  | old words\nsignals:\n  evidence       pending\nnext: read the logs\n"
     for name, content in {"status.json": status, "summary.txt": summary}.items():
         aws.s3.put("logs", f"boot/i-0aaa/{name}", content)
 
-    [cause] = [one for one in json.loads(look_at_copy("--json").out)["causes"] if one["instances"] == ["i-0aaa"]]
-    assert (cause["code"], cause["last_lines"]) == (json.loads(status)["reason"]["code"], ["old words"])
-    shown = look_at_copy("i-0aaa").out
-    assert ("old words" in shown, "pending" in shown, "next:" in shown) == (True, False, False)
+    causes = json.loads(fleet_on_copy("--json").out)["causes"]
+    [cause] = [cause for cause in causes if cause["instances"] == ["i-0aaa"]]
+    assert cause["code"] == json.loads(status)["reason"]["code"]
+    assert cause["last_lines"] == ["old words"]
+    shown = fleet_on_copy("i-0aaa").out
+    assert "old words" in shown
+    assert "pending" not in shown
+    assert "next:" not in shown
 
 
 def test_the_examples_reader_may_read_and_no_one_else(host, aws, bucket, boots):
@@ -114,7 +169,14 @@ def test_the_examples_reader_may_read_and_no_one_else(host, aws, bucket, boots):
 
     aws.policy = {**reader, "Statement": reader["Statement"][:1]}
     result = host.agent("fleet", URL)
-    assert (result.code, "AccessDenied" in result.stderr) == (1, True)
+    assert result.code == 1
+    assert "AccessDenied" in result.stderr
+
+
+def duckdb_type(athena_type):
+    text = re.sub(r"struct<(.*?)>", r"struct(\1)", athena_type)
+    text = re.sub(r"array<(.*)>", r"\1[]", text)
+    return text.replace(":", " ")
 
 
 def test_the_manuals_queries(boots, tmp_path):
@@ -124,10 +186,7 @@ def test_the_manuals_queries(boots, tmp_path):
     table, *queries = re.findall(r"(?s)```sql\n(.*?)```", (REPOSITORY / "docs/evidence.md").read_text())
     columns = dict(re.findall(r"(?m)^  (\w+) (\S+?),?$", table))
     assert list(columns) == list(BootLine._fields)
-    types = {
-        name: re.sub(r"array<(.*)>", r"\1[]", re.sub(r"struct<(.*?)>", r"struct(\1)", kind)).replace(":", " ")
-        for name, kind in columns.items()
-    }
+    types = {name: duckdb_type(athena_type) for name, athena_type in columns.items()}
     database = duckdb.connect(config={"autoinstall_known_extensions": False})
     source = f"read_json('{tmp_path}/runs/*/*', columns={types}, hive_partitioning=true, hive_types={{day: 'string'}})"
     database.sql(f"CREATE VIEW boots AS SELECT * FROM {source}")
@@ -140,7 +199,7 @@ def test_the_manuals_queries(boots, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("one", "other", "is_same"),
+    ("first", "second", "is_same"),
     [
         ("vol-0a1 is attached to i-0b2", "vol-9f is attached to i-77c", True),
         ("ip-10-0-1-2.ec2.internal: refused", "ip-10-9-8-77.ec2.internal: refused", True),
@@ -151,8 +210,8 @@ def test_the_manuals_queries(boots, tmp_path):
         ("exit 1 at line 2: x", "exit 1 at line 9: x", False),
     ],
 )
-def test_which_messages_are_one_cause(one, other, is_same):
-    assert (pattern_of(one) == pattern_of(other)) is is_same
+def test_which_messages_are_one_cause(first, second, is_same):
+    assert (pattern_of(first) == pattern_of(second)) is is_same
 
 
 def test_the_work_grows_in_proportion_to_the_number_of_causes():

@@ -38,17 +38,27 @@ set -x; exit 7
 
 
 def test_the_line_and_the_command_are_named(offline):
-    steps = [*({"run": script} for script in SCRIPTS), {"run": "true\nfalse hunter2", "sensitive": True}]
-    assert [text.partition("; ")[0] for text in outcomes(offline, steps)] == [*SCRIPTS.values(), "exit 1 at line 2"]
+    steps = [{"run": script} for script in SCRIPTS]
+    steps.append({"run": "true\nfalse hunter2", "sensitive": True})
+
+    messages = [outcome.partition("; ")[0] for outcome in outcomes(offline, steps)]
+    assert messages == [*SCRIPTS.values(), "exit 1 at line 2"]
 
 
 def test_the_script_does_just_what_it_would_do_alone(offline):
     script = offline.config(PROBE.encode(), "probe.sh")
-    streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    alone = subprocess.run(["bash", "-e", "-o", "pipefail", script], env=offline.env, text=True, **streams)
+    alone = subprocess.run(
+        ["bash", "-e", "-o", "pipefail", script],
+        env=offline.env,
+        text=True,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+    )
 
     assert offline.fail({"steps": [{"name": "probe", "run": PROBE}]})["message"] == "exit 7 at line 5"
-    assert (alone.returncode, offline.agent("logs", "probe").stdout) == (7, alone.stdout)
+    assert alone.returncode == 7
+    assert offline.agent("logs", "probe").stdout == alone.stdout
 
 
 @pytest.mark.parametrize(
@@ -66,6 +76,15 @@ def test_a_script_that_would_notice_the_traps_gets_none(offline, script):
     until(lambda: not offline.processes("sleep"))
 
 
+def test_a_mistyped_step_name_gets_a_suggestion(offline):
+    offline.fail({"steps": [{"name": "last", "run": "false"}]})
+
+    result = offline.agent("run", "--again", "--only", "lats")
+
+    assert result.code == 2
+    assert 'did you mean "last"' in result.output
+
+
 def test_the_suggested_rerun_repeats_no_finished_step_and_keeps_its_capture(offline):
     config = """
         steps:
@@ -75,9 +94,8 @@ def test_the_suggested_rerun_repeats_no_finished_step_and_keeps_its_capture(offl
     """
     output = offline.run(config).stdout
     suggested = shlex.split(output.rstrip().split("`")[-2])
-    assert (suggested, "codedeploy" in output) == (["bootstrap-agent", "run", "--again", "--from", "it's next"], False)
-    typo = offline.agent("run", "--again", "--only", "lats")
-    assert (typo.code, 'did you mean "last"' in typo.output) == (2, True)
+    assert suggested == ["bootstrap-agent", "run", "--again", "--from", "it's next"]
+    assert "codedeploy" not in output
     (offline.work / "mended").touch()
 
     assert offline.agent(*suggested[1:]).code == 0
@@ -96,4 +114,6 @@ def test_shortened_names_stay_distinct():
     names += ["x" * 60 + str(number) + "y" * 60 for number in range(30)]
     labels = Labels(24)
     short = [labels.of(name) for name in names]
-    assert (len(set(short)), max(map(len, short)), labels.of(names[2])) == (len(names), 24, short[2])
+    assert len(set(short)) == len(names)
+    assert max(map(len, short)) == 24
+    assert labels.of(names[2]) == short[2]

@@ -1,4 +1,4 @@
-"""Commands that only look, called inside the test's process: starting Python is most of what they cost."""
+"""Calls the commands that only read inside the test's own process, as starting Python is most of what they cost."""
 
 import importlib
 import os
@@ -14,8 +14,9 @@ from agent.redaction import SECRETS, Secrets
 
 @pytest.fixture
 def look(host, capfd, monkeypatch):
-    """As `host.agent`, for `doctor`, `drift`, `fingerprint` and `policy`."""
+    """This is like `host.agent`, for `doctor`, `drift`, `fingerprint`, `policy` and `validate`."""
     monkeypatch.chdir(host.directory)
+    # A command may silence the console. This has the setting put back after the test.
     monkeypatch.setattr(console, "silent", console.silent)
 
     def call(command, *arguments, env=None):

@@ -9,7 +9,7 @@ SIZE = {"aws": "autoscaling.DescribeAutoScalingGroups", "query": "length(AutoSca
 
 
 @pytest.mark.parametrize(
-    ("steps", "words"),
+    ("steps", "expected"),
     [
         ("- aws: ec2.DescribeTgas", ':2:3: aws: ec2 has no "DescribeTgas"; did you mean "DescribeTags"?'),
         ("- {aws: ec2.DescribeTags, with: {Filtres: []}}", 'did you mean "Filters"?'),
@@ -24,27 +24,40 @@ SIZE = {"aws": "autoscaling.DescribeAutoScalingGroups", "query": "length(AutoSca
         ("- {run: 'echo {{ item }}', each: [a]}", "env"),
     ],
 )
-def test_validate_refuses(look, host, steps, words):
+def test_validate_refuses(look, host, steps, expected):
     result = look("validate", host.config(f"steps:\n{steps}\n"))
-    assert result.code == 1 and words in result.output, result.output
+    assert result.code == 1, result.output
+    assert expected in result.output, result.output
 
 
 @pytest.mark.parametrize(
-    ("steps", "words"),
+    ("steps", "expected"),
     [
         ("- run: |\n    true\n    if true; fi", ":4:1: warning: the script's line 2: syntax error"),
         ("- {edit: /etc/a.ini, merge: {a: 1}}", ":2:29: warning: merge takes JSON or YAML"),
         ("- {directory: /a, owner: app}\n- user: app", ':2:26: warning: user "app" is made only by a later step'),
-        ("- user: app\n- {directory: /a, owner: 'app:app'}", None),
-        ("- run: |\n    #!/usr/bin/python3\n    print(1)", None),
-        ("- run: |\n    true\n    exit 0\n    a (payload", None),
-        ("- run: touch $WORK/ran", None),
     ],
 )
-def test_validate_warns(look, host, steps, words):
+def test_validate_warns(look, host, steps, expected):
     result = look("validate", host.config(f"steps:\n{steps}\n"))
-    assert result.code == 0 and ("warning" in result.output) == bool(words), result.output
-    assert (words or "") in result.output and not (host.work / "ran").exists()
+    assert result.code == 0, result.output
+    assert expected in result.output
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        "- user: app\n- {directory: /a, owner: 'app:app'}",
+        "- run: |\n    #!/usr/bin/python3\n    print(1)",
+        "- run: |\n    true\n    exit 0\n    a (payload",
+        "- run: touch $WORK/ran",
+    ],
+)
+def test_validate_passes_sound_steps_without_running_them(look, host, steps):
+    result = look("validate", host.config(f"steps:\n{steps}\n"))
+    assert result.code == 0, result.output
+    assert "warning" not in result.output
+    assert not (host.work / "ran").exists()
 
 
 def test_policy_narrows_what_it_can_and_says_what_it_cannot(look, host):
@@ -56,16 +69,17 @@ def test_policy_narrows_what_it_can_and_says_what_it_cannot(look, host):
 
     result = look("policy", host.config({"steps": steps}), "--region=eu-west-1", "--account=111122223333")
 
-    calls = [one for one in json.loads(result.stdout)["Statement"] if one["Sid"].startswith("Call")]
+    calls = [statement for statement in json.loads(result.stdout)["Statement"] if statement["Sid"].startswith("Call")]
     arn = "arn:aws:ec2:eu-west-1:111122223333"
-    assert [(one["Action"], one["Resource"], one.get("Condition")) for one in calls] == [
+    assert [(statement["Action"], statement["Resource"], statement.get("Condition")) for statement in calls] == [
         (["s3:GetObject"], ["arn:aws:s3:::b/k", "arn:aws:s3:::b/l"], None),
         (["sqs:ListQueues"], ["*"], None),
         (["ec2:DescribeVolumes"], ["*"], None),
         (["ec2:AttachVolume"], [f"{arn}:volume/*"], {"StringLike": {"aws:ResourceTag/Cluster": ["search"]}}),
         (["ec2:AttachVolume"], [f"{arn}:instance/*"], None),
     ]
-    assert "IAM calls it s3:GetObject" in result.stderr and "sqs.ListQueues: its resource cannot" in result.stderr
+    assert "IAM calls it s3:GetObject" in result.stderr
+    assert "sqs.ListQueues: its resource cannot" in result.stderr
 
 
 @pytest.mark.parametrize(
@@ -82,11 +96,12 @@ def test_policy_names_a_call_as_iam_does(look, host, call, given, action, ending
     result = look("policy", host.config({"steps": [{"aws": call, "with": given}]}))
 
     statement = json.loads(result.stdout)["Statement"][-1]
-    assert statement["Action"] == [action] and statement["Resource"][-1].endswith(ending)
+    assert statement["Action"] == [action]
+    assert statement["Resource"][-1].endswith(ending)
 
 
 def test_strict_fails_each_step_that_lacks_a_value_and_the_flags_that_it_suggests_work_when_pasted(offline):
-    turns = {
+    branches = {
         "when": {"run": "true", "when": "vars.x != 'a'"},
         "each": {"run": "true", "each": "{{ ['a'] if vars.x == 'a' else [] }}"},
         "if": {"file": "/a", "content": "{% if vars.x == 'a' %}b{% endif %}"},
@@ -97,23 +112,25 @@ def test_strict_fails_each_step_that_lacks_a_value_and_the_flags_that_it_suggest
         "password": {"file": "/a", "content": "{{ secret('db', 'password') }}"},
         "tag": {"file": "/a", "content": "{{ tag('A b') }}"},
     }
-    cases = [{**step, "name": name, "always": True} for name, step in {**turns, **lookups}.items()]
+    cases = [{**step, "name": name, "always": True} for name, step in {**branches, **lookups}.items()]
     config = offline.config({"steps": [{"run": "true", "capture": "x"}, SIZE, *cases]})
 
     lacking = offline.agent("rehearse", config, "--strict", "--json")
 
-    found = json.loads(lacking.stdout)
-    failed = {step["name"]: step["reason"]["code"] for step in found["status"]["steps"] if step["state"] == "failed"}
-    assert (lacking.code, set(failed)) == (1, {*turns, *lookups})
-    assert [name for name in failed if failed[name] == "input_unknown"] == list(turns)
-    suggested = found["not_supplied"]
+    report = json.loads(lacking.stdout)
+    failed = {step["name"]: step["reason"]["code"] for step in report["status"]["steps"] if step["state"] == "failed"}
+    assert lacking.code == 1
+    assert set(failed) == {*branches, *lookups}
+    assert [name for name in failed if failed[name] == "input_unknown"] == list(branches)
+    suggested = report["not_supplied"]
     assert suggested[:2] == ["--var x=VALUE", "--reply autoscaling.DescribeAutoScalingGroups=FILE"]
 
     reply = offline.config('{"AutoScalingGroups": [{}]}', "reply.json")
     suggested[1] = f"--reply autoscaling.describe-auto-scaling-groups={shlex.quote(reply)}"
     supplied = offline.agent("rehearse", config, "--strict", *shlex.split(" ".join(suggested)))
 
-    assert supplied.code == 0 and 'would run step "branch"' in supplied.stdout, supplied.output
+    assert supplied.code == 0, supplied.output
+    assert 'would run step "branch"' in supplied.stdout, supplied.output
 
 
 def test_rehearse_enforces_a_policy_and_answers_in_json(offline):
@@ -122,6 +139,8 @@ def test_rehearse_enforces_a_policy_and_answers_in_json(offline):
 
     result = offline.agent("rehearse", offline.config({"steps": [SIZE]}), "--policy", policy, "--json")
 
-    found = json.loads(result.stdout)
-    assert (result.code, found["exit_code"], found["heard"]["cloudformation"]) == (1, 1, ["FAILURE"])
-    assert found["status"]["reason"]["code"] == "access_denied"
+    report = json.loads(result.stdout)
+    assert result.code == 1
+    assert report["exit_code"] == 1
+    assert report["heard"]["cloudformation"] == ["FAILURE"]
+    assert report["status"]["reason"]["code"] == "access_denied"

@@ -4,6 +4,7 @@ import json
 import os
 import time
 from types import SimpleNamespace
+from typing import NamedTuple
 
 import boto3.session
 import pytest
@@ -27,13 +28,20 @@ def config(host, aws):
     return host.config(CONFIG)
 
 
-def examine(agent, *arguments, **options):
+class Problem(NamedTuple):
+    state: str
+    check: str
+    detail: str
+
+
+def run_doctor(agent, *arguments, **options):
+    """Return the whole report, and those of its findings that are warnings or failures."""
     result = agent("doctor", "--json", *arguments, **options)
     report = json.loads(result.stdout)
     assert result.code == (0 if report["ok"] else 1)
     problems = [finding for finding in report["findings"] if finding["state"] in ("warning", "failed")]
     assert all(finding["fix"] for finding in problems)
-    return report, [(finding["state"], finding["check"], finding["detail"]) for finding in problems]
+    return report, [Problem(finding["state"], finding["check"], finding["detail"]) for finding in problems]
 
 
 def test_a_sound_instance_passes_and_nothing_is_changed_or_signalled(host, fleet, config):
@@ -41,7 +49,8 @@ def test_a_sound_instance_passes_and_nothing_is_changed_or_signalled(host, fleet
 
     result = host.agent("doctor", config)
 
-    assert (result.code, result.stderr) == (0, "")
+    assert result.code == 0
+    assert result.stderr == ""
     passed = {line.split()[1] for line in result.stdout.splitlines() if line.startswith("ok")}
     assert passed == {"imds", "credentials", "clock", "endpoints", "config", "permissions", "stack", "hooks", "disk"}
     assert not any(word in result.stdout for word in ("warning", "failed", "correct-horse"))
@@ -57,12 +66,13 @@ def test_each_fault_is_found_with_its_fix(host, look, aws, config):
     hooks = [Hook("bootstrap-launch", default_result="CONTINUE"), Hook("theirs"), Hook("CodeDeploy-managed-x")]
     aws.add_group(hooks=hooks)
     aws.clock_offset = 600
-    aws.inject(Fault("deny", "s3", "GetObject"))  # as where its KMS key is denied: a HEAD still works
+    # This is how it is when the object's KMS key is denied: a HEAD still works.
+    aws.inject(Fault("deny", "s3", "GetObject"))
     aws.inject(Fault("deny", "secretsmanager"))
     aws.inject(Fault("deny", "autoscaling", "DescribeWarmPool"))
     config = host.config(CONFIG + "signals: {lifecycle: {terminate_hook: drain}}")
 
-    _, problems = examine(look, config, env={"AWS_ENDPOINT_URL_CLOUDFORMATION": "http://127.0.0.1:9"})
+    _, problems = run_doctor(look, config, env={"AWS_ENDPOINT_URL_CLOUDFORMATION": "http://127.0.0.1:9"})
 
     expected = [
         ("warning", "clock", "behind AWS's"),
@@ -76,8 +86,11 @@ def test_each_fault_is_found_with_its_fix(host, look, aws, config):
         ("warning", "hooks", "theirs is unclaimed"),
         ("failed", "hooks", "no hook matches drain"),
     ]
-    assert [problem[:2] for problem in problems] == [each[:2] for each in expected], problems
-    assert all(words in problem[2] for problem, (_, _, words) in zip(problems, expected)), problems
+    assert len(problems) == len(expected), problems
+    for problem, (state, check, text) in zip(problems, expected):
+        assert problem.state == state, problems
+        assert problem.check == check, problems
+        assert text in problem.detail, problems
 
 
 def test_a_client_that_is_slow_to_load_fails_no_other_check(look, fleet, config, monkeypatch):
@@ -91,15 +104,16 @@ def test_a_client_that_is_slow_to_load_fails_no_other_check(look, fleet, config,
 
     monkeypatch.setattr(boto3.session.Session, "client", slowly)
 
-    _, problems = examine(look, config, "--timeout", "2m")
+    _, problems = run_doctor(look, config, "--timeout", "2m")
 
     assert problems == []
 
 
 def test_an_instance_with_no_role_is_told_what_it_cannot_find(look, fleet):
-    fleet.instance.role, fleet.instance.tags_in_imds = None, False
+    fleet.instance.role = None
+    fleet.instance.tags_in_imds = False
 
-    _, problems = examine(look)
+    _, problems = run_doctor(look)
 
     assert [problem[:2] for problem in problems] == [
         ("warning", "credentials"),
@@ -111,10 +125,12 @@ def test_an_instance_with_no_role_is_told_what_it_cannot_find(look, fleet):
 def test_it_ends_when_imds_hangs_and_still_checks_the_machine(host, aws):
     aws.inject(Fault("hang", "imds"))
 
-    report, problems = examine(host.agent, "--timeout", "2")
+    report, problems = run_doctor(host.agent, "--timeout", "2")
 
     assert [problem[:2] for problem in problems] == [("failed", "imds")]
-    assert {f["check"]: f["state"] for f in report["findings"]}.items() >= {("hooks", "skipped"), ("disk", "ok")}
+    states = {finding["check"]: finding["state"] for finding in report["findings"]}
+    assert states["hooks"] == "skipped"
+    assert states["disk"] == "ok"
 
 
 def test_units_that_are_missing_masked_or_stale_are_found(tmp_path, monkeypatch):
@@ -128,7 +144,8 @@ def test_units_that_are_missing_masked_or_stale_are_found(tmp_path, monkeypatch)
     findings = list(machine.check_units(SimpleNamespace(moved=False)))
 
     assert [finding.state for finding in findings] == ["warning", "failed", "warning", "warning"]
-    assert all(word in f.detail for f, word in zip(findings, ("missing", "masked", "stale", "systemd is not running")))
+    for finding, text in zip(findings, ("missing", "masked", "stale", "systemd is not running")):
+        assert text in finding.detail
 
 
 @pytest.mark.parametrize(

@@ -74,42 +74,67 @@ def reads(aws):
     ]
 
 
-def test_the_digest_is_cheap_shows_no_secret_is_what_the_boot_applies_and_follows_each_input(host, look, stocked):
+def test_the_digest_lists_its_inputs_and_reads_no_secret_or_download(host, stocked):
     result = from_laptop(host.agent, stocked, "s3://boot/web.yaml", "--var", "tag.Stage=prod", "--list")
 
     listed = [line.split()[0] for line in result.stderr.splitlines() if not line.startswith("note:")]
     assert listed == [
-        *("s3://releases/app-7.bin", "s3://settings/conf/", "s3://settings/extra"),
-        *("secret:prod/db", "ssm:/app/key", "ssm:/app/release"),
+        "s3://releases/app-7.bin",
+        "s3://settings/conf/",
+        "s3://settings/extra",
+        "secret:prod/db",
+        "ssm:/app/key",
+        "ssm:/app/release",
     ]
     assert "instance.id, tag('Stage')" in result.stderr
     assert ("GetObject", "app-7.bin") not in reads(stocked)
     assert ("GetSecretValue", "prod/db") not in reads(stocked)
-    assert not any(c.params.get("WithDecryption") for c in stocked.calls if c.params.get("Name") == "/app/key")
+    reads_of_key = [call for call in stocked.calls if call.params.get("Name") == "/app/key"]
+    assert not any(call.params.get("WithDecryption") for call in reads_of_key)
     assert not any(call.service == "imds" for call in stocked.calls)
     assert not host.root.exists()
 
-    stocked.calls.clear()
-    assert host.agent("run", "s3://boot/web.yaml").code == 0
-    assert host.published()["fingerprint"] == result.stdout.strip()
-    assert f"fingerprint: {result.stdout}" in host.agent("status").stdout
-    # The run had read them all, so the fingerprint asked for nothing.
-    made = reads(stocked)
-    assert not {"HeadObject", "DescribeSecret"} & {action for action, _ in made}
-    assert made.count(("GetObject", "conf/app.conf")) == made.count(("GetParameter", "/app/release")) == 1
-    assert look("drift") == (0, f"no drift: this instance matches {result.stdout}", "")
 
-    # Each change moves the digest, and drift names it.
-    seen = [host.published()["fingerprint"]]
+@pytest.fixture
+def booted(host, stocked):
+    assert host.agent("run", "s3://boot/web.yaml").code == 0
+    return stocked
+
+
+def test_the_digest_is_the_one_that_a_boot_applies(host, look, booted):
+    expected = digest(look, booted)
+
+    assert host.published()["fingerprint"] == expected
+    assert f"fingerprint: {expected}\n" in host.agent("status").stdout
+    assert look("drift") == (0, f"no drift: this instance matches {expected}\n", "")
+
+
+def test_a_boots_fingerprint_asks_for_nothing_that_the_boot_has_read(booted):
+    calls = reads(booted)
+
+    actions = {action for action, _ in calls}
+    assert actions.isdisjoint({"HeadObject", "DescribeSecret"})
+    assert calls.count(("GetObject", "conf/app.conf")) == 1
+    assert calls.count(("GetParameter", "/app/release")) == 1
+
+
+def test_the_digest_moves_with_an_include_and_with_a_secret(look, stocked):
+    first = digest(look, stocked)
     stocked.s3.put("boot", "base.yaml", BASE.replace(b"true", b"false"))
-    seen.append(digest(look, stocked))
+    second = digest(look, stocked)
     stocked.secrets.put("prod/db", json.dumps({"password": "rotated-too"}))
-    seen.append(digest(look, stocked))
-    assert len(set(seen)) == 3
-    stocked.s3.put("settings", "conf/new.conf", b"new")
-    stocked.s3.put("settings", "extra", b"here now")
-    stocked.parameters.put("/app/key", "rotated", secure=True)
-    stocked.s3.put("releases", "app-7.bin", b"rebuilt")
+    third = digest(look, stocked)
+
+    assert len({first, second, third}) == 3
+
+
+def test_drift_names_each_input_that_moved_until_the_config_is_applied_again(host, look, booted):
+    booted.s3.put("boot", "base.yaml", BASE.replace(b"true", b"false"))
+    booted.secrets.put("prod/db", json.dumps({"password": "rotated-too"}))
+    booted.s3.put("settings", "conf/new.conf", b"new")
+    booted.s3.put("settings", "extra", b"here now")
+    booted.parameters.put("/app/key", "rotated", secure=True)
+    booted.s3.put("releases", "app-7.bin", b"rebuilt")
 
     result = host.agent("drift", "--json")
 
@@ -124,7 +149,7 @@ def test_the_digest_is_cheap_shows_no_secret_is_what_the_boot_applies_and_follow
     }
     assert PASSWORD not in (host.state / "runs/launch/inputs.json").read_text()
 
-    stocked.s3.put("boot", "base.yaml", BASE)
+    booted.s3.put("boot", "base.yaml", BASE)
     assert host.agent("run", "--again").code == 0
     assert look("drift").code == 0
 
@@ -149,13 +174,19 @@ def test_what_only_the_instance_knows_is_asked_for(host, look, aws):
     """
     result = from_laptop(look, aws, host.config(config))
 
-    assert (result.code, result.stdout) == (1, "")
+    assert result.code == 1
+    assert result.stdout == ""
     for flag in ("host.arch", "build", "tag.Stage", "imds.mac"):
         assert f"give it with --var {flag}=VALUE" in result.stderr
     assert "vars.flag is not defined" in result.stderr
     assert "s3://no-such-bucket/x" in result.stderr
-    typo = from_laptop(host.agent, aws, host.config(config), "--var", "host.ach=arm64")
-    assert (typo.code, 'did you mean "host.arch"?' in typo.stderr) == (2, True)
+
+
+def test_a_mistyped_fact_is_bad_usage(host, aws):
+    result = from_laptop(host.agent, aws, host.config("steps: []"), "--var", "host.ach=arm64")
+
+    assert result.code == 2
+    assert 'did you mean "host.arch"?' in result.stderr
 
 
 class Web(http.server.BaseHTTPRequestHandler):
@@ -174,7 +205,8 @@ class Web(http.server.BaseHTTPRequestHandler):
 @pytest.fixture
 def web():
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Web) as server:
-        server.body, server.url = b"one", f"http://127.0.0.1:{server.server_port}"
+        server.body = b"one"
+        server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
         yield server
         server.shutdown()
@@ -207,22 +239,25 @@ def test_inputs_that_the_launch_did_not_read_are_looked_at_after_the_signals(hos
     assert changed == [f"{web.url}/bare", f"{web.url}/tagged", "ssm:/in/template"]
 
 
-def test_a_look_that_fails_costs_the_fingerprint_and_not_the_boot(host, look, fleet):
+def test_a_version_that_cannot_be_read_costs_the_fingerprint_and_not_the_boot(host, look, fleet):
     fleet.parameters.put("/later", "x")
     fleet.inject(Fault("deny", "ssm"))
 
     host.succeed("on_boot: [{file: WORK/f, content: \"{{ ssm('/later') }}\"}]")
 
-    assert (fleet.stack.signals, host.published()["fingerprint"]) == (["SUCCESS"], None)
+    assert fleet.stack.signals == ["SUCCESS"]
+    assert host.published()["fingerprint"] is None
     fleet.clear_faults()
     assert look("drift")[:2] == (2, "cannot tell: ssm:/later: its version at the launch is not known\n")
 
 
-def test_drift_follows_later_boots_and_tells_a_changed_config_from_one_that_it_cannot_read(host, look, aws):
+def test_drift_cannot_tell_before_a_launch(look):
     assert look("drift").code == 2
+
+
+def test_drift_follows_what_a_later_boot_has_read(host, look, aws):
     aws.parameters.put("/later", "old")
-    later = "on_boot: [{file: WORK/f, content: \"{{ ssm('/later') }}\"}]\n"
-    publish(aws, host, later + "steps: [{directory: '/'}]")
+    publish(aws, host, "on_boot: [{file: WORK/f, content: \"{{ ssm('/later') }}\"}]\nsteps: [{directory: '/'}]")
     assert host.agent("run", "s3://boot/web.yaml").code == 0
     aws.parameters.put("/later", "new")
     assert look("drift").code == 1
@@ -232,16 +267,40 @@ def test_drift_follows_later_boots_and_tells_a_changed_config_from_one_that_it_c
 
     assert host.lines("f") == ["new"]
     assert look("drift").code == 0
-    publish(aws, host, f'# the same\nsteps:\n  - directory: "/"\n{later}')
+
+
+@pytest.fixture
+def launched(host, aws):
+    """An instance that has applied a config with no inputs, from S3."""
+    publish(aws, host, "env: {A: b}\nsteps: [{directory: '/'}]")
+    assert host.agent("run", "s3://boot/web.yaml").code == 0
+    return aws
+
+
+def test_a_config_that_is_only_spelt_differently_has_not_drifted(host, look, launched):
+    publish(launched, host, '# the same\nsteps:\n  - directory: "/"\nenv: {A: b}')
     assert look("drift").code == 0
-    publish(aws, host, "steps: [{rnu: 'true'}]")
-    broken = look("drift")
-    assert (broken.code, broken.stdout.split(": ")[0]) == (1, "changed  s3://boot/web.yaml")
-    aws.s3.delete("boot", "web.yaml")
-    assert look("drift")[:2] == (1, "removed  s3://boot/web.yaml: it no longer exists\n")
-    aws.inject(Fault("deny", "s3"))
-    denied = look("drift")
-    assert (denied.code, "AccessDenied" in denied.stdout) == (2, True)
+
+
+def test_a_config_that_is_no_longer_valid_has_changed(host, look, launched):
+    publish(launched, host, "steps: [{rnu: 'true'}]")
+    result = look("drift")
+    assert result.code == 1
+    assert result.stdout.startswith("changed  s3://boot/web.yaml: ")
+
+
+def test_a_config_that_was_deleted_is_reported_as_removed(look, launched):
+    launched.s3.delete("boot", "web.yaml")
+    result = look("drift")
+    assert result.code == 1
+    assert result.stdout == "removed  s3://boot/web.yaml: it no longer exists\n"
+
+
+def test_drift_cannot_tell_when_the_config_may_not_be_read(look, launched):
+    launched.inject(Fault("deny", "s3"))
+    result = look("drift")
+    assert result.code == 2
+    assert "AccessDenied" in result.stdout
 
 
 def load(text, **facts):
@@ -250,11 +309,12 @@ def load(text, **facts):
 
 
 def meaning(text):
-    return plan_digest(load(text)[0].plan)
+    config, _ = load(text)
+    return plan_digest(config.plan)
 
 
 @pytest.mark.parametrize(
-    ("one", "other"),
+    ("text", "respelt"),
     [
         ("steps: [{file: /a, content: b}]", '{"steps": [{"content": "b", "file": "/a"}], "version": 1}'),
         ("steps: [{run: a, env: {A: 1, B: b}}]", "x-: &e {B: b}\nsteps: [{run: 'a', env: {<<: *e, A: '1'}}]"),
@@ -265,22 +325,45 @@ def meaning(text):
         ("steps: [{run: a, when: host.cpus>1}]", "steps: [{run: a, when: host.cpus > 1}]"),
     ],
 )
-def test_spelling_does_not_move_the_digest(one, other):
-    assert meaning(one) == meaning(other)
+def test_spelling_does_not_move_the_digest(text, respelt):
+    assert meaning(text) == meaning(respelt)
 
 
 def test_every_change_of_meaning_moves_the_digest():
     steps = [
-        *("run: a", "run: [a]", "run: 'a '", "run: a, name: x", "run: a, needs: []", "run: a, always: true"),
-        *("run: a, sensitive: true", "run: a, when: 'true'", "run: a, retries: 1", "run: a, capture: x"),
-        *("run: a}, {run: b", "run: b}, {run: a", "edit: /a, line: b, match: c", "edit: /a, line: b, match: d"),
-        *("file: /a, content: '{{ 1 }}'", "file: /a, content: '{{ 1 }}', raw: true", "file: /a, content: ' {{ 1 }}'"),
-        *("edit: /a, merge: {a: 1}", "edit: /a, merge: {a: '1'}", "edit: /a, merge: {a: true}"),
+        "run: a",
+        "run: [a]",
+        "run: 'a '",
+        "run: a, name: x",
+        "run: a, needs: []",
+        "run: a, always: true",
+        "run: a, sensitive: true",
+        "run: a, when: 'true'",
+        "run: a, retries: 1",
+        "run: a, capture: x",
+        "run: a}, {run: b",
+        "run: b}, {run: a",
+        "edit: /a, line: b, match: c",
+        "edit: /a, line: b, match: d",
+        "file: /a, content: '{{ 1 }}'",
+        "file: /a, content: '{{ 1 }}', raw: true",
+        "file: /a, content: ' {{ 1 }}'",
+        "edit: /a, merge: {a: 1}",
+        "edit: /a, merge: {a: '1'}",
+        "edit: /a, merge: {a: true}",
     ]
-    configs = [f"steps: [{{{step}}}]" for step in steps] + [
-        *("on_boot: [{run: a}]", "steps: []", "on_failure: keep", "vars: {a: 1}", "env: {A: 1}"),
-        *("signals: {codedeploy: true}", "signals: {lifecycle: false}", "signals: {lifecycle: {hook: a}}"),
-        *("health: {check: /a}", "health: {check: /a, failures: 1}"),
+    configs = [f"steps: [{{{step}}}]" for step in steps]
+    configs += [
+        "on_boot: [{run: a}]",
+        "steps: []",
+        "on_failure: keep",
+        "vars: {a: 1}",
+        "env: {A: 1}",
+        "signals: {codedeploy: true}",
+        "signals: {lifecycle: false}",
+        "signals: {lifecycle: {hook: a}}",
+        "health: {check: /a}",
+        "health: {check: /a, failures: 1}",
     ]
     assert len({meaning(config) for config in configs}) == len(configs)
 
@@ -310,5 +393,10 @@ def test_the_walk_follows_names_through_a_template_or_says_that_it_cannot(templa
 
     survey = Survey(config, names, patterns=True)
 
-    found = [item.name.replace(ANY, "*") for item in survey.inputs if item.kind != "tag"]
-    assert (found, len(survey.gaps)) == (expected or [], expected is None)
+    names_found = [item.name.replace(ANY, "*") for item in survey.inputs if item.kind != "tag"]
+    if expected is None:
+        assert names_found == []
+        assert len(survey.gaps) == 1
+    else:
+        assert names_found == expected
+        assert len(survey.gaps) == 0

@@ -31,11 +31,10 @@ def policy_for(agent, aws, *arguments):
 
 
 def policy_of(config, **fleet):
-    """In this process, for a config that needs nothing from AWS."""
+    """Work out the policy in this process, for a config that needs nothing from AWS."""
     names = names_off_instance([], reads_values=False)
-    return Policy(
-        read_config("web.yaml", names, lambda name: Document(name, json.dumps(config))), names, Fleet(**fleet)
-    )
+    loaded = read_config("web.yaml", names, lambda name: Document(name, json.dumps(config)))
+    return Policy(loaded, names, Fleet(**fleet))
 
 
 def by_sid(policy):
@@ -43,30 +42,35 @@ def by_sid(policy):
 
 
 @pytest.fixture
-def asked(monkeypatch):
-    """Each question that the simulated IAM was asked about the role, and said yes to."""
-    questions, applies = [], iam.statement_applies
+def allowed_calls(monkeypatch):
+    """The action, resource and condition keys of each call to which a statement of the role's policy applied."""
+    calls = []
+    statement_applies = iam.statement_applies
 
-    def recording(statement, *question):
-        if answer := applies(statement, *question):
-            questions.append(question)
-        return answer
+    def record(statement, *call):
+        applies = statement_applies(statement, *call)
+        if applies:
+            calls.append(call)
+        return applies
 
-    monkeypatch.setattr(iam, "_applies", recording)
-    return questions
+    monkeypatch.setattr(iam, "statement_applies", record)
+    return calls
 
 
-def unneeded(policy, asked):
-    """The statements without which no call would have been denied."""
-    asked, statements = list(asked), policy["Statement"]
-    return [
-        removed["Sid"]
-        for removed in statements
-        if all(
-            any(iam.statement_applies(kept, *question) for kept in statements if kept is not removed)
-            for question in asked
-        )
-    ]
+def unneeded_statements(policy, allowed_calls):
+    """Return the Sid of each statement without which no call would have been denied."""
+    # Asking again adds to the fixture's list, so this works on a copy.
+    calls = list(allowed_calls)
+    unneeded = []
+    for statement in policy["Statement"]:
+        others = [other for other in policy["Statement"] if other is not statement]
+        if all(is_covered(call, others) for call in calls):
+            unneeded.append(statement["Sid"])
+    return unneeded
+
+
+def is_covered(call, statements):
+    return any(iam.statement_applies(statement, *call) for statement in statements)
 
 
 def denied(aws):
@@ -75,7 +79,8 @@ def denied(aws):
 
 @pytest.fixture
 def stocked(host, look, aws):
-    aws.instance.region, aws.instance.tags_in_imds = "cn-north-1", False
+    aws.instance.region = "cn-north-1"
+    aws.instance.tags_in_imds = False
     aws.add_stack()
     aws.add_group()
     aws.instance.tags["Stage"] = "prod"
@@ -103,32 +108,47 @@ def test_a_boot_and_drift_need_no_more_even_for_the_next_release(host, look, sto
 
     assert "added    s3://releases/app-8" in look("drift").stdout
     assert denied(stocked) == []
-    assert (stocked.stack.signals, stocked.group.results) == (["SUCCESS"], [("bootstrap-launch", "CONTINUE")])
-    for words in ("commands are not looked into", "kms:Decrypt", "kms:GenerateDataKey", "*/db has a wildcard"):
-        assert words in stocked.notes
+    assert stocked.stack.signals == ["SUCCESS"]
+    assert stocked.group.results == [("bootstrap-launch", "CONTINUE")]
 
-    # A boot really fails without a statement.
+
+@pytest.mark.parametrize(
+    "note", ["commands are not looked into", "kms:Decrypt", "kms:GenerateDataKey", "*/db has a wildcard"]
+)
+def test_the_notes_say_what_the_policy_cannot_cover(stocked, note):
+    assert note in stocked.notes
+
+
+def test_a_boot_really_fails_without_a_statement(host, stocked):
     stocked.policy["Statement"].remove(by_sid(stocked.policy)["ReadSecrets"])
-    again = host.agent("run", "--again")
-    assert (again.code, "error (access_denied)" in again.stderr) == (1, True)
+
+    result = host.agent("run", "s3://boot/web/config.yaml")
+
+    assert result.code == 1
+    assert "error (access_denied)" in result.stderr
     assert {action for action, _ in denied(stocked)} == {"GetSecretValue"}
 
 
-def test_a_failed_boot_needs_every_statement(host, stocked, asked):
+def test_a_failed_boot_needs_every_statement(host, stocked, allowed_calls):
     (host.work / "broken").touch()
-    stocked.add_group(hooks=[])  # so that the instance has to be marked unhealthy
+    # With no hook to abandon, the instance has to be marked unhealthy.
+    stocked.add_group(hooks=[])
 
     assert host.agent("run", "s3://boot/web/config.yaml").code == 1
 
     until(lambda: stocked.group.health == ["Unhealthy"])
-    assert {each["target"]: each["state"] for each in host.published()["signals"]}["evidence"] == "delivered"
+    assert host.published_signals()["evidence"] == "delivered"
     assert denied(stocked) == []
     stocked.policy["Statement"].append({"Sid": "Spare", "Effect": "Allow", "Action": "s3:Delete*", "Resource": "*"})
-    assert unneeded(stocked.policy, asked) == ["Spare"]
+    assert unneeded_statements(stocked.policy, allowed_calls) == ["Spare"]
 
 
-@pytest.mark.parametrize("example", [one for one in EXAMPLES if not one.replies], ids=lambda example: example.name)
-def test_each_example_can_read_and_signal_with_its_policy_and_needs_all_of_it(host, look, fleet, asked, example):
+@pytest.mark.parametrize(
+    "example", [example for example in EXAMPLES if not example.replies], ids=lambda example: example.name
+)
+def test_each_example_can_read_and_signal_with_its_policy_and_needs_all_of_it(
+    host, look, fleet, allowed_calls, example
+):
     example.put_in(fleet)
     fleet.instance.tags_in_imds = False
     fleet.s3.put("acme-boot", "config.yaml", example.path.read_bytes())
@@ -142,7 +162,7 @@ def test_each_example_can_read_and_signal_with_its_policy_and_needs_all_of_it(ho
 
     assert fleet.stack.signals == ["FAILURE"]
     assert denied(fleet) == []
-    assert unneeded(fleet.policy, asked) == []
+    assert unneeded_statements(fleet.policy, allowed_calls) == []
 
 
 def test_names_become_exact_resources_with_no_call_to_aws(host, look, aws):
@@ -196,14 +216,16 @@ def test_a_directory_bucket_gets_a_session_and_nothing_else():
         "evidence": "s3://logs--use1-az4--x-s3/boot/",
         "steps": [{"fetch": f"s3://fast--use1-az4--x-s3/{key}", "to": "/a"} for key in ("k", "prefix/")],
     }
-    made = policy_of(config)
-    in_s3 = [(s["Action"], s["Resource"], s.get("Condition")) for s in made.statements if "s3" in s["Action"][0]]
-    session, arn = ["s3express:CreateSession"], "arn:aws:s3express:*:*:bucket/{}--use1-az4--x-s3"
-    assert in_s3 == [
+    policy = policy_of(config)
+
+    in_s3 = [statement for statement in policy.statements if "s3" in statement["Action"][0]]
+    session = ["s3express:CreateSession"]
+    arn = "arn:aws:s3express:*:*:bucket/{}--use1-az4--x-s3"
+    assert [(statement["Action"], statement["Resource"], statement.get("Condition")) for statement in in_s3] == [
         (session, [arn.format("fast")], {"StringEquals": {"s3express:SessionMode": "ReadOnly"}}),
         (session, [arn.format("logs")], None),
     ]
-    assert made.gaps == []
+    assert policy.gaps == []
 
 
 @pytest.mark.parametrize(
@@ -211,20 +233,20 @@ def test_a_directory_bucket_gets_a_session_and_nothing_else():
     [
         "arn:aws:s3:eu-west-1:111122223333:accesspoint/boot",
         "arn:aws:s3::111122223333:accesspoint/mfzwi23gnjvgw.mrap",
-        *(
-            f"boot-hrzrlukc5m36ft7okagglf3gmwluquse1b{end}"
-            for end in ("-s3alias", "-ext-s3alias", "--ol-s3", "--op-s3")
-        ),
+        "boot-hrzrlukc5m36ft7okagglf3gmwluquse1b-s3alias",
+        "boot-hrzrlukc5m36ft7okagglf3gmwluquse1b-ext-s3alias",
+        "boot-hrzrlukc5m36ft7okagglf3gmwluquse1b--ol-s3",
+        "boot-hrzrlukc5m36ft7okagglf3gmwluquse1b--op-s3",
         "boot--use1-az4--xa-s3",
     ],
 )
 def test_an_access_point_is_not_taken_for_a_bucket(bucket):
-    made = policy_of({"steps": []}, source=f"s3://{bucket}/web.yaml")
-    assert [gap.error.message.split()[0] for gap in made.gaps] == [bucket]
-    assert "s3:" not in json.dumps(made.document)
+    policy = policy_of({"steps": []}, source=f"s3://{bucket}/web.yaml")
+    assert [gap.error.message.split()[0] for gap in policy.gaps] == [bucket]
+    assert "s3:" not in json.dumps(policy.document)
 
 
 def test_a_version_that_a_parameter_names_needs_no_wildcard():
-    made = policy_of({"steps": [{"fetch": "s3://b/k?versionId={{ ssm('/release') }}", "to": "/a"}]})
-    assert by_sid(made.document)["ReadVersions"]["Resource"] == ["arn:aws:s3:::b/k"]
-    assert not any("wildcard" in note for note in made.notes)
+    policy = policy_of({"steps": [{"fetch": "s3://b/k?versionId={{ ssm('/release') }}", "to": "/a"}]})
+    assert by_sid(policy.document)["ReadVersions"]["Resource"] == ["arn:aws:s3:::b/k"]
+    assert not any("wildcard" in note for note in policy.notes)

@@ -1,6 +1,7 @@
-"""`rehearse`. The `offline` machine only lends its clean environment: the command brings its own AWS."""
+"""`rehearse` plays a boot and touches nothing. It brings its own AWS: `offline` only lends a clean environment."""
 
 import re
+import shlex
 import signal
 from pathlib import Path
 
@@ -8,7 +9,6 @@ import pytest
 
 from agent.aws import http
 from agent.aws.connection import Aws
-from agent.cli.rehearse import _parser
 from agent.deadline import Deadline
 from agent.errors import AgentError
 from agent.tools.rehearsal import parts
@@ -22,14 +22,21 @@ def rehearse(offline):
     temporary = offline.directory / "tmp"
     temporary.mkdir()
     offline.env["TMPDIR"] = str(temporary)
-    yield lambda config, *flags, **options: offline.agent("rehearse", offline.config(config), *flags, **options)
-    assert (offline.processes(), list(temporary.iterdir())) == ([], [])
+
+    def rehearse(config, *flags, **options):
+        return offline.agent("rehearse", offline.config(config), *flags, **options)
+
+    yield rehearse
+    assert offline.processes() == []
+    assert list(temporary.iterdir()) == []
     assert not offline.root.exists()
 
 
 def heard(result):
-    block = result.stdout.partition("What each listener heard:\n")[2].partition("\nThe instance")[0]
-    return dict(line.split(None, 1) for line in block.splitlines())
+    """Return what the report says that each listener heard."""
+    _, _, report = result.stdout.partition("What each listener heard:\n")
+    table, _, _ = report.partition("\nThe instance")
+    return dict(line.split(maxsplit=1) for line in table.splitlines())
 
 
 def assert_in_order(text, *pieces):
@@ -63,12 +70,16 @@ def test_steps_are_shown_with_their_values_and_nothing_is_touched(rehearse, offl
           - {{run: echo private-words, sensitive: true}}
           - {{name: never, run: "false", when: "false"}}
     """
+    flags = """
+        --s3 s3 --object s3://config/a=b/site.conf=site.conf
+        --tag Stage=prod --imds public-ipv4=1.2.3.4
+        --var size=9 --var=host.os=amzn --var=host.cpus=63 --var=tag.A=b
+        --parameter /host=db.internal --secure-parameter /key=hunter-two --secret 'db={"password": "hunter-three"}'
+        --fault s3-reset --fault imds-throttle
+    """
     result = rehearse(
         config,
-        *("--s3", "s3", "--object", "s3://config/a=b/site.conf=site.conf", "--tag", "Stage=prod", "--var", "size=9"),
-        *("--parameter", "/host=db.internal", "--secure-parameter", "/key=hunter-two", "--imds", "public-ipv4=1.2.3.4"),
-        *("--var=host.os=amzn", "--var=host.cpus=63", "--var=tag.A=b"),
-        *("--secret", 'db={"password": "hunter-three"}', "--fault", "s3-reset", "--fault", "imds-throttle"),
+        *shlex.split(flags),
         env={**aws.environment(), "AWS_ENDPOINT_URL_S3": aws.url, "AWS_PROFILE": "prod", "http_proxy": aws.url},
     )
     assert result.code == 0, result.output
@@ -81,12 +92,21 @@ def test_steps_are_shown_with_their_values_and_nothing_is_touched(rehearse, offl
     }
     assert_in_order(
         result.stdout,
-        *("retrying", "zone us-east-1a", "key ***", "mode: 0640", "HOST=db.internal 9 1.2.3.4", "PASSWORD=***"),
-        *("FACTS=amzn 64 b", "A: ***", "neither shown nor run", 'step "never" skipped'),
+        "retrying",
+        "zone us-east-1a",
+        "key ***",
+        "mode: 0640",
+        "HOST=db.internal 9 1.2.3.4",
+        "PASSWORD=***",
+        "FACTS=amzn 64 b",
+        "A: ***",
+        "neither shown nor run",
+        'step "never" skipped',
         "SUCCESS for Fleet in stack shop-prod",
     )
     assert not re.search("hunter|private-words|\x1b|STAND-IN", result.output, re.I)
-    assert (aws.calls, list(offline.work.iterdir())) == ([], [])
+    assert aws.calls == []
+    assert list(offline.work.iterdir()) == []
 
 
 def test_with_no_data_at_hand_it_goes_on_and_lists_the_flags(rehearse):
@@ -104,7 +124,8 @@ def test_with_no_data_at_hand_it_goes_on_and_lists_the_flags(rehearse):
     """,
         "--fault=tags-late",
     )
-    assert (result.code, heard(result)["cloudformation"]) == (0, "SUCCESS"), result.output
+    assert result.code == 0, result.output
+    assert heard(result)["cloudformation"] == "SUCCESS", result.output
     assert "content: STAND-IN-Stage STAND-IN-db-password STAND-IN-version 1" in result.stdout
     assert re.findall(r"^  (--.*)", result.stdout.partition("Not supplied")[2], re.M) == [
         "--object s3://boot/base.yaml=FILE",
@@ -151,7 +172,8 @@ def test_execute_runs_steps_apart_from_the_users_aws_and_ends_their_daemons(rehe
     assert_in_order(result.stdout, "| started", "--object s3://releases/app=FILE", "supply it with --tag Stage=VALUE")
     seen = dict(line.split("=", 1) for line in offline.lines("env"))
     assert not set(mine) & set(seen)
-    assert seen["AWS_ENDPOINT_URL"].startswith("http://127.0.0.1:") and seen["AWS_CONFIG_FILE"] == "/dev/null"
+    assert seen["AWS_ENDPOINT_URL"].startswith("http://127.0.0.1:")
+    assert seen["AWS_CONFIG_FILE"] == "/dev/null"
     assert [path.name for path in offline.work.iterdir()] == ["env"]
 
 
@@ -175,7 +197,8 @@ def test_a_templates_init_metadata_is_shown_too(rehearse, offline):
     result = offline.agent("rehearse", "--metadata", metadata, "--", "--stack=shop", "--init-resource=Template")
     assert result.code == 0, result.output
     assert_in_order(result.stdout, "motd", "touch $WORK/ran", "SUCCESS for Group in stack shop")
-    assert "hunter" not in result.output and list(offline.work.iterdir()) == []
+    assert "hunter" not in result.output
+    assert list(offline.work.iterdir()) == []
 
 
 def test_a_life_through_a_stopped_pool_and_a_spot_notice(rehearse, offline):
@@ -189,7 +212,8 @@ def test_a_life_through_a_stopped_pool_and_a_spot_notice(rehearse, offline):
     assert offline.lines("life") == ["steps", "boot", "service", "spot"], result.output
     assert_in_order(result.stdout, "Warmed:Stopped", "booted", "is InService", "Spot notice", "Terminating:Proceed")
     assert heard(result)["lifecycle"].count("CONTINUE") == 3
-    assert result.code == 1 and "on_terminate failed" in result.stdout
+    assert result.code == 1
+    assert "on_terminate failed" in result.stdout
 
 
 def test_a_life_through_hibernation_and_failing_health_runs_no_command(rehearse, offline):
@@ -203,7 +227,8 @@ def test_a_life_through_hibernation_and_failing_health_runs_no_command(rehearse,
     stay = ["Warmed:Hibernated", "hibernated", "woken", "is InService"]
     assert_in_order(result.stdout, *stay, *stay, "booted", '"boot"', "2 times in a row", "Terminating:Proceed")
     assert result.stdout.count('"boot"') == 1
-    assert (heard(result)["cloudformation"], heard(result)["health"]) == ("SUCCESS", "Unhealthy")
+    assert heard(result)["cloudformation"] == "SUCCESS"
+    assert heard(result)["health"] == "Unhealthy"
     assert list(offline.work.iterdir()) == []
 
 
@@ -216,12 +241,13 @@ def test_a_life_through_hibernation_and_failing_health_runs_no_command(rehearse,
 )
 def test_bad_flags_are_refused_with_the_way_out(rehearse, flags, words):
     result = rehearse("steps: []", *flags)
-    assert (result.code, result.stdout) == (2, "")
+    assert result.code == 2
+    assert result.stdout == ""
     assert words in result.stderr
 
 
 @pytest.mark.parametrize(
-    ("flags", "words"),
+    ("flags", "expected"),
     [
         (["--fault", "s3-rest"], ['did you mean "s3-reset"', *FAULTS]),
         (["--life", "forever"], list(LIVES)),
@@ -229,29 +255,44 @@ def test_bad_flags_are_refused_with_the_way_out(rehearse, flags, words):
         (["--s3", "absent"], ["absent is not a folder"]),
     ],
 )
-def test_a_value_that_names_nothing_is_bad_usage(flags, words):
-    with pytest.raises(AgentError) as caught:
-        _parser().parse_args(["config.yaml", *flags])
-    assert caught.value.code == "bad_usage"
-    assert [word for word in words if word not in f"{caught.value.message}\n{caught.value.hint}"] == []
+def test_a_value_that_names_nothing_is_bad_usage(rehearse, flags, expected):
+    result = rehearse("steps: []", *flags)
+    assert result.code == 2
+    for text in expected:
+        assert text in result.stderr
 
 
-def test_the_help_lists_every_fault_and_life():
-    assert {*FAULTS, *LIVES} <= set(_parser().format_help().split())
+def test_the_help_lists_every_fault_and_life(offline):
+    words = offline.agent("rehearse", "--help").stdout.split()
+    assert set(FAULTS).issubset(words)
+    assert set(LIVES).issubset(words)
 
 
-def test_the_addresses_that_a_rehearsal_refuses():
-    """As values: nothing connects to them."""
-    theirs = ["b.s3.amazonaws.com", "B.S3.AMAZONAWS.COM.", "s3.cn-north-1.amazonaws.com.cn", "ssm.eu-west-1.api.aws"]
-    theirs += ["169.254.169.254", "[fd00:ec2::254]"]
-    others = ["127.0.0.1:8080", "example.com", "notamazonaws.com", "example.com/amazonaws.com"]
-    assert [host for host in theirs + others if parts.is_real_aws(f"https://{host}/x")] == theirs
+@pytest.mark.parametrize(
+    ("host_name", "is_refused"),
+    [
+        ("b.s3.amazonaws.com", True),
+        ("B.S3.AMAZONAWS.COM.", True),
+        ("s3.cn-north-1.amazonaws.com.cn", True),
+        ("ssm.eu-west-1.api.aws", True),
+        ("169.254.169.254", True),
+        ("[fd00:ec2::254]", True),
+        ("127.0.0.1:8080", False),
+        ("example.com", False),
+        ("notamazonaws.com", False),
+        ("example.com/amazonaws.com", False),
+    ],
+)
+def test_the_addresses_that_a_rehearsal_refuses(host_name, is_refused):
+    """They are checked as values: nothing connects to them."""
+    assert parts.is_real_aws(f"https://{host_name}/x") is is_refused
 
 
 def test_a_refused_address_gets_no_request(aws, monkeypatch):
     """The loopback simulator is made to count as real."""
     monkeypatch.setattr(parts, "is_real_aws", lambda url: url.startswith(aws.url))
-    monkeypatch.setattr(http, "SCREENS", set())  # so that it is put back
+    # This has the set put back after the test.
+    monkeypatch.setattr(http, "SCREENS", set())
     parts.keep_off_real_aws()
     with pytest.raises(AgentError, match="does not reach real AWS"), http.get(aws.url, Deadline(30)):
         pass

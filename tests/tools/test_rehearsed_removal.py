@@ -7,4 +7,5 @@ import pytest
 def test_a_rehearsal_names_the_key_that_keeps_a_failed_launch(offline, key, is_shown):
     result = offline.agent("rehearse", offline.config(f"signals: {{codedeploy: true}}\n{key}\nsteps: []"))
 
-    assert (result.code, "on_failure: keep would keep it" in result.stdout) == (0, is_shown)
+    assert result.code == 0
+    assert ("on_failure: keep would keep it" in result.stdout) == is_shown

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from functools import cache
+from pathlib import Path
 
 import boto3
 import botocore.session
@@ -15,6 +16,7 @@ import pytest
 import requests
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
+from harness import until
 
 from agent.tools.simulator import FAULTS, Fault, Hook, SimulatedAws
 
@@ -53,7 +55,7 @@ def client(aws, service, config=None, **changes):
     return session().client(service, endpoint_url=aws.url, config=config, **options)
 
 
-def refusal(call, **params):
+def error_of(call, **params):
     with pytest.raises(ClientError) as caught:
         call(**params)
     return "{Code}: {Message}".format(**caught.value.response["Error"])
@@ -77,49 +79,72 @@ def as_instance(aws, action, tamper=bytes, **params):
     return requests.get(aws.url, params=query, headers=headers).json()
 
 
-def hook(name="bootstrap-launch", result=None):
+def hook_params(name="bootstrap-launch", result=None):
     params = {"AutoScalingGroupName": "web-group", "LifecycleHookName": name, "InstanceId": ID}
-    return {**params, "LifecycleActionResult": result} if result else params
+    if result:
+        params["LifecycleActionResult"] = result
+    return params
 
 
-def allow(action, resource, effect="Allow", **more):
+def statement(action, resource, effect="Allow", **more):
     return {"Effect": effect, "Action": action, "Resource": resource, **more}
 
 
-def eventually(condition):
-    deadline = time.monotonic() + 10
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-
-
 def test_it_needs_only_the_standard_library():
-    root = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
-    subprocess.run([sys.executable, "-S", "-c", "import agent.tools.simulator"], cwd=root, check=True)
+    repository = Path(__file__).parents[2]
+    subprocess.run([sys.executable, "-S", "-c", "import agent.tools.simulator"], cwd=repository, check=True)
 
 
-def test_imds_enforces_the_token_rules(aws):
+def test_imds_needs_a_token(aws):
     assert requests.get(f"{aws.url}/latest/meta-data/instance-id").status_code == 401
-    assert [token(aws, ttl).status_code for ttl in ("0", "21601", "x")] == [400] * 3
+
+
+@pytest.mark.parametrize("ttl", ["0", "21601", "x"])
+def test_imds_gives_no_token_for_a_bad_lifetime(aws, ttl):
+    assert token(aws, ttl).status_code == 400
+
+
+def test_imds_gives_no_token_through_a_proxy(aws):
     assert token(aws, **{"X-Forwarded-For": "10.0.0.1"}).status_code == 403
+
+
+def test_imds_gives_no_token_at_a_dated_path(aws):
     assert token(aws, path="2021-03-23").status_code == 403
-    old = token(aws).text
-    assert imds(aws, "meta-data/instance-id", old).text == ID
+
+
+def test_an_imds_token_works_until_it_expires(aws):
+    issued = token(aws).text
+    assert imds(aws, "meta-data/instance-id", issued).text == ID
+
     aws.instance.expire_tokens()
-    assert imds(aws, "meta-data/instance-id", old).status_code == 401
+    assert imds(aws, "meta-data/instance-id", issued).status_code == 401
 
 
-def test_imds_shows_only_what_the_instance_has(aws):
+def test_imds_shows_userdata_a_notice_and_a_group_only_once_they_exist(aws):
     paths = ["user-data", "meta-data/spot/instance-action", "meta-data/autoscaling/target-lifecycle-state"]
     assert {imds(aws, path).status_code for path in paths} == {404}
+
     aws.instance.user_data = b"\x1f\x8b"
     aws.instance.spot_notice()
     aws.add_group()
     assert {imds(aws, path).status_code for path in paths} == {200}
-    paths = ["meta-data/iam/security-credentials/", "meta-data/tags/instance"]
-    assert [imds(aws, path).text for path in paths] == ["web", "aws:autoscaling:groupName"]
-    aws.instance.role, aws.instance.tags_in_imds = None, False
-    assert {imds(aws, path).status_code for path in paths} == {404}
+
+
+def test_imds_shows_the_role_only_if_there_is_one(aws):
+    path = "meta-data/iam/security-credentials/"
+    assert imds(aws, path).text == "web"
+
+    aws.instance.role = None
+    assert imds(aws, path).status_code == 404
+
+
+def test_imds_shows_tags_only_if_that_is_turned_on(aws):
+    aws.add_group()
+    path = "meta-data/tags/instance"
+    assert imds(aws, path).text == "aws:autoscaling:groupName"
+
+    aws.instance.tags_in_imds = False
+    assert imds(aws, path).status_code == 404
 
 
 def test_it_serves_ipv6(aws):
@@ -131,48 +156,78 @@ def test_it_serves_ipv6(aws):
         assert client(other, "sts").get_caller_identity()["Arn"].endswith(f"assumed-role/web/{ID}")
 
 
-def test_signatures_are_verified(aws):
-    for change, code in [
+@pytest.mark.parametrize(
+    ("change", "code"),
+    [
         ({"aws_secret_access_key": "wrong"}, "SignatureDoesNotMatch"),
         ({"aws_session_token": "wrong"}, "InvalidClientTokenId"),
         ({"aws_access_key_id": "wrong"}, "InvalidClientTokenId"),
         ({"region_name": "eu-west-1"}, "SignatureDoesNotMatch"),
-    ]:
-        assert refusal(client(aws, "sts", **change).get_caller_identity).startswith(code)
-    old = client(aws, "sts")
+    ],
+)
+def test_signatures_are_verified(aws, change, code):
+    sts = client(aws, "sts", **change)
+    assert error_of(sts.get_caller_identity).startswith(code)
+
+
+def test_old_keys_work_until_they_expire(aws):
+    sts = client(aws, "sts")
     aws.instance.rotate_credentials()
-    old.get_caller_identity()
+    sts.get_caller_identity()
+
     aws.instance.expire_credentials()
-    assert refusal(old.get_caller_identity).startswith("ExpiredToken")
+    assert error_of(sts.get_caller_identity).startswith("ExpiredToken")
+
+
+def test_a_signature_from_a_wrong_clock_is_refused(aws):
     aws.clock_offset = 1000
-    assert refusal(client(aws, "s3").get_object, Bucket="b", Key="k").startswith("RequestTimeTooSkewed")
+    assert error_of(client(aws, "s3").get_object, Bucket="b", Key="k").startswith("RequestTimeTooSkewed")
 
 
-def test_s3_ranges_and_preconditions(aws, tmp_path):
+def test_s3_cuts_a_range_at_the_end_of_the_object(aws, tmp_path):
     content = os.urandom(300_000)
     (tmp_path / "s3/disk/big").write_bytes(content)
+
+    part = client(aws, "s3").get_object(Bucket="disk", Key="big", Range="bytes=10-999999")
+
+    assert part["ContentRange"] == "bytes 10-299999/300000"
+    assert part["Body"].read() == content[10:]
+
+
+def test_s3_serves_an_empty_object_only_whole(aws):
     aws.s3.put("disk", "empty", b"")
     get = client(aws, "s3").get_object
-    part = get(Bucket="disk", Key="big", Range="bytes=10-999999")
-    assert (part["ContentRange"], part["Body"].read()) == ("bytes 10-299999/300000", content[10:])
-    assert refusal(get, Bucket="disk", Key="empty", Range="bytes=0-9").startswith("InvalidRange")
+    assert error_of(get, Bucket="disk", Key="empty", Range="bytes=0-9").startswith("InvalidRange")
     assert get(Bucket="disk", Key="empty")["Body"].read() == b""
-    aws.s3.put("disk", "big", b"new")
-    assert refusal(get, Bucket="disk", Key="big", IfMatch=part["ETag"]).startswith("PreconditionFailed")
 
 
-def test_s3_never_leaves_or_changes_its_folder(aws, tmp_path):
+def test_s3_refuses_the_etag_of_an_object_that_was_replaced(aws, tmp_path):
+    (tmp_path / "s3/disk/k").write_bytes(b"old")
+    s3 = client(aws, "s3")
+    etag = s3.head_object(Bucket="disk", Key="k")["ETag"]
+
+    aws.s3.put("disk", "k", b"new")
+
+    assert error_of(s3.get_object, Bucket="disk", Key="k", IfMatch=etag).startswith("PreconditionFailed")
+
+
+def test_s3_never_reads_outside_its_folder(aws, tmp_path):
     (tmp_path / "outside").write_text("x")
+    assert error_of(client(aws, "s3").get_object, Bucket="disk", Key="../../outside").startswith("NoSuchKey")
+
+
+def test_s3_never_changes_its_folder(aws, tmp_path):
     (tmp_path / "s3/disk/kept").write_text("x")
-    get = client(aws, "s3").get_object
-    assert refusal(get, Bucket="disk", Key="../../outside").startswith("NoSuchKey")
+
     aws.s3.delete("disk", "kept")
+
     assert aws.s3.keys("disk") == []
     assert (tmp_path / "s3/disk/kept").exists()
 
 
 def test_s3_lists_awkward_keys_in_pages(aws):
-    s3, keys = client(aws, "s3"), ["a b", "a%2F", "a+b", "d/<é>", "d/e"]
+    s3 = client(aws, "s3")
+    keys = ["a b", "a%2F", "a+b", "d/<é>", "d/e"]
     for key in keys:
         s3.put_object(Bucket="disk", Key=key, Body=key.encode())
     aws.s3.page_size = 2
@@ -182,15 +237,23 @@ def test_s3_lists_awkward_keys_in_pages(aws):
     assert [s3.get_object(Bucket="disk", Key=key)["Body"].read().decode() for key in keys] == keys
 
 
-def test_s3_checks_uploads_and_unwraps_chunks(aws):
-    s3 = client(aws, "s3")
-    assert refusal(s3.put_object, Bucket="disk", Key="k", Body=b"x", ChecksumCRC32="AAAAAA==")[:9] == "BadDigest"
+def test_s3_checks_an_uploads_checksum(aws):
+    put = client(aws, "s3").put_object
+    assert error_of(put, Bucket="disk", Key="k", Body=b"x", ChecksumCRC32="AAAAAA==").startswith("BadDigest")
 
+
+def test_a_bucket_with_object_lock_demands_a_checksum(aws):
     aws.s3.locked.add("disk")
-    unchecked = client(aws, "s3", {"request_checksum_calculation": "when_required"})
-    assert "Object Lock" in refusal(unchecked.put_object, Bucket="disk", Key="k", Body=b"x")
+    s3 = client(aws, "s3", {"request_checksum_calculation": "when_required"})
+    assert "Object Lock" in error_of(s3.put_object, Bucket="disk", Key="k", Body=b"x")
 
-    def use_trailer(params, **_):  # as botocore does by itself over HTTPS
+
+def test_s3_unwraps_chunks_and_finds_the_checksum_in_their_trailer(aws):
+    aws.s3.locked.add("disk")
+    s3 = client(aws, "s3")
+
+    def use_trailer(params, **_):
+        """botocore does this by itself over HTTPS."""
         params["context"]["checksum"]["request_algorithm"]["in"] = "trailer"
 
     s3.meta.events.register("before-call.s3.PutObject", use_trailer)
@@ -219,7 +282,8 @@ def test_s3_needs_a_signature_unless_the_bucket_is_public(aws):
 def test_s3_can_be_slowed(aws):
     aws.s3.put("disk", "k", bytes(1_000_000))
     aws.s3.public.add("disk")
-    aws.s3.latency, aws.s3.bytes_per_second = 0.05, 10_000_000
+    aws.s3.latency = 0.05
+    aws.s3.bytes_per_second = 10_000_000
     began = time.monotonic()
     assert len(requests.get(f"{aws.url}/disk/k").content) == 1_000_000
     assert time.monotonic() - began >= 0.15
@@ -228,35 +292,54 @@ def test_s3_can_be_slowed(aws):
 def test_a_stack_takes_one_signal_and_only_while_it_waits(aws):
     aws.add_stack()
     signal = client(aws, "cloudformation").signal_resource
-    assert "does not exist" in refusal(signal, **{**SIGNAL, "StackName": "other"})
-    assert "does not exist" in refusal(signal, **{**SIGNAL, "LogicalResourceId": "Other"})
+    assert "does not exist" in error_of(signal, **{**SIGNAL, "StackName": "other"})
+    assert "does not exist" in error_of(signal, **{**SIGNAL, "LogicalResourceId": "Other"})
     signal(**SIGNAL)
-    assert "already exists" in refusal(signal, **{**SIGNAL, "Status": "FAILURE"})
+    assert "already exists" in error_of(signal, **{**SIGNAL, "Status": "FAILURE"})
     aws.stack.status = "UPDATE_COMPLETE"
-    assert refusal(signal, **SIGNAL).endswith("is in UPDATE_COMPLETE state and cannot be signaled")
+    assert error_of(signal, **SIGNAL).endswith("is in UPDATE_COMPLETE state and cannot be signaled")
     assert aws.stack.signals == ["SUCCESS"]
 
 
-def test_the_instance_identity_needs_no_iam_but_must_be_genuine(aws):
+def test_the_instance_identity_reads_metadata_with_no_iam(aws):
     aws.add_stack(metadata={"Template": {"a": "<b>"}})
-    where = {"StackName": "web", "LogicalResourceId": "Template"}
-    cloudformation = client(aws, "cloudformation")
-    detail = cloudformation.describe_stack_resource(**where)["StackResourceDetail"]
+    resource = {"StackName": "web", "LogicalResourceId": "Template"}
+    detail = client(aws, "cloudformation").describe_stack_resource(**resource)["StackResourceDetail"]
     assert json.loads(detail["Metadata"]) == {"a": "<b>"}
+
     aws.policy = {"Statement": []}
-    reply = as_instance(aws, "DescribeStackResource", **where)["DescribeStackResourceResponse"]
+    reply = as_instance(aws, "DescribeStackResource", **resource)["DescribeStackResourceResponse"]
     assert reply["DescribeStackResourceResult"]["StackResourceDetail"]["Metadata"] == detail["Metadata"]
-    rewritten = as_instance(aws, "SignalResource", lambda raw: raw.replace(b" :", b":"), **SIGNAL)
-    assert rewritten["Error"]["Code"] == "AccessDenied"
-    aws.stack.identity_auth = False
-    assert "is not allowed to call" in as_instance(aws, "SignalResource", **SIGNAL)["Error"]["Message"]
-    aws.stack.identity_auth = True
+
+
+def test_the_instance_identity_signals_with_no_iam(aws):
+    aws.add_stack()
+    aws.policy = {"Statement": []}
+
     as_instance(aws, "SignalResource", **SIGNAL)
-    assert (aws.stack.signals, aws.calls[-1].auth) == (["SUCCESS"], "identity")
+
+    assert aws.stack.signals == ["SUCCESS"]
+    assert aws.calls[-1].auth == "identity"
+
+
+def test_an_identity_document_that_was_rewritten_is_denied(aws):
+    aws.add_stack()
+    reply = as_instance(aws, "SignalResource", lambda document: document.replace(b" :", b":"), **SIGNAL)
+    assert reply["Error"]["Code"] == "AccessDenied"
+    assert aws.stack.signals == []
+
+
+def test_a_stack_may_refuse_the_instance_identity(aws):
+    aws.add_stack()
+    aws.stack.identity_auth = False
+    reply = as_instance(aws, "SignalResource", **SIGNAL)
+    assert "is not allowed to call" in reply["Error"]["Message"]
+    assert aws.stack.signals == []
 
 
 def test_a_wait_handle_takes_only_its_exact_url_without_a_content_type(aws):
-    url, body = aws.wait_handle(), {"Status": "SUCCESS", "Reason": "ok", "UniqueId": ID, "Data": ""}
+    url = aws.wait_handle()
+    body = {"Status": "SUCCESS", "Reason": "ok", "UniqueId": ID, "Data": ""}
     assert requests.put(url, json=body).status_code == 403
     assert requests.put(url.replace("%3A", ":"), json.dumps(body)).status_code == 403
     assert "Request has expired" in requests.put(aws.wait_handle(expired=True), json.dumps(body)).text
@@ -269,29 +352,45 @@ def test_a_hook_is_answered_once_and_only_while_it_is_open(aws):
     aws.add_group(hooks=[Hook("one"), Hook("two"), Hook("drain", "terminate")], state="Pending")
     scaling = client(aws, "autoscaling")
     complete = scaling.complete_lifecycle_action
-    assert "No active Lifecycle Action" in refusal(complete, **hook("one", "CONTINUE"))
+    assert "No active Lifecycle Action" in error_of(complete, **hook_params("one", "CONTINUE"))
     aws.group.open_hooks()
-    complete(**hook("one", "CONTINUE"))
+    complete(**hook_params("one", "CONTINUE"))
     for name in ("one", "drain"):
-        assert "No active Lifecycle Action" in refusal(complete, **hook(name, "CONTINUE"))
+        assert "No active Lifecycle Action" in error_of(complete, **hook_params(name, "CONTINUE"))
     [described] = scaling.describe_auto_scaling_instances(InstanceIds=[ID])["AutoScalingInstances"]
     assert described["LifecycleState"] == "Pending:Wait"
-    complete(**hook("two", "ABANDON"))
-    assert (aws.group.state, aws.group.target) == ("Terminating:Wait", "Terminated")
-    complete(**hook("drain", "CONTINUE"))
+    complete(**hook_params("two", "ABANDON"))
+    assert aws.group.state == "Terminating:Wait"
+    assert aws.group.target == "Terminated"
+    complete(**hook_params("drain", "CONTINUE"))
     assert aws.group.state == "Terminating:Proceed"
 
 
 def test_a_hook_times_out_from_its_last_heartbeat(aws):
-    scaling = client(aws, "autoscaling")
-    aws.add_group(hooks=[Hook("bootstrap-launch", heartbeat_timeout=1)])
-    time.sleep(0.1)
-    scaling.record_lifecycle_action_heartbeat(**hook())
-    beat = aws.calls[-1].time
-    eventually(lambda: aws.group.state == "Terminating:Proceed")
-    assert aws.events[-1].time - beat >= 0.99
-    assert (aws.group.heartbeats, aws.group.results) == (["bootstrap-launch"], [])
-    assert scaling.describe_lifecycle_hooks(AutoScalingGroupName="web-group")["LifecycleHooks"]
+    # No timer can fire while the lock is held, so the heartbeat is in time however slow the machine is.
+    with aws.timeline.lock:
+        group = aws.add_group(hooks=[Hook("bootstrap-launch", heartbeat_timeout=1)])
+        time.sleep(0.1)
+        beat_at = time.time()
+        group.heartbeat(group.hooks[0])
+
+    until(lambda: group.state == "Terminating:Proceed")
+
+    assert aws.events[-1].time - beat_at >= 0.99
+    assert group.results == []
+
+
+def test_a_heartbeat_is_recorded(aws):
+    aws.add_group()
+    client(aws, "autoscaling").record_lifecycle_action_heartbeat(**hook_params())
+    assert aws.group.heartbeats == ["bootstrap-launch"]
+
+
+def test_a_groups_hooks_are_described(aws):
+    aws.add_group(hooks=[Hook("up", heartbeat_timeout=60)])
+    [hook] = client(aws, "autoscaling").describe_lifecycle_hooks(AutoScalingGroupName="web-group")["LifecycleHooks"]
+    assert hook["LifecycleHookName"] == "up"
+    assert hook["HeartbeatTimeout"] == 60
 
 
 def test_a_warm_pool_fires_the_launch_hook_twice_and_takes_the_instance_back(aws):
@@ -303,8 +402,9 @@ def test_a_warm_pool_fires_the_launch_hook_twice_and_takes_the_instance_back(aws
         (lambda: group.scale_in(to_warm_pool=True), "down", "Warmed:Pending:Wait", "Warmed:Running"),
     ]:
         move()
-        assert (group.state, group.target) == (waiting, target)
-        scaling.complete_lifecycle_action(**hook(name, "CONTINUE"))
+        assert group.state == waiting
+        assert group.target == target
+        scaling.complete_lifecycle_action(**hook_params(name, "CONTINUE"))
         assert group.state == target
     pool = scaling.describe_warm_pool(AutoScalingGroupName="web-group")["WarmPoolConfiguration"]
     assert pool["InstanceReusePolicy"] == {"ReuseOnScaleIn": True}
@@ -313,58 +413,87 @@ def test_a_warm_pool_fires_the_launch_hook_twice_and_takes_the_instance_back(aws
 def test_health_respects_the_grace_period_by_default(aws):
     aws.add_group(state="InService")
     mark = client(aws, "autoscaling").set_instance_health
-    assert "grace period" in refusal(mark, InstanceId=ID, HealthStatus="Unhealthy")
+    assert "grace period" in error_of(mark, InstanceId=ID, HealthStatus="Unhealthy")
     mark(InstanceId=ID, HealthStatus="Unhealthy", ShouldRespectGracePeriod=False)
     assert aws.group.health == ["Unhealthy"]
 
 
-def test_parameters_and_secrets(aws):
+def test_a_parameter_has_versions_and_is_decrypted_only_on_request(aws):
     aws.parameters.put("/db", "old")
     aws.parameters.put("/db", "new", secure=True)
     ssm = client(aws, "ssm")
     assert ssm.get_parameter(Name="/db")["Parameter"]["Value"] != "new"
     assert ssm.get_parameter(Name="/db:1")["Parameter"]["Value"] == "old"
     assert ssm.get_parameter(Name="/db", WithDecryption=True)["Parameter"]["Value"] == "new"
+
+
+def test_a_secret_is_read_by_its_arn_at_the_version_that_was_described(aws):
     aws.secrets.put("key", b"\xff")
     secrets = client(aws, "secretsmanager")
     described = secrets.describe_secret(SecretId="key")
     value = secrets.get_secret_value(SecretId=described["ARN"])
-    assert (value["SecretBinary"], [value["VersionId"]]) == (b"\xff", list(described["VersionIdsToStages"]))
-    assert refusal(secrets.get_secret_value, SecretId="none").startswith("ResourceNotFoundException")
+    assert value["SecretBinary"] == b"\xff"
+    assert list(described["VersionIdsToStages"]) == [value["VersionId"]]
 
 
-def test_the_policy_decides_every_call_of_the_role(aws):
+def test_a_missing_secret_is_not_found(aws):
+    read = client(aws, "secretsmanager").get_secret_value
+    assert error_of(read, SecretId="none").startswith("ResourceNotFoundException")
+
+
+@pytest.fixture
+def statements(aws):
+    """The statements of a narrow policy, which is in force. A test may add to them."""
     aws.instance.region = "cn-north-1"
     aws.add_group()
     aws.add_stack()
     aws.secrets.put("db", "x")
     tagged = {"StringEquals": {"autoscaling:ResourceTag/aws:cloudformation:stack-name": "web"}}
     statements = [
-        allow("s3:Get*", "arn:aws-cn:s3:::disk/*"),
-        allow("s3:*", "arn:aws-cn:s3:::disk/private", "Deny"),
-        allow("s3:ListBucket", "arn:aws-cn:s3:::disk", Condition={"StringLike": {"s3:prefix": "app/*"}}),
-        allow("secretsmanager:GetSecretValue", "arn:aws-cn:secretsmanager:*:*:secret:db-??????"),
-        allow("autoscaling:*", "arn:aws-cn:autoscaling:*:autoScalingGroupName/web-*", Condition=tagged),
+        statement("s3:Get*", "arn:aws-cn:s3:::disk/*"),
+        statement("s3:*", "arn:aws-cn:s3:::disk/private", "Deny"),
+        statement("s3:ListBucket", "arn:aws-cn:s3:::disk", Condition={"StringLike": {"s3:prefix": "app/*"}}),
+        statement("secretsmanager:GetSecretValue", "arn:aws-cn:secretsmanager:*:*:secret:db-??????"),
+        statement("autoscaling:*", "arn:aws-cn:autoscaling:*:autoScalingGroupName/web-*", Condition=tagged),
     ]
     aws.policy = {"Statement": statements}
-    s3, scaling = client(aws, "s3"), client(aws, "autoscaling")
+    return statements
+
+
+def test_the_role_may_make_the_calls_that_its_policy_allows(aws, statements):
     client(aws, "secretsmanager").get_secret_value(SecretId="db")
-    s3.list_objects_v2(Bucket="disk", Prefix="app/")
-    scaling.record_lifecycle_action_heartbeat(**hook())
+    client(aws, "s3").list_objects_v2(Bucket="disk", Prefix="app/")
+    client(aws, "autoscaling").record_lifecycle_action_heartbeat(**hook_params())
+    assert [call.status for call in aws.calls] == [200, 200, 200]
+
+
+@pytest.mark.parametrize(
+    ("service", "operation", "params"),
+    [
+        ("autoscaling", "record_lifecycle_action_heartbeat", hook_params()),
+        ("autoscaling", "describe_auto_scaling_instances", {}),
+        ("s3", "list_objects_v2", {"Bucket": "disk"}),
+        ("s3", "get_object", {"Bucket": "disk", "Key": "missing"}),
+    ],
+)
+def test_the_role_is_denied_any_other_call(aws, statements, service, operation, params):
     aws.group.tags.clear()
-    for call, params in [
-        (scaling.record_lifecycle_action_heartbeat, hook()),
-        (scaling.describe_auto_scaling_instances, {}),
-        (s3.list_objects_v2, {"Bucket": "disk"}),
-        (s3.get_object, {"Bucket": "disk", "Key": "missing"}),
-    ]:
-        assert refusal(call, **params).startswith("AccessDenied")
-        assert aws.calls[-1].denied
-    statements.append(allow("s3:ListBucket", "*"))
-    assert refusal(s3.get_object, Bucket="disk", Key="missing").startswith("NoSuchKey")
-    assert refusal(s3.get_object, Bucket="disk", Key="private").startswith("AccessDenied")
-    laptop = {name.lower(): value for name, value in aws.user_credentials.items() if "KEY" in name}
-    client(aws, "autoscaling", aws_session_token=None, **laptop).describe_auto_scaling_instances()
+    call = getattr(client(aws, service), operation)
+    assert error_of(call, **params).startswith("AccessDenied")
+    assert aws.calls[-1].denied
+
+
+def test_a_role_that_may_list_learns_that_a_key_is_missing_unless_it_is_denied_outright(aws, statements):
+    statements.append(statement("s3:ListBucket", "*"))
+    get = client(aws, "s3").get_object
+    assert error_of(get, Bucket="disk", Key="missing").startswith("NoSuchKey")
+    assert error_of(get, Bucket="disk", Key="private").startswith("AccessDenied")
+
+
+def test_the_roles_policy_does_not_bind_a_user(aws, statements):
+    keys = {name.lower(): value for name, value in aws.user_credentials.items() if "KEY" in name}
+    scaling = client(aws, "autoscaling", aws_session_token=None, **keys)
+    assert scaling.describe_auto_scaling_instances()["AutoScalingInstances"]
 
 
 @pytest.mark.parametrize(
@@ -380,7 +509,7 @@ def test_faults_have_each_services_shape(aws, service, action, params, codes):
     call = getattr(client(aws, service), action)
     for kind, code in zip(("throttle", "deny", "error"), codes.split()):
         aws.inject(Fault(kind, service, times=1))
-        assert refusal(call, **params).startswith(f"{code}:")
+        assert error_of(call, **params).startswith(f"{code}:")
 
 
 def test_a_fault_skips_then_hits_then_ends(aws):
@@ -388,21 +517,23 @@ def test_a_fault_skips_then_hits_then_ends(aws):
     assert [imds(aws, "meta-data/mac").status_code for _ in range(3)] == [200, 401, 200]
 
 
-def test_a_reset_comes_before_the_act_and_a_lost_reply_after_it(aws):
+@pytest.mark.parametrize(("kind", "heard"), [("reset", []), ("lose_reply", ["SUCCESS"])])
+def test_a_reset_comes_before_the_act_and_a_lost_reply_after_it(aws, kind, heard):
     aws.add_stack()
-    signal = client(aws, "cloudformation").signal_resource
-    for kind, heard in [("reset", []), ("lose_reply", ["SUCCESS"])]:
-        aws.inject(Fault(kind, "cloudformation", times=1))
-        with pytest.raises(BotoCoreError):
-            signal(**SIGNAL)
-        assert aws.stack.signals == heard
+    aws.inject(Fault(kind, "cloudformation", times=1))
+    with pytest.raises(BotoCoreError):
+        client(aws, "cloudformation").signal_resource(**SIGNAL)
+    assert aws.stack.signals == heard
 
 
-def test_a_body_can_be_cut_short_and_a_call_can_hang(aws):
+def test_a_body_can_be_cut_short(aws):
     aws.s3.put("disk", "k", b"0123456789")
     aws.inject(Fault("short_body", "s3"))
     with pytest.raises(BotoCoreError):
         client(aws, "s3").get_object(Bucket="disk", Key="k")["Body"].read()
+
+
+def test_a_call_can_hang(aws):
     aws.inject(Fault("hang", "imds", "user-data"))
     with pytest.raises(requests.Timeout):
         imds(aws, "user-data", timeout=0.1)
@@ -420,7 +551,8 @@ def test_late_tags_are_missing_everywhere(aws):
     aws.add_group()
     FAULTS["tags-late"].apply(aws)
     assert imds(aws, "meta-data/tags/instance").status_code == 404
-    ec2, own = client(aws, "ec2"), [{"Name": "resource-id", "Values": [ID]}]
+    ec2 = client(aws, "ec2")
+    own = [{"Name": "resource-id", "Values": [ID]}]
     aws.clear_faults()
     assert [tag["Value"] for tag in ec2.describe_tags(Filters=own)["Tags"]] == ["web-group"]
     FAULTS["tags-late"].apply(aws)
@@ -441,7 +573,8 @@ def test_every_named_fault_applies(aws):
     aws.add_group()
     for scenario in FAULTS.values():
         scenario.apply(aws)
-    assert (aws.stack.status, aws.group.state) == ("CREATE_COMPLETE", "Pending")
+    assert aws.stack.status == "CREATE_COMPLETE"
+    assert aws.group.state == "Pending"
 
 
 def test_a_failure_inside_the_simulator_is_not_lost(aws):
@@ -451,11 +584,13 @@ def test_a_failure_inside_the_simulator_is_not_lost(aws):
 
 
 def test_a_call_whose_client_dies_before_the_act_has_no_effect(aws):
-    url, body = aws.wait_handle(), '{"Status": "SUCCESS", "Reason": "", "UniqueId": "i", "Data": ""}'
+    url = aws.wait_handle()
+    body = '{"Status": "SUCCESS", "Reason": "", "UniqueId": "i", "Data": ""}'
     request = f"PUT {url.removeprefix(aws.url)} HTTP/1.1\r\nContent-Length: {len(body)}\r\n\r\n{body}"
     with socket.create_connection((aws.host, aws.port)) as connection:
         aws.on_call = lambda call, moment: connection.shutdown(socket.SHUT_WR)
         connection.sendall(request.encode())
         with pytest.raises(ConnectionResetError):
             connection.recv(1)
-    assert (len(aws.calls), aws.wait_handle_signals) == (1, [])
+    assert len(aws.calls) == 1
+    assert aws.wait_handle_signals == []
