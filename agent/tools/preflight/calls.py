@@ -1,4 +1,8 @@
-"""The userdata's own calls of bootstrap-agent, and what is wrong with them."""
+"""Finds the userdata's own calls of bootstrap-agent, and what is wrong with them.
+
+"The line" is the call `bootstrap-agent run --after-cloud-init`.
+An "open word" is one that begins with a variable, so that it may turn out to be any flags, or nothing.
+"""
 
 from __future__ import annotations
 
@@ -15,11 +19,12 @@ from agent.tools.preflight.programs import AGENT, SHELLS, Program
 from agent.tools.preflight.shell import ASSIGNMENT, Command, commands_in
 
 LINE_FLAG = "--after-cloud-init"
-# The command line's own parsers. It takes a command and its arguments, and raises for bad usage.
+# This is the command line's own parser. It takes a command and its arguments, and raises for bad usage.
 Parse = Callable[[Sequence[str]], argparse.Namespace]
 
 _DETACHERS = ("setsid", "systemd-run")
 _WRAPPERS = ("sudo", "exec", "env", "nohup", "time", "nice", "timeout", *_DETACHERS)
+# These flags of the wrappers take the next word as their value.
 _FLAGS_WITH_VALUE = ("-u", "-g", "-s", "--unit", "--user")
 
 
@@ -27,7 +32,7 @@ class Call(NamedTuple):
     arguments: list[str]  # The first is the command.
     program: Program
     position: Position
-    start: int = 0  # In the program's text.
+    start: int = 0  # This is an offset in the program's text.
     is_certain: bool = True  # No condition can skip it.
     is_background: bool = False
 
@@ -37,7 +42,12 @@ class Call(NamedTuple):
 
     @property
     def asks_for_help(self) -> bool:
-        return any(word.startswith("-h") or (len(word) > 2 and "--help".startswith(word)) for word in self.arguments)
+        return any(_is_help_flag(word) for word in self.arguments)
+
+
+def _is_help_flag(word: str) -> bool:
+    is_abbreviation = len(word) > len("--") and "--help".startswith(word)
+    return word.startswith("-h") or is_abbreviation
 
 
 def calls_in(program: Program) -> list[Call]:
@@ -53,10 +63,10 @@ def calls_in(program: Program) -> list[Call]:
         is_skippable = command.follows == "||" or (command.follows == "&&" and not follows_call)
         is_certain = not (command.is_nested or is_skippable or has_branches)
         position = program.source.position_at(command.start)
-        found = list(_calls_by(command))
-        for arguments, is_background in found:
+        made = list(_calls_by(command))
+        for arguments, is_background in made:
             calls.append(Call(arguments, program, position, command.start, is_certain, is_background))
-        follows_call = bool(found) and is_certain
+        follows_call = bool(made) and is_certain
     return calls
 
 
@@ -101,8 +111,13 @@ def _conflict(first: Call, second: Call, message: str) -> Problem:
 
 
 def _may_hold_flag(call: Call) -> bool:
-    pairs = zip(call.arguments, call.arguments[1:])
-    return not call.is_line and any(word == UNKNOWN and not before.startswith("-") for before, word in pairs)
+    if call.is_line:
+        return False
+    for before, word in zip(call.arguments, call.arguments[1:]):
+        is_value_of_flag = before.startswith("-")
+        if word == UNKNOWN and not is_value_of_flag:
+            return True
+    return False
 
 
 def _is_plain_run(call: Call) -> bool:
@@ -114,12 +129,12 @@ def _is_waiting_status(call: Call) -> bool:
 
 
 def _with_open_words(arguments: Sequence[str]) -> list[str]:
-    """A flag whose name is partly unknown is wholly so."""
+    """Treat a flag whose name is partly unknown as wholly unknown."""
     return [UNKNOWN if re.match(f"-[^=]*{UNKNOWN}", word) else word for word in arguments]
 
 
 def _holds_whatever_the_variables_are(message: str, arguments: Sequence[str]) -> bool:
-    """A word that begins with a variable may be any flags, or nothing. Then only a fault in one flag is sure."""
+    """Return whether a usage error is sure. Beside an open word, only a fault in one flag is."""
     if re.match(r"unrecognized arguments:.* --?[a-zA-Z]", message):
         return True
     if UNKNOWN in message or repr(UNKNOWN).strip("'") in message:
@@ -133,12 +148,13 @@ def _interpreter_call(program: Program) -> Iterator[Call]:
     words = program.interpreter
     for index, word in enumerate(words):
         if os.path.basename(word) == AGENT:
-            yield Call([*(words[index + 1 :] or ["run"]), program.name], program, program.source.position())
+            arguments = words[index + 1 :] or ["run"]
+            yield Call([*arguments, program.name], program, program.source.position())
             return
 
 
 def _calls_by(command: Command) -> Iterator[tuple[list[str], bool]]:
-    """The arguments of each call that the command makes, and whether that is in the background."""
+    """Yield the arguments of each call that the command makes, with whether that call is in the background."""
     words = _unwrapped(command.words)
     wrappers = command.words[: len(command.words) - len(words)]
     is_background = command.is_background or any(os.path.basename(word) in _DETACHERS for word in wrappers)
@@ -146,8 +162,12 @@ def _calls_by(command: Command) -> Iterator[tuple[list[str], bool]]:
         return
     name = os.path.basename(words[0])
     if name == AGENT:
-        is_path = "/" in words[1] or "." in words[1]
-        yield (["run", *words[1:]] if is_path else words[1:]), is_background
+        arguments = words[1:]
+        is_path = "/" in arguments[0] or "." in arguments[0]
+        if is_path:
+            # `bootstrap-agent CONFIG` is short for `bootstrap-agent run CONFIG`.
+            arguments = ["run", *arguments]
+        yield arguments, is_background
     elif name in SHELLS and len(words) > 2 and re.fullmatch(r"-\w*c\w*", words[1]):
         for inner in commands_in(words[2]):
             for arguments, is_inner_background in _calls_by(inner):
@@ -155,16 +175,18 @@ def _calls_by(command: Command) -> Iterator[tuple[list[str], bool]]:
 
 
 def _unwrapped(words: list[str]) -> list[str]:
-    """Without the assignments, and the programs such as sudo, that come before the program itself."""
+    """Drop the assignments, and the wrappers such as sudo, that come before the program itself."""
     index = 0
     while index < len(words):
         word = words[index]
         name = os.path.basename(word)
+        is_wrappers_argument = index > 0 and bool(re.match(r"[-\d]", word))
         if name == "cloud-init-per":
+            # A frequency and a name come before its command.
             index += 3
         elif word in _FLAGS_WITH_VALUE:
             index += 2
-        elif name in _WRAPPERS or ASSIGNMENT.match(word) or (index and re.match(r"[-\d]", word)):
+        elif name in _WRAPPERS or ASSIGNMENT.match(word) or is_wrappers_argument:
             index += 1
         else:
             break

@@ -10,7 +10,7 @@ from agent.config.problems import ConfigError, Problem
 from agent.config.text import decode
 from agent.tools.preflight.places import Excerpt
 
-# Of the tools that make userdata. The config's own {{ }} is not one.
+# The tools that make userdata begin a placeholder in these ways. The config's own {{ }} is not one.
 _PLACEHOLDER_STARTS = ("${", "%{", "<%")
 
 
@@ -18,7 +18,8 @@ def problems_of_source(name: str, source: Excerpt, given_vars: Collection[str] =
     lines = source.text.split("\n")
     for problem in _problems(name, source.text, given_vars):
         _, line, column = problem.position
-        has_placeholder = any(start in "".join(lines[line - 1 : line]) for start in _PLACEHOLDER_STARTS)
+        text = "".join(lines[line - 1 : line])  # This is empty for a problem past the last line.
+        has_placeholder = any(start in text for start in _PLACEHOLDER_STARTS)
         yield Problem(source.position(line, column), problem.message, problem.warning or has_placeholder)
 
 

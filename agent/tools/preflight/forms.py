@@ -19,15 +19,15 @@ _TEMPLATE_KEYS = ("AWSTemplateFormatVersion", "Resources", "AWS::CloudFormation:
 
 
 class Userdata(NamedTuple):
-    name: str  # Of its file.
-    data: bytes  # Decoded.
+    name: str  # This is the name of its file.
+    data: bytes  # Any gzip or base64 has been undone.
     parts: list[UserdataPart]
     is_base64: bool = False
-    script: str = ""  # Its text, if `run SCRIPT` would take the same file.
+    script: str = ""  # This is its text, if `run SCRIPT` would take the same file.
 
 
 def as_userdata(name: str, saved: bytes) -> Userdata | None:
-    """None for a config, for a template, and for what is none of the three."""
+    """Return None for a config, for a CloudFormation template, and for anything else that is not userdata."""
     data = gunzip(saved)
     if max(len(saved), len(data)) > LARGEST_CONFIG:
         return None
@@ -37,15 +37,18 @@ def as_userdata(name: str, saved: bytes) -> Userdata | None:
     decoded = gunzip(decode_base64(data))
     if _is_for_cloud_init(decoded):
         return Userdata(name, decoded, split_userdata(decoded), is_base64=True)
-    if _HEADER.match(text) or (not _is_config_or_template(text) and _is_for_cloud_init(data)):
+    if _HEADER.match(text):
         return Userdata(name, data, split_userdata(data))
-    return None
+    if _is_config_or_template(text) or not _is_for_cloud_init(data):
+        return None
+    return Userdata(name, data, split_userdata(data))
 
 
 def _text_of(saved: bytes) -> str:
     try:
         return decode(saved, "")
-    except ConfigError:  # A MIME part may be binary.
+    except ConfigError:
+        # A MIME part may be binary.
         return gunzip(saved).decode("utf-8", "replace")
 
 

@@ -20,11 +20,15 @@ def hidden_errors(program: Program, calls: Sequence[Call]) -> Iterator[Problem]:
     commands = [command for command in commands_in(program.source.text) if command.words]
     if any(_stops_at_errors(command) for command in commands):
         return
-    lines = {call.start for call in calls if call.is_line and call.program is program}
+
+    # `run --after-cloud-init` always exits 0, so it has no failure to hide.
+    agent_starts = {call.start for call in calls if call.is_line and call.program is program}
     for command, following in zip(commands, commands[1:]):
         is_heeded = command.is_tested or "$?" in program.source.text[following.start : following.end]
         is_last = command.statement == following.statement or following.start < command.end
-        if is_heeded or is_last or command.start in lines or not _can_fail(command):
+        if is_heeded or is_last:
+            continue
+        if command.start in agent_starts or not _can_fail(command):
             continue
         yield Problem(program.source.position_at(command.start), _advice(program), warning=True)
         return

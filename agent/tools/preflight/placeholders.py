@@ -1,4 +1,4 @@
-"""What a template tool fills in before userdata is used. Such a value is unknown, and so never wrong."""
+"""Recognises what a template tool fills in before userdata is used. Such a value is unknown, and so never wrong."""
 
 from __future__ import annotations
 
@@ -7,14 +7,15 @@ import re
 # It stands for an unknown value in an argument. No real argument can hold it, and the command line's parsers pass it.
 UNKNOWN = "\0"
 
-# As CloudFormation, Terraform, Jinja, Go and ERB write a value, and as the last four write a condition or a loop.
+# These match a value as CloudFormation, Terraform, Jinja, Go and ERB write it, and then a condition or a loop.
 _VALUE = r"\$\{(?:[^{}\n]|\{[^{}\n]*\})*\}|\{\{[^\n]{0,500}?\}\}|<%=[^\n]{0,500}?%>"
 _DIRECTIVE = r"%\{~?\s*(?:if|else|endif|for|endfor)\b[^\n]{0,500}?\}|\{%[^\n]{0,500}?%\}|<%[^=][^\n]{0,500}?%>"
 PLACEHOLDER = re.compile(f"{_VALUE}|{_DIRECTIVE}")
 DIRECTIVE = re.compile(_DIRECTIVE)
-# What a format string or sed fills in. These are too common in other text to be trusted outside an argument.
+# This adds what a format string or sed fills in. Those are too common in other text to be trusted outside an argument.
 _IN_ARGUMENT = re.compile(rf"{PLACEHOLDER.pattern}|\{{[\w.]*\}}|%s|@\w+@|__[A-Z][A-Z0-9_]*__")
-_ENCODED = r"\$\{(?:yaml|json)encode\([\s\S]*?\)\}"  # Terraform's way to write many lines at once.
+# This is Terraform's way to write many lines at once.
+_ENCODED = r"\$\{(?:yaml|json)encode\([\s\S]*?\)\}"
 _ALONE = re.compile(rf"(?m)^[ \t]*(?:{PLACEHOLDER.pattern}|{_ENCODED})[ \t]*(?=\r?$)")
 
 

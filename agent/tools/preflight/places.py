@@ -20,17 +20,19 @@ class Place(NamedTuple):
 
 class Excerpt(NamedTuple):
     text: str
-    places: Sequence[Place]  # One for each line.
+    places: Sequence[Place]  # There is one for each line of the text.
 
     def position(self, line: int = 1, column: int = 1) -> Position:
-        place = self.places[max(1, min(line, len(self.places))) - 1]
+        nearest_line = max(1, min(line, len(self.places)))
+        place = self.places[nearest_line - 1]
         if not place.is_verbatim:
             return place.position
         return place.position._replace(column=place.position.column + column - 1)
 
     def position_at(self, offset: int) -> Position:
+        line = self.text.count("\n", 0, offset) + 1
         line_start = self.text.rfind("\n", 0, offset) + 1
-        return self.position(self.text.count("\n", 0, offset) + 1, offset - line_start + 1)
+        return self.position(line, column=offset - line_start + 1)
 
 
 def position_in_part(file: str, part: UserdataPart, line: int = 1, column: int = 1) -> Position:
@@ -47,6 +49,7 @@ def position_of_node(file: str, part: UserdataPart, node: yaml.Node) -> Position
 def excerpt_of_node(file: str, part: UserdataPart, node: yaml.Node, text: str) -> Excerpt:
     """`text` is what the node's value comes to."""
     source = part.text.split("\n")[node.start_mark.line : node.end_mark.line + 1]
+    # The text of a literal block begins on the line after its |.
     first = 1 if getattr(node, "style", "") == "|" else 0
     places = []
     for number, line in enumerate(text.split("\n"), first):
@@ -59,7 +62,7 @@ def excerpt_of_node(file: str, part: UserdataPart, node: yaml.Node, text: str) -
 
 
 def item_nodes(part: UserdataPart, key: str, count: int) -> list[yaml.Node]:
-    """The node of each item in a valid cloud-config's list. Where a merge key hides them, the top stands in."""
+    """Return the node of each item in a valid cloud-config's list. Where a merge key hides them, the top stands in."""
     top = yaml.compose(part.text, yaml.SafeLoader)
     assert top
     node = value_node(top, key)
@@ -69,7 +72,7 @@ def item_nodes(part: UserdataPart, key: str, count: int) -> list[yaml.Node]:
 
 
 def value_node(mapping: yaml.Node, key: str) -> yaml.Node:
-    """Of a key that is repeated, the last counts."""
+    """Return the node of the key's value, or the mapping itself if it has no such key. The last repeat counts."""
     pairs = mapping.value if isinstance(mapping, yaml.MappingNode) else []
     values: list[yaml.Node] = [value for name, value in pairs if name.value == key]
     return values[-1] if values else mapping

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from agent.config.text import is_script
@@ -16,21 +16,23 @@ from agent.userdata.parts import BOOTHOOK, SCRIPT_MODULES, UserdataPart
 
 AGENT = "bootstrap-agent"
 BOOTHOOKS = "boothooks"
-COMMAND_LISTS = {"bootcmd": "bootcmd", "runcmd": "scripts_user"}  # With the module that runs each.
+# These keys of a cloud-config hold lists of commands. Each is given with the module that runs it.
+COMMAND_LISTS = {"bootcmd": "bootcmd", "runcmd": "scripts_user"}
 SHELLS = ("sh", "bash", "dash", "ash", "ksh", "zsh")
 _MODULE_ORDER = (BOOTHOOKS, "bootcmd", "scripts_per_once", "scripts_per_boot", "scripts_per_instance", "scripts_user")
 
 
 class Program(NamedTuple):
-    name: str  # Of the file that cloud-init writes it to.
+    name: str  # This is the name of the file that cloud-init writes it to.
     module: str
     source: Excerpt
-    is_list: bool = False  # Made of a `bootcmd` or a `runcmd`.
+    is_list: bool = False  # It was made of a `bootcmd` or a `runcmd`.
 
     @property
     def interpreter(self) -> list[str]:
-        """The words of its #! line, after any `env`."""
-        words = " ".join(interpreter_of(self.source.text.lstrip("\ufeff \t\r\n"))).split()
+        """Return the words of its #! line, after any `env`."""
+        text = self.source.text.lstrip("\ufeff \t\r\n")
+        words = " ".join(interpreter_of(text)).split()
         if words and os.path.basename(words[0]) == "env":
             return [word for word in words[1:] if word != "-S"]
         return words
@@ -45,7 +47,7 @@ class Program(NamedTuple):
 
     @property
     def first_line_fault(self) -> str:
-        """Why its #! line cannot start it, with the fix; or nothing."""
+        """Return why its #! line cannot start it, with the fix. It is empty if the line is sound."""
         words = interpreter_of(self.source.text)
         if not words or PLACEHOLDER.search(" ".join(words)):
             return ""
@@ -55,14 +57,15 @@ class Program(NamedTuple):
         arguments = " ".join(words[1:]).split()
         if len(arguments) < 2:
             return ""
-        needs_them_split = name in (*SHELLS, AGENT) or (name == "env" and not arguments[0].startswith("-"))
-        if needs_them_split:
+        # Another interpreter may split its one argument by itself, as `env` does when given -S.
+        is_plain_env = name == "env" and not arguments[0].startswith("-")
+        if name in SHELLS or name == AGENT or is_plain_env:
             return "Linux passes the rest of a #! line as one word: begin the line with #!/usr/bin/env -S"
         return ""
 
     @property
     def is_config(self) -> bool:
-        """Whether its #! line names the agent."""
+        """Return whether its #! line names the agent."""
         return self.source.text.lstrip().startswith("#!") and not is_script(self.source.text)
 
 
@@ -78,7 +81,8 @@ def programs_of(file: str, parts: Sequence[UserdataPart]) -> list[Program]:
             module = SCRIPT_MODULES[part.type]
             written[module, part.name] = Program(part.name, module, _script(file, part, _unix_text(part)))
     for key, module in COMMAND_LISTS.items():
-        if holders := kept_lists(parts, key):
+        holders = kept_lists(parts, key)
+        if holders:
             written[module, key] = list_program(file, holders, key)
     later = sorted(written.values(), key=lambda program: (_MODULE_ORDER.index(program.module), program.name))
     return [*boothooks, *later]
@@ -118,16 +122,14 @@ def _unix_text(part: UserdataPart) -> str:
 
 
 def _boothook(file: str, part: UserdataPart) -> Excerpt:
-    """Unlike a script, it loses its header and the blanks that follow."""
+    """Unlike a script, a boothook loses its header and the blanks that follow."""
     text = _unix_text(part)
     script = text.removeprefix("#cloud-boothook").lstrip()
-    return _script(file, part, script, first_line=text.count("\n") - script.count("\n") + 1)
+    lines_lost = text.count("\n") - script.count("\n")
+    return _script(file, part, script, first_line=lines_lost + 1)
 
 
 def _script(file: str, part: UserdataPart, text: str, first_line: int = 1) -> Excerpt:
-    return Excerpt(text, list(_places(file, part, first_line, text.count("\n") + 1)))
-
-
-def _places(file: str, part: UserdataPart, first_line: int, count: int) -> Iterator[Place]:
-    for line in range(first_line, first_line + count):
-        yield Place(position_in_part(file, part, line))
+    last_line = first_line + text.count("\n")
+    places = [Place(position_in_part(file, part, line)) for line in range(first_line, last_line + 1)]
+    return Excerpt(text, places)

@@ -30,12 +30,12 @@ _KEYWORDS = (*_OPENERS, *_CLOSERS, "elif", "then", "else", "do", "!", "function"
 
 @dataclass
 class Command:
-    words: list[str]  # Without their quotes. UNKNOWN stands for each variable and placeholder.
+    words: list[str]  # They have lost their quotes. UNKNOWN stands for each variable and placeholder.
     start: int
     end: int
     statement: int  # Commands that are joined by a pipe, && or || share this number.
-    follows: str  # The operator that joins it to the command before.
-    is_nested: bool  # In a branch, a loop or a function, so it may never run.
+    follows: str  # This is the operator that joins it to the command before.
+    is_nested: bool  # It is in a branch, a loop or a function, so it may never run.
     is_tested: bool  # An `if` or a || deals with its failure.
     is_background: bool = False
 
@@ -44,7 +44,7 @@ class Command:
 class _Block:
     opener: str
     is_nested: bool
-    first_command: int  # Of the statement that is being read.
+    first_command: int  # This is the index of the first command of the statement that is being read.
     is_tested: bool = False
     has_fallback: bool = False
 
@@ -69,30 +69,42 @@ class _Scanner:
         self._here_document_ends: list[str] = []
 
     def read_commands(self, opener: str) -> None:
-        """Up to the end of the text, or of the substitution that has just been opened."""
+        """Read up to the end of the text, or of the substitution that has just been opened."""
         self._open(opener)
         depth = len(self._blocks)
         command = None
         while self._at < len(self._text) and len(self._blocks) >= depth:
-            if self._take(_SPACE) or self._take(_ARITHMETIC):
-                continue
-            if self._take(_EMPTY_BRACKETS):
-                self._begin_function(command)
-                command = None
-            elif redirection := self._take(_REDIRECTION):
-                target = self._read_word()
-                if redirection[1] in ("<<", "<<-"):
-                    self._here_document_ends.append(target)
-            elif operator := self._take(_OPERATOR):
-                self._apply_operator(operator[0], ends_command=command is not None)
-                command = None
-            else:
-                command = self._add_word(command)
+            command = self._read_token(command)
+
+    def _read_token(self, command: Command | None) -> Command | None:
+        """`command` is the one that is being read, if any. Return the one that is being read after this token."""
+        ignored = self._take(_SPACE) or self._take(_ARITHMETIC)
+        if ignored:
+            return command
+
+        brackets = self._take(_EMPTY_BRACKETS)
+        if brackets:
+            self._begin_function(command)
+            return None
+
+        redirection = self._take(_REDIRECTION)
+        if redirection:
+            target = self._read_word()
+            if redirection[1] in ("<<", "<<-"):
+                self._here_document_ends.append(target)
+            return command
+
+        operator = self._take(_OPERATOR)
+        if operator:
+            self._apply_operator(operator[0], ends_command=command is not None)
+            return None
+        return self._add_word(command)
 
     def _add_word(self, command: Command | None) -> Command | None:
         start = self._at
         word = self._read_word()
         if self._at == start:
+            # No word can begin with this character, so it is passed over.
             self._at += 1
             return command
         if command is None and word in _KEYWORDS:
@@ -145,7 +157,11 @@ class _Scanner:
             self._follows = operator
             if operator == "||":
                 self._add_fallback(block)
-        elif operator != "\n" or ends_command or not self._awaits_command():
+        else:
+            # A line that ends in a pipe, && or || goes on at the next.
+            is_continuation = operator == "\n" and not ends_command and self._awaits_command()
+            if is_continuation:
+                return
             self._end_statement(block, is_background=operator == "&")
 
     def _awaits_command(self) -> bool:
@@ -169,49 +185,74 @@ class _Scanner:
     def _open(self, opener: str) -> None:
         is_plain_group = opener in ("", "{", "(", "$(")
         may_be_skipped = self._follows in ("&&", "||") or self._is_function_body_next
-        is_nested = not is_plain_group or may_be_skipped or any(block.is_nested for block in self._blocks[-1:])
+        is_in_nested_block = bool(self._blocks) and self._blocks[-1].is_nested
+        is_nested = not is_plain_group or may_be_skipped or is_in_nested_block
         self._blocks.append(_Block(opener, is_nested, len(self.commands)))
         self._is_function_body_next = False
 
     def _skip_here_documents(self) -> None:
         for end in self._here_document_ends:
-            found = re.compile(rf"(?m)^\t*{re.escape(end)}\r?$").search(self._text, self._at)
-            self._at = found.end() if found else len(self._text)
+            match = re.compile(rf"(?m)^\t*{re.escape(end)}\r?$").search(self._text, self._at)
+            self._at = match.end() if match else len(self._text)
         self._here_document_ends = []
 
     def _read_word(self) -> str:
-        pieces = []
+        pieces: list[str] = []
         while True:
-            if self._take_unknown():
-                pieces.append(UNKNOWN)
-            elif array := self._take(_ARRAY_OR_ESCAPES):
-                pieces.append("=" if array[0].startswith("=") else UNKNOWN)
-            elif _WORD_END.match(self._text, self._at):
+            piece = self._read_piece_of_word()
+            if piece is None:
                 return with_unknowns("".join(pieces))
-            elif quoted := self._take(_SINGLE_QUOTED):
-                pieces.append(quoted[1])
-            elif self._text[self._at] == '"':
-                pieces.append(self._read_double_quoted())
-            else:
-                pieces.append(self._read_character())
+            pieces.append(piece)
+
+    def _read_piece_of_word(self) -> str | None:
+        """Return None at the end of the word."""
+        is_expansion = self._take_expansion()
+        if is_expansion:
+            return UNKNOWN
+
+        array_or_escapes = self._take(_ARRAY_OR_ESCAPES)
+        if array_or_escapes:
+            is_array = array_or_escapes[0].startswith("=")
+            return "=" if is_array else UNKNOWN
+
+        if _WORD_END.match(self._text, self._at):
+            return None
+        quoted = self._take(_SINGLE_QUOTED)
+        if quoted:
+            return quoted[1]
+        if self._text[self._at] == '"':
+            return self._read_double_quoted()
+        return self._read_character()
 
     def _read_double_quoted(self) -> str:
         pieces = []
         self._at += 1
         while self._at < len(self._text) and self._text[self._at] != '"':
-            is_expansion = self._text[self._at] in "$`{" and self._take_unknown()
-            pieces.append(UNKNOWN if is_expansion else self._read_character())
+            pieces.append(self._read_piece_in_double_quotes())
         self._at = min(self._at + 1, len(self._text))
         return "".join(pieces)
 
+    def _read_piece_in_double_quotes(self) -> str:
+        if self._text[self._at] in "$`{":
+            is_expansion = self._take_expansion()
+            if is_expansion:
+                return UNKNOWN
+        return self._read_character()
+
     def _read_character(self) -> str:
         is_escape = self._text[self._at] == "\\" and self._at + 1 < len(self._text)
-        self._at += 2 if is_escape else 1
-        character = self._text[self._at - 1]
-        return "" if is_escape and character == "\n" else character
+        if is_escape:
+            self._at += 1
+        character = self._text[self._at]
+        self._at += 1
+        if is_escape and character == "\n":
+            return ""
+        return character
 
-    def _take_unknown(self) -> bool:
-        if self._take(_SUBSTITUTION):
+    def _take_expansion(self) -> bool:
+        """Move past a variable, a placeholder or a substitution, and return whether there was one."""
+        substitution = self._take(_SUBSTITUTION)
+        if substitution:
             follows = self._follows
             self.read_commands("$(")
             self._follows = follows
@@ -219,7 +260,8 @@ class _Scanner:
         return bool(self._take(_EXPANSION))
 
     def _take(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
-        found = pattern.match(self._text, self._at)
-        if found:
-            self._at = found.end()
-        return found
+        """Move past the pattern, if the text has it here."""
+        match = pattern.match(self._text, self._at)
+        if match:
+            self._at = match.end()
+        return match

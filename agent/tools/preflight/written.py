@@ -1,4 +1,4 @@
-"""The files that a cloud-config's `write_files` writes."""
+"""Finds the files that a cloud-config's `write_files` writes."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from agent.userdata.unrun import decode_base64
 
 
 def written_file(file: str, parts: Sequence[UserdataPart], path: str) -> Excerpt | None:
-    """None unless the userdata holds the file's whole text."""
+    """Return the file's text, or None unless the userdata holds all of it."""
     written = None
     for part, config in valid_cloud_configs(kept_lists(parts, "write_files")):
         entries = as_list(config.get("write_files"))
@@ -30,9 +30,12 @@ def written_file(file: str, parts: Sequence[UserdataPart], path: str) -> Excerpt
 
 
 def written_paths(parts: Sequence[UserdataPart]) -> list[str]:
-    configs = valid_cloud_configs(kept_lists(parts, "write_files"))
-    entries = [entry for _, config in configs for entry in as_list(config.get("write_files"))]
-    return [str(entry["path"]) for entry in entries if isinstance(entry, dict) and entry.get("path")]
+    paths = []
+    for _, config in valid_cloud_configs(kept_lists(parts, "write_files")):
+        for entry in as_list(config.get("write_files")):
+            if isinstance(entry, dict) and entry.get("path"):
+                paths.append(str(entry["path"]))
+    return paths
 
 
 def _absolute(path: str) -> str:
@@ -42,6 +45,7 @@ def _absolute(path: str) -> str:
 def _content(entry: Mapping[str, Any]) -> str:
     content = entry.get("content") or ""
     data = content if isinstance(content, bytes) else str(content).encode("utf-8", "replace")
+    # cloud-init knows this encoding as b64, base64, gz+b64 and so on.
     if "64" in str(entry.get("encoding")):
         data = decode_base64(data)
     return gunzip(data).decode("utf-8", "replace")

@@ -1,4 +1,7 @@
-"""Turns userdata that has the line into a launch, and keeps count of what a rehearsal cannot play."""
+"""Turns userdata into a launch, and keeps count of what a rehearsal cannot play.
+
+"The line" is the userdata's call of `bootstrap-agent run --after-cloud-init`.
+"""
 
 from __future__ import annotations
 
@@ -41,11 +44,17 @@ class RehearsedUserdata:
         """`added` are the user's own arguments for `run`. They come last, and so override the line's."""
         calls = []
         for line in self._lines:
-            if any(wrong_flags(line, self._parse)):  # `run` fails the launch for that, as it would at a boot.
-                calls.append([*map(_with_stand_ins, line.arguments[1:]), *added])
+            if self._has_wrong_flags(line):
+                # `run` fails the launch for that, as it would at a boot.
+                arguments = [_with_stand_ins(word) for word in line.arguments[1:]]
             else:
-                calls.append([*self._arguments(line, layout, added), *added])
-        return Launch(calls, cloud_init=self._cloud_init, not_played=list(dict.fromkeys(self._not_played)))
+                arguments = self._arguments(line, layout, added)
+            calls.append([*arguments, *added])
+        without_repeats = list(dict.fromkeys(self._not_played))
+        return Launch(calls, cloud_init=self._cloud_init, not_played=without_repeats)
+
+    def _has_wrong_flags(self, line: Call) -> bool:
+        return any(wrong_flags(line, self._parse))
 
     def _lines_to_play(self) -> list[Call]:
         calls = [call for call in self._preflight.calls if call.program in self._cloud_init.started_programs]
@@ -56,7 +65,8 @@ class RehearsedUserdata:
         if any(not problem.warning for problem in mutual_waits(calls)):
             message = f"the calls of {AGENT} in {self._file} conflict, so there is no launch to rehearse"
             raise AgentError("config_invalid", message, "keep only the line")
-        return [line for line in lines if line.is_certain] or lines[:1]
+        certain_lines = [line for line in lines if line.is_certain]
+        return certain_lines or lines[:1]
 
     def _never_played(self) -> Iterator[str]:
         parts = self._preflight.parts
@@ -67,8 +77,12 @@ class RehearsedUserdata:
                 yield f"the call of {AGENT} at {call.position}"
             elif not call.is_certain:
                 yield f"the condition around the line at {call.position}: it is taken to hold"
-        keys = {key for _, config in valid_cloud_configs(parts) for key in config}
-        if other_keys := sorted(keys.difference(PLAYED_KEYS, _MERGE_KEYS)):
+
+        keys: set[str] = set()
+        for _, config in valid_cloud_configs(parts):
+            keys.update(config)
+        other_keys = sorted(keys.difference(PLAYED_KEYS, _MERGE_KEYS))
+        if other_keys:
             yield f"what the cloud-config does to the host: {', '.join(other_keys)}"
         for part in self._preflight.userdata.parts:
             if part.type in (INCLUDE, INCLUDE_ONCE):
@@ -78,7 +92,7 @@ class RehearsedUserdata:
         yield "the host's units, any --ready, and what the userdata does at a later boot"
 
     def _arguments(self, line: Call, layout: Layout, added: Sequence[str]) -> list[str]:
-        """The line's flags, and a config that can be read on this machine."""
+        """Return the line's flags, and a config that can be read on this machine."""
         words = self._known_words(line)
         options = self._parse(["run", *words])
         flags = _without_last(words, options.config)
@@ -86,7 +100,7 @@ class RehearsedUserdata:
             return flags
         if _is_unsupplied(options.config, layout):
             supply = f"--object {options.config.partition('#sha256=')[0]}=FILE"
-            self._lack(f"the config of the line at {line.position}: supply it with {supply}")
+            self._cannot_play(f"the config of the line at {line.position}: supply it with {supply}")
             return flags
         if is_remote(options.config):
             return words
@@ -98,7 +112,10 @@ class RehearsedUserdata:
         return [*flags, *self._local_config(line, options.config, folder)]
 
     def _names_a_config(self, line: Call) -> bool:
-        return not any(wrong_flags(line, self._parse)) and bool(self._parse(["run", *self._known_words(line)]).config)
+        if self._has_wrong_flags(line):
+            return False
+        options = self._parse(["run", *self._known_words(line)])
+        return bool(options.config)
 
     def _local_config(self, line: Call, named: str, folder: Path) -> list[str]:
         """A path on the instance is never looked for on this machine."""
@@ -108,24 +125,27 @@ class RehearsedUserdata:
         path = named.partition("#sha256=")[0] or DEFAULT_CONFIG
         source = written_file(self._file, parts, path)
         if source is None:
-            self._lack_config(line, named)
+            self._cannot_play_config(line, named)
             return []
         saved = _save(folder, path, source.text)
         self._save_written_files(folder)
         return [saved]
 
     def _save_written_files(self, folder: Path) -> None:
-        """The config may include them. One whose path cannot be a file's is missed only then."""
+        """The config may include these files. One that cannot be saved is missed only if it does."""
         parts = self._preflight.parts
         for path in written_paths(parts):
-            if source := written_file(self._file, parts, path):
+            source = written_file(self._file, parts, path)
+            if source:
                 with contextlib.suppress(OSError, ValueError):
                     _save(folder, path, source.text)
 
-    def _lack_config(self, line: Call, named: str) -> None:
+    def _cannot_play_config(self, line: Call, named: str) -> None:
         advice = "to rehearse it, name a copy after --"
         if named:
-            self._lack(f"the config {named} of the line at {line.position}, which is not in write_files: {advice}")
+            self._cannot_play(
+                f"the config {named} of the line at {line.position}, which is not in write_files: {advice}"
+            )
         else:
             self._not_played.append(f"any {DEFAULT_CONFIG} that the image has or a script writes: {advice}")
 
@@ -136,14 +156,22 @@ class RehearsedUserdata:
             if UNKNOWN not in word:
                 words.append(word)
                 continue
-            flag = [words.pop()] if words and self._awaits_value(words[-1]) else []
-            filled = [*flag, _with_stand_ins(word)]
-            shown = " ".join([*flag, word]).replace(UNKNOWN, "...")
-            is_usable = filled[0].startswith("--") and self._is_valid(filled)
-            outcome = f"it became {filled[-1]}" if is_usable else "it was left out"
-            self._lack(f"`{shown}` of the line at {line.position}, which only a boot knows: {outcome}")
-            words += filled if is_usable else []
+            flag = []
+            if words and self._awaits_value(words[-1]):
+                flag.append(words.pop())
+            words += self._in_place_of(flag, word, line)
         return words
+
+    def _in_place_of(self, flag: list[str], word: str, line: Call) -> list[str]:
+        """Return what is played for a word that only a boot knows, and for the flag before it if that takes it."""
+        filled = [*flag, _with_stand_ins(word)]
+        shown = " ".join([*flag, word]).replace(UNKNOWN, "...")
+        what = f"`{shown}` of the line at {line.position}, which only a boot knows"
+        if filled[0].startswith("--") and self._is_valid(filled):
+            self._cannot_play(f"{what}: it became {filled[-1]}")
+            return filled
+        self._cannot_play(f"{what}: it was left out")
+        return []
 
     def _awaits_value(self, word: str) -> bool:
         return word.startswith("--") and "=" not in word and not self._is_valid([word])
@@ -155,7 +183,7 @@ class RehearsedUserdata:
             return False
         return True
 
-    def _lack(self, what: str) -> None:
+    def _cannot_play(self, what: str) -> None:
         if self._is_strict:
             raise AgentError("input_unknown", f"a rehearsal cannot play {what}", "supply that, or leave out --strict")
         self._not_played.append(what)
