@@ -13,7 +13,7 @@ from agent.redaction import SECRETS, Secrets
 
 
 @pytest.fixture
-def look(host, capfd, monkeypatch):
+def in_process(host, capfd, monkeypatch):
     """This is like `host.agent`, for `doctor`, `drift`, `fingerprint`, `policy` and `validate`."""
     monkeypatch.chdir(host.directory)
     # A command may silence the console. This has the setting put back after the test.

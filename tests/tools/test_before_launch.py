@@ -24,8 +24,8 @@ SIZE = {"aws": "autoscaling.DescribeAutoScalingGroups", "query": "length(AutoSca
         ("- {run: 'echo {{ item }}', each: [a]}", "env"),
     ],
 )
-def test_validate_refuses(look, host, steps, expected):
-    result = look("validate", host.config(f"steps:\n{steps}\n"))
+def test_validate_refuses(in_process, host, steps, expected):
+    result = in_process("validate", host.config(f"steps:\n{steps}\n"))
     assert result.code == 1, result.output
     assert expected in result.output, result.output
 
@@ -38,8 +38,8 @@ def test_validate_refuses(look, host, steps, expected):
         ("- {directory: /a, owner: app}\n- user: app", ':2:26: warning: user "app" is made only by a later step'),
     ],
 )
-def test_validate_warns(look, host, steps, expected):
-    result = look("validate", host.config(f"steps:\n{steps}\n"))
+def test_validate_warns(in_process, host, steps, expected):
+    result = in_process("validate", host.config(f"steps:\n{steps}\n"))
     assert result.code == 0, result.output
     assert expected in result.output
 
@@ -53,21 +53,21 @@ def test_validate_warns(look, host, steps, expected):
         "- run: touch $WORK/ran",
     ],
 )
-def test_validate_passes_sound_steps_without_running_them(look, host, steps):
-    result = look("validate", host.config(f"steps:\n{steps}\n"))
+def test_validate_passes_sound_steps_without_running_them(in_process, host, steps):
+    result = in_process("validate", host.config(f"steps:\n{steps}\n"))
     assert result.code == 0, result.output
     assert "warning" not in result.output
     assert not (host.work / "ran").exists()
 
 
-def test_policy_narrows_what_it_can_and_says_what_it_cannot(look, host):
+def test_policy_narrows_what_it_can_and_says_what_it_cannot(in_process, host):
     steps = [
         {"aws": "s3api.head-object", "with": {"Bucket": "b", "Key": "{{ item }}"}, "each": ["k", "l"]},
         {"aws": "sqs.ListQueues"},
         {"attach": "volume", "tags": {"Cluster": "search"}, "device": "/dev/xvdh"},
     ]
 
-    result = look("policy", host.config({"steps": steps}), "--region=eu-west-1", "--account=111122223333")
+    result = in_process("policy", host.config({"steps": steps}), "--region=eu-west-1", "--account=111122223333")
 
     calls = [statement for statement in json.loads(result.stdout)["Statement"] if statement["Sid"].startswith("Call")]
     arn = "arn:aws:ec2:eu-west-1:111122223333"
@@ -92,8 +92,8 @@ def test_policy_narrows_what_it_can_and_says_what_it_cannot(look, host):
         ("secretsmanager.DescribeSecret", {"SecretId": "arn:aws:a:b:1:secret:s"}, "secretsmanager:DescribeSecret", "?"),
     ],
 )
-def test_policy_names_a_call_as_iam_does(look, host, call, given, action, ending):
-    result = look("policy", host.config({"steps": [{"aws": call, "with": given}]}))
+def test_policy_names_a_call_as_iam_does(in_process, host, call, given, action, ending):
+    result = in_process("policy", host.config({"steps": [{"aws": call, "with": given}]}))
 
     statement = json.loads(result.stdout)["Statement"][-1]
     assert statement["Action"] == [action]

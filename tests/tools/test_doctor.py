@@ -61,7 +61,7 @@ def test_a_sound_instance_passes_and_nothing_is_changed_or_signalled(host, fleet
     assert not host.root.exists()
 
 
-def test_each_fault_is_found_with_its_fix(host, look, aws, config):
+def test_each_fault_is_found_with_its_fix(host, in_process, aws, config):
     aws.add_stack()
     hooks = [Hook("bootstrap-launch", default_result="CONTINUE"), Hook("theirs"), Hook("CodeDeploy-managed-x")]
     aws.add_group(hooks=hooks)
@@ -72,7 +72,7 @@ def test_each_fault_is_found_with_its_fix(host, look, aws, config):
     aws.inject(Fault("deny", "autoscaling", "DescribeWarmPool"))
     config = host.config(CONFIG + "signals: {lifecycle: {terminate_hook: drain}}")
 
-    _, problems = run_doctor(look, config, env={"AWS_ENDPOINT_URL_CLOUDFORMATION": "http://127.0.0.1:9"})
+    _, problems = run_doctor(in_process, config, env={"AWS_ENDPOINT_URL_CLOUDFORMATION": "http://127.0.0.1:9"})
 
     expected = [
         ("warning", "clock", "behind AWS's"),
@@ -93,7 +93,7 @@ def test_each_fault_is_found_with_its_fix(host, look, aws, config):
         assert text in problem.detail, problems
 
 
-def test_a_client_that_is_slow_to_load_fails_no_other_check(look, fleet, config, monkeypatch):
+def test_a_client_that_is_slow_to_load_fails_no_other_check(in_process, fleet, config, monkeypatch):
     fleet.parameters.put("/app/size", "2")
     load = boto3.session.Session.client
 
@@ -104,16 +104,16 @@ def test_a_client_that_is_slow_to_load_fails_no_other_check(look, fleet, config,
 
     monkeypatch.setattr(boto3.session.Session, "client", slowly)
 
-    _, problems = run_doctor(look, config, "--timeout", "2m")
+    _, problems = run_doctor(in_process, config, "--timeout", "2m")
 
     assert problems == []
 
 
-def test_an_instance_with_no_role_is_told_what_it_cannot_find(look, fleet):
+def test_an_instance_with_no_role_is_told_what_it_cannot_find(in_process, fleet):
     fleet.instance.role = None
     fleet.instance.tags_in_imds = False
 
-    _, problems = run_doctor(look)
+    _, problems = run_doctor(in_process)
 
     assert [problem[:2] for problem in problems] == [
         ("warning", "credentials"),

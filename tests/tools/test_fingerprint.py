@@ -101,12 +101,12 @@ def booted(host, stocked):
     return stocked
 
 
-def test_the_digest_is_the_one_that_a_boot_applies(host, look, booted):
-    expected = digest(look, booted)
+def test_the_digest_is_the_one_that_a_boot_applies(host, in_process, booted):
+    expected = digest(in_process, booted)
 
     assert host.published()["fingerprint"] == expected
     assert f"fingerprint: {expected}\n" in host.agent("status").stdout
-    assert look("drift") == (0, f"no drift: this instance matches {expected}\n", "")
+    assert in_process("drift") == (0, f"no drift: this instance matches {expected}\n", "")
 
 
 def test_a_boots_fingerprint_asks_for_nothing_that_the_boot_has_read(booted):
@@ -118,17 +118,17 @@ def test_a_boots_fingerprint_asks_for_nothing_that_the_boot_has_read(booted):
     assert calls.count(("GetParameter", "/app/release")) == 1
 
 
-def test_the_digest_moves_with_an_include_and_with_a_secret(look, stocked):
-    first = digest(look, stocked)
+def test_the_digest_moves_with_an_include_and_with_a_secret(in_process, stocked):
+    first = digest(in_process, stocked)
     stocked.s3.put("boot", "base.yaml", BASE.replace(b"true", b"false"))
-    second = digest(look, stocked)
+    second = digest(in_process, stocked)
     stocked.secrets.put("prod/db", json.dumps({"password": "rotated-too"}))
-    third = digest(look, stocked)
+    third = digest(in_process, stocked)
 
     assert len({first, second, third}) == 3
 
 
-def test_drift_names_each_input_that_moved_until_the_config_is_applied_again(host, look, booted):
+def test_drift_names_each_input_that_moved_until_the_config_is_applied_again(host, in_process, booted):
     booted.s3.put("boot", "base.yaml", BASE.replace(b"true", b"false"))
     booted.secrets.put("prod/db", json.dumps({"password": "rotated-too"}))
     booted.s3.put("settings", "conf/new.conf", b"new")
@@ -151,18 +151,18 @@ def test_drift_names_each_input_that_moved_until_the_config_is_applied_again(hos
 
     booted.s3.put("boot", "base.yaml", BASE)
     assert host.agent("run", "--again").code == 0
-    assert look("drift").code == 0
+    assert in_process("drift").code == 0
 
 
-def test_the_digest_is_the_same_wherever_and_however_the_config_is_saved(host, look, stocked):
+def test_the_digest_is_the_same_wherever_and_however_the_config_is_saved(host, in_process, stocked):
     text = "# saved on Windows\n" + Path(host.config(CONFIG)).read_text()
     host.config(BASE, "base.yaml")
     local = host.config(text.replace("\n", "\r\n").encode("utf-16"))
 
-    assert digest(look, stocked, local) == digest(look, stocked)
+    assert digest(in_process, stocked, local) == digest(in_process, stocked)
 
 
-def test_what_only_the_instance_knows_is_asked_for(host, look, aws):
+def test_what_only_the_instance_knows_is_asked_for(host, in_process, aws):
     config = """
         steps:
           - {run: echo 1, capture: build}
@@ -172,7 +172,7 @@ def test_what_only_the_instance_knows_is_asked_for(host, look, aws):
           - {file: /d, content: "{{ ssm(tag('Stage', default='dev') ~ '/x') }} {{ ssm(imds('mac')) }}"}
           - {fetch: s3://no-such-bucket/x, to: /e}
     """
-    result = from_laptop(look, aws, host.config(config))
+    result = from_laptop(in_process, aws, host.config(config))
 
     assert result.code == 1
     assert result.stdout == ""
@@ -212,7 +212,7 @@ def web():
         server.shutdown()
 
 
-def test_inputs_that_the_launch_did_not_read_are_looked_at_after_the_signals(host, look, fleet, web):
+def test_inputs_that_the_launch_did_not_read_get_their_versions_after_the_signals(host, in_process, fleet, web):
     fleet.s3.put("releases", "7", b"built")
     fleet.s3.put("settings", "skipped", b"{{ ssm('/in/template') }}")
     fleet.parameters.put("/in/template", "x")
@@ -232,14 +232,14 @@ def test_inputs_that_the_launch_did_not_read_are_looked_at_after_the_signals(hos
 
     actions = [call.action for call in fleet.calls]
     assert actions.index("SignalResource") < actions.index("DescribeSecret")
-    assert host.published()["fingerprint"] == digest(look, fleet, host.config(config), "--var", "build=7")
+    assert host.published()["fingerprint"] == digest(in_process, fleet, host.config(config), "--var", "build=7")
     web.body = b"another"
     fleet.parameters.put("/in/template", "y")
-    changed = [line.split()[1].rstrip(":") for line in look("drift").stdout.splitlines()]
+    changed = [line.split()[1].rstrip(":") for line in in_process("drift").stdout.splitlines()]
     assert changed == [f"{web.url}/bare", f"{web.url}/tagged", "ssm:/in/template"]
 
 
-def test_a_version_that_cannot_be_read_costs_the_fingerprint_and_not_the_boot(host, look, fleet):
+def test_a_version_that_cannot_be_read_costs_the_fingerprint_and_not_the_boot(host, in_process, fleet):
     fleet.parameters.put("/later", "x")
     fleet.inject(Fault("deny", "ssm"))
 
@@ -248,25 +248,25 @@ def test_a_version_that_cannot_be_read_costs_the_fingerprint_and_not_the_boot(ho
     assert fleet.stack.signals == ["SUCCESS"]
     assert host.published()["fingerprint"] is None
     fleet.clear_faults()
-    assert look("drift")[:2] == (2, "cannot tell: ssm:/later: its version at the launch is not known\n")
+    assert in_process("drift")[:2] == (2, "cannot tell: ssm:/later: its version at the launch is not known\n")
 
 
-def test_drift_cannot_tell_before_a_launch(look):
-    assert look("drift").code == 2
+def test_drift_cannot_tell_before_a_launch(in_process):
+    assert in_process("drift").code == 2
 
 
-def test_drift_follows_what_a_later_boot_has_read(host, look, aws):
+def test_drift_follows_what_a_later_boot_has_read(host, in_process, aws):
     aws.parameters.put("/later", "old")
     publish(aws, host, "on_boot: [{file: WORK/f, content: \"{{ ssm('/later') }}\"}]\nsteps: [{directory: '/'}]")
     assert host.agent("run", "s3://boot/web.yaml").code == 0
     aws.parameters.put("/later", "new")
-    assert look("drift").code == 1
+    assert in_process("drift").code == 1
 
     host.cut_power()
     host.agent("resume")
 
     assert host.lines("f") == ["new"]
-    assert look("drift").code == 0
+    assert in_process("drift").code == 0
 
 
 @pytest.fixture
@@ -277,28 +277,28 @@ def launched(host, aws):
     return aws
 
 
-def test_a_config_that_is_only_spelt_differently_has_not_drifted(host, look, launched):
+def test_a_config_that_is_only_spelt_differently_has_not_drifted(host, in_process, launched):
     publish(launched, host, '# the same\nsteps:\n  - directory: "/"\nenv: {A: b}')
-    assert look("drift").code == 0
+    assert in_process("drift").code == 0
 
 
-def test_a_config_that_is_no_longer_valid_has_changed(host, look, launched):
+def test_a_config_that_is_no_longer_valid_has_changed(host, in_process, launched):
     publish(launched, host, "steps: [{rnu: 'true'}]")
-    result = look("drift")
+    result = in_process("drift")
     assert result.code == 1
     assert result.stdout.startswith("changed  s3://boot/web.yaml: ")
 
 
-def test_a_config_that_was_deleted_is_reported_as_removed(look, launched):
+def test_a_config_that_was_deleted_is_reported_as_removed(in_process, launched):
     launched.s3.delete("boot", "web.yaml")
-    result = look("drift")
+    result = in_process("drift")
     assert result.code == 1
     assert result.stdout == "removed  s3://boot/web.yaml: it no longer exists\n"
 
 
-def test_drift_cannot_tell_when_the_config_may_not_be_read(look, launched):
+def test_drift_cannot_tell_when_the_config_may_not_be_read(in_process, launched):
     launched.inject(Fault("deny", "s3"))
-    result = look("drift")
+    result = in_process("drift")
     assert result.code == 2
     assert "AccessDenied" in result.stdout
 

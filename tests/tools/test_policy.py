@@ -78,7 +78,7 @@ def denied(aws):
 
 
 @pytest.fixture
-def stocked(host, look, aws):
+def stocked(host, in_process, aws):
     aws.instance.region = "cn-north-1"
     aws.instance.tags_in_imds = False
     aws.add_stack()
@@ -96,17 +96,17 @@ def stocked(host, look, aws):
     aws.secrets.put("prod/db", "correct-horse")
     scope = ["--region", "cn-north-1", "--account", aws.instance.account, "--group", "web-*"]
     scope += ["--group-tag", "aws:cloudformation:stack-name=web", "--source", "s3://boot/web/config.yaml"]
-    aws.policy, aws.notes = policy_for(look, aws, "config.yaml", *scope)
+    aws.policy, aws.notes = policy_for(in_process, aws, "config.yaml", *scope)
     return aws
 
 
-def test_a_boot_and_drift_need_no_more_even_for_the_next_release(host, look, stocked):
+def test_a_boot_and_drift_need_no_more_even_for_the_next_release(host, in_process, stocked):
     assert host.agent("run", "s3://boot/web/config.yaml").code == 0
-    assert look("drift").code == 0
+    assert in_process("drift").code == 0
     stocked.s3.put("releases", "app-8", b"eight")
     stocked.parameters.put("/app/release", "8")
 
-    assert "added    s3://releases/app-8" in look("drift").stdout
+    assert "added    s3://releases/app-8" in in_process("drift").stdout
     assert denied(stocked) == []
     assert stocked.stack.signals == ["SUCCESS"]
     assert stocked.group.results == [("bootstrap-launch", "CONTINUE")]
@@ -126,7 +126,8 @@ def test_a_boot_really_fails_without_a_statement(host, stocked):
 
     assert result.code == 1
     assert "error (access_denied)" in result.stderr
-    assert {action for action, _ in denied(stocked)} == {"GetSecretValue"}
+    # The second is asked for the fingerprint, once the secret could not be read.
+    assert {action for action, _ in denied(stocked)} == {"GetSecretValue", "DescribeSecret"}
 
 
 def test_a_failed_boot_needs_every_statement(host, stocked, allowed_calls):
@@ -147,16 +148,18 @@ def test_a_failed_boot_needs_every_statement(host, stocked, allowed_calls):
     "example", [example for example in EXAMPLES if not example.replies], ids=lambda example: example.name
 )
 def test_each_example_can_read_and_signal_with_its_policy_and_needs_all_of_it(
-    host, look, fleet, allowed_calls, example
+    host, in_process, fleet, allowed_calls, example
 ):
     example.put_in(fleet)
     fleet.instance.tags_in_imds = False
     fleet.s3.put("acme-boot", "config.yaml", example.path.read_bytes())
     source = "s3://acme-boot/config.yaml"
-    fleet.policy, _ = policy_for(look, fleet, source, "--region", fleet.instance.region, "--group", fleet.group.name)
+    fleet.policy, _ = policy_for(
+        in_process, fleet, source, "--region", fleet.instance.region, "--group", fleet.group.name
+    )
 
     # Its steps would change this machine. `doctor` makes their reads, and a wrong flag fails a boot before any runs.
-    checked = look("doctor", source)
+    checked = in_process("doctor", source)
     assert checked.code == 0, checked.stdout
     assert host.agent("run", source, "--no-such-flag").code == 2
 
@@ -165,7 +168,7 @@ def test_each_example_can_read_and_signal_with_its_policy_and_needs_all_of_it(
     assert unneeded_statements(fleet.policy, allowed_calls) == []
 
 
-def test_names_become_exact_resources_with_no_call_to_aws(host, look, aws):
+def test_names_become_exact_resources_with_no_call_to_aws(host, in_process, aws):
     secret = "arn:aws-us-gov:secretsmanager:us-gov-east-1:999999999999:secret:shared"
     names = ["plain", "/a/b:label", "/aws/service/ami", "/aws/reference/secretsmanager/token"]
     config = {
@@ -177,7 +180,7 @@ def test_names_become_exact_resources_with_no_call_to_aws(host, look, aws):
     }
     flags = ["--region", "us-gov-west-1", "--account", "111122223333", "--other-stack", "other"]
 
-    policy, _ = policy_for(look, aws, host.config(config), *flags)
+    policy, _ = policy_for(in_process, aws, host.config(config), *flags)
 
     assert aws.calls == []
     own = "us-gov-west-1:111122223333"
@@ -196,14 +199,14 @@ def test_names_become_exact_resources_with_no_call_to_aws(host, look, aws):
     assert by_sid(policy)["FindTheGroup"]["Action"] == ["autoscaling:DescribeAutoScalingInstances"]
 
 
-def test_a_name_of_which_nothing_is_known_grants_nothing(host, look, aws):
+def test_a_name_of_which_nothing_is_known_grants_nothing(host, in_process, aws):
     config = """
         steps:
           - {fetch: "{{ tag('Source') }}", to: /a}
           - {fetch: "s3://{{ tag('Bucket') }}/key", to: /a}
           - {file: /a, content: "{{ secret(tag('Secret')) }}"}
     """
-    result = look("policy", host.config(config), "--no-group", "--imds-tags")
+    result = in_process("policy", host.config(config), "--no-group", "--imds-tags")
 
     assert result.code == 1
     assert list(by_sid(json.loads(result.stdout))) == ["FindTheGroup"]

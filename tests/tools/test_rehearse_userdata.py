@@ -1,4 +1,4 @@
-"""`rehearse` on userdata that has the line."""
+"""`rehearse` on userdata that has "the line", which is its call of `run --after-cloud-init`."""
 
 import base64
 import gzip
@@ -30,16 +30,19 @@ def rehearse(offline):
 
 
 @pytest.fixture
-def outcome(rehearse):
-    return lambda userdata, *flags: json.loads(rehearse(userdata, "--json", *flags).stdout)
+def rehearse_as_json(rehearse):
+    def call(userdata, *flags):
+        return json.loads(rehearse(userdata, "--json", *flags).stdout)
+
+    return call
 
 
-def heard(outcome):
-    return outcome["heard"]["cloudformation"], outcome["heard"]["lifecycle"]
+def heard(report):
+    return report["heard"]["cloudformation"], report["heard"]["lifecycle"]
 
 
-def step_names(outcome):
-    return [step["name"] for step in outcome["status"]["steps"]]
+def step_names(report):
+    return [step["name"] for step in report["status"]["steps"]]
 
 
 def config_of(name):
@@ -61,8 +64,8 @@ def test_nothing_of_the_userdata_is_run_and_the_output_says_so(rehearse, offline
     assert 'would run step "cloud-init"' not in played
     assert "| ready: web.service" in played
     assert "warning" not in played
-    for words in ("the commands of bootcmd, part-002", "mounts, write_files", "the host's units"):
-        assert words in not_played
+    for text in ("the commands of bootcmd, part-002", "mounts, write_files", "the host's units"):
+        assert text in not_played
 
 
 def test_userdata_is_never_executed(rehearse, offline):
@@ -78,7 +81,7 @@ def test_encoded_userdata_comes_through_stdin(offline):
 
 
 @pytest.mark.parametrize(
-    ("part", "words"),
+    ("part", "text"),
     [
         ("#cloud-config\na: [\n", "not valid YAML"),
         (("text/x-shellscript", "yum -y update"), "script part-002 failed"),
@@ -89,17 +92,17 @@ def test_encoded_userdata_comes_through_stdin(offline):
         (("text/jinja2", "## template: jinja\n#!/bin/sh\n{% if"), "could not be rendered"),
     ],
 )
-def test_a_part_that_would_not_run_fails_the_launch(outcome, part, words):
-    found = outcome(multipart(script(LINE), part))
-    assert heard(found) == FAILURE
-    assert found["exit_code"] == 1
-    assert words in found["status"]["reason"]["message"]
+def test_a_part_that_would_not_run_fails_the_launch(rehearse_as_json, part, text):
+    report = rehearse_as_json(multipart(script(LINE), part))
+    assert heard(report) == FAILURE
+    assert report["exit_code"] == 1
+    assert text in report["status"]["reason"]["message"]
 
 
-def test_a_replaced_list_is_a_warning(outcome):
-    found = outcome(multipart(script(LINE), cloud_config(runcmd=["a"]), cloud_config(runcmd=["b"])))
-    assert heard(found) == SUCCESS
-    assert "drops the runcmd of part-002" in found["status"]["warnings"][0]
+def test_a_replaced_list_is_a_warning(rehearse_as_json):
+    report = rehearse_as_json(multipart(script(LINE), cloud_config(runcmd=["a"]), cloud_config(runcmd=["b"])))
+    assert heard(report) == SUCCESS
+    assert "drops the runcmd of part-002" in report["status"]["warnings"][0]
 
 
 @pytest.mark.parametrize(
@@ -111,18 +114,18 @@ def test_a_replaced_list_is_a_warning(outcome):
         (script(f"{LINE} --ignore scripts-user"), SUCCESS),
     ],
 )
-def test_a_script_can_be_made_to_fail(outcome, userdata, expected):
-    assert heard(outcome(userdata, "--fault", "script-fails")) == expected
+def test_a_script_can_be_made_to_fail(rehearse_as_json, userdata, expected):
+    assert heard(rehearse_as_json(userdata, "--fault", "script-fails")) == expected
 
 
-def test_a_wrong_flag_fails_the_launch(outcome):
-    found = outcome(script(f"{LINE} --redy $UNIT"))
-    assert heard(found) == FAILURE
-    assert found["exit_code"] == 2
+def test_a_wrong_flag_fails_the_launch(rehearse_as_json):
+    report = rehearse_as_json(script(f"{LINE} --redy $UNIT"))
+    assert heard(report) == FAILURE
+    assert report["exit_code"] == 2
 
 
 @pytest.mark.parametrize(
-    ("userdata", "words"),
+    ("userdata", "text"),
     [
         (cloud_config(runcmd=["a"]), "no one would be told"),
         (multipart(cloud_config(bootcmd=[LINE]), cloud_config(bootcmd=["a"])), "this line never runs"),
@@ -130,10 +133,10 @@ def test_a_wrong_flag_fails_the_launch(outcome):
         (script(LINE, "bootstrap-agent run"), "would wait for each other"),
     ],
 )
-def test_userdata_that_starts_no_sound_launch_is_refused(rehearse, userdata, words):
+def test_userdata_that_starts_no_sound_launch_is_refused(rehearse, userdata, text):
     result = rehearse(userdata)
     assert result.code == 1
-    assert words in result.stderr
+    assert text in result.stderr
     assert result.stdout == ""
 
 
@@ -148,33 +151,33 @@ def test_a_config_in_write_files_is_played_with_its_includes(rehearse):
     assert "| content: 9" in result.stdout
 
 
-def test_a_config_that_is_a_part_is_played(outcome):
-    found = outcome(multipart(script(LINE), f"#!/usr/bin/env -S {LINE}\n{config_of('inline')}"))
-    assert step_names(found) == ["cloud-init", "inline"]
+def test_a_config_that_is_a_part_is_played(rehearse_as_json):
+    report = rehearse_as_json(multipart(script(LINE), f"#!/usr/bin/env -S {LINE}\n{config_of('inline')}"))
+    assert step_names(report) == ["cloud-init", "inline"]
 
 
-def test_a_config_in_s3_is_played(outcome, offline):
+def test_a_config_in_s3_is_played(rehearse_as_json, offline):
     supplied = f"s3://acme/web.yaml={offline.config(config_of('remote'))}"
-    found = outcome(script(f"{LINE} s3://acme/web.yaml"), "--object", supplied)
-    assert step_names(found) == ["cloud-init", "remote"]
+    report = rehearse_as_json(script(f"{LINE} s3://acme/web.yaml"), "--object", supplied)
+    assert step_names(report) == ["cloud-init", "remote"]
 
 
-def test_a_config_in_s3_that_no_flag_supplies_is_named(outcome):
-    found = outcome(script(f"{LINE} s3://acme/web.yaml"))
-    assert heard(found) == SUCCESS
-    assert any("--object s3://acme/web.yaml=FILE" in what for what in found["not_played"])
+def test_a_config_in_s3_that_no_flag_supplies_is_named(rehearse_as_json):
+    report = rehearse_as_json(script(f"{LINE} s3://acme/web.yaml"))
+    assert heard(report) == SUCCESS
+    assert any("--object s3://acme/web.yaml=FILE" in what for what in report["not_played"])
 
 
-def test_a_path_on_the_instance_is_not_read_from_this_machine(outcome, offline):
+def test_a_path_on_the_instance_is_not_read_from_this_machine(rehearse_as_json, offline):
     path = offline.config(config_of("local"))
-    found = outcome(script(f"{LINE} {path}"))
-    assert step_names(found) == ["cloud-init"]
-    assert any(path in what for what in found["not_played"])
+    report = rehearse_as_json(script(f"{LINE} {path}"))
+    assert step_names(report) == ["cloud-init"]
+    assert any(path in what for what in report["not_played"])
 
 
-def test_a_config_after_the_dashes_takes_the_place_of_the_lines(outcome, offline):
-    found = outcome(script(f"{LINE} /etc/web.yaml"), "--", offline.config(config_of("copy")))
-    assert step_names(found) == ["cloud-init", "copy"]
+def test_a_config_after_the_dashes_takes_the_place_of_the_lines(rehearse_as_json, offline):
+    report = rehearse_as_json(script(f"{LINE} /etc/web.yaml"), "--", offline.config(config_of("copy")))
+    assert step_names(report) == ["cloud-init", "copy"]
 
 
 def test_what_only_a_boot_knows_is_stood_in_for_or_left_out(rehearse):
@@ -190,14 +193,14 @@ def test_strict_refuses_what_only_a_boot_knows(rehearse):
     assert "`--stack ...`" in result.stderr
 
 
-def test_userdata_goes_through_a_warm_pool(outcome):
-    found = outcome(script(f"{LINE} --ready web.service"), "--life", "warm-pool")
-    assert found["exit_code"] == 0
-    assert found["instance_state"] == "InService"
-    assert found["heard"]["lifecycle"] == ["CONTINUE (bootstrap-launch)"] * 2
+def test_userdata_goes_through_a_warm_pool(rehearse_as_json):
+    report = rehearse_as_json(script(f"{LINE} --ready web.service"), "--life", "warm-pool")
+    assert report["exit_code"] == 0
+    assert report["instance_state"] == "InService"
+    assert report["heard"]["lifecycle"] == ["CONTINUE (bootstrap-launch)"] * 2
 
 
-def test_an_executed_config_does_not_wait_for_a_unit(outcome):
-    found = outcome(config_of("first"), "--execute", "--", "--ready", "web.service")
-    assert heard(found) == SUCCESS
-    assert found["status"]["steps"][-1]["detail"] == "a rehearsal has no units"
+def test_an_executed_config_does_not_wait_for_a_unit(rehearse_as_json):
+    report = rehearse_as_json(config_of("first"), "--execute", "--", "--ready", "web.service")
+    assert heard(report) == SUCCESS
+    assert report["status"]["steps"][-1]["detail"] == "a rehearsal has no units"

@@ -20,7 +20,7 @@ APPEND = "merge_how: list(append)+dict(no_replace,recurse_list)+str()\n"
 
 @pytest.fixture
 def validate(offline):
-    """Gives the exit code, and each line of the output without the file's name."""
+    """Returns the exit code, and each line of the output without the file's name."""
 
     def call(userdata, *flags):
         path = offline.directory / "userdata"
@@ -32,11 +32,14 @@ def validate(offline):
 
 
 def commands(key, *items):
-    return "".join([f"#cloud-config\n{key}:\n", *(f"  - {item}\n" for item in items)])
+    text = f"#cloud-config\n{key}:\n"
+    for item in items:
+        text += f"  - {item}\n"
+    return text
 
 
 def assert_problems(lines, *expected):
-    """Each is a position, and words of its message."""
+    """Each expected problem is a position, and some words of its message."""
     problems = [line for line in lines if re.match(r"(\[.*\])?:\d+:\d+: ", line)]
     assert len(problems) == len(expected), lines
     for problem, (position, words) in zip(problems, expected):
@@ -157,9 +160,13 @@ def test_a_wrong_flag_of_ours_is_an_error(validate, call, words):
 
 def test_the_flags_of_each_command_are_checked(validate):
     names = [name for name, (_, summary) in COMMANDS.items() if summary and name != "rehearse"]
-    code, lines = validate(script("set -e", *(f"bootstrap-agent {name} --wrong" for name in names)))
+    calls = [f"bootstrap-agent {name} --wrong" for name in names]
+    expected = [(f":{line}:1", f"bootstrap-agent {name}: ") for line, name in enumerate(names, 3)]
+
+    code, lines = validate(script("set -e", *calls))
+
     assert code == 1
-    assert_problems(lines, *((f":{line}:1", f"bootstrap-agent {name}: ") for line, name in enumerate(names, 3)))
+    assert_problems(lines, *expected)
 
 
 @pytest.mark.parametrize("second", ["bootstrap-agent status --wait", "bootstrap-agent run /etc/web.yaml"])

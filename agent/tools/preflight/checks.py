@@ -14,7 +14,7 @@ from agent.tools.preflight.command_lists import misplaced_lines, modules_left_ou
 from agent.tools.preflight.configs import problems_of_source
 from agent.tools.preflight.forms import Userdata
 from agent.tools.preflight.hidden_errors import hidden_errors
-from agent.tools.preflight.places import position_in_part
+from agent.tools.preflight.places import Excerpt, position_in_part
 from agent.tools.preflight.programs import BOOTHOOKS, COMMAND_LISTS, Program, programs_of
 from agent.tools.preflight.templates import readable_parts
 from agent.tools.preflight.written import written_file
@@ -50,7 +50,9 @@ class Preflight:
         for call in self.calls:
             problems += wrong_flags(call, self._parse)
             problems += self._config_problems(call, given_vars)
-        has_proof = any(word.partition("=")[0] == "--ready" for call in self.calls for word in call.arguments)
+
+        # With --ready, a failure that a script hides is still caught, so there is no need to warn of it.
+        has_proof = any(_has_ready_flag(call) for call in self.calls)
         for program in self.programs:
             if program.source.text.lstrip().startswith("#!") and not program.is_config:
                 problems += problems_of_source(program.name, program.source)
@@ -59,7 +61,7 @@ class Preflight:
         return sorted(set(problems))
 
     def _unrun(self) -> list[Problem]:
-        """What cloud-init will not run."""
+        """Return a problem for each thing that cloud-init will not run."""
         has_line = any(call.is_line for call in self.calls)
         problems = [
             *self._unreadable,
@@ -86,15 +88,18 @@ class Preflight:
                 yield Problem(position_in_part(self._file, part), message, warning=True)
 
     def _config_problems(self, call: Call, given_vars: Collection[str]) -> list[Problem]:
-        """Of the config that a `run` takes, if the userdata holds it."""
+        """Return the problems of the config that a `run` takes, if the userdata holds that config."""
         if call.arguments[0] != "run" or call.asks_for_help:
             return []
         with contextlib.suppress(AgentError):
             options = self._parse(call.arguments)
             path = options.config or DEFAULT_CONFIG
-            source = call.program.source if call.program.is_config else written_file(self._file, self.parts, path)
+            if call.program.is_config:
+                source: Excerpt | None = call.program.source
+            else:
+                source = written_file(self._file, self.parts, path)
             if source and not options.init:
-                own_vars = [given[0] if isinstance(given, tuple) else given.partition("=")[0] for given in options.var]
+                own_vars = [_name_of_var(given) for given in options.var]
                 return list(problems_of_source(path, source, [*given_vars, *own_vars]))
         return []
 
@@ -106,8 +111,20 @@ def first_line_problems(config: Document, parse: Parse) -> list[Problem]:
     for program in programs_of(config.name, [part]):
         if program.is_config:
             problems += _wrong_first_lines([program])
-            problems += [problem for call in calls_in(program) for problem in wrong_flags(call, parse)]
+            for call in calls_in(program):
+                problems += wrong_flags(call, parse)
     return problems
+
+
+def _has_ready_flag(call: Call) -> bool:
+    return any(word == "--ready" or word.startswith("--ready=") for word in call.arguments)
+
+
+def _name_of_var(given: str | tuple[str, str]) -> str:
+    """The parser leaves a --var as text when a part of it is unknown."""
+    if isinstance(given, tuple):
+        return given[0]
+    return given.partition("=")[0]
 
 
 def _wrong_first_lines(programs: Sequence[Program]) -> Iterator[Problem]:

@@ -23,7 +23,8 @@ def readable_parts(file: str, parts: Sequence[UserdataPart]) -> tuple[list[Userd
     readable = []
     problems: list[Problem] = []
     for part in parts:
-        if character := part.unreadable_character:
+        character = part.unreadable_character
+        if character:
             problems.append(_unreadable(file, part, character))
             part = part._replace(data=b"")
         is_jinja = part.type == TEMPLATE
@@ -59,10 +60,10 @@ def _jinja_body(file: str, part: UserdataPart, problems: list[Problem]) -> Userd
 
 
 def _readable_cloud_config(file: str, part: UserdataPart, problems: list[Problem], *, is_jinja: bool) -> UserdataPart:
-    if _is_sound(part):
+    if _is_valid(part):
         return part
     filled = _filled(part)
-    if _is_sound(filled):
+    if _is_valid(filled):
         if not is_jinja:
             message = f"{part.name} is a valid cloud-config only once a template tool has filled in its placeholders"
             problems.append(Problem(position_in_part(file, part), message, warning=True))
@@ -86,13 +87,16 @@ def _filled(part: UserdataPart) -> UserdataPart:
     return part._replace(data=text.encode())
 
 
-def _is_sound(part: UserdataPart) -> bool:
+def _is_valid(part: UserdataPart) -> bool:
     try:
         config = parse_cloud_config(part.data)
     except InvalidCloudConfig:
         return False
-    lists = [config.get(key, []) for key in COMMAND_LISTS]
-    return all(isinstance(items, list) and all(map(is_command, items)) for items in lists)
+    for key in COMMAND_LISTS:
+        items = config.get(key, [])
+        if not isinstance(items, list) or not all(is_command(item) for item in items):
+            return False
+    return True
 
 
 def _invalid(file: str, part: UserdataPart, error: InvalidCloudConfig) -> Problem:

@@ -1,4 +1,4 @@
-"""Plays cloud-init's part. It runs nothing, and writes the records from which the real judge decides."""
+"""Plays cloud-init's part. It runs nothing, but writes the records from which the agent judges how userdata went."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from agent.tools.preflight.programs import BOOTHOOKS, COMMAND_LISTS, Program, pr
 from agent.userdata.cloud_config import MODULE_LISTS, kept_lists, listed_modules, valid_cloud_configs
 from agent.userdata.parts import CLOUD_CONFIG, TEMPLATE
 
-# The judge would look for the work of any other key, such as `mounts`, on this machine.
+# The agent would search this machine for the work of any other key, such as `mounts`.
 PLAYED_KEYS = (*COMMAND_LISTS, *MODULE_LISTS)
 
 
@@ -33,7 +33,7 @@ class PlayedCloudInit:
         self.started_programs = [program for program in self._programs if _can_start(program)]
 
     def begin(self, layout: Layout) -> None:
-        """Leaves things as they are between two stages, so that the agent waits for more."""
+        """Leave things as they are between two of cloud-init's stages, so that the agent waits for more."""
         instance = CloudInit(layout).instance_directory
         _write(layout.root / "run/cloud-init/.instance-id", b"rehearsal")
         _write(layout.root / "etc/cloud/cloud.cfg", json.dumps(_stock_module_lists()).encode())
@@ -56,19 +56,24 @@ class PlayedCloudInit:
         return not is_broken and not any(modules_left_out(self._file, self._parts, program))
 
     def _played_config(self) -> dict[str, object]:
-        """Of a list of commands, the judge asks only whether there is one."""
+        """Return the merged cloud-config. Of a list of commands, the agent asks only whether there is one."""
         played: dict[str, object] = {}
         for key in PLAYED_KEYS:
             for _, config in valid_cloud_configs(kept_lists(self._parts, key)):
-                played[key] = list(listed_modules(config[key])) if key in MODULE_LISTS else bool(config[key])
+                if key in MODULE_LISTS:
+                    played[key] = list(listed_modules(config[key]))
+                else:
+                    played[key] = bool(config[key])
         return played
 
     def _failed_programs(self) -> list[Program]:
         failed = [program for program in self._programs if not _can_start(program)]
-        return [*failed, *self.started_programs[-1:]] if self._fails else failed
+        if self._fails:
+            failed += self.started_programs[-1:]
+        return failed
 
     def _errors(self) -> Iterator[str]:
-        """In cloud-init's own form: the text of a tuple, with the module's name and its exception."""
+        """Yield each error in cloud-init's own form: the text of a tuple, with the module's name and its exception."""
         for key in self._broken_lists:
             yield str((key, TypeError("Unable to shellify an item that is neither text nor a list")))
         for program in self._failed_programs():
@@ -99,7 +104,10 @@ def _can_start(program: Program) -> bool:
 
 
 def _stock_module_lists() -> dict[str, list[str]]:
-    return {key: [module for module, holder in LIST_OF_MODULE.items() if holder == key] for key in MODULE_LISTS}
+    lists: dict[str, list[str]] = {key: [] for key in MODULE_LISTS}
+    for module, key in LIST_OF_MODULE.items():
+        lists[key].append(module)
+    return lists
 
 
 def _stage(errors: list[str], warnings: list[str]) -> dict[str, object]:
