@@ -16,6 +16,7 @@ DIRECTIVE = re.compile(_DIRECTIVE)
 _IN_ARGUMENT = re.compile(rf"{PLACEHOLDER.pattern}|\{{[\w.]*\}}|%s|@\w+@|__[A-Z][A-Z0-9_]*__")
 # This is Terraform's way to write many lines at once.
 _ENCODED = r"\$\{(?:yaml|json)encode\([\s\S]*?\)\}"
+# This matches a placeholder that has a line to itself.
 _ALONE = re.compile(rf"(?m)^[ \t]*(?:{PLACEHOLDER.pattern}|{_ENCODED})[ \t]*(?=\r?$)")
 
 

@@ -27,7 +27,7 @@ def signal_resource(aws: Account, request: Request) -> Reply:
         # Reported for the two _COMPLETE states, and a guess for the others.
         raise invalid(request, f"Stack {stack.id} is in {stack.status} state and cannot be signaled")
 
-    # A guess: both of these errors.
+    # The next two errors are both a guess.
     resource = _named_resource(stack, request)
     state = stack.resource_status.get(resource, stack.status)
     if state not in _WAITING:

@@ -29,6 +29,7 @@ _DOMAINS = {
     "aws-iso": "c2s.ic.gov",
     "aws-iso-b": "sc2s.sgov.gov",
 }
+_KEY_LIFETIME_SECONDS = 6 * 3600.0
 _SIGNATURE_BYTES = 128
 _SECRET_KEY_BYTES = 30
 _SESSION_TOKEN_BYTES = 120
@@ -115,7 +116,7 @@ class Instance:
             self.rotate_credentials()
         return self.keys[-1]
 
-    def rotate_credentials(self, lifetime: float = 21600.0) -> None:
+    def rotate_credentials(self, lifetime: float = _KEY_LIFETIME_SECONDS) -> None:
         """Serve new keys. The old ones work until their own expiry."""
         access_key = f"SIMULATEDROLE{len(self.keys):07d}"
         secret_key = base64.b64encode(os.urandom(_SECRET_KEY_BYTES)).decode()
