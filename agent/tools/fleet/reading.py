@@ -35,8 +35,6 @@ MOST_FOLDER_KEYS = 5000
 
 _STATUS_KEY = re.compile(r"(?P<instance>i-\w+)/(?:(?P<phase>\w+)/)?status\.json")
 _OUTPUT_IN_SUMMARY = re.compile(r"^  \| (.*)", re.MULTILINE)
-MOST_FOLDER_KEYS = 5000  # folders have no date in their keys, so listing them all would cost more every day
-_STATUS = re.compile(r"(i-\w+)/(?:(\w+)/)?status\.json")
 
 
 @dataclass
