@@ -1,4 +1,4 @@
-"""The items of each `each` that is computed. From here on, such an item runs just as a written one does."""
+"""The items of every `each` whose list is computed. Once queued here, an item runs just as a written one does."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ from agent.state.run import Run
 
 
 class Lists:
+    """The items that are yet to run, by the index of their step."""
+
     def __init__(self, run: Run) -> None:
         self._run = run
         self._waiting: dict[int, deque[Item]] = {}
@@ -40,13 +42,16 @@ class Lists:
         is_private = is_secret or step.sensitive
         if values and not is_private:
             self._run.save_private(_file_name(index), values)
+
         done = set(self._run.steps[index].items_done)
         waiting = deque[Item]()
         for number, (value, digest) in enumerate(zip(values, _digests(values))):
             # Everyone can read the journal, and could test guesses against a secret's digest.
             key = f"#{number}" if is_private else digest
-            if key not in done and digest not in done:
-                waiting.append(Item(value, len(done) + len(waiting), step.name, is_secret, key))
+            if key in done or digest in done:
+                continue
+            place = len(done) + len(waiting)
+            waiting.append(Item(value, place, step.name, is_secret, key))
         self._waiting[index] = waiting
 
 
@@ -55,7 +60,7 @@ def _file_name(index: int) -> str:
 
 
 def _digests(values: list[Any]) -> list[str]:
-    """Each is counted, which tells apart both equal items and those whose checksums only happen to match."""
+    """A key for each value. A count at its end tells apart equal items, and those whose checksums happen to match."""
     counts = Counter[str]()
     digests = []
     for value in values:

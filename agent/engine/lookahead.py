@@ -22,20 +22,37 @@ def start_downloads(
     deadline: Deadline,
 ) -> None:
     scope.captured_later = frozenset(name for step in steps for name in step.captures())
-    early = Evaluation(scope, deadline, early=True)
-    stretch, only_downloads_so_far = 0, True
+    evaluation = Evaluation(scope, deadline, early=True)
+    stretch = 0  # Counts the steps so far that could change what a source holds.
+    only_downloads_so_far = True
+
     for step, state in zip(steps, states):
         if not is_due(state):
             continue
+
         if step.kind == "fetch" and step.each is None:
-            early.item = step.item
-            with contextlib.suppress(AgentError):  # not known yet, or wrong: the step will say so
-                if not step.when or early.condition(step.when):
-                    known = {key: step.options[key] for key in ("fetch", "sha256") if key in step.options}
-                    values = early.values(step.action, known)[0]
-                    source, sha256 = values["fetch"], values.get("sha256", "")
-                    # S3 can confirm that an object is unchanged. The web cannot, unless the digest is given.
-                    if source.startswith("s3://") or sha256 or only_downloads_so_far:
-                        prefetcher.expect(step.name, source, sha256, stretch)
-        stretch += not step.action.local
-        only_downloads_so_far &= step.kind in ("fetch", "directory")
+            with contextlib.suppress(AgentError):  # A value is not known yet, or is wrong. The step will say so.
+                _start_download(step, evaluation, prefetcher, stretch, only_downloads_so_far)
+
+        if not step.action.local:
+            stretch += 1
+        if step.kind not in ("fetch", "directory"):
+            only_downloads_so_far = False
+
+
+def _start_download(
+    step: Step, evaluation: Evaluation, prefetcher: Prefetcher, stretch: int, only_downloads_so_far: bool
+) -> None:
+    evaluation.item = step.item
+    if step.when and not evaluation.condition(step.when):
+        return
+
+    options = {key: step.options[key] for key in ("fetch", "sha256") if key in step.options}
+    values, _ = evaluation.values(step.action, options)
+    source = values["fetch"]
+    sha256 = values.get("sha256", "")
+
+    # S3 can confirm that an object is unchanged. The web cannot, unless the digest is given.
+    can_be_confirmed = source.startswith("s3://") or bool(sha256)
+    if can_be_confirmed or only_downloads_so_far:
+        prefetcher.expect(step.name, source, sha256, stretch)

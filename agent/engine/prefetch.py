@@ -8,7 +8,7 @@ import threading
 from concurrent import futures
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from agent.aws import s3
 from agent.aws.connection import Aws
@@ -20,7 +20,10 @@ from agent.engine.staging import Staging
 from agent.errors import Stopped
 from agent.steps.prefetched import DOWNLOADS_AT_ONCE, Early
 
+LISTING_SECONDS = 5
 _DROPPED = Stopped("download_failed", "no longer wanted")
+
+T = TypeVar("T")
 
 
 class _Fetched(NamedTuple):
@@ -29,7 +32,7 @@ class _Fetched(NamedTuple):
     stat: os.stat_result
 
     def is_untouched(self) -> bool:
-        """A step may have deleted it, or mounted a copy of half of it in its place."""
+        """A step may have deleted the file, or mounted a copy of half of it in its place."""
         try:
             now = self.path.stat()
         except OSError:
@@ -39,12 +42,14 @@ class _Fetched(NamedTuple):
 
 @dataclass
 class _Job:
+    """One early download."""
+
     source: str | Object
     sha256: str
-    stretch: int  # jobs of one stretch have no step between them that could change their sources
-    began_after: int = 0  # this and the next count the steps that may have changed a source
-    renewed_after: int = 0
-    progress: tuple[int, int] = (0, 0)
+    stretch: int  # The jobs of one stretch have no step between them that could change their sources.
+    began_after: int = 0  # How many steps that may have changed a source had run when the download began.
+    renewed_after: int = 0  # The same count, when the job was last checked against its source.
+    progress: tuple[int, int] = (0, 0)  # The bytes so far, and in all.
     priority: Priority = field(default_factory=Priority)
     deadline: Deadline = field(init=False)
     fetched: futures.Future[_Fetched] = field(init=False)
@@ -53,19 +58,21 @@ class _Job:
 
 class Prefetcher:
     def __init__(self, aws: Aws, directory: Path) -> None:
-        self._aws, self._staging = aws, Staging(directory)
+        self._aws = aws
+        self._staging = Staging(directory)
         self._downloads = futures.ThreadPoolExecutor(DOWNLOADS_AT_ONCE)
-        # Apart, so that a step that is due never waits in line behind the downloads of later ones.
-        self._looks = futures.ThreadPoolExecutor(DOWNLOADS_AT_ONCE)
-        self._jobs: dict[str, dict[str, _Job]] = {}
+        # These have a pool of their own, so that a step that is due never waits behind the downloads of later ones.
+        self._version_checks = futures.ThreadPoolExecutor(DOWNLOADS_AT_ONCE)
+        self._jobs: dict[str, dict[str, _Job]] = {}  # By step, and then by source.
         self._stretches: dict[int, list[_Job]] = {}
-        self._released: set[str] = set()
-        self._changes = 0
+        self._released: set[str] = set()  # The steps for which it is too late to start a download.
+        self._changes = 0  # Counts the steps that may have changed a source.
         self._lock = threading.RLock()
 
     def expect(self, step: str, url: str, sha256: str, stretch: int) -> None:
+        """Start the download that the step will ask for."""
         if is_prefix(url):
-            with contextlib.suppress(RuntimeError):  # closed, or no thread can be started
+            with contextlib.suppress(RuntimeError):  # The pool is closed, or no thread can be started.
                 self._downloads.submit(self._expect_prefix, step, Location.parse(url), stretch)
         else:
             self._add(step, _Job(source_of(url), sha256.lower(), stretch))
@@ -77,26 +84,27 @@ class Prefetcher:
     def take(
         self, step: str, url: str, deadline: Deadline, progress: Progress | None = None, version: str | None = None
     ) -> Early | None:
-        """The source as it is now, if that was fetched. `version` comes from a fresh listing."""
+        """The early download, if it is what the source holds now. `version` comes from a fresh listing."""
         with self._lock:
             self._released.add(step)
             job = self._jobs.get(step, {}).pop(url, None)
             if not job:
                 return None
             if version is None and job.renewed_after != self._changes:
-                for neighbour in self._stretches[job.stretch]:  # all together, not one round trip a step
+                # The whole stretch is checked at once, or each of its steps would wait for a round trip.
+                for neighbour in self._stretches[job.stretch]:
                     self._renew(neighbour)
+
+        early = None
         try:
             with job.priority.due():
                 fetched = _collect(job, deadline, progress, version)
-            if fetched and self._staging.hand_over(fetched.path) and fetched.is_untouched():
-                job.deadline.cancel(_DROPPED)
-                return Early(fetched.path, fetched.downloaded)
-        except BaseException:
-            self._drop(job)
-            raise
-        self._drop(job)
-        return None
+            if fetched:
+                early = self._hand_over(job, fetched)
+        finally:
+            if early is None:
+                self._drop(job)
+        return early
 
     def release(self, step: str) -> None:
         """The step is over. What it did not take is deleted."""
@@ -107,12 +115,15 @@ class Prefetcher:
 
     def close(self) -> None:
         self._staging.close()
-        for pool in (self._downloads, self._looks):
+        for pool in (self._downloads, self._version_checks):
             pool.shutdown(wait=False, cancel_futures=True)
 
     def _expect_prefix(self, step: str, prefix: Location, stretch: int) -> None:
-        for key in s3.list_objects(self._aws, prefix, self._staging.lease.at_most(5)):
-            self._add(step, _Job(Object(prefix.bucket, key), "", -1 - stretch))
+        # A fresh listing confirms these objects, so they get a stretch that no single download shares.
+        own_stretch = -1 - stretch
+        deadline = self._staging.lease.at_most(LISTING_SECONDS)
+        for key in s3.list_objects(self._aws, prefix, deadline):
+            self._add(step, _Job(Object(prefix.bucket, key), sha256="", stretch=own_stretch))
 
     def _add(self, step: str, job: _Job) -> None:
         with self._lock, contextlib.suppress(RuntimeError):
@@ -126,37 +137,52 @@ class Prefetcher:
         try:
             job.fetched = self._downloads.submit(self._download, job, deadline)
         except RuntimeError:
-            deadline.cancel(_DROPPED)  # it is queued even so
+            deadline.cancel(_DROPPED)  # The download is queued even so.
             raise
         job.deadline = deadline
-        job.began_after = job.renewed_after = self._changes
+        job.began_after = self._changes
+        job.renewed_after = self._changes
+
+    def _hand_over(self, job: _Job, fetched: _Fetched) -> Early | None:
+        is_still_staged = self._staging.hand_over(fetched.path)
+        if not is_still_staged or not fetched.is_untouched():
+            return None
+        job.deadline.cancel(_DROPPED)
+        return Early(fetched.path, fetched.downloaded)
 
     def _renew(self, job: _Job) -> None:
+        """Check a job against its source, as a step may have changed that."""
         if job.deadline.stopped():
             return
-        job.renewed_after, job.version_now = self._changes, None
-        with contextlib.suppress(RuntimeError):
-            if not (job.progress[0] or _result(job.fetched)):  # it may be knocking at a door that was shut until now
+        job.renewed_after = self._changes
+        job.version_now = None
+
+        bytes_so_far, _ = job.progress
+        has_received_anything = bytes_so_far > 0 or _result(job.fetched) is not None
+        with contextlib.suppress(RuntimeError):  # The pool is closed, or no thread can be started.
+            if not has_received_anything:  # The source may have been out of reach until now.
                 self._drop(job)
                 self._start(job)
             elif isinstance(job.source, Object) and not job.sha256:
-                job.version_now = self._looks.submit(self._look, job.source, job.deadline)
+                job.version_now = self._version_checks.submit(self._current_version, job.source, job.deadline)
 
-    def _look(self, source: Object, deadline: Deadline) -> str:
-        return s3.version_of(self._aws.call("s3", "head_object", deadline, **s3.request_for(source)))
+    def _current_version(self, source: Object, deadline: Deadline) -> str:
+        reply = self._aws.call("s3", "head_object", deadline, **s3.request_for(source))
+        return s3.version_of(reply)
 
     def _download(self, job: _Job, deadline: Deadline) -> _Fetched:
         deadline.check()
         path, fd = self._staging.create()
 
-        def note(done: int, total: int) -> None:
+        def note_progress(done: int, total: int) -> None:
             job.progress = (done, total)
             self._staging.reserve(path, max(done, total))
 
         try:
-            hashed = bool(job.sha256)
-            got = download(self._aws, job.source, fd, deadline, hashed=hashed, progress=note, early=job.priority)
-            return _Fetched(path, got, os.fstat(fd))
+            downloaded = download(
+                self._aws, job.source, fd, deadline, hashed=bool(job.sha256), progress=note_progress, early=job.priority
+            )
+            return _Fetched(path, downloaded, os.fstat(fd))
         except BaseException:
             self._staging.delete(path)
             raise
@@ -165,7 +191,8 @@ class Prefetcher:
 
     def _drop(self, job: _Job) -> None:
         def delete(future: futures.Future[_Fetched]) -> None:
-            if fetched := _result(future):
+            fetched = _result(future)
+            if fetched:
                 self._staging.delete(fetched.path)
 
         job.deadline.cancel(_DROPPED)
@@ -174,28 +201,38 @@ class Prefetcher:
 
 def _collect(job: _Job, deadline: Deadline, progress: Progress | None, version: str | None) -> _Fetched | None:
     """Wait for the download, and return it if it is known to be what the source holds now."""
-    if job.fetched.cancel():  # it had not begun, and others may be ahead of it
+    had_not_begun = job.fetched.cancel()
+    if had_not_begun:  # Others may be ahead of it, so the step is quicker by itself.
         return None
-    awaited: list[futures.Future[Any]] = [job.fetched, job.version_now] if job.version_now else [job.fetched]
+
+    awaited: list[futures.Future[Any]] = [job.fetched]
+    if job.version_now:
+        awaited.append(job.version_now)
     while futures.wait(awaited, POLL_SECONDS).not_done:
         deadline.check()
         if progress:
             progress(*job.progress)
-    fetched: _Fetched | None = _result(job.fetched)
-    if not fetched:
+
+    fetched = _result(job.fetched)
+    if fetched and _is_current(job, fetched.downloaded, version):
+        return fetched
+    return None
+
+
+def _is_current(job: _Job, downloaded: Downloaded, listed_version: str | None) -> bool:
+    if listed_version is not None:
+        return downloaded.version == listed_version
+    if job.began_after == job.renewed_after:  # No step can have changed the source since the download began.
+        return True
+    if job.sha256:
+        return downloaded.sha256 == job.sha256
+    if not downloaded.version or job.version_now is None:
+        return False
+    return downloaded.version == _result(job.version_now)
+
+
+def _result(future: futures.Future[T]) -> T | None:
+    """The future's result, or None unless it has ended well."""
+    if not future.done() or future.cancelled() or future.exception():
         return None
-    got = fetched.downloaded
-    if version is not None:
-        is_current = got.version == version
-    elif job.began_after == job.renewed_after:
-        is_current = True
-    elif job.sha256:
-        is_current = got.sha256 == job.sha256
-    else:
-        is_current = bool(got.version and job.version_now and got.version == _result(job.version_now))
-    return fetched if is_current else None
-
-
-def _result(future: futures.Future[Any]) -> Any:
-    """None unless it has ended well."""
-    return future.result() if future.done() and not future.cancelled() and not future.exception() else None
+    return future.result()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from agent.config import settings as keys
 from agent.config.loader import NO_CONFIG, Document, Loader
@@ -23,121 +23,82 @@ from agent.state.run import Run, is_config_unplanned
 from agent.state.store import Store, Unreadable
 from agent.steps.options import DURATION, LINE, Expression, options_of
 
-_ROOT = ""
 DRAIN_LOOKUP_SECONDS = 10
+LOCAL_READ_SECONDS = 30
+_ROOT = ""  # Among the documents, the key of the config itself. The others are its includes.
+
+T = TypeVar("T")
 
 
 def save_local_config(run: Run) -> None:
-    """A detached runner has neither our stdin nor our open files."""
+    """Store a local config for a detached runner, which has neither this process's stdin nor its open files."""
     source = run.request.config_source(run.machine.layout)
-    may_come_later = (Missing,) if run.request.after_cloud_init else ()
-    if not (run.request.init or is_remote(source)):
-        with contextlib.suppress(*may_come_later):
-            run.save_private("config", {_ROOT: read_document(source, None, Deadline(30))})
+    if run.request.init or is_remote(source):
+        return
+    try:
+        document = _read_local(source)
+    except Missing:
+        if run.request.after_cloud_init:  # cloud-init may yet write it.
+            return
+        raise
+    run.save_private("config", {_ROOT: document})
 
 
 class Preparation:
     """`rehearse` overrides `read_include` and `own_environment`, to stay within its simulated AWS."""
 
     def __init__(self, run: Run, scope: Scope, limits: Limits) -> None:
-        self._run, self._aws, self._scope, self._limits = run, scope.aws, scope, limits
-        self._layout, self._deadline = run.machine.layout, limits.deadline
-        self._inherited = run.request.declared
         self.documents: dict[str, Document] = {}
         self.env: dict[str, str] = {}
-        self.missing_env: dict[str, AgentError] = {}  # what a drain goes on without
+        self.missing_env: dict[str, AgentError] = {}  # The variables that a drain goes on without.
+
+        self._run = run
+        self._aws = scope.aws
+        self._scope = scope
+        self._limits = limits
+        self._layout = run.machine.layout
+        self._deadline = limits.deadline
+        self._earlier_listeners = run.request.declared
 
     @property
     def has_config(self) -> bool:
         return self.documents.get(_ROOT) != NO_CONFIG
 
-    def lookups(self) -> Deadline:
-        """The time for a setting's lookups. A drain cannot wait out an outage."""
-        return self._deadline.at_most(DRAIN_LOOKUP_SECONDS) if self._run.phase.best_effort else self._deadline
+    def lookup_deadline(self) -> Deadline:
+        """The time for a setting's lookups."""
+        if self._run.phase.best_effort:  # A drain cannot wait out an outage.
+            return self._deadline.at_most(DRAIN_LOOKUP_SECONDS)
+        return self._deadline
 
     def plan(self) -> Plan:
         """Read the config, or its saved copy. Its listeners are stored even if it proves invalid."""
-        if self._run.request.init:
-            return self._plan_from_metadata(self._run.request.init)
-        self.documents = self._saved_documents()
-        saved = dict(self.documents)
-        self._read_again()
+        request = self._run.request
+        if request.init:
+            return self._plan_from_metadata(request.init)
+
+        saved = self._saved_documents()
+        self.documents = dict(saved)
+        source = request.config_source(self._layout)
+        if self._may_be_rewritten(source):
+            self._read_again(source)
         if _ROOT not in self.documents:
-            self.documents[_ROOT] = read_document(
-                self._run.request.config_source(self._layout), self._aws, self._deadline
-            )
-        loader = Loader(self._include, self._run.request.vars)
+            self.documents[_ROOT] = read_document(source, self._aws, self._deadline)
+
+        loader = Loader(self._include, request.vars)
         try:
             plan = loader.load(self.documents[_ROOT])
         except AgentError:
-            self._adopt_despite_errors(loader.settings)
+            with contextlib.suppress(AgentError):
+                self._adopt(loader.settings)
             self._deadline.check()
             raise
+
         if self.documents != saved:
             self._run.save_private("config", self.documents)
         for warning in loader.problems:
             log.debug("config_warning", detail=str(warning))
         self._adopt(plan.settings)
         return plan
-
-    def _read_again(self) -> None:
-        """cloud-init may write a local config at any time. The one that counts is there when it has ended."""
-        run = self._run
-        source = run.request.config_source(self._layout)
-        if run.record.phase != LAUNCH or not run.request.after_cloud_init or is_remote(source) or is_stream(source):
-            return
-        if self._has_planned_config():
-            return
-        try:
-            document = read_document(source, None, Deadline(30))
-        except Missing:
-            if not run.request.source:
-                self.documents.setdefault(_ROOT, NO_CONFIG)
-            return
-        if document != self.documents.get(_ROOT):
-            self._inherited = Listening()
-        self.documents = {_ROOT: document}
-
-    def _plan_from_metadata(self, init: Init) -> Plan:
-        from agent.cfn import launch
-        from agent.cfn.logs import keep_logs
-
-        run = self._run
-        if run.record.phase not in CFN_INIT:  # that command has begun them itself
-            keep_logs(self._layout)
-        if run.request.refusal:
-            return Plan({}, {})
-        self.documents = {_ROOT: Document(*init.document)} if init.document else self._saved_documents()
-        if _ROOT not in self.documents:
-            self.documents[_ROOT] = launch.find_metadata(init, self._aws, self._layout, self._deadline)
-            run.save_private("config", self.documents)
-        return launch.plan_of(self.documents[_ROOT], init, run)
-
-    def _saved_documents(self) -> dict[str, Document]:
-        """A later phase runs the config that the instance launched with, whatever its source holds by now."""
-        store = self._run.store
-        first = Store(store.layout, LAUNCH)
-        own_config = self._run.phase.own_config and not (store.phase == RERUN and self._run.request.source == "-")
-        saved = store.private("config") or (None if own_config else first.private("config"))
-        try:
-            if not saved and (self._has_planned_config() or not (own_config or store.phase == RERUN)):
-                raise ValueError("it is gone")
-            return {key: Document(*fields) for key, fields in (saved or {}).items()}
-        except DAMAGE as error:
-            raise Unreadable(first.directory / "config.json") from error
-
-    def _has_planned_config(self) -> bool:
-        record = self._run.record
-        return record.planned and not is_config_unplanned(self._run.store.known_steps(record))
-
-    def _include(self, item: Any, parent: Document, settings: Mapping[str, Any]) -> Document:
-        key = f"{parent.source}\n{item}"
-        if key not in self.documents:
-            self._adopt_written(settings)  # the fetch may need its proxy, or may hang
-            source = LINE.convert(Evaluation(self._scope, self._deadline).expand(item)[0])
-            source = beside(parent.source, source)
-            self.documents[key] = self.read_include(source)
-        return self.documents[key]
 
     def read_include(self, source: str) -> Document:
         return read_document(source, self._aws, self._deadline)
@@ -146,39 +107,117 @@ class Preparation:
         """Those of the config's variables that apply to the agent itself."""
         return agent_environment(env)
 
-    def _adopt(self, settings: Mapping[str, Any]) -> None:
-        """First what is written out, which cannot fail or wait; then what has to be looked up."""
-        self._adopt_written(settings)
-        env = _env_of(settings)
-        if self._run.phase.best_effort:  # its listeners are the launch's, which are stored
-            self._look_up_each(env)
+    def _may_be_rewritten(self, source: str) -> bool:
+        """cloud-init may write a local config at any time. The one that counts is there when it has ended."""
+        if self._run.record.phase != LAUNCH or not self._run.request.after_cloud_init:
+            return False
+        if is_remote(source) or is_stream(source):
+            return False
+        return not self._has_planned_config()
+
+    def _read_again(self, source: str) -> None:
+        try:
+            document = _read_local(source)
+        except Missing:
+            if not self._run.request.source:  # No config was named, so none is needed.
+                self.documents.setdefault(_ROOT, NO_CONFIG)
             return
+        if document != self.documents.get(_ROOT):
+            self._earlier_listeners = Listening()
+        self.documents = {_ROOT: document}
+
+    def _plan_from_metadata(self, init: Init) -> Plan:
+        # These are imported late, as they bring in the step kinds of AWS::CloudFormation::Init.
+        from agent.cfn import launch
+        from agent.cfn.logs import keep_logs
+
+        run = self._run
+        if run.record.phase not in CFN_INIT:  # The cfn-init command has opened those logs itself.
+            keep_logs(self._layout)
+        if run.request.refusal:
+            return Plan({}, {})
+
+        if init.document:
+            self.documents = {_ROOT: Document(*init.document)}
+        else:
+            self.documents = self._saved_documents()
+        if _ROOT not in self.documents:
+            self.documents[_ROOT] = launch.find_metadata(init, self._aws, self._layout, self._deadline)
+            run.save_private("config", self.documents)
+        return launch.plan_of(self.documents[_ROOT], init, run)
+
+    def _saved_documents(self) -> dict[str, Document]:
+        """A later phase runs the config that the instance launched with, whatever its source holds by now."""
+        store = self._run.store
+        launch_store = Store(store.layout, LAUNCH)
+        # The stdin that the launch read is gone, so `run --again` takes the launch's copy of it.
+        repeats_stdin = store.phase == RERUN and self._run.request.source == "-"
+        has_own_config = self._run.phase.own_config and not repeats_stdin
+        may_read_source = has_own_config or store.phase == RERUN
+
+        saved = store.private("config")
+        if not saved and not has_own_config:
+            saved = launch_store.private("config")
+        try:
+            if saved:
+                return {key: Document(*fields) for key, fields in saved.items()}
+            if self._has_planned_config() or not may_read_source:
+                raise ValueError("it is gone")
+            return {}
+        except DAMAGE as error:
+            raise Unreadable(launch_store.directory / "config.json") from error
+
+    def _has_planned_config(self) -> bool:
+        record = self._run.record
+        return record.planned and not is_config_unplanned(self._run.store.known_steps(record))
+
+    def _include(self, item: Any, parent: Document, settings: Mapping[str, Any]) -> Document:
+        key = f"{parent.source}\n{item}"
+        if key not in self.documents:
+            self._adopt_literals(settings)  # The fetch may need the config's proxy, or may hang.
+            expanded, _ = Evaluation(self._scope, self._deadline).expand(item)
+            source = beside(parent.source, LINE.convert(expanded))
+            self.documents[key] = self.read_include(source)
+        return self.documents[key]
+
+    def _adopt(self, settings: Mapping[str, Any]) -> None:
+        """Apply the settings: first those that are written out, which cannot fail or wait, and then the lookups."""
+        self._adopt_literals(settings)
+        env = _env_of(settings)
+        if self._run.phase.best_effort:  # A drain's listeners are the launch's, which are stored.
+            self._look_up_each_variable(env)
+            return
+
         try:
             self._look_up_env(env, Evaluation(self._scope, self._deadline))
         except AgentError:
             # The run has failed, and the config may still say who is to hear that, or that the instance is to be kept.
             with contextlib.suppress(AgentError):
-                self._declare(_about_listeners(settings))
+                self._store_listeners(_listener_settings(settings))
             raise
-        self._declare(_about_listeners(settings))
+        self._store_listeners(_listener_settings(settings))
 
-    def _adopt_despite_errors(self, settings: Mapping[str, Any]) -> None:
-        with contextlib.suppress(AgentError):
-            self._adopt(settings)
-
-    def _adopt_written(self, settings: Mapping[str, Any]) -> None:
+    def _adopt_literals(self, settings: Mapping[str, Any]) -> None:
+        """Apply the settings that hold no expression."""
         self._scope.declared = options_of(keys.Settings)["vars"].type.convert(settings.get("vars"))
-        if self._run.record.phase == LAUNCH and not self._run.request.deadline:
-            with contextlib.suppress(KeyError):  # it bounds the includes and the lookups too
-                self._limits.allow(DURATION.convert(_without_expressions(settings)["deadline"]))
-        self._set_env(_without_expressions(_env_of(settings)))
-        self._declare(_without_expressions(_about_listeners(settings)))
 
-    def _look_up_each(self, env: Mapping[str, Any]) -> None:
-        evaluation = Evaluation(self._scope, self.lookups())
-        for name in [name for name, value in env.items() if isinstance(value, Expression)]:
+        # The deadline is set this early because it bounds the includes and the lookups too.
+        literals = _without_expressions(settings)
+        takes_config_deadline = self._run.record.phase == LAUNCH and not self._run.request.deadline
+        if takes_config_deadline and "deadline" in literals:
+            self._limits.allow(DURATION.convert(literals["deadline"]))
+
+        self._set_env(_without_expressions(_env_of(settings)))
+        self._store_listeners(_listener_settings(literals))
+
+    def _look_up_each_variable(self, env: Mapping[str, Any]) -> None:
+        """Look the variables up one by one, so that a drain goes without only those that fail."""
+        evaluation = Evaluation(self._scope, self.lookup_deadline())
+        for name, value in env.items():
+            if not isinstance(value, Expression):
+                continue
             try:
-                self._look_up_env({name: env[name]}, evaluation)
+                self._look_up_env({name: value}, evaluation)
             except AgentError as error:
                 self.missing_env[name] = AgentError(error.code, f"env {name}: {error.message}", error.hint)
 
@@ -188,35 +227,44 @@ class Preparation:
 
     def _set_env(self, env: Mapping[str, str]) -> None:
         self.env.update(env)
-        ours = self.own_environment(env)
+        agent_variables = self.own_environment(env)
         for value in env.values():
             SECRETS.add_url(value)
-        request = adopt_environment(self._run.request, ours)
+
+        request = adopt_environment(self._run.request, agent_variables)
         if request != self._run.request:
             self._run.amend(environment=request.environment, overridden=request.overridden)
 
-    def _declare(self, settings: Mapping[str, Any]) -> None:
+    def _store_listeners(self, settings: Mapping[str, Any]) -> None:
         listening = listening_of(settings, Evaluation(self._scope, self._deadline))
         # After a reboot, what was looked up before stands until it has been looked up again.
-        declared = self._inherited.under(listening)
+        declared = self._earlier_listeners.under(listening)
         if declared != self._run.request.declared:
             self._run.amend(declared=declared)
 
 
 def listening_of(settings: Mapping[str, Any], evaluation: Evaluation) -> Listening:
-    given = evaluation.values(keys.Settings, settings)[0]
-    signals = evaluation.build(keys.Signals, given.get("signals") or {})[0]
+    """Who listens, as far as those settings say."""
 
-    def details(block: type, value: Any) -> Any:
-        return evaluation.build(block, value if isinstance(value, dict) else {})[0]
+    def build(block: type[T], value: Any) -> T:
+        """A listener that is only turned on or off has the defaults of its block."""
+        options = value if isinstance(value, dict) else {}
+        built, _ = evaluation.build(block, options)
+        return built
 
-    stack, hooks = (
-        details(keys.StackSignal, signals.cloudformation),
-        details(keys.HookSignal, signals.lifecycle),
-    )
-    written = given.get("evidence", "")
-    evidence = details(keys.EvidenceSettings, written) if isinstance(written, dict) else keys.EvidenceSettings(written)
+    given, _ = evaluation.values(keys.Settings, settings)
+    signals, _ = evaluation.build(keys.Signals, given.get("signals") or {})
+    stack = build(keys.StackSignal, signals.cloudformation)
+    hooks = build(keys.HookSignal, signals.lifecycle)
+
+    given_evidence = given.get("evidence", "")
+    if isinstance(given_evidence, dict):
+        evidence = build(keys.EvidenceSettings, given_evidence)
+    else:
+        evidence = keys.EvidenceSettings(given_evidence)
+
     SECRETS.add_url(signals.wait_handle)
+    deploy = build(keys.DeploySignal, signals.codedeploy)
     return Listening(
         cloudformation=signals.cloudformation is not False,
         stack=stack.stack,
@@ -226,7 +274,7 @@ def listening_of(settings: Mapping[str, Any], evaluation: Evaluation) -> Listeni
         hooks=hooks.hook,
         terminate_hooks=hooks.terminate_hook,
         codedeploy=signals.codedeploy is not False,
-        marker=details(keys.DeploySignal, signals.codedeploy).marker,
+        marker=deploy.marker,
         on_failure=given.get("on_failure", ""),
         evidence=evidence.to,
         evidence_files=evidence.files,
@@ -234,16 +282,29 @@ def listening_of(settings: Mapping[str, Any], evaluation: Evaluation) -> Listeni
     )
 
 
+def _read_local(source: str) -> Document:
+    return read_document(source, None, Deadline(LOCAL_READ_SECONDS))
+
+
 def _env_of(settings: Mapping[str, Any]) -> dict[str, Any]:
     return dict(options_of(keys.Settings)["env"].type.convert(settings.get("env")))
 
 
-def _about_listeners(settings: Mapping[str, Any]) -> dict[str, Any]:
+def _listener_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {key: settings[key] for key in ("signals", "on_failure", "evidence") if key in settings}
 
 
 def _without_expressions(values: Mapping[str, Any]) -> dict[str, Any]:
-    def is_written(value: Any) -> bool:
-        return not any(isinstance(item, Expression) for item in (value if isinstance(value, list) else [value]))
+    literals = {}
+    for key, value in values.items():
+        if isinstance(value, dict):
+            literals[key] = _without_expressions(value)
+        elif not _has_expression(value):
+            literals[key] = value
+    return literals
 
-    return {k: _without_expressions(v) if isinstance(v, dict) else v for k, v in values.items() if is_written(v)}
+
+def _has_expression(value: Any) -> bool:
+    if isinstance(value, list):
+        return any(isinstance(item, Expression) for item in value)
+    return isinstance(value, Expression)

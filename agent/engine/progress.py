@@ -14,21 +14,25 @@ CONDITION_IS_FALSE = "its condition is false"
 
 
 class Progress:
+    """The state of a step. Each note of it becomes a line of the journal."""
+
     def __init__(self, run: Run, index: int, step: Step) -> None:
         self.index = index
         self.state = run.steps[index]
-        self.is_closed = False  # a thread that was given up on records nothing more
+        self.is_closed = False  # A thread that was given up on records nothing more.
         self._run = run
         self._step = step
 
     def change(self, **changes: Any) -> None:
-        """In memory, until the next note."""
+        """Change the state in memory only. The next note stores it."""
         self.state = self.state._replace(**changes)
 
     def note(self, *, sync: bool, **changes: Any) -> None:
+        """Change the state, and append it to the journal."""
         if self.is_closed:
             return
         self.change(**changes)
+
         before = self._run.steps[self.index]
         after = self._line(before)
         if after.state == RUNNING and before.state != RUNNING:
@@ -60,13 +64,14 @@ class ItemProgress(Progress):
         super().__init__(run, index, step)
         line = self.state
         was_cut_off = line.attempts > 0
-        self.state = StepState(line.name, line.kind, RUNNING if was_cut_off else PENDING, line.attempts)
+        state = RUNNING if was_cut_off else PENDING
+        self.state = StepState(line.name, line.kind, state, line.attempts)
         self._key = item.key
         self._is_last = is_last
 
     def _line(self, before: StepState) -> StepState:
         item = self.state
-        if self._key in before.items_done:  # it ended just as it was given up on
+        if self._key in before.items_done:  # The item ended just as it was given up on.
             return before
         line = before._replace(changed=before.changed or item.changed)
         if line.started is None:
@@ -78,7 +83,10 @@ class ItemProgress(Progress):
         stops_the_rest = item.state == FAILED and not item.ignored and not self._step.always
         if self._is_last or stops_the_rest:
             line = after_last_item(line)
-            return line._replace(attempts=item.attempts) if item.state == FAILED else line
+            if item.state == FAILED:
+                return line._replace(attempts=item.attempts)
+            return line
+
         if item.reason:
             log.warning("item_failed", step=self._step.name, error=item.reason.message)
         return line

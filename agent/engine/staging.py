@@ -12,22 +12,24 @@ from pathlib import Path
 from agent.deadline import POLL_SECONDS, Deadline
 from agent.errors import Stopped
 
-# Both are parts of the space that was free at first. The share is small, as a step can claim the rest in an instant.
+# The part of the free space that may be borrowed. It is small, as a step can claim the rest in an instant.
 SHARE = 0.1
+# The room is given back when only this part of the space that was free at first is left.
 LOW_WATER = 0.4
 
 
 class Staging:
     def __init__(self, directory: Path) -> None:
-        self.lease = Deadline()  # it ends when the room is given back
+        self.lease = Deadline()  # This ends when the room is given back.
         self._directory = directory
         self._numbers = itertools.count()
         self._reserved: dict[Path, int] = {}
-        self._room, self._is_open = 0, False
+        self._room = 0  # In bytes.
+        self._is_open = False
         self._lock = threading.Lock()
 
     def create(self) -> tuple[Path, int]:
-        """A new private file, open."""
+        """Create a private file, and return its path and its descriptor."""
         with self._lock:
             self.lease.check()
             if not self._is_open:
@@ -46,7 +48,7 @@ class Staging:
                 self._reserved[path] = size
 
     def hand_over(self, path: Path) -> bool:
-        """The file is now its step's, unless it has been deleted for its room."""
+        """Give the file to its step. Tell whether it is still there, as it may have been deleted for its room."""
         with self._lock:
             self._room += self._reserved.pop(path, 0)
             return not self.lease.stopped()
@@ -64,10 +66,11 @@ class Staging:
         self._directory.mkdir(0o700, parents=True)
         free = shutil.disk_usage(self._directory).free
         threading.Thread(target=self._watch, args=[free * LOW_WATER], daemon=True).start()
-        self._room, self._is_open = int(free * SHARE), True
+        self._room = int(free * SHARE)
+        self._is_open = True
 
     def _watch(self, least_free: float) -> None:
-        with contextlib.suppress(OSError):  # a step has deleted the directory, or mounted over it
+        with contextlib.suppress(OSError):  # A step has deleted the directory, or mounted over it.
             while not self.lease.stopped() and shutil.disk_usage(self._directory).free >= least_free:
                 self.lease.sleep(POLL_SECONDS)
         self._give_back()
@@ -76,7 +79,8 @@ class Staging:
         with self._lock:
             self.lease.cancel(Stopped("download_failed", "the room is wanted back"))
             while self._reserved:
-                _unlink(self._reserved.popitem()[0])
+                path, _ = self._reserved.popitem()
+                _unlink(path)
 
 
 def _unlink(path: Path) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from agent.aws.known_secrets import hide_named_values, relearn
@@ -26,69 +26,61 @@ RELEARN_SECONDS = 10
 
 class Values:
     def __init__(self, run: Run, scope: Scope) -> None:
-        self._run, self._scope = run, scope
-        self._captures: dict[str, tuple[Any, bool]] = {}
-        self._last_items: dict[str, str] = {}
+        self._run = run
+        self._scope = scope
+        self._captures: dict[str, tuple[Any, bool]] = {}  # Each value, and whether it is secret.
+        self._last_items: dict[str, str] = {}  # The item that last added to each captured list.
         self._lock = threading.Lock()
-        # Before the config is read, as its `env` may use a var. What goes wrong here is reported by `restore`.
+
+        # This comes before the config is read, as its `env` may use a var. `restore` reports what goes wrong here.
         with contextlib.suppress(Unreadable, OSError):
             self._load()
         self._saved_lookups = self._lookups()
 
-    def _load(self) -> None:
-        store = self._run.store
-        try:
-            if saved := store.private("values"):
-                self._captures.update(saved["captures"])
-                self._last_items.update(saved.get("last_items", {}))
-                self._scope.inputs.update({**saved["inputs"], **self._scope.inputs})
-                self._scope.settled.update(saved.get("settled", {}))
-                self._scope.secret_sources.restore(saved)
-        except DAMAGE as error:
-            raise Unreadable(store.directory / "values.json") from error
-
     def restore(self, deadline: Deadline) -> None:
-        """A later phase sees the launch's captures too."""
+        """Bring back what earlier boots have learnt. A later phase sees the launch's captures too."""
+        store = self._run.store
         self._load()
-        own = self._run.store
-        for store in (own,) if own.phase in (LAUNCH, RERUN) else (Store(own.layout, LAUNCH), own):
-            try:
-                saved = store.private("values") or {"captures": {}}
-                for name, (value, secret) in saved["captures"].items():
-                    self._scope.set(name, value, secret)
-            except DAMAGE as error:
-                raise Unreadable(store.directory / "values.json") from error
-        relearn(self._scope.aws, own.layout, deadline.at_most(RELEARN_SECONDS))
+        if store.phase not in (LAUNCH, RERUN):
+            self._restore_captures(Store(store.layout, LAUNCH))
+        self._restore_captures(store)
+        relearn(self._scope.aws, store.layout, deadline.at_most(RELEARN_SECONDS))
 
     def hide_literals(self, plan: Plan) -> None:
-        self._scope.secret_sources.literals = literal_secrets(plan, self._run.request.vars)
-        SECRETS.hide(self._scope.secret_sources.literals)
+        """Mask the secrets that are written out in the config, or in the environment."""
+        sources = self._scope.secret_sources
+        sources.literals = literal_secrets(plan, self._run.request.vars)
+        SECRETS.hide(sources.literals)
+
         # A step inherits what the userdata exported. The AWS keys are masked when they are used.
         inherited = {name: value for name, value in os.environ.items() if name not in KEY_VARIABLES}
         SECRETS.hide_named(inherited)
-        # The request keeps those that steer the agent. A later process has no way to learn the others.
+
+        # The request keeps the variables that steer the agent. A later process has no way to learn the others.
         stored = agent_environment(inherited)
         unstored = {name: value for name, value in inherited.items() if name not in stored}
-        self._scope.secret_sources.has_sensitive |= any(named_secrets(unstored))
+        if any(named_secrets(unstored)):
+            sources.has_sensitive = True
 
     def capture(self, values: Mapping[str, Any], secret: bool, item: str = "") -> None:
-        """Each `item` of a step adds to a list: once, even if a power cut has it done again."""
+        """Set vars, and store them. With `item`, each value is added to a list."""
         for name, value in values.items():
             is_secret = secret or SECRETS.is_in(value)
-            is_again, self._last_items[name] = self._last_items.get(name) == item, item
             if item:
-                earlier, was_secret = self._captures.get(name, ([], False))
-                value = [*(earlier[: len(earlier) - is_again] if isinstance(earlier, list) else ()), value]
-                is_secret |= was_secret
+                value, was_secret = self._with_item(name, value, item)
+                is_secret = is_secret or was_secret
+            self._last_items[name] = item
             self._scope.set(name, value, is_secret)
-            self._captures[name] = value, is_secret
+            self._captures[name] = (value, is_secret)
+
         if values:
             self.save()
         self.note_secrets(sensitive=False)
 
     def note_secrets(self, *, sensitive: bool) -> None:
-        """Before a step acts: so that the guard knows what to mask, and a reboot finds the vars that were used."""
-        self._scope.secret_sources.has_sensitive |= sensitive
+        """Store the lookups before a step acts, so that the guard knows what to mask, and a reboot finds the vars."""
+        if sensitive:
+            self._scope.secret_sources.has_sensitive = True
         if self._lookups() != self._saved_lookups:
             self.save()
 
@@ -106,5 +98,43 @@ class Values:
                 self._run.save_private("values", saved)
             self._saved_lookups = lookups
 
+    def _load(self) -> None:
+        store = self._run.store
+        with _reporting_damage(store):
+            saved = store.private("values")
+            if not saved:
+                return
+            self._captures.update(saved["captures"])
+            self._last_items.update(saved.get("last_items", {}))
+            for name, version in saved["inputs"].items():
+                self._scope.inputs.setdefault(name, version)
+            self._scope.settled.update(saved.get("settled", {}))
+            self._scope.secret_sources.restore(saved)
+
+    def _restore_captures(self, store: Store) -> None:
+        with _reporting_damage(store):
+            saved = store.private("values")
+            if not saved:
+                return
+            for name, (value, is_secret) in saved["captures"].items():
+                self._scope.set(name, value, is_secret)
+
+    def _with_item(self, name: str, value: Any, item: str) -> tuple[list[Any], bool]:
+        """The captured list with that item's value at its end, and whether the list was secret before."""
+        earlier, was_secret = self._captures.get(name, ([], False))
+        if not isinstance(earlier, list):
+            earlier = []
+        if self._last_items.get(name) == item:  # A power cut has had the item done again.
+            earlier = earlier[:-1]
+        return [*earlier, value], was_secret
+
     def _lookups(self) -> dict[str, object]:
         return {"settled": dict(self._scope.settled), **self._scope.secret_sources.stored()}
+
+
+@contextlib.contextmanager
+def _reporting_damage(store: Store) -> Iterator[None]:
+    try:
+        yield
+    except DAMAGE as error:
+        raise Unreadable(store.directory / "values.json") from error

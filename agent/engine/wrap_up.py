@@ -7,6 +7,8 @@ import copy
 import threading
 from typing import TYPE_CHECKING
 
+from agent.config.loader import Document
+from agent.config.plan import Plan
 from agent.config.scope import Scope
 from agent.deadline import Deadline
 from agent.errors import AgentError
@@ -19,30 +21,27 @@ from agent.state.run import Run
 from agent.state.view import publish
 
 if TYPE_CHECKING:
-    from agent.config.loader import Document
-    from agent.config.plan import Plan
+    from agent.inputs.snapshot import Snapshot
 
-LOOK_SECONDS = 10  # for the inputs of skipped steps and of later phases, which the run has not read
+SURVEY_SECONDS = 10  # For the inputs of skipped steps and of later phases, which the run has not read.
+SURVEY_GRACE_SECONDS = 5
 LINE_SECONDS = 5
 
 
 def note_fingerprint(run: Run, plan: Plan, documents: dict[str, Document], scope: Scope) -> str:
-    """That of a failed run goes only in its line, where it tells one release's failures from another's."""
-    found = []
+    """Work out the fingerprint, and store it if the run has succeeded. It is empty if there is none to be had.
 
-    def note() -> None:
+    That of a failed run goes only in its line of evidence, where it tells one release's failures from another's.
+    """
+    if not _wants_fingerprint(run):
+        return ""
+    fingerprint = ""
+
+    def work() -> None:
+        nonlocal fingerprint
         try:
-            from agent.inputs.configs import Config
-            from agent.inputs.names import Names
-            from agent.inputs.snapshot import take_snapshot
-            from agent.inputs.survey import Survey
-
-            config, looking = Config(plan, documents), copy.copy(scope)
-            looking.deadline = Deadline(LOOK_SECONDS)
-            snapshot = take_snapshot(config, Survey(config, Names(looking)), looking)
-            for gap in snapshot.gaps:
-                log.debug("fingerprint_gap", detail=gap)
-            found.append(snapshot.fingerprint)
+            snapshot = _take_snapshot(plan, documents, scope)
+            fingerprint = snapshot.fingerprint
             if run.record.state == SUCCEEDED:
                 run.save_private("inputs", snapshot._asdict())
                 run.note_fingerprint(snapshot.fingerprint)
@@ -50,25 +49,55 @@ def note_fingerprint(run: Run, plan: Plan, documents: dict[str, Document], scope
         except Exception:
             log.debug("fingerprint_failed", exc_info=True)
 
-    is_wanted = run.record.state == SUCCEEDED or run.record.has_told("evidence")
-    # cfn-hup is what follows a stack's metadata; and a part of a config is not the config.
-    if not is_wanted or run.record.phase not in (LAUNCH, RERUN) or run.request.init or run.request.part:
-        return ""
-    # In a thread, as a name server or a template can outlast a deadline.
-    looker = threading.Thread(target=note, daemon=True)
-    with contextlib.suppress(RuntimeError):
-        looker.start()
-        looker.join(LOOK_SECONDS + 5)
-    return "".join(found)
+    # The work is done in a thread, as a name server or a template can outlast a deadline.
+    thread = threading.Thread(target=work, daemon=True)
+    with contextlib.suppress(RuntimeError):  # No thread can be started.
+        thread.start()
+        thread.join(SURVEY_SECONDS + SURVEY_GRACE_SECONDS)
+    return fingerprint
 
 
-def leave_line(run: Run, scope: Scope, fingerprint: str) -> None:
-    """A failure's is there already, and only gains its fingerprint."""
-    listening, state = run.request.listening, run.record.state
-    is_good_boot = state == SUCCEEDED and run.phase.hook == LAUNCH_HOOK and listening.evidence_successes
-    if listening.evidence and (is_good_boot or (state == FAILED and fingerprint)):
-        deadline = Deadline(LINE_SECONDS)
-        try:
-            retry(lambda: put_line(run, scope.aws, deadline, fingerprint), deadline)
-        except (AgentError, OSError, ImportError) as error:
-            log.warning("line_not_written", error=str(error))
+def write_evidence_line(run: Run, scope: Scope, fingerprint: str) -> None:
+    """Write the run's line in the evidence bucket. That of a failure is there already, and gains its fingerprint."""
+    listening = run.request.listening
+    if not listening.evidence:
+        return
+    is_good_boot = run.record.state == SUCCEEDED and run.phase.hook == LAUNCH_HOOK
+    reports_success = is_good_boot and listening.evidence_successes
+    completes_failure = run.record.state == FAILED and bool(fingerprint)
+    if not (reports_success or completes_failure):
+        return
+
+    deadline = Deadline(LINE_SECONDS)
+    try:
+        retry(lambda: put_line(run, scope.aws, deadline, fingerprint), deadline)
+    except (AgentError, OSError, ImportError) as error:
+        log.warning("line_not_written", error=str(error))
+
+
+def _wants_fingerprint(run: Run) -> bool:
+    if run.record.phase not in (LAUNCH, RERUN):
+        return False
+    if run.request.init:  # cfn-hup is what follows a stack's metadata.
+        return False
+    if run.request.part:  # A part of a config is not the config.
+        return False
+    return run.record.state == SUCCEEDED or run.record.has_told("evidence")
+
+
+def _take_snapshot(plan: Plan, documents: dict[str, Document], scope: Scope) -> Snapshot:
+    # These are imported late, as they bring in jinja2, and no signal should wait for that.
+    from agent.inputs.configs import Config
+    from agent.inputs.names import Names
+    from agent.inputs.snapshot import take_snapshot
+    from agent.inputs.survey import Survey
+
+    config = Config(plan, documents)
+    survey_scope = copy.copy(scope)
+    survey_scope.deadline = Deadline(SURVEY_SECONDS)
+    survey = Survey(config, Names(survey_scope))
+
+    snapshot = take_snapshot(config, survey, survey_scope)
+    for gap in snapshot.gaps:
+        log.debug("fingerprint_gap", detail=gap)
+    return snapshot
