@@ -1,33 +1,41 @@
 """Every time that the promise depends on, in seconds."""
 
+# The run.
 DEFAULT_DEADLINE = 1800.0
-OVERTIME = 60  # past the deadline, for `always` steps
-GRACE = 12  # past that, for a runner to stop its steps and decide; then it counts as frozen
-QUEUE = 60  # for a runner to take up a run that was handed over
-LOAD = 20  # for a guard to start, and to load what a signal needs
-SCRIPT_IN_SHUTDOWN = 60  # for a script of the userdata to end, once a shutdown has begun
-MOST_BOOTS = 5  # of one run
+OVERTIME = 60  # Past the deadline, for `always` steps.
+GRACE = 12  # Past that, for a runner to stop its steps and decide. Then it counts as frozen.
+QUEUE = 60  # For a runner to take up a run that was handed over.
+LOAD = 20  # For a guard to start, and to load what a signal needs.
+SCRIPT_IN_SHUTDOWN = 60  # For a script of the userdata to end, once a shutdown has begun.
+MOST_BOOTS = 5  # The number of boots that one run may take.
 
-IMDS = 120  # for a late IMDS to say who we are
-TARGET_LAG = 15  # after the instance starts, before IMDS's "no target state" is believed
-DESTINATION = 300  # to learn whether the instance is bound for a warm pool
+# Learning about the instance.
+IMDS = 120  # For a late IMDS to give the instance's id.
+TARGET_LAG = 15  # After the instance starts, before IMDS's "no target state" is believed.
+DESTINATION = 300  # To learn whether the instance is bound for a warm pool.
 
-CALL = 5  # for one try at a listener, or one heartbeat
-SLOW_CALL = 15  # for a later try, so that a slow link still gets through
-HEAD_START = 10  # for each listener to answer, before the next is tried
-PATIENCE = 60  # `run` waits this long for a listener; the guard goes on from there
-DELIVERY = 3600
-DELIVERY_LEASE = 180  # a process that delivers renews this; one that does not is frozen
-LOOK_AGAIN = 60  # tags and group membership can be this late
-SEARCH = 15  # `run` waits this long to learn whether anyone listens
-TOO_EARLY = 30  # a stack that is between two states refuses signals for a while
-HELD_BY_ANOTHER = 45  # after this, a wait state with no open hook of ours no longer holds up `run`
-LAUNCH_AGE = 3600  # a run that begins later than this after the instance's start is not a launch
+# Sending the verdict.
+CALL = 5  # For one try at a listener, or one heartbeat.
+SLOW_CALL = 15  # For a later try, so that a slow link still gets through.
+HEAD_START = 10  # For each listener to answer, before the next is tried.
+PATIENCE = 60  # `run` waits this long for a listener. The guard goes on from there.
+DELIVERY = 3600  # For all the tries.
+DELIVERY_LEASE = 180  # A process that delivers renews this. One that does not is frozen.
+LOOK_AGAIN = 60  # Tags and group membership can be this late.
+SEARCH = 15  # `run` waits this long to learn whether anyone listens.
+TOO_EARLY = 30  # A stack that is between two states refuses signals for a while.
+HELD_BY_ANOTHER = 45  # After this, a wait state in which none of the agent's hooks is open no longer holds up `run`.
+LAUNCH_AGE = 3600  # A run that begins later than this after the instance's start is not a launch.
 
-POLL = 5  # of IMDS by the watcher, as AWS advises for Spot notices
-BLIND = 15  # with no look at IMDS for this long, the instance may have been to a warm pool and back
+# The watcher.
+POLL = 5  # Between two polls of IMDS, as AWS advises for Spot notices.
+BLIND = 15  # With no answer from IMDS for this long, the instance may have been to a warm pool and back.
+
+_MOST_DOUBLINGS = 30  # More could overflow a float.
 
 
 def backoff(tries: int, first: float, longest: float, jitter: float) -> float:
     """The pause after that many tries. It doubles, and half of it is `jitter`, so that a fleet retries apart."""
-    return min(longest, first * 2.0 ** min(tries - 1, 30)) * (1 + jitter) / 2
+    doublings = min(tries - 1, _MOST_DOUBLINGS)
+    full_pause = min(longest, first * 2.0**doublings)
+    return full_pause * (1 + jitter) / 2

@@ -15,6 +15,7 @@ class EarlierChanges(NamedTuple):
     succeeded_in: Mapping[str, int] = {}
 
     def after(self, number: int, steps: Sequence[StepState]) -> EarlierChanges:
+        """These changes, and those of the run with that number."""
         changed = {step.name: number for step in steps if _may_have_changed(step)}
         succeeded = {step.name: number for step in steps if step.state == SUCCEEDED}
         return EarlierChanges({**self.changed_in, **changed}, {**self.succeeded_in, **succeeded})

@@ -14,45 +14,49 @@ class Target(Enum):
     """Where the group is taking the instance. IMDS shows this before the state follows."""
 
     UNKNOWN = auto()
-    NONE = auto()  # it is in no group, or IMDS is late
+    NONE = auto()  # The instance is in no group, or IMDS is late.
     SERVICE = auto()
     POOL = auto()
-    ASIDE = auto()  # standby or detached
+    ASIDE = auto()  # It is on standby, or detached.
     TERMINATED = auto()
 
 
 def target_of(text: str | None) -> Target:
-    """IMDS's word; empty if it has none, and None if it did not answer."""
+    """Parse IMDS's target state. That is empty if IMDS has none, and None if it did not answer."""
+    if text is None:
+        return Target.UNKNOWN
     if not text:
-        return Target.UNKNOWN if text is None else Target.NONE
+        return Target.NONE
     if text.endswith("Terminated"):
         return Target.TERMINATED
     if text.startswith("Warmed:"):
         return Target.POOL
-    return Target.SERVICE if text == "InService" else Target.ASIDE
+    if text == "InService":
+        return Target.SERVICE
+    return Target.ASIDE
 
 
 class GroupState(Enum):
     """The lifecycle state. Those that the agent treats alike share a member."""
 
-    UNKNOWN = ("?",)  # the group could not be asked, or gave a word that is new
+    UNKNOWN = ("?",)  # The group could not be asked, or named a state that is new.
     UNLISTED = ("",)
     PENDING = ("Pending",)
     PENDING_WAIT = ("Pending:Wait",)
     IN_SERVICE = ("Pending:Proceed", "InService")
     ASIDE = ("EnteringStandby", "Standby", "Detaching", "Detached", "Quarantined")
     POOL_PENDING = ("Warmed:Pending",)
-    POOL_WAIT = ("Warmed:Pending:Wait",)  # the launch hook on a first entry, the termination hook on a return
+    POOL_WAIT = ("Warmed:Pending:Wait",)  # For the launch hook on a first entry, the termination hook on a return.
     IN_POOL = ("Warmed:Pending:Proceed", "Warmed:Stopped", "Warmed:Running", "Warmed:Hibernated")
     TERMINATING = ("Terminating", "Warmed:Terminating")
     TERMINATING_WAIT = ("Terminating:Wait", "Warmed:Terminating:Wait")
     TERMINATED = ("Terminating:Proceed", "Terminated", "Warmed:Terminating:Proceed", "Warmed:Terminated")
     REPLACING = ("ReplacingRootVolume",)
-    REPLACING_WAIT = ("ReplacingRootVolume:Wait",)  # the termination hook
-    REPLACED = ("ReplacingRootVolume:Proceed", "RootVolumeReplaced")  # the launch hook comes next
+    REPLACING_WAIT = ("ReplacingRootVolume:Wait",)  # For the termination hook.
+    REPLACED = ("ReplacingRootVolume:Proceed", "RootVolumeReplaced")  # The launch hook comes next.
 
 
-_STATES = {word: state for state in GroupState for word in state.value}
+_STATES = {name: state for state in GroupState for name in state.value}
 _REPLACEMENT = (GroupState.REPLACING, GroupState.REPLACING_WAIT, GroupState.REPLACED)
 _POOL = (GroupState.POOL_PENDING, GroupState.POOL_WAIT, GroupState.IN_POOL)
 LEAVING = (GroupState.TERMINATING, GroupState.TERMINATING_WAIT, GroupState.TERMINATED)
@@ -61,7 +65,9 @@ LEAVING = (GroupState.TERMINATING, GroupState.TERMINATING_WAIT, GroupState.TERMI
 def state_of(text: str | None) -> GroupState:
     if text is None:
         return GroupState.UNKNOWN
-    return GroupState.TERMINATED if text.endswith("Retained") else _STATES.get(text, GroupState.UNKNOWN)
+    if text.endswith("Retained"):
+        return GroupState.TERMINATED
+    return _STATES.get(text, GroupState.UNKNOWN)
 
 
 class Sighting(NamedTuple):
@@ -69,10 +75,10 @@ class Sighting(NamedTuple):
 
     target: str | None
     state: GroupState = GroupState.UNKNOWN
-    tagged: bool | None = None  # whether a tag names a group; None where IMDS shows no tags
-    denied: bool = False  # the role may not ask the group
-    age: float = 0  # of the instance, when IMDS last said that it has no target
-    asked_for: float = 0  # how long the group has failed to answer
+    tagged: bool | None = None  # Whether a tag names a group. It is None where IMDS shows no tags.
+    denied: bool = False  # The role may not ask the group.
+    age: float = 0  # The instance's age when IMDS last said that it has no target.
+    asked_for: float = 0  # How long the group has failed to answer.
 
 
 def destination(seen: Sighting) -> str | None:
@@ -85,52 +91,87 @@ def destination(seen: Sighting) -> str | None:
         return "Terminated"
     if seen.state not in (GroupState.UNKNOWN, GroupState.UNLISTED):
         return "InService"
-    if seen.tagged:
+
+    if seen.tagged:  # A tag names a group, which has not answered or does not list the instance yet.
         return None
     if seen.state is GroupState.UNLISTED:
         return ""
+
     # Only IMDS's silence is left. It is believed once it is too old to be lag, and the group has had its chance.
     has_had_chance = seen.tagged is False or seen.denied or seen.asked_for >= bounds.SEARCH
-    return "" if seen.age >= bounds.TARGET_LAG and has_had_chance else None
+    if seen.age >= bounds.TARGET_LAG and has_had_chance:
+        return ""
+    return None
 
 
 class Wait(NamedTuple):
     """The wait that a run answers. In any state that is not named, it is over."""
 
-    early: tuple[GroupState, ...]
+    early: tuple[GroupState, ...]  # The states in which its hook is yet to open.
     open: tuple[GroupState, ...]
-    recurs: bool = True  # its hook may since have opened for another wait, so the state is asked first
+    recurs: bool = True  # Its hook may since have opened for another wait, so the state is asked first.
 
 
-_FIRST_LAUNCH = Wait((*_REPLACEMENT, GroupState.PENDING), (GroupState.PENDING_WAIT,), recurs=False)
-_POOL_ENTRY = Wait((*_REPLACEMENT, GroupState.POOL_PENDING), (GroupState.POOL_WAIT,))
-_FAILED_LAUNCH = Wait(_FIRST_LAUNCH.early + _POOL_ENTRY.early, _FIRST_LAUNCH.open + _POOL_ENTRY.open, recurs=False)
-_POOL_EXIT = Wait((*_POOL, GroupState.ASIDE, GroupState.PENDING), (GroupState.PENDING_WAIT,))
 _SERVING = (GroupState.PENDING, GroupState.PENDING_WAIT, GroupState.IN_SERVICE, GroupState.ASIDE)
+
+_FIRST_LAUNCH = Wait(
+    early=(*_REPLACEMENT, GroupState.PENDING),
+    open=(GroupState.PENDING_WAIT,),
+    recurs=False,
+)
+_POOL_ENTRY = Wait(
+    early=(*_REPLACEMENT, GroupState.POOL_PENDING),
+    open=(GroupState.POOL_WAIT,),
+)
+# A launch may fail before it knows where the instance is bound.
+_FAILED_LAUNCH = Wait(
+    early=_FIRST_LAUNCH.early + _POOL_ENTRY.early,
+    open=_FIRST_LAUNCH.open + _POOL_ENTRY.open,
+    recurs=False,
+)
+_POOL_EXIT = Wait(
+    early=(*_POOL, GroupState.ASIDE, GroupState.PENDING),
+    open=(GroupState.PENDING_WAIT,),
+)
 _POOL_RETURN = Wait(
-    (*_SERVING, GroupState.POOL_PENDING, GroupState.TERMINATING), (GroupState.POOL_WAIT, GroupState.TERMINATING_WAIT)
+    early=(*_SERVING, GroupState.POOL_PENDING, GroupState.TERMINATING),
+    open=(GroupState.POOL_WAIT, GroupState.TERMINATING_WAIT),
 )
 # A load balancer can take an hour to let go, and the hook opens only then.
 _TERMINATION = Wait(
-    (*_SERVING, *_POOL, GroupState.TERMINATING, GroupState.REPLACING),
-    (GroupState.TERMINATING_WAIT, GroupState.REPLACING_WAIT),
+    early=(*_SERVING, *_POOL, GroupState.TERMINATING, GroupState.REPLACING),
+    open=(GroupState.TERMINATING_WAIT, GroupState.REPLACING_WAIT),
 )
-_SPOT = Wait((), (GroupState.TERMINATING_WAIT,))  # if the group opens its hook later, `release` answers it
+# If the group opens its hook after the drain, the phase `release` answers it.
+_SPOT = Wait(
+    early=(),
+    open=(GroupState.TERMINATING_WAIT,),
+)
 
 
 def wait_of(record: Record) -> Wait:
     target = target_of(record.target)
-    if PHASES[record.phase].hook != LAUNCH_HOOK:
-        return {Target.TERMINATED: _TERMINATION, Target.POOL: _POOL_RETURN}.get(target, _SPOT)
+    if PHASES[record.phase].hook == LAUNCH_HOOK:
+        return _launch_wait(record, target)
+    if target is Target.TERMINATED:
+        return _TERMINATION
+    if target is Target.POOL:
+        return _POOL_RETURN
+    return _SPOT
+
+
+def _launch_wait(record: Record, target: Target) -> Wait:
     if record.phase != LAUNCH and target is not Target.POOL:
         return _POOL_EXIT
     if record.state == FAILED:
         return _FAILED_LAUNCH
-    return _POOL_ENTRY if target is Target.POOL else _FIRST_LAUNCH
+    if target is Target.POOL:
+        return _POOL_ENTRY
+    return _FIRST_LAUNCH
 
 
 def wait_for_hook(kind: str) -> Wait:
-    """Where a hook may be open with no run to answer it."""
+    """Where a hook of that kind may be open with no run to answer it."""
     return _POOL_EXIT if kind == LAUNCH_HOOK else _POOL_RETURN
 
 
@@ -139,10 +180,15 @@ def may_be_open(wait: Wait, state: GroupState) -> bool:
 
 
 def why_withhold_success(record: Record, target: Target, *, to_hook: bool) -> str:
-    """Asked before each try, as the instance may have moved on since its verdict."""
+    """Empty if the success may be sent. It is asked before each try, as the instance may have moved on since."""
     if target is Target.TERMINATED:
         return "the instance is being terminated"
+
     was_for_pool = target_of(record.target) is Target.POOL
     if to_hook:
-        return "the instance is leaving the warm pool" if was_for_pool and target is Target.SERVICE else ""
-    return "it is told when the instance leaves the warm pool" if was_for_pool or target is Target.POOL else ""
+        if was_for_pool and target is Target.SERVICE:
+            return "the instance is leaving the warm pool"
+        return ""
+    if was_for_pool or target is Target.POOL:
+        return "it is told when the instance leaves the warm pool"
+    return ""

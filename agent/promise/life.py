@@ -20,8 +20,9 @@ from agent.promise.phases import (
 )
 from agent.promise.record import DELIVERED, FAILED, RUNNING, SUCCEEDED, Record
 
-Records = Mapping[str, Record]  # the latest run of each phase
-WITHDRAWN = "withdrawn: "  # begins the detail of a health report that was no longer true when its turn came
+Records = Mapping[str, Record]  # The latest run of each phase.
+WITHDRAWN = "withdrawn: "  # This begins the detail of a health report that was no longer true when its turn came.
+_CLOCK_SKEW = 60  # The seconds by which the host's clock may differ from that of EC2.
 
 
 class Watch(NamedTuple):
@@ -31,7 +32,7 @@ class Watch(NamedTuple):
     on_service: bool = False
     on_terminate: bool = False
     health: dict[str, Any] | None = None
-    group: bool = False  # a hook or a warm pool may call on this instance again
+    group: bool = False  # A hook or a warm pool may call on this instance again.
 
     @property
     def needed(self) -> bool:
@@ -42,173 +43,275 @@ class Notice(NamedTuple):
     """What the watcher knows now."""
 
     boot: str
-    wall: float  # the time of day
-    target: str | None = None  # IMDS's word; None while it does not answer
-    spot: str = ""  # the time of a Spot interruption, as it was first announced
-    open_hook: str = ""  # the kind of a hook of ours that was found open with no run to answer it
+    wall: float  # The time of day.
+    target: str | None = None  # IMDS's target state. It is None while IMDS does not answer.
+    spot: str = ""  # The time of a Spot interruption, as it was first announced.
+    open_hook: str = ""  # The kind of the agent's hook that was found open with no run to answer it.
 
 
 class Move(NamedTuple):
+    """The phase to start."""
+
     phase: str
-    cause: str = ""  # of a drain
+    cause: str = ""  # Why a drain is due.
 
 
 def latest(records: Records) -> Record:
     """The last run that moved the instance in or out of service."""
-    return max((record for record in records.values() if PHASES[record.phase].hook), key=lambda record: record.number)
+    return max(_runs_with_hooks(records), key=lambda record: record.number)
 
 
 def has_moved_on(records: Records, since: Record) -> bool:
-    return any(PHASES[record.phase].hook and record.number > since.number for record in records.values())
-
-
-def next_move(records: Records, watch: Watch, notice: Notice) -> Move | None:
-    """It rests on the records and on what is seen now, so a restart of the watcher loses nothing."""
-    launch, last, target = records[LAUNCH], latest(records), target_of(notice.target)
-    if target is not Target.UNKNOWN and (move := _way_out(last, watch, notice)):
-        return move
-    is_busy = any(records[phase].state == RUNNING for phase in (last.phase, ON_BOOT) if phase in records)
-    if launch.state != SUCCEEDED or is_busy or Target.TERMINATED in (target, target_of(last.target)):
-        return None
-    booted = records.get(ON_BOOT)
-    if watch.on_boot and launch.boot != notice.boot and not (booted and booted.boot == notice.boot):
-        return Move(ON_BOOT)
-    # Format 1 may also note a stay in the pool on the `on_boot` run that followed it.
-    was_pooled = is_pooled(last) or bool(booted and is_pooled(booted) and booted.number > last.number)
-    if target is Target.SERVICE and (was_pooled or notice.open_hook == LAUNCH_HOOK):
-        return Move(ON_SERVICE)
-    return None
-
-
-def _way_out(last: Record, watch: Watch, notice: Notice) -> Move | None:
-    target = target_of(notice.target)
-    if _has_entered_service(last, notice):
-        if notice.spot and (watch.on_terminate or target is Target.TERMINATED):
-            return Move(ON_TERMINATE, "spot")
-        if target is Target.TERMINATED:
-            return Move(ON_TERMINATE, "scale_in")
-        # A launch that is running, or that failed early, may be bound for the pool itself.
-        if target is Target.POOL and last.state != RUNNING and (notice.open_hook or not _is_failed_launch(last)):
-            return Move(ON_TERMINATE, "warm_pool")
-        return None
-    # It has drained already, or never served: only the hook is left to answer.
-    if last.state == RUNNING:
-        return None
-    is_answered = PHASES[last.phase].hook == TERMINATION_HOOK and target_of(last.target) is Target.TERMINATED
-    if notice.open_hook == TERMINATION_HOOK or (target is Target.TERMINATED and not is_answered):
-        return Move(RELEASE)
-    return Move(RELEASE) if target is Target.POOL and not is_pooled(last) else None
-
-
-def spot_notice(records: Records, earlier: str | None, announced: str) -> str:
-    """A notice's time may move at each read. It is the same notice until it has gone. `earlier` is None at first."""
-    if earlier is None:
-        earlier = (latest(records).termination or {}).get("notice", "")
-    return announced and (earlier or announced)
+    """Whether a later run has moved the instance in or out of service."""
+    return any(record.number > since.number for record in _runs_with_hooks(records))
 
 
 def is_pooled(record: Record) -> bool:
     return target_of(record.target) is Target.POOL
 
 
+def _runs_with_hooks(records: Records) -> list[Record]:
+    return [record for record in records.values() if _hook_of(record)]
+
+
+def _hook_of(record: Record) -> str:
+    return PHASES[record.phase].hook
+
+
 def _is_failed_launch(record: Record) -> bool:
-    return PHASES[record.phase].hook == LAUNCH_HOOK and record.state == FAILED
+    return _hook_of(record) == LAUNCH_HOOK and record.state == FAILED
 
 
 def _has_entered_service(last: Record, notice: Notice) -> bool:
-    """And has not been drained since."""
-    if PHASES[last.phase].hook == LAUNCH_HOOK:
+    """Whether the instance has entered service, and has not been drained since."""
+    if _hook_of(last) == LAUNCH_HOOK:
         return not is_pooled(last)
-    # A Spot instance that was stopped or hibernated, not terminated, comes back to serve.
+
+    # The last run was a drain. But a Spot instance that was stopped or hibernated comes back to serve.
     spot = last.termination or {}
-    if not spot.get("notice") or last.state == RUNNING or target_of(last.target) in (Target.POOL, Target.TERMINATED):
+    if not spot.get("notice") or last.state == RUNNING:
         return False
-    return bool(spot["notice"] != notice.spot and notice.wall > (spot["until"] or 0))
+    if target_of(last.target) in (Target.POOL, Target.TERMINATED):
+        return False
+    is_notice_gone: bool = spot["notice"] != notice.spot
+    return is_notice_gone and notice.wall > (spot["until"] or 0)
+
+
+# The next phase.
+
+
+def next_move(records: Records, watch: Watch, notice: Notice) -> Move | None:
+    """It rests on the records and on what is seen now, so a restart of the watcher loses nothing."""
+    last = latest(records)
+    if target_of(notice.target) is Target.UNKNOWN:
+        way_out = None
+    elif _has_entered_service(last, notice):
+        way_out = _drain(last, watch, notice)
+    else:
+        way_out = _release(last, notice)
+    return way_out or _way_in(records, watch, notice)
+
+
+def _drain(last: Record, watch: Watch, notice: Notice) -> Move | None:
+    """The way out for an instance that is in service."""
+    target = target_of(notice.target)
+    if notice.spot and (watch.on_terminate or target is Target.TERMINATED):
+        return Move(ON_TERMINATE, "spot")
+    if target is Target.TERMINATED:
+        return Move(ON_TERMINATE, "scale_in")
+    if target is not Target.POOL:
+        return None
+
+    # A launch that is running, or that failed early, may be bound for the pool itself.
+    if last.state == RUNNING:
+        return None
+    if _is_failed_launch(last) and not notice.open_hook:
+        return None
+    return Move(ON_TERMINATE, "warm_pool")
+
+
+def _release(last: Record, notice: Notice) -> Move | None:
+    """The way out for an instance that has drained already, or never served: only the hook is left to answer."""
+    if last.state == RUNNING:
+        return None
+    if notice.open_hook == TERMINATION_HOOK:
+        return Move(RELEASE)
+
+    target = target_of(notice.target)
+    is_termination_answered = _hook_of(last) == TERMINATION_HOOK and target_of(last.target) is Target.TERMINATED
+    if target is Target.TERMINATED and not is_termination_answered:
+        return Move(RELEASE)
+    if target is Target.POOL and not is_pooled(last):
+        return Move(RELEASE)
+    return None
+
+
+def _way_in(records: Records, watch: Watch, notice: Notice) -> Move | None:
+    """`on_boot` in a new boot, and then `on_service` on leaving a warm pool."""
+    launch = records[LAUNCH]
+    last = latest(records)
+    on_boot = records.get(ON_BOOT)
+    target = target_of(notice.target)
+
+    is_busy = last.state == RUNNING or (on_boot is not None and on_boot.state == RUNNING)
+    is_terminating = Target.TERMINATED in (target, target_of(last.target))
+    if launch.state != SUCCEEDED or is_busy or is_terminating:
+        return None
+
+    has_run_on_boot = on_boot is not None and on_boot.boot == notice.boot
+    if watch.on_boot and launch.boot != notice.boot and not has_run_on_boot:
+        return Move(ON_BOOT)
+
+    # Format 1 may also note a stay in the pool on the `on_boot` run that followed it.
+    booted_in_pool = on_boot is not None and is_pooled(on_boot) and on_boot.number > last.number
+    was_pooled = is_pooled(last) or booted_in_pool
+    if target is Target.SERVICE and (was_pooled or notice.open_hook == LAUNCH_HOOK):
+        return Move(ON_SERVICE)
+    return None
+
+
+def spot_notice(records: Records, earlier: str | None, announced: str) -> str:
+    """A notice's time may move at each read. It is the same notice until it has gone. `earlier` is None at first."""
+    if earlier is None:
+        termination = latest(records).termination or {}
+        earlier = termination.get("notice", "")
+    if not announced:
+        return ""
+    return earlier or announced
+
+
+# Hooks that open while no one is watching.
 
 
 def hook_in_doubt(records: Records, target: Target) -> str:
-    """The kind of hook that a move which IMDS never showed would have opened. Not one that a run is answering."""
+    """The kind of hook that a move which IMDS never showed would have opened. It is not one that a run is answering."""
     last = latest(records)
-    kind, answer = (
-        {Target.SERVICE: LAUNCH_HOOK, Target.POOL: TERMINATION_HOOK}.get(target, ""),
-        last.signal("lifecycle"),
-    )
-    is_its_own = kind == PHASES[last.phase].hook
-    # A failed launch may have left its hook open on purpose.
-    if last.state == RUNNING or (is_its_own and ((answer and answer.open) or _is_failed_launch(last))):
+    if last.state == RUNNING:
         return ""
+
+    if target is Target.SERVICE:
+        kind = LAUNCH_HOOK
+    elif target is Target.POOL:
+        kind = TERMINATION_HOOK
+    else:
+        return ""
+
+    if kind == _hook_of(last):
+        answer = last.signal("lifecycle")
+        is_being_answered = answer is not None and answer.open
+        if is_being_answered or _is_failed_launch(last):  # A failed launch may have left its hook open on purpose.
+            return ""
     return kind
 
 
 def may_have_been_returned(last: Record) -> bool:
-    """It headed for the pool and found no launch hook open, so the wait may be that of a scale-in."""
+    """Whether the run headed for the pool and found no launch hook open. The wait may then be that of a scale-in."""
+    if _hook_of(last) != LAUNCH_HOOK or not is_pooled(last):
+        return False
     answer = last.signal("lifecycle")
-    is_unanswered = bool(answer and answer.detail and answer.state != DELIVERED)
-    return PHASES[last.phase].hook == LAUNCH_HOOK and is_pooled(last) and is_unanswered
+    if answer is None:
+        return False
+    was_tried = bool(answer.detail)
+    return was_tried and answer.state != DELIVERED
+
+
+# Health checks.
 
 
 def is_serving(records: Records, notice: Notice) -> bool:
     """Whether a failing health check counts now."""
-    last, report = latest(records), records.get(HEALTH)
-    if notice.spot or target_of(notice.target) not in (Target.NONE, Target.SERVICE):
+    last = latest(records)
+    if not _is_meant_to_serve(notice):
         return False
-    if records[LAUNCH].state != SUCCEEDED or any(record.state == RUNNING for record in records.values()):
+    is_busy = any(record.state == RUNNING for record in records.values())
+    if records[LAUNCH].state != SUCCEEDED or is_busy:
         return False
-    if report and report.number > last.number and not _was_dropped(report, notice.boot):
+
+    report = _report_since(last, records)
+    if report and not _was_dropped(report, notice.boot):
         return False
-    if PHASES[last.phase].hook == LAUNCH_HOOK:
+
+    if _hook_of(last) == LAUNCH_HOOK:
         return last.state == SUCCEEDED and not is_pooled(last)
     return _has_entered_service(last, notice) and last.boot != notice.boot
 
 
+def checks_count_from(records: Records, boot: str, has_codedeploy: bool) -> tuple[int, bool]:
+    """The number of the run after which failures count, and whether the check is known to have passed by then."""
+    last = latest(records)
+    report = _report_since(last, records)
+    if report:
+        return report.number, not report.began_before(boot)
+    has_passed = last.boot == boot and not has_codedeploy
+    return last.number, has_passed
+
+
+def count_failure(failures: int | None, has_failed: bool) -> int | None:
+    """The failures in a row. It is None until the check has passed, as the application may still be starting."""
+    if not has_failed:
+        return 0
+    if failures is None:
+        return None
+    return failures + 1
+
+
+def _is_meant_to_serve(notice: Notice) -> bool:
+    return not notice.spot and target_of(notice.target) in (Target.NONE, Target.SERVICE)
+
+
+def _report_since(last: Record, records: Records) -> Record | None:
+    """The health report, if one was begun after that run."""
+    report = records.get(HEALTH)
+    if report and report.number > last.number:
+        return report
+    return None
+
+
 def _was_dropped(report: Record, boot: str) -> bool:
+    """Whether the report was never sent, because of a reboot or because it was withdrawn."""
     signal = report.signal("health")
     if not signal or signal.open or report.has_told("health"):
         return False
     return report.began_before(boot) or signal.detail.startswith(WITHDRAWN)
 
 
-def checks_count_from(records: Records, boot: str, has_codedeploy: bool) -> tuple[int, bool]:
-    """The number of the run after which failures count, and whether the check is known to have passed by then."""
-    last, report = latest(records), records.get(HEALTH)
-    if report and report.number > last.number:
-        return report.number, not report.began_before(boot)
-    return last.number, last.boot == boot and not has_codedeploy
-
-
-def count_failure(failures: int | None, has_failed: bool) -> int | None:
-    """Failures in a row. None until the check has passed, as the application may still be starting."""
-    if not has_failed:
-        return 0
-    return None if failures is None else failures + 1
+# Removal.
 
 
 def why_withdraw(report: Record, records: Records, notice: Notice, state: GroupState) -> str:
     """Why a health report may no longer remove the instance. Its check must also fail again, at that moment."""
-    if report.began_before(notice.boot):  # the shutdown itself may have failed the check
+    if report.began_before(notice.boot):  # The shutdown itself may have failed the check.
         return "the check failed before a reboot, so it starts afresh"
-    in_service = target_of(notice.target) in (Target.NONE, Target.SERVICE) and not notice.spot
-    if not in_service or state not in (GroupState.IN_SERVICE, GroupState.UNKNOWN):
+    if not _is_meant_to_serve(notice) or state not in (GroupState.IN_SERVICE, GroupState.UNKNOWN):
         return "the instance is not in service"
-    return "the instance has left service since" if has_moved_on(records, report) else ""
+    if has_moved_on(records, report):
+        return "the instance has left service since"
+    return ""
 
 
 def why_not_a_launch(record: Record, pending_time: float | None) -> str:
-    """Only a launch that failed may cost the instance; not `run` by hand on a live host."""
+    """Only a launch that failed may cost the instance. A `run` by hand on a live host may not."""
     if record.not_a_launch or record.phase != LAUNCH:
         return record.not_a_launch
+
     age = record.uptime
     # A pendingTime after the run began comes from a later start, or from a clock that was wrong.
-    if pending_time and pending_time <= record.started_at + 60:
+    if pending_time and pending_time <= record.started_at + _CLOCK_SKEW:
         age = record.started_at - pending_time
-    return "it began over an hour after the instance started" if age > bounds.LAUNCH_AGE else ""
+    if age > bounds.LAUNCH_AGE:
+        return "it began over an hour after the instance started"
+    return ""
+
+
+# The gate of a deployment.
 
 
 def gate(records: Records, notice: Notice) -> str:
     """What `status --wait` makes of an instance whose launch has succeeded: SUCCEEDED, FAILED or RUNNING."""
-    last, served = latest(records), records.get(ON_SERVICE)
-    if served and served.state != SUCCEEDED:
-        return served.state
-    if is_pooled(last):  # it may be on its way into service already, with `on_service` still to begin
+    last = latest(records)
+    on_service = records.get(ON_SERVICE)
+    if on_service and on_service.state != SUCCEEDED:
+        return on_service.state
+    if is_pooled(last):  # The instance may be on its way into service already, with `on_service` still to begin.
         return SUCCEEDED if target_of(notice.target) is Target.POOL else RUNNING
     return SUCCEEDED if _has_entered_service(last, notice) else FAILED

@@ -4,25 +4,29 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-LAUNCH, RERUN = "launch", "rerun"
-ON_BOOT, ON_SERVICE, ON_TERMINATE = "on_boot", "on_service", "on_terminate"
-RELEASE = "release"  # answers a termination hook when there is nothing left to drain
-HEALTH = "health"  # reports a health check that kept failing
+LAUNCH = "launch"
+RERUN = "rerun"  # `run --again`.
+ON_BOOT = "on_boot"
+ON_SERVICE = "on_service"
+ON_TERMINATE = "on_terminate"
+RELEASE = "release"  # It answers a termination hook when there is nothing left to drain.
+HEALTH = "health"  # It reports a health check that kept failing.
 # A call of cfn-init takes the first of these that is free: it may be another call's child, so it cannot wait.
 CFN_INIT = ("cfn_init", *(f"cfn_init_{number}" for number in range(2, 9)))
 
-LAUNCH_HOOK, TERMINATION_HOOK = "launch", "termination"
+LAUNCH_HOOK = "launch"
+TERMINATION_HOOK = "termination"
 
 
 class Phase(NamedTuple):
-    sections: tuple[str, ...] = ()  # of the config. With none, the run has only a verdict to send
-    deadline: str = "deadline"  # the config's key
-    hook: str = ""  # the kind that it answers. Such phases move the instance in or out of service
-    on_success: tuple[str, ...] = ()  # the listeners, in order
-    on_failure: tuple[str, ...] = ()  # "health" is the one that removes an instance
-    own_config: bool = False  # else it runs the launch's saved copy
-    best_effort: bool = False  # it does what it can, even with a full disk or a lookup that fails
-    resumes: bool = True  # after a reboot
+    sections: tuple[str, ...] = ()  # The config's sections that it runs. With none, it has only a verdict to send.
+    deadline: str = "deadline"  # The config's key that holds its deadline.
+    hook: str = ""  # The kind of hook that it answers. Such phases move the instance in or out of service.
+    on_success: tuple[str, ...] = ()  # The listeners, in order.
+    on_failure: tuple[str, ...] = ()  # The listener "health" is the one that removes an instance.
+    own_config: bool = False  # Otherwise it runs the launch's saved copy.
+    best_effort: bool = False  # It does what it can, even with a full disk or a lookup that fails.
+    resumes: bool = True  # It goes on after a reboot.
     needs_imds: bool = True
 
 
@@ -32,20 +36,43 @@ _BAD_NEWS = ("codedeploy", "console", "evidence", "cloudformation", "wait_handle
 
 PHASES = {
     LAUNCH: Phase(
-        ("steps", "on_service"), hook=LAUNCH_HOOK, on_success=_GOOD_NEWS, on_failure=_BAD_NEWS, own_config=True
+        sections=("steps", "on_service"),
+        hook=LAUNCH_HOOK,
+        on_success=_GOOD_NEWS,
+        on_failure=_BAD_NEWS,
+        own_config=True,
     ),
-    ON_BOOT: Phase(("on_boot",), resumes=False),
-    ON_SERVICE: Phase(("on_service",), hook=LAUNCH_HOOK, on_success=_GOOD_NEWS, on_failure=_BAD_NEWS),
+    ON_BOOT: Phase(
+        sections=("on_boot",),
+        resumes=False,
+    ),
+    ON_SERVICE: Phase(
+        sections=("on_service",),
+        hook=LAUNCH_HOOK,
+        on_success=_GOOD_NEWS,
+        on_failure=_BAD_NEWS,
+    ),
     ON_TERMINATE: Phase(
-        ("on_terminate",),
+        sections=("on_terminate",),
         deadline="drain_deadline",
         hook=TERMINATION_HOOK,
         on_success=("lifecycle",),
         on_failure=("console", "evidence", "lifecycle"),
         best_effort=True,
     ),
-    RELEASE: Phase(hook=TERMINATION_HOOK, on_success=("lifecycle",), on_failure=("lifecycle",), best_effort=True),
-    HEALTH: Phase(on_failure=("console", "evidence", "health")),
-    RERUN: Phase(("steps", "on_service"), own_config=True),
-    **dict.fromkeys(CFN_INIT, Phase(("steps",), own_config=True, resumes=False, needs_imds=False)),
+    RELEASE: Phase(
+        hook=TERMINATION_HOOK,
+        on_success=("lifecycle",),
+        on_failure=("lifecycle",),
+        best_effort=True,
+    ),
+    HEALTH: Phase(
+        on_failure=("console", "evidence", "health"),
+    ),
+    RERUN: Phase(
+        sections=("steps", "on_service"),
+        own_config=True,
+    ),
 }
+_CFN_INIT_PHASE = Phase(sections=("steps",), own_config=True, resumes=False, needs_imds=False)
+PHASES.update(dict.fromkeys(CFN_INIT, _CFN_INIT_PHASE))

@@ -1,17 +1,27 @@
-"""What is stored about a run. Named tuples, as dataclasses would double the start-up time of `status`."""
+"""What is stored about a run. These are named tuples, as dataclasses would double the start-up time of `status`."""
 
 from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-NEVER_RAN, PENDING, RUNNING = "never_ran", "pending", "running"
-SUCCEEDED, FAILED, SKIPPED = "succeeded", "failed", "skipped"
-DELIVERED, NOT_NEEDED, UNDELIVERED, UNKNOWN = "delivered", "not_needed", "undelivered", "unknown"
+# The states of a run, of a step and of a signal.
+NEVER_RAN = "never_ran"
+PENDING = "pending"
+RUNNING = "running"
+SUCCEEDED = "succeeded"
+FAILED = "failed"
+SKIPPED = "skipped"
+
+# The further states of a signal.
+DELIVERED = "delivered"
+NOT_NEEDED = "not_needed"
+UNDELIVERED = "undelivered"
+UNKNOWN = "unknown"
 
 
 class Owner(NamedTuple):
     pid: int
-    started: str  # tells it from a later process that got the same pid
+    started: str  # This tells it from a later process that got the same pid.
 
 
 class Reason(NamedTuple):
@@ -28,7 +38,7 @@ class StepState(NamedTuple):
     state: str = PENDING
     attempts: int = 0
     changed: bool = False
-    started: float | None = None  # in seconds of the run's own time
+    started: float | None = None  # In seconds of the run's own time.
     seconds: float = 0.0
     detail: str = ""
     reason: Reason | None = None
@@ -36,7 +46,7 @@ class StepState(NamedTuple):
     # The rest is for an `each` whose list was not written out.
     items_done: tuple[str, ...] = ()
     items_skipped: int = 0
-    item_reason: Reason | None = None  # becomes the step's reason once its last item has ended
+    item_reason: Reason | None = None  # This becomes the step's reason once its last item has ended.
 
     @property
     def ended(self) -> float:
@@ -47,42 +57,43 @@ class Signal(NamedTuple):
     target: str
     state: str = PENDING
     detail: str = ""
-    open: bool = True  # still to be tried, even if the state says that no one was found so far
-    at: float = 0.0  # when it took this state, in seconds of the run's own time
+    open: bool = True  # It is still to be tried, even if the state says that no one was found so far.
+    at: float = 0.0  # When it took this state, in seconds of the run's own time.
 
 
 class Record(NamedTuple):
     phase: str
-    number: int  # the order in which this instance's runs began
-    boot: str  # in which it last ran steps
+    number: int  # This gives the order in which the instance's runs began.
+    boot: str  # The id of the boot in which it last ran steps.
     owner: Owner
-    started_at: float  # by the wall clock
-    uptime: float  # when the run began
-    origin: float  # the monotonic time, in that boot, at which the run's own time was zero
-    kill_at: float  # the monotonic time after which the owner counts as frozen
-    not_a_launch: str  # why this run may not remove the instance
+    started_at: float  # By the wall clock.
+    uptime: float  # The machine's uptime when the run began.
+    origin: float  # The monotonic time, in that boot, at which the run's own time was zero.
+    kill_at: float  # The monotonic time after which the owner counts as frozen.
+    not_a_launch: str  # Why this run may not remove the instance. It is empty if it may.
     firmware_id: str = ""
     instance_id: str = ""
     config: str = ""
-    queued: bool = True  # no runner has taken it up yet
-    handed_over: bool = False  # the process that queued it is not the one that will run it
-    planned: bool = False  # the journal of steps exists
+    queued: bool = True  # No runner has taken it up yet.
+    handed_over: bool = False  # The process that queued it is not the one that will run it.
+    planned: bool = False  # The journal of steps exists.
     boots: int = 1
-    target: str = ""  # the Auto Scaling target state that the run answers
+    target: str = ""  # The Auto Scaling target state that the run answers.
     termination: dict[str, Any] | None = None
     state: str = RUNNING
     reason: Reason | None = None
     seconds: float = 0.0
     signals: tuple[Signal, ...] = ()
     delivery_boot: str = ""
-    deliver_until: float = 0.0  # monotonic, in that boot
+    deliver_until: float = 0.0  # The monotonic time, in the delivery boot, at which the tries end.
     warnings: tuple[str, ...] = ()
     fingerprint: str = ""
-    has_codedeploy: bool = False  # it was declared. The marker is written even so
-    powers_off: bool = False  # the userdata is powering the host off, so no next boot would go on with the run
+    has_codedeploy: bool = False  # CodeDeploy was declared as a listener. The marker is written either way.
+    powers_off: bool = False  # The userdata is powering the host off, so no next boot would go on with the run.
 
     @property
     def owes(self) -> bool:
+        """Whether its verdict is yet to be reached, or to be sent."""
         return self.state == RUNNING or any(signal.open for signal in self.signals)
 
     @property
@@ -94,7 +105,10 @@ class Record(NamedTuple):
         return self.boots > 1 or self.boot != boot
 
     def signal(self, target: str) -> Signal | None:
-        return next((signal for signal in self.signals if signal.target == target), None)
+        for signal in self.signals:
+            if signal.target == target:
+                return signal
+        return None
 
     def has_told(self, target: str) -> bool:
         return any(signal.target == target and signal.state == DELIVERED for signal in self.signals)

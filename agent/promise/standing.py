@@ -9,23 +9,23 @@ from agent.promise.record import RUNNING, SUCCEEDED, Record
 
 
 class Standing(Enum):
-    ABSENT = auto()
-    FOREIGN = auto()  # another instance stored it, as in an image
-    DAMAGED = auto()
-    QUEUED = auto()  # on its way to a runner
-    RUNNING = auto()
-    FROZEN = auto()  # its owner lives, but is past its time
-    STOPPING = auto()  # no verdict and no owner, as the system is going down
-    SUSPENDED = auto()  # no verdict, from an earlier boot
-    ORPHANED = auto()  # no verdict and no owner, in this boot: it has failed
-    DELIVERING = auto()
-    OWING = auto()  # a verdict still to be sent, and no owner
-    CLOSED = auto()
+    ABSENT = auto()  # There is no record.
+    FOREIGN = auto()  # Another instance stored it, as in an image.
+    DAMAGED = auto()  # The record cannot be parsed.
+    QUEUED = auto()  # It is on its way to a runner.
+    RUNNING = auto()  # It has no verdict, and its owner lives.
+    FROZEN = auto()  # Its owner lives, but is past its time.
+    STOPPING = auto()  # It has no verdict and no owner, as the system is going down.
+    SUSPENDED = auto()  # It has no verdict, and is from an earlier boot.
+    ORPHANED = auto()  # It has no verdict and no owner, in this boot: it has failed.
+    DELIVERING = auto()  # It has a verdict, and its owner is sending that.
+    OWING = auto()  # It has a verdict that is still to be sent, and no owner.
+    CLOSED = auto()  # Nothing is owed.
 
 
 class Facts(NamedTuple):
     boot: str
-    now: float  # monotonic
+    now: float  # By the monotonic clock.
     firmware_id: str = ""
     owner_alive: bool = False
     stopping: bool = False
@@ -39,50 +39,77 @@ def standing(record: Record | None, facts: Facts) -> Standing:
         return Standing.FOREIGN
     if not record.owes:
         return Standing.CLOSED
-    in_time = facts.now <= record.kill_at
-    if record.state != RUNNING:
-        if record.delivery_boot != facts.boot or not facts.owner_alive:
-            return Standing.OWING
-        return Standing.DELIVERING if in_time else Standing.FROZEN
+    if record.state == RUNNING:
+        return _standing_without_verdict(record, facts)
+    return _standing_with_verdict(record, facts)
+
+
+def _standing_without_verdict(record: Record, facts: Facts) -> Standing:
     if record.boot != facts.boot:
         return Standing.SUSPENDED
-    is_queued = record.queued and record.handed_over  # its owner is then only the one who queued it
-    if is_queued and in_time:
-        return Standing.QUEUED
-    if facts.owner_alive and not is_queued:
-        return Standing.RUNNING if in_time else Standing.FROZEN
+
+    is_in_time = facts.now <= record.kill_at
+    if _awaits_runner(record):  # Its owner is then only the process that queued it.
+        if is_in_time:
+            return Standing.QUEUED
+    elif facts.owner_alive:
+        return Standing.RUNNING if is_in_time else Standing.FROZEN
+
     has_next_boot = facts.stopping and not record.powers_off
     return Standing.STOPPING if has_next_boot else Standing.ORPHANED
 
 
+def _standing_with_verdict(record: Record, facts: Facts) -> Standing:
+    has_owner = record.delivery_boot == facts.boot and facts.owner_alive
+    if not has_owner:
+        return Standing.OWING
+    is_in_time = facts.now <= record.kill_at
+    return Standing.DELIVERING if is_in_time else Standing.FROZEN
+
+
+def _awaits_runner(record: Record) -> bool:
+    return record.queued and record.handed_over
+
+
 def is_foreign(record: Record, firmware_id: str, instance_id: str = "") -> bool:
-    """Not knowing is not a yes."""
+    """Whether the record is known to be another instance's. Each id is empty if it is not known."""
     # A success with no instance id was had with IMDS turned off, as an image builder might.
     if instance_id and (record.instance_id or record.state == SUCCEEDED):
         return instance_id != record.instance_id
-    return bool(firmware_id) and firmware_id not in (record.firmware_id, record.instance_id)
+    if not firmware_id:
+        return False
+    return firmware_id not in (record.firmware_id, record.instance_id)
 
 
 class Role(Enum):
-    USERDATA = 0  # `run`: the launch happens once
-    STARTER = 1  # of any other phase, in place of its last run
-    RUNNER = 2
-    GUARD = 3
-    RELIEF = 4  # `run`, in place of a launch that has only been awaiting cloud-init
+    """Who wants the run."""
+
+    USERDATA = auto()  # `run`, for the launch, which happens once.
+    STARTER = auto()  # Whoever starts any other phase, in place of its last run.
+    RUNNER = auto()
+    GUARD = auto()
+    REPLACEMENT = auto()  # `run`, in place of a launch that has only been awaiting cloud-init.
 
 
 class Action(Enum):
-    BEGIN = auto()
-    TAKE_UP = auto()  # its steps
-    FAIL = auto()
-    DELIVER = auto()
-    KILL = auto()  # its owner
+    BEGIN = auto()  # Store a new run.
+    TAKE_UP = auto()  # Go on with its steps.
+    FAIL = auto()  # Store a failure, and send it.
+    DELIVER = auto()  # Send the stored verdict.
+    KILL = auto()  # Kill its owner.
     WAIT = auto()
     LEAVE = auto()
 
 
-BEGIN, TAKE_UP, FAIL, DELIVER, KILL, WAIT, LEAVE = Action
+BEGIN = Action.BEGIN
+TAKE_UP = Action.TAKE_UP
+FAIL = Action.FAIL
+DELIVER = Action.DELIVER
+KILL = Action.KILL
+WAIT = Action.WAIT
+LEAVE = Action.LEAVE
 
+_COLUMNS = (Role.USERDATA, Role.STARTER, Role.RUNNER, Role.GUARD)
 # fmt: off
 _ACTIONS = {
     #                     USERDATA STARTER RUNNER   GUARD
@@ -102,9 +129,15 @@ _ACTIONS = {
 # fmt: on
 
 
-def action(role: Role, found: Standing, record: Record | None) -> Action:
-    if role is Role.RUNNER and found is Standing.ORPHANED and record and record.queued and record.handed_over:
-        return TAKE_UP  # late, but no step has begun, and no guard has failed it
-    if role is Role.RELIEF:
-        return BEGIN if found in (Standing.QUEUED, Standing.SUSPENDED) else action(Role.USERDATA, found, record)
-    return _ACTIONS[found][role.value]
+def action(role: Role, run_standing: Standing, record: Record | None) -> Action:
+    """What the table says, with its two exceptions."""
+    if role is Role.REPLACEMENT:
+        if run_standing in (Standing.QUEUED, Standing.SUSPENDED):
+            return BEGIN
+        role = Role.USERDATA
+
+    is_late_runner = role is Role.RUNNER and run_standing is Standing.ORPHANED
+    if is_late_runner and record and _awaits_runner(record):
+        return TAKE_UP  # No step has begun, and no guard has failed the run.
+
+    return _ACTIONS[run_standing][_COLUMNS.index(role)]

@@ -37,19 +37,28 @@ _UNFINISHED = Reason("internal_error", "the run ended before its steps did", "th
 class Proof(NamedTuple):
     """What is known when a run ends. As it stands, with nothing filled in, it proves nothing."""
 
-    steps: Sequence[StepState] | None = None  # every step of the plan
-    error: Reason | None = None  # from outside the steps, such as the config or the disk
-    stopped: Reason | None = None  # by a signal, or by the runner's death
-    out_of_time: Reason | None = None  # no failure in itself, as an `always` step may end well after the deadline
+    steps: Sequence[StepState] | None = None  # Every step of the plan, or None if there is no plan.
+    error: Reason | None = None  # An error from outside the steps, such as the config or the disk.
+    stopped: Reason | None = None  # The run was stopped by a signal, or by the runner's death.
+    out_of_time: Reason | None = None  # No failure in itself, as an `always` step may end well after the deadline.
     destination: Target = Target.UNKNOWN
-    powers_off: bool = False  # no failure outside a group, as a batch job ends so
+    powers_off: bool = False  # No failure outside a group, as a batch job ends so.
 
 
 def verdict(phase: str, proof: Proof, refusal: Reason | None = None) -> Reason | None:
-    """Why the run failed; None only if it succeeded. `refusal` was known before it began."""
+    """Why the run failed; None only if it succeeded. `refusal` is a reason that was known before it began."""
+    if refusal:
+        return refusal
+
     steps = proof.steps or ()
-    if reason := refusal or first_failure(steps) or proof.error or blame(proof.stopped, steps):
-        return reason
+    step_failure = first_failure(steps)
+    if step_failure:
+        return step_failure
+    if proof.error:
+        return proof.error
+    if proof.stopped:
+        return blame(proof.stopped, steps)
+
     if PHASES[phase].hook == LAUNCH_HOOK:
         if proof.destination is Target.TERMINATED:
             return LEAVING
@@ -57,24 +66,33 @@ def verdict(phase: str, proof: Proof, refusal: Reason | None = None) -> Reason |
             return _NO_DESTINATION
         if proof.powers_off and proof.destination is not Target.NONE:
             return _POWERS_OFF
-    if proof.steps is not None and all(map(ended_well, proof.steps)):
+
+    is_proved = proof.steps is not None and all(ended_well(step) for step in proof.steps)
+    if is_proved:
         return None
     return proof.out_of_time or _UNFINISHED
 
 
 def ended_well(step: StepState) -> bool:
-    return step.state in (SUCCEEDED, SKIPPED) or (step.state == FAILED and step.ignored)
+    if step.state == FAILED:
+        return step.ignored
+    return step.state in (SUCCEEDED, SKIPPED)
 
 
 def first_failure(steps: Sequence[StepState]) -> Reason | None:
     """A step that was only stopped because another failed is never the reason."""
     failed = [step for step in steps if step.reason and not ended_well(step) and step.reason.code != "stopped"]
-    return min(failed, key=lambda step: step.ended).reason if failed else None
+    if not failed:
+        return None
+    return min(failed, key=lambda step: step.ended).reason
 
 
-def blame(reason: Reason | None, steps: Sequence[StepState]) -> Reason | None:
+def blame(reason: Reason, steps: Sequence[StepState]) -> Reason:
     """The reason of a run that was cut short, naming the step that was running."""
-    return reason and reason._replace(step=next((step.name for step in steps if step.state == RUNNING), None))
+    for step in steps:
+        if step.state == RUNNING:
+            return reason._replace(step=step.name)
+    return reason._replace(step=None)
 
 
 def is_due(step: StepState) -> bool:

@@ -1,1 +1,1 @@
-"""The runner, the guard, the one way to settle, and the watcher."""
+"""The runner and the guard: the one way into a run, and the one way to settle it."""

@@ -19,103 +19,143 @@ from agent.signals.heartbeats import Heartbeats
 from agent.state.run import Run
 
 SUPERVISE_SECONDS = 1
-RENEW_SECONDS = 4  # a shutdown waits for it
-CONFIG_SECONDS = 5  # a config that is slow to come must not let the hook time out
+RENEW_SECONDS = 4  # For the last heartbeat before a reboot. The shutdown waits for it.
+KEYS_SECONDS = 3  # For the role's credentials, which are saved in case IMDS dies.
+LEAST_IMDS_SECONDS = 1  # IMDS is given this long even after the run's deadline.
+# How long each thread waits for a fact before it goes on without.
+HEARTBEATS_AWAIT_CONFIG = 5  # A config that is slow to come must not let the hook time out.
+STACK_AWAITS_CONFIG = 1
+CLIENTS_AWAIT_REGION = 0.2
 
 
 class Background:
     def __init__(self, run: Run, discovery: Discovery) -> None:
-        self._run, self._discovery = run, discovery
+        self._run = run
+        self._discovery = discovery
         self._guard = run.machine.guard(run.record.phase)
-        self._running = run.machine.deadline()
+        self._running = run.machine.deadline()  # This is cancelled when the run is over.
         self._late_imds = run.machine.deadline(bounds.IMDS)
-        # On the way out of a warm pool, the launch hook's timer is already running during `on_boot`.
-        self._hook = run.phase.hook or (LAUNCH_HOOK if run.record.phase == ON_BOOT and run.request.watch.group else "")
+        self._hook = _hook_to_keep_open(run)
         self._heartbeats = Heartbeats(run, discovery, self._hook)
-        self._is_loaded = self._is_guarded = False
-        self.configured = False  # the config has said who listens, or never will
+        self._is_configured = False
+        self._is_loaded = False
+        self._has_awaited_guard = False
 
     def start(self) -> None:
-        for work in (self._supervise, self._hold_hooks, self._load):
-            self._in_background(work)
+        self._start_thread(self._supervise)
+        self._start_thread(self._keep_hooks_open)
+        self._start_thread(self._load)
 
     def stop(self) -> None:
         self._running.cancel(Stopped("stopped", "the run is over"))
+
+    def note_configured(self) -> None:
+        """The config has said who listens, or never will."""
+        self._is_configured = True
 
     def renew_hooks(self) -> None:
         self._heartbeats.renew(self._run.machine.deadline(RENEW_SECONDS))
 
     def identify(self, deadline: Deadline) -> AgentError | None:
-        """Save who we are. Returns what went wrong, if IMDS does not say."""
-        if self._run.phase.needs_imds and not imds.is_disabled():
-            seconds = max(1, min(deadline.remaining(), self._late_imds.remaining()))
-            try:
-                identity = self._discovery.aws.instance.identity(self._run.machine.deadline(seconds), fresh=True)
-            except AgentError as error:
-                return error
-            self._run.identify(identity.id)
+        """Store the instance's id. Return what went wrong, if IMDS does not say."""
+        if not self._run.phase.needs_imds or imds.is_disabled():
+            return None
+
+        seconds_left = min(deadline.remaining(), self._late_imds.remaining())
+        patience = self._run.machine.deadline(max(LEAST_IMDS_SECONDS, seconds_left))
+        try:
+            identity = self._discovery.aws.instance.identity(patience, fresh=True)
+        except AgentError as error:
+            return error
+        self._run.identify(identity.id)
         return None
 
     def wait_until_guarded(self) -> None:
-        """Until neither we nor the guard need anything more that a command could break."""
-        if not self._is_guarded:
-            self._run.clock.wait(lambda: self._is_loaded, bounds.LOAD)
-            if not self._guard.wait_until_there(loaded=True):
-                warning = "the guard did not start, so a kill of the runner would not be signalled"
-                self._run.warn(warning)
-                log.warning("unguarded", detail=warning)
-            self._is_guarded = True
+        """Wait until neither the runner nor the guard needs anything more that a command could break."""
+        if self._has_awaited_guard:
+            return
+        self._run.clock.wait(lambda: self._is_loaded, bounds.LOAD)
+        is_guarded = self._guard.wait_until_there(loaded=True)
+        if not is_guarded:
+            warning = "the guard did not start, so a kill of the runner would not be signalled"
+            self._run.warn(warning)
+            log.warning("unguarded", detail=warning)
+        self._has_awaited_guard = True
 
-    def _in_background(self, work: Callable[[], None]) -> None:
-        def guarded() -> None:
+    def _start_thread(self, work: Callable[[], None]) -> None:
+        def work_and_log_errors() -> None:
             try:
                 work()
             except Exception:
                 log.debug("background_error", exc_info=True)
 
-        self._run.machine.in_background(guarded)
+        self._run.machine.in_background(work_and_log_errors)
+
+    def _wait_for_config(self, seconds: float) -> None:
+        self._run.clock.wait(lambda: self._is_configured, seconds)
 
     def _supervise(self) -> None:
+        """Keep the run's lock, its guard and the watcher in place, for as long as anything is owed."""
         run = self._run
         while run.record.owes and not self._running.stopped():
             self._running.sleep(SUPERVISE_SECONDS)
-            if run.record.owes:
-                with contextlib.suppress(OSError):
-                    run.machine.repair()
-                    run.lock.keep()
-                self._guard.ensure()
-                # A quick delivery ends by asking whether a watcher is needed after all.
-                if run.record.state == RUNNING or run.elapsed() > run.record.seconds + bounds.CALL:
-                    keep_watcher(run.machine, run.record, run.request)
+            if not run.record.owes:
+                return
 
-    def _hold_hooks(self) -> None:
-        run, discovery = self._run, self._discovery
+            with contextlib.suppress(OSError):
+                run.machine.repair()
+                run.lock.keep()
+            self._guard.ensure()
+
+            # A quick delivery ends by asking whether a watcher is needed after all, so none is started during it.
+            is_quick_delivery = run.record.state != RUNNING and run.elapsed() <= run.record.seconds + bounds.CALL
+            if not is_quick_delivery:
+                keep_watcher(run.machine, run.record, run.request)
+
+    def _keep_hooks_open(self) -> None:
+        """Save what a signal needs of IMDS, find the listeners, and send heartbeats."""
+        run = self._run
+        discovery = self._discovery
         if self._hook and not imds.is_disabled():
-            discovery.target(self._running)  # first, so that it is known whenever the identity is
+            discovery.target(self._running)  # This is first, so that it is known whenever the identity is.
         self.identify(self._running)
         if not self._hook or imds.is_disabled():
             return
+
         with contextlib.suppress(AgentError):
-            discovery.aws.instance.keys(self._running.at_most(3))
+            discovery.aws.instance.keys(self._running.at_most(KEYS_SECONDS))
         if run.phase.hook == LAUNCH_HOOK:
-            with contextlib.suppress(RuntimeError):  # with no thread to spare, the signal looks for itself
-                self._in_background(self._find_stack)
-        run.clock.wait(lambda: self.configured, CONFIG_SECONDS)
-        self._heartbeats.keep_up(self._running, lambda: self.configured, lambda: ask_group(run, discovery))
+            with contextlib.suppress(RuntimeError):  # With no thread to spare, the signal finds the stack itself.
+                self._start_thread(self._find_stack)
+
+        self._wait_for_config(HEARTBEATS_AWAIT_CONFIG)
+        self._heartbeats.keep_up(self._running, lambda: self._is_configured, lambda: ask_group(run, discovery))
 
     def _find_stack(self) -> None:
-        self._run.clock.wait(lambda: self.configured, 1)
+        self._wait_for_config(STACK_AWAITS_CONFIG)
         listening = self._run.request.listening
-        if listening.cloudformation and not (listening.stack and listening.resource):
+        is_named = listening.stack and listening.resource
+        if listening.cloudformation and not is_named:
             with contextlib.suppress(AgentError):
                 self._discovery.stack(self._running.at_most(bounds.CALL))
 
     def _load(self) -> None:
+        """Load the signals' clients: at once, and again when the config has said who listens."""
         run = self._run
         try:
-            run.clock.wait(lambda: run.record.instance_id, 0.2)  # clients for the right region need not be made again
+            # The region comes with the instance's id. Clients for the right region need not be made again.
+            run.clock.wait(lambda: run.record.instance_id, CLIENTS_AWAIT_REGION)
             load_clients(self._discovery, run.record.phase, run.request)
-            run.clock.wait(lambda: self.configured, self._running.remaining())
+            self._wait_for_config(self._running.remaining())
             load_clients(self._discovery, run.record.phase, run.request)
         finally:
             self._is_loaded = True
+
+
+def _hook_to_keep_open(run: Run) -> str:
+    if run.phase.hook:
+        return run.phase.hook
+    # On the way out of a warm pool, the launch hook's timer is already running during `on_boot`.
+    if run.record.phase == ON_BOOT and run.request.watch.group:
+        return LAUNCH_HOOK
+    return ""

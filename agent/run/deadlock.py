@@ -23,10 +23,11 @@ def is_called_by_awaited_userdata(machine: Machine, store: Store) -> bool:
     record = store.peek()
     if not record or _is_in_background():
         return False
-    is_awaited = awaited_kind(store, record, store.request() or Request()) == CLOUD_INIT
+    request = store.request() or Request()
+    is_awaited = awaited_kind(store, record, request) == CLOUD_INIT
     return is_awaited and machine.is_started_by_cloud_init()
 
 
 def _is_in_background() -> bool:
-    """A script's shell has a command that ends in & ignore this signal."""
+    """A script's shell makes a command that ends in `&` ignore SIGQUIT. Nothing waits for such a command."""
     return signal.getsignal(signal.SIGQUIT) == signal.SIG_IGN

@@ -1,4 +1,4 @@
-"""The one way in. Whoever wants a run looks at its standing, and does what the table says for its role."""
+"""The one way in. Whoever wants a run reads its standing, and does what the table says for its role."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from agent.errors import explain
 from agent.host.locks import Lock
+from agent.host.machine import Machine
 from agent.promise import bounds
 from agent.promise.delivery import never_told
 from agent.promise.phases import LAUNCH, PHASES
@@ -22,6 +23,7 @@ from agent.state.request import Listening, Request
 from agent.state.run import Run
 from agent.state.store import Store, Unreadable
 
+_ACTIONS_UNDER_LOCK = (BEGIN, TAKE_UP, FAIL, DELIVER)
 _OUTDATED = Reason(
     "state_unreadable",
     "the run went on after a step had mounted a disk over the agent's state, and that disk is not mounted now",
@@ -29,134 +31,236 @@ _OUTDATED = Reason(
 )
 
 
+class NewRun(NamedTuple):
+    """What the caller knows of a run that it may begin. Each field goes into the record's field of that name."""
+
+    not_a_launch: str = ""
+    number: int | None = None  # By default, one more than that of the last stored run.
+    started_at: float | None = None  # By default, now.
+    instance_id: str = ""
+    target: str = ""
+    termination: dict[str, Any] | None = None
+    boots: int = 1
+    queued: bool = False  # The caller only stores the run, and another process will take it up.
+
+
 class Entry(NamedTuple):
     action: Action
-    record: Record | None  # as it was found
-    run: Run | None = None  # ours, with its lock, unless the action is to wait or to leave
-    proof: Proof | None = None  # all that will be known of a run that was lost
+    record: Record | None  # As it was found.
+    run: Run | None = None  # The run, with its lock, if it is now the caller's.
+    proof: Proof | None = None  # All that will be known of a run that was lost.
+
+
+_PLAIN_RUN = NewRun()
 
 
 def enter(
-    parts: Parts, store: Store, role: Role, request: Request, last_seen: Record | None = None, **known: Any
+    parts: Parts,
+    store: Store,
+    role: Role,
+    request: Request,
+    *,
+    last_seen: Record | None = None,
+    new_run: NewRun = _PLAIN_RUN,
 ) -> Entry:
-    """One try. `request` and `known` are for a new run; or `request` stands in for a stored one that is lost."""
-    machine = parts.machine
-    lock = machine.lock(store.phase)
-    act, record = _choose(parts, store, role, request, last_seen)
-    if act in (BEGIN, TAKE_UP, FAIL, DELIVER):
+    """Try once to get the run of the store's phase.
+
+    `request` and `new_run` describe a run that is begun. `request` also stands in for a stored request that is lost,
+    and `last_seen` for a record that is.
+    """
+    entry = _choose(parts, store, role, request, last_seen)
+    if entry.action in _ACTIONS_UNDER_LOCK:
+        lock = parts.machine.lock(store.phase)
         try:
-            if not lock.acquire():
-                return Entry(WAIT, record)
+            is_held_by_another = not lock.acquire()
         except OSError as error:
-            if role not in (Role.USERDATA, Role.RELIEF):  # the others try again
+            if role not in (Role.USERDATA, Role.REPLACEMENT):  # The others try again.
                 raise
-            request = request._replace(refusal=request.refusal or reason_of(explain(error, "state_unwritable")))
+            # The userdata will not come again, so its run goes on with no lock, and fails.
+            is_held_by_another = False
+            request = _refused_for(error, request)
+        if is_held_by_another:
+            return Entry(WAIT, entry.record)
+
         try:
-            act, record = _choose(parts, store, role, request, last_seen)  # again, now that no one else can act
-            if act is BEGIN:
-                return Entry(act, record, _begin(parts, store, lock, request, **known))
-            if act in (TAKE_UP, FAIL, DELIVER):
-                return _open(parts, store, lock, Entry(act, record), request, is_retold=role is Role.USERDATA)
+            entry = _choose(parts, store, role, request, last_seen)  # Again, now that no one else can act.
+            if entry.action is BEGIN:
+                run = _begin(parts, store, lock, request, new_run)
+                return Entry(BEGIN, entry.record, run)
+            if entry.action in _ACTIONS_UNDER_LOCK:
+                return _open_stored(parts, store, lock, role, request, entry)
         except BaseException:
             lock.release()
             raise
         lock.release()
-    if act is KILL and record:
-        if role is Role.STARTER:  # or the guard would take the last run over
-            machine.guard(store.phase).stop()
-        machine.signal(record.owner, signal.SIGKILL)
-        owner = record.owner
-        if machine.clock.wait(lambda: not machine.is_alive(owner), bounds.CALL):  # at once, or another may take over
-            return enter(parts, store, role, request, last_seen, **known)
-    return Entry(act, record)
+
+    if entry.action is KILL and entry.record:
+        has_died = _kill_owner(parts.machine, store, role, entry.record)
+        if has_died:  # The next try comes at once, or another process may take the run over.
+            return enter(parts, store, role, request, last_seen=last_seen, new_run=new_run)
+    return entry
 
 
 def would_retell(record: Record, request: Request) -> bool:
-    """A second `run` tries afresh those who were given up on; and, with new flags, those who were not found."""
+    """A second `run` tries afresh the listeners that were given up on; and, with new flags, those not found."""
+    if request.refusal:
+        return False
+    untold = [stored for stored in record.signals if never_told(stored)]
     has_flags = request.flags != Listening()
-    return not request.refusal and any(never_told(one) and (has_flags or not one.open) for one in record.signals)
+    if has_flags:
+        return bool(untold)
+    return any(not stored.open for stored in untold)
 
 
-def _choose(
-    parts: Parts, store: Store, role: Role, request: Request, last_seen: Record | None
-) -> tuple[Action, Record | None]:
-    found, record = look(parts.machine, store, last_seen)
-    if role is Role.USERDATA and found is Standing.CLOSED and record and would_retell(record, request):
-        found = Standing.OWING
-    return action(role, found, record), record
+def _choose(parts: Parts, store: Store, role: Role, request: Request, last_seen: Record | None) -> Entry:
+    standing, record = look(parts.machine, store, last_seen)
+    repeats_closed_run = role is Role.USERDATA and standing is Standing.CLOSED
+    if repeats_closed_run and record and would_retell(record, request):
+        standing = Standing.OWING
+    return Entry(action(role, standing, record), record)
 
 
-def _begin(parts: Parts, store: Store, lock: Lock, request: Request, **known: Any) -> Run:
+def _refused_for(error: OSError, request: Request) -> Request:
+    if request.refusal:
+        return request
+    return request._replace(refusal=reason_of(explain(error, "state_unwritable")))
+
+
+def _kill_owner(machine: Machine, store: Store, role: Role, record: Record) -> bool:
+    """Tell whether it has died."""
+    if role is Role.STARTER:  # Otherwise the guard would take the last run over.
+        machine.guard(store.phase).stop()
+    machine.signal(record.owner, signal.SIGKILL)
+    return machine.clock.wait(lambda: not machine.is_alive(record.owner), bounds.CALL)
+
+
+def _begin(parts: Parts, store: Store, lock: Lock, request: Request, new_run: NewRun) -> Run:
     if store.phase == LAUNCH:
         request = with_image_flags(request, parts.machine.layout)
-    run = _new(parts, store, lock, request, **known)
+    record = _new_record(parts, store, request, new_run)
+    run = Run(parts.machine, store, lock, record, request)
     run.begin()
     return run
 
 
-def _open(parts: Parts, store: Store, lock: Lock, found: Entry, request: Request, is_retold: bool) -> Entry:
-    machine, record = parts.machine, found.record
-    stored = store.request()
-    if not record:
-        return found._replace(run=_after_damage(parts, store, lock, stored or request), proof=Proof())
-    lost = Reason("state_unreadable", f"the saved request in {store.directory} is damaged")
-    run = Run(machine, store, lock, record, stored or request._replace(refusal=lost))
-    if not stored:  # the watcher has no memory of it to go by
-        run.amend()
-    if found.action is TAKE_UP and store.is_outdated(record):  # its verdict may have been sent long ago
-        run.decide(Proof(error=_OUTDATED), silent=True)
-        return found._replace(run=run, proof=Proof())
-    if found.action is TAKE_UP:
-        run.take_up()
-    elif found.action is DELIVER and is_retold and would_retell(record, request):
-        run.retell(request.flags, dict(request.environment))
-    elif found.action is DELIVER:
-        run.take_over()
+def _open_stored(parts: Parts, store: Store, lock: Lock, role: Role, request: Request, entry: Entry) -> Entry:
+    """Take a stored run, to go on with its steps, to deliver its verdict, or to fail it."""
+    stored_request = store.request()
+    record = entry.record
+    if record is None:
+        run = _replace_damaged(parts, store, lock, stored_request or request)
+        return entry._replace(run=run, proof=Proof())
+
+    if stored_request:
+        run = Run(parts.machine, store, lock, record, stored_request)
     else:
-        machine.kill_commands(store.commands)
-        was_frozen = machine.clock.now() > record.kill_at and not record.queued
-        proof = Proof(store.known_steps(record), stopped=RUNNER_FROZE if was_frozen else RUNNER_DIED)
-        if store.succeeded_on() == record.instance_id:  # what we found is a guard's memory, and is out of date
-            run.decide(proof._replace(error=reason_of(Unreadable(store.directory))), silent=True)
-        return found._replace(run=run, proof=proof)
-    return found._replace(run=run)
+        damage = Reason("state_unreadable", f"the saved request in {store.directory} is damaged")
+        run = Run(parts.machine, store, lock, record, request._replace(refusal=damage))
+        run.amend()  # This stores the request, as the watcher has no memory of it to go by.
+
+    proof = None
+    if entry.action is TAKE_UP:
+        proof = _take_up(run)
+    elif entry.action is FAIL:
+        proof = _prove_lost(run)
+    elif role is Role.USERDATA and would_retell(record, request):
+        run.retell(request.flags, dict(request.environment))
+    else:
+        run.take_over()
+    return entry._replace(run=run, proof=proof)
 
 
-def _after_damage(parts: Parts, store: Store, lock: Lock, request: Request) -> Run:
+def _take_up(run: Run) -> Proof | None:
+    """Become the run's runner. There is a proof only if its steps must not go on."""
+    if run.store.is_outdated(run.record):  # Its verdict may have been sent long ago.
+        run.decide(Proof(error=_OUTDATED), silent=True)
+        return Proof()
+    run.take_up()
+    return None
+
+
+def _prove_lost(run: Run) -> Proof:
+    """End the commands of a run that has lost its runner, and gather what is known of it."""
+    store = run.store
+    record = run.record
+    run.machine.kill_commands(store.commands)
+
+    was_frozen = run.clock.now() > record.kill_at and not record.queued
+    stopped = RUNNER_FROZE if was_frozen else RUNNER_DIED
+    proof = Proof(steps=store.known_steps(record), stopped=stopped)
+
+    # The run may have succeeded after the guard last read its record, and that file have been damaged since.
+    # AWS may then have heard SUCCESS, and must not hear the opposite.
+    if store.succeeded_on() == record.instance_id:
+        damage = reason_of(Unreadable(store.directory))
+        run.decide(proof._replace(error=damage), silent=True)
+    return proof
+
+
+def _replace_damaged(parts: Parts, store: Store, lock: Lock, request: Request) -> Run:
     """Set the state aside, and store a failure in its place: the steps may have run."""
-    succeeded_on = store.succeeded_on()  # if so, AWS may have heard SUCCESS, and must not hear the opposite
+    succeeded_on = store.succeeded_on()
     request = request._replace(refusal=reason_of(Unreadable(store.directory / "record.json")))
-    known: dict[str, Any] = {"instance_id": succeeded_on or "", "not_a_launch": "its earlier state could not be read"}
+    new_run = NewRun(not_a_launch="its earlier state could not be read", instance_id=succeeded_on or "")
     if store.phase == LAUNCH:
-        known["number"] = 1  # it still comes before whatever has run since
-    run = _new(parts, store, lock, request, **known)
+        new_run = new_run._replace(number=1)  # The launch still comes before whatever has run since.
+    record = _new_record(parts, store, request, new_run)
+    run = Run(parts.machine, store, lock, record, request)
+
     parts.machine.kill_commands(store.commands)
     store.set_aside()
     run.amend()
+    # After a success, AWS may have heard SUCCESS, and must not hear the opposite.
     run.decide(Proof(), silent=succeeded_on is not None)
     return run
 
 
-def _new(parts: Parts, store: Store, lock: Lock, request: Request, **known: Any) -> Run:
-    machine, now = parts.machine, parts.machine.clock.now()
-    source = request.config_source(machine.layout)
-    if request.after_cloud_init and not request.call.config and not machine.layout.default_config.exists():
-        source = ""
-    record = Record(
+def _new_record(parts: Parts, store: Store, request: Request, new_run: NewRun) -> Record:
+    machine = parts.machine
+    now = machine.clock.now()
+    if new_run.queued:
+        kill_at = now + bounds.QUEUE
+    else:
+        kill_at = now + (request.deadline or bounds.DEFAULT_DEADLINE) + bounds.GRACE
+
+    config = _config_name(machine, request)
+    next_number = _last_number(parts) + 1
+    return Record(
         phase=store.phase,
-        number=1 + max((last.number for phase in PHASES if (last := parts.store(phase).peek())), default=0),
+        number=new_run.number or next_number,
         boot=machine.boot_id(),
         owner=machine.me(),
-        started_at=machine.wall_time(),
+        started_at=machine.wall_time() if new_run.started_at is None else new_run.started_at,
         uptime=machine.uptime(),
         origin=now,
-        kill_at=now + (request.deadline or bounds.DEFAULT_DEADLINE) + bounds.GRACE,
-        not_a_launch="",
+        kill_at=kill_at,
+        not_a_launch=new_run.not_a_launch,
         firmware_id=machine.firmware_id,
-        config="<stdin>" if source == "-" else public_url(source),
-        queued=False,
+        instance_id=new_run.instance_id,
+        config=config,
+        queued=new_run.queued,
+        handed_over=new_run.queued,
+        boots=new_run.boots,
+        target=new_run.target,
+        termination=new_run.termination,
     )
-    record = record._replace(**known)
-    if record.queued:
-        record = record._replace(kill_at=now + bounds.QUEUE)
-    return Run(machine, store, lock, record, request)
+
+
+def _config_name(machine: Machine, request: Request) -> str:
+    """How `status` names the run's config. A run that awaits cloud-init may have none."""
+    source = request.config_source(machine.layout)
+    needs_no_config = request.after_cloud_init and not request.call.config
+    if needs_no_config and not machine.layout.default_config.exists():
+        return ""
+    if source == "-":
+        return "<stdin>"
+    return public_url(source)
+
+
+def _last_number(parts: Parts) -> int:
+    number = 0
+    for phase in PHASES:
+        record = parts.store(phase).peek()
+        if record:
+            number = max(number, record.number)
+    return number

@@ -1,9 +1,8 @@
-"""Leaves a watcher behind a launch, if there is anything for one to watch. In doubt there is."""
+"""Leaves a watcher behind a launch, if there is anything for one to watch. If that is not known, it leaves one."""
 
 from __future__ import annotations
 
 import contextlib
-import itertools
 
 from agent.deadline import Deadline
 from agent.errors import AgentError
@@ -16,55 +15,86 @@ from agent.signals.discovery import Discovery
 from agent.state.request import Request
 from agent.state.run import Run
 
-
-def ask_group(run: Run, discovery: Discovery) -> None:
-    """Learn whether a hook or a warm pool can call on this instance again."""
-    if run.record.phase != LAUNCH or is_pooled(run.record) or not _may_be_in_group(run, discovery):
-        return
-    if discovery.calls_again is None:
-        with contextlib.suppress(AgentError):
-            discovery.note_calls_again(_calls_again(run.request, discovery, run.machine.deadline(bounds.CALL)))
-    if discovery.calls_again is not None or run.record.state != RUNNING:
-        run.watch(group=discovery.calls_again is not False or is_pooled(run.record))
-
-
-def keep_watcher(machine: Machine, record: Record, request: Request) -> bool:
-    """Start one if it is needed and is not there. Tells whether all is as it should be."""
-    return record.phase != LAUNCH or not request.watch.needed or machine.watcher().ensure()
-
-
-def await_watcher(machine: Machine, record: Record, request: Request, patience: Deadline) -> bool:
-    tries = itertools.count(1)
-    while not keep_watcher(machine, record, request):
-        if patience.stopped():
-            return False
-        pause = min(patience.remaining(), bounds.backoff(next(tries), 1, 20, machine.jitter()))
-        machine.clock.wait(machine.watcher().lock.holder, pause)
-    return True
+FIRST_PAUSE_SECONDS = 1
+LONGEST_PAUSE_SECONDS = 20
 
 
 def leave_watcher(run: Run, discovery: Discovery, patience: Deadline) -> bool:
+    """Find out whether a watcher is needed, and start one if so. Tell whether all is as it should be."""
     ask_group(run, discovery)
     return await_watcher(run.machine, run.record, run.request, patience)
 
 
+def ask_group(run: Run, discovery: Discovery) -> None:
+    """Learn whether a hook or a warm pool can call on this instance again, and store that for the watcher."""
+    if run.record.phase != LAUNCH or is_pooled(run.record):
+        return
+    may_be_in_group = _may_be_in_group(run, discovery)
+    if not may_be_in_group:
+        return
+
+    if discovery.calls_again is None:
+        with contextlib.suppress(AgentError):
+            calls_again = _group_calls_again(run.request, discovery, run.machine.deadline(bounds.CALL))
+            discovery.note_calls_again(calls_again)
+
+    is_unknown = discovery.calls_again is None
+    if is_unknown and run.record.state == RUNNING:  # The group is asked again after the verdict.
+        return
+    # Another thread may have stored the pool as the destination meanwhile.
+    run.watch(group=is_unknown or bool(discovery.calls_again) or is_pooled(run.record))
+
+
+def await_watcher(machine: Machine, record: Record, request: Request, patience: Deadline) -> bool:
+    """Repeat `keep_watcher` until all is as it should be, or patience ends."""
+    tries = 0
+    while True:
+        is_settled = keep_watcher(machine, record, request)
+        if is_settled:
+            return True
+        if patience.stopped():
+            return False
+
+        # This is not `backoff.attempts`, as the pause must end as soon as the watcher is there.
+        tries += 1
+        pause = bounds.backoff(tries, FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS, machine.jitter())
+        machine.clock.wait(machine.watcher().lock.holder, min(patience.remaining(), pause))
+
+
+def keep_watcher(machine: Machine, record: Record, request: Request) -> bool:
+    """Start a watcher if one is needed and is not there. Tell whether all is as it should be."""
+    if record.phase != LAUNCH or not request.watch.needed:
+        return True
+    return machine.watcher().ensure()
+
+
 def _may_be_in_group(run: Run, discovery: Discovery) -> bool:
-    """A silent verdict has had no listener look for the group, so IMDS is asked here."""
     if discovery.seems_in_group():
         return True
+    # After a silent verdict no listener has looked for the group, so IMDS is asked here.
     if run.record.is_silent and run.record.instance_id and not run.request.watch.needed:
-        return discovery.target(run.machine.deadline(bounds.CALL)) != ""  # None is doubt
+        target_state = discovery.target(run.machine.deadline(bounds.CALL))
+        return target_state != ""  # It is None if IMDS did not answer.
     return False
 
 
-def _calls_again(request: Request, discovery: Discovery, deadline: Deadline) -> bool:
-    if discovery.was_throttled:  # other instances need these calls for their answers, and an idle watcher costs less
+def _group_calls_again(request: Request, discovery: Discovery, deadline: Deadline) -> bool:
+    if discovery.was_throttled:  # Other instances need these calls for their answers, and an idle watcher costs less.
         return True
-    listening, launch_hooks = request.listening, []
-    if not discovery.group(deadline):
+    group = discovery.group(deadline)
+    if not group:
         raise AgentError("aws_error", "the group does not list this instance yet")
+
+    listening = request.listening
+    has_launch_hook = False
     if listening.lifecycle:
-        if discovery.hooks(False, listening.terminate_hooks, deadline)[0]:
+        termination_hooks, _ = discovery.hooks(False, listening.terminate_hooks, deadline)
+        if termination_hooks:
             return True
-        launch_hooks = discovery.hooks(True, listening.hooks, deadline)[0]
-    return bool(launch_hooks or request.watch.on_service) and discovery.returns_to_pool(deadline)
+        launch_hooks, _ = discovery.hooks(True, listening.hooks, deadline)
+        has_launch_hook = bool(launch_hooks)
+
+    # A launch hook and `on_service` come again only after a stay in the warm pool.
+    if not has_launch_hook and not request.watch.on_service:
+        return False
+    return discovery.returns_to_pool(deadline)

@@ -15,13 +15,15 @@ from agent.run.parts import Parts
 from agent.state.look import look
 from agent.state.request import Request
 from agent.state.run import CLOUD_INIT, UNITS, awaited_kind
+from agent.state.store import Store
 
 
 def hold_shutdown(parts: Parts) -> None:
     machine = parts.machine
     if not _is_needed(parts):
         return
-    if machine.announce_shutdown():  # Otherwise someone has only stopped the unit.
+    is_shutdown = machine.announce_shutdown()
+    if is_shutdown:  # Otherwise someone has only stopped the unit.
         machine.clock.wait(lambda: not _is_needed(parts), bounds.SCRIPT_IN_SHUTDOWN + bounds.PATIENCE)
 
 
@@ -31,15 +33,20 @@ def _is_needed(parts: Parts) -> bool:
         standing, record = look(parts.machine, store)
         if not record:
             continue
-        if _has_last_words(parts.machine, record):
+        if _must_signal_before_power_off(parts.machine, record):
             return True
         is_at_work = standing in (Standing.QUEUED, Standing.RUNNING)
-        if is_at_work and awaited_kind(store, record, store.request() or Request()) in (CLOUD_INIT, UNITS):
+        if is_at_work and _awaits_userdata(store, record):
             return True
     return False
 
 
-def _has_last_words(machine: Machine, record: Record) -> bool:
+def _awaits_userdata(store: Store, record: Record) -> bool:
+    request = store.request() or Request()
+    return awaited_kind(store, record, request) in (CLOUD_INIT, UNITS)
+
+
+def _must_signal_before_power_off(machine: Machine, record: Record) -> bool:
     """No later boot sends what is left after a power-off. So the guard gets its time for a failure too."""
     if not record.powers_off or record.boot != machine.boot_id():
         return False

@@ -13,22 +13,25 @@ from agent.host.identity import read_word
 from agent.host.machine import Machine
 from agent.promise import bounds
 from agent.promise.phases import CFN_INIT, LAUNCH, PHASES
+from agent.promise.record import Record
 from agent.promise.standing import is_foreign
 from agent.state.store import Store, all_records
 from agent.state.view import publish
 
-RECENT_SECONDS = 10  # for IMDS, about state from this very boot
-GLANCE_SECONDS = 2  # for IMDS, before state from an earlier boot stops being believed
+RECENT_SECONDS = 10  # For IMDS to say whose the state from this very boot is.
+BELIEVED_SECONDS = 2  # For IMDS to answer, before the state from an earlier boot stops being believed.
 
 
 def ask_instance_id(machine: Machine, seconds: float = bounds.IMDS) -> str:
-    """Empty where IMDS is turned off."""
+    """Ask IMDS for the instance's id. It is empty where IMDS is turned off."""
+    # These load requests, for which a first boot must not wait before its guard is armed.
     from agent.aws import imds
     from agent.aws.instance import Instance
 
     if imds.is_disabled():
         return ""
-    return Instance(imds.Imds(), machine.layout.runtime).identity(machine.deadline(seconds), fresh=True).id
+    instance = Instance(imds.Imds(), machine.layout.runtime)
+    return instance.identity(machine.deadline(seconds), fresh=True).id
 
 
 def drop_foreign_state(machine: Machine) -> None:
@@ -36,11 +39,13 @@ def drop_foreign_state(machine: Machine) -> None:
     layout = machine.layout
     if not (layout.state / "runs").exists() and not layout.exit_code.exists():
         return
+
     lock = machine.lock("ownership")
     with contextlib.suppress(OSError):
         lock.acquire(2 * bounds.IMDS)
     try:
-        if _state_is_foreign(machine):
+        is_baked_in = _state_is_foreign(machine)
+        if is_baked_in:
             remove_state(machine)
         else:
             _confirm_state(machine)
@@ -49,37 +54,53 @@ def drop_foreign_state(machine: Machine) -> None:
 
 
 def _state_is_foreign(machine: Machine) -> bool:
-    layout = machine.layout
     try:
-        # cfn-init works without IMDS, so its records do not say whose they are.
-        records = [record for record in all_records(layout).values() if record.phase not in CFN_INIT]
+        stored = all_records(machine.layout)
     except OSError as error:
         raise AgentError("state_unreadable", f"cannot read the stored run: {error.strerror}") from error
-    if not records:
-        launch = Store(layout, LAUNCH)
-        if not launch.directory.exists():
-            return layout.exit_code.exists()  # a marker with no run behind it
-        witness = launch.succeeded_on()  # the record is damaged
-        return witness is not None and witness != _ask_or_doubt(machine)
-    record, this_boot = records[0], records[0].boot == machine.boot_id()
+
+    # cfn-init works without IMDS, so its records do not say whose they are.
+    records = [record for record in stored.values() if record.phase not in CFN_INIT]
+    if records:
+        return _record_is_foreign(machine, records[0])
+
+    launch = Store(machine.layout, LAUNCH)
+    if not launch.directory.exists():
+        return machine.layout.exit_code.exists()  # A marker with no run behind it was baked in.
+
+    # The launch's record is damaged, but a success leaves the instance's id in a file's name too.
+    succeeded_on = launch.succeeded_on()
+    if succeeded_on is None:
+        return False
+    return succeeded_on != _await_instance_id(machine)
+
+
+def _record_is_foreign(machine: Machine, record: Record) -> bool:
+    is_from_this_boot = record.boot == machine.boot_id()
     if is_foreign(record, machine.firmware_id):
         return True
-    if (machine.firmware_id or this_boot) and not machine.is_shared:  # this boot cannot have been baked in
-        return False
-    if not this_boot:
-        return is_foreign(record, "", _ask_or_doubt(machine))
-    try:
-        return is_foreign(record, "", ask_instance_id(machine, RECENT_SECONDS))
-    except AgentError:
+
+    # The firmware has agreed, or the record is from this boot, which cannot have been baked in.
+    is_vouched_for = machine.firmware_id or is_from_this_boot
+    if is_vouched_for and not machine.is_shared:
         return False
 
+    if is_from_this_boot:
+        try:
+            instance_id = ask_instance_id(machine, RECENT_SECONDS)
+        except AgentError:
+            return False
+    else:
+        instance_id = _await_instance_id(machine)
+    return is_foreign(record, firmware_id="", instance_id=instance_id)
 
-def _ask_or_doubt(machine: Machine) -> str:
+
+def _await_instance_id(machine: Machine) -> str:
     """Only IMDS can tell whose the state is. While it does not answer, neither the status nor a marker shows it."""
     with contextlib.suppress(AgentError):
-        return ask_instance_id(machine, GLANCE_SECONDS)
+        return ask_instance_id(machine, BELIEVED_SECONDS)
     with contextlib.suppress(OSError):
-        _doubt_state(machine)
+        _mark_unconfirmed(machine)
     try:
         return ask_instance_id(machine)
     except AgentError as error:
@@ -87,10 +108,11 @@ def _ask_or_doubt(machine: Machine) -> str:
         raise
 
 
-def _doubt_state(machine: Machine) -> None:
+def _mark_unconfirmed(machine: Machine) -> None:
     layout = machine.layout
     if not layout.unconfirmed.exists():
-        write_file(layout.unconfirmed, read_word(layout.exit_code).encode())  # what the markers are to hold again
+        exit_code = read_word(layout.exit_code)  # The markers get this back if the state is confirmed.
+        write_file(layout.unconfirmed, exit_code.encode())
     for marker in _markers(machine):
         machine.write_marker(marker, None)
     publish(machine)
@@ -101,34 +123,47 @@ def _confirm_state(machine: Machine) -> None:
     if not layout.unconfirmed.exists():
         return
     code = read_word(layout.unconfirmed)
-    for marker in _markers(machine) if code.isdecimal() else ():
-        with contextlib.suppress(OSError, AgentError):
-            machine.write_marker(marker, int(code))
-    with contextlib.suppress(OSError):  # the caller would take that error for foreign state that cannot be removed
+    if code.isdecimal():
+        for marker in _markers(machine):
+            with contextlib.suppress(OSError, AgentError):
+                machine.write_marker(marker, int(code))
+    with contextlib.suppress(OSError):  # The caller would take that error for foreign state that cannot be removed.
         layout.unconfirmed.unlink()
     publish(machine)
 
 
 def _markers(machine: Machine) -> list[Path]:
     request = Store(machine.layout, LAUNCH).request()
-    declared = [Path(request.listening.marker)] if request and request.listening.marker else []
-    return [*declared, machine.layout.exit_code]
+    if request and request.listening.marker:
+        return [Path(request.listening.marker), machine.layout.exit_code]
+    return [machine.layout.exit_code]
 
 
 def remove_state(machine: Machine) -> None:
     layout = machine.layout
-    for sidecar in (machine.watcher(), *map(machine.guard, PHASES)):
-        sidecar.stop()
+    machine.watcher().stop()
+    for phase in PHASES:
+        machine.guard(phase).stop()
+
     # The markers go first: they are what a deployment would believe.
     for marker in _markers(machine):
         files.remove(marker)
     files.remove(layout.status)
     files.remove(layout.instance_store)
     files.remove(layout.moved_state)
-    folders = [layout.state / "runs", layout.state / "staging", layout.state / "formatting", layout.logs / "steps"]
-    for folder in (*folders, layout.scripts, *(Store(layout, phase).runtime for phase in PHASES)):
+
+    folders = [
+        layout.state / "runs",
+        layout.state / "staging",
+        layout.state / "formatting",
+        layout.logs / "steps",
+        layout.scripts,
+    ]
+    folders.extend(Store(layout, phase).runtime for phase in PHASES)
+    for folder in folders:
         with contextlib.suppress(FileNotFoundError):
             shutil.rmtree(folder)
+
     files.remove(layout.unconfirmed)
-    for log in layout.logs.glob(f"{layout.agent_log.name}*"):
-        log.unlink()
+    for log_file in layout.logs.glob(f"{layout.agent_log.name}*"):
+        log_file.unlink()

@@ -1,19 +1,21 @@
 """What the core works with, beside its machine. `rehearse` and the simulation bring their own.
 
-Each part is imported when it is first asked for: a run is stored, and its guard started, before any slow import.
+A run is stored, and its guard armed, before any slow import. So the methods here import late: `slow_parts` for
+structlog and requests, and the engine and the steps for yaml and jinja2.
 """
 
 from __future__ import annotations
 
-import importlib
 from typing import TYPE_CHECKING, Any, Callable
 
 from agent.host.machine import Machine
 from agent.promise.phases import PHASES
 from agent.promise.record import Record
 from agent.promise.standing import is_foreign
-from agent.state.request import Request, restore_environment
+from agent.state.request import Request
+from agent.state.run import Run
 from agent.state.store import Store
+from agent.state.view import publish
 
 if TYPE_CHECKING:
     from agent.aws.connection import Aws
@@ -22,10 +24,6 @@ if TYPE_CHECKING:
     from agent.engine.limits import Limits
     from agent.signals.discovery import Discovery
     from agent.signals.listener import Listener
-    from agent.state.run import Run
-
-# Imported on use, here or by the machine. But by then a step may have deleted our site-packages.
-_FAILURE_PATH = ("host.sidecar", "host.facts", "host.files", "run.announcement", "signals.listeners", "state.view")
 
 
 class Parts:
@@ -37,69 +35,67 @@ class Parts:
 
     def records(self) -> dict[str, Record]:
         """The latest run of each phase on this instance."""
-        stored = filter(None, (self.store(phase).peek() for phase in PHASES))
-        return {record.phase: record for record in stored if not is_foreign(record, self.machine.firmware_id)}
-
-    def set_up(self, request: Request, **context: str) -> None:
-        """Give this process its log, the environment that the run was started with, and all that a failure needs."""
-        for name in _FAILURE_PATH:
-            importlib.import_module(f"agent.{name}")
-        from agent.host import process
-        from agent.logs import start_logging
-        from agent.redaction import SECRETS
-
-        start_logging(self.machine.layout.agent_log, **context)
-        restore_environment(request)
-        for url in (request.source, request.listening.wait_handle, *request.environment.values()):
-            SECRETS.add_url(url)
-        process.protect_from_oom()
+        records = {}
+        for phase in PHASES:
+            record = self.store(phase).peek()
+            if record and not is_foreign(record, self.machine.firmware_id):
+                records[record.phase] = record
+        return records
 
     def drop_foreign_state(self) -> None:
+        # A queued run has no use for this, so it is not loaded before that run's guard is armed.
         from agent.run.ownership import drop_foreign_state
 
         drop_foreign_state(self.machine)
+
+    def publish(self, own: Record | None = None) -> None:
+        publish(self.machine, own)
+
+    # The parts that need structlog or requests.
+
+    def set_up(self, request: Request, **context: str) -> None:
+        """Give this process its log, the environment that the run was started with, and all that a failure needs."""
+        from agent.run import slow_parts
+
+        slow_parts.set_up(self.machine.layout, request, context)
+
+    def imds(self) -> Imds:
+        from agent.run import slow_parts
+
+        return slow_parts.imds()
+
+    def discovery(self, store: Store | None) -> Discovery:
+        from agent.run import slow_parts
+
+        return slow_parts.discovery(self.machine, store)
+
+    def listener(self, target: str) -> type[Listener] | None:
+        from agent.run import slow_parts
+
+        return slow_parts.listener(target)
+
+    def announce(self, record: Record) -> None:
+        from agent.run import slow_parts
+
+        slow_parts.announce(self.machine.layout, record)
+
+    # The parts that load the config or a step kind. The guard needs none of them.
 
     def save_local_config(self, run: Run) -> None:
         from agent.engine.preparation import save_local_config
 
         save_local_config(run)
 
-    def imds(self) -> Imds:
-        from agent.aws.imds import Imds
-
-        return Imds()
-
-    def discovery(self, store: Store | None) -> Discovery:
-        from agent.aws.connection import Aws
-        from agent.signals.discovery import Discovery
-
-        return Discovery(Aws(self.machine.layout.runtime), store, self.machine.jitter)
-
     def engine(self, run: Run, aws: Aws, limits: Limits, before_command: Callable[[], None]) -> Engine:
         from agent.engine.engine import Engine
 
         return Engine(run, aws, limits, before_command)
 
-    def listener(self, target: str) -> type[Listener] | None:
-        from agent.signals.listeners import LISTENERS
-
-        return LISTENERS.get(target)
-
     def check_health(self, settings: dict[str, Any]) -> str | None:
         """What is wrong; empty if the check passes, and None if it could not be made."""
         try:
             from agent.steps.health import check_health
-        except ImportError:  # the package is away for a while, as under pip
+        except ImportError:  # The package is away for a while, as under pip.
             return None
-        # Its output is dropped: only a runner knows the secrets that would have to be masked.
+        # The check's output is dropped: only a runner knows the secrets that would have to be masked.
         return check_health(settings, self.machine.layout, self.machine.deadline(), lambda _output: None)
-
-    def announce(self, record: Record) -> None:
-        from agent.run.announcement import announce
-
-        announce(self.machine.layout, record)
-
-    def publish(self, own: Record | None = None) -> None:
-        from agent.state.view import publish
-
-        publish(self.machine, own)

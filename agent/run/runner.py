@@ -1,4 +1,4 @@
-"""The runner. `carry_out` tells a launch from top to bottom; every other phase is a shorter form of it."""
+"""The runner. It reads from top to bottom as a launch goes; every other phase is a shorter form of that."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from agent.host import systemd
 from agent.logs import log
 from agent.promise import bounds
 from agent.promise.group import Target
-from agent.promise.record import RUNNING, Record
+from agent.promise.record import RUNNING, Reason, Record
 from agent.promise.verdict import Proof
 from agent.run.background import Background
 from agent.run.destination import Destination
@@ -21,67 +21,125 @@ from agent.run.settle import settle
 from agent.state.reasons import reason_of
 from agent.state.run import Run, awaits_cloud_init
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # The engine is slow to load, so Parts imports it once the signal handlers are in place.
     from agent.engine.engine import Engine
 
 
 def carry_out(parts: Parts, run: Run, proof: Proof | None = None) -> Record:
-    """The run is stored, and its guard is starting. With `proof` it was lost, and only its end is left to do."""
+    """Take a stored run, whose guard is starting, to its end. With `proof` it was lost, and no step is run."""
     parts.set_up(run.request, phase=run.record.phase)
-    limits = Limits(run)
-    discovery = parts.discovery(run.store)
-    background = Background(run, discovery)
-    engine = parts.engine(run, discovery.aws, limits, background.wait_until_guarded)
+    runner = Runner(parts, run)
     systemd.notify("READY=1")
 
-    if run.record.state == RUNNING and not proof:
-        log.info(
-            "run_resumed" if run.record.boots > 1 else "run_started", config=run.record.config, version=__version__
-        )
-        error, destination, bound_for = None, Target.UNKNOWN, Destination(run, discovery, limits)
+    if run.record.state == RUNNING and proof is None:
+        proof = runner.work()
+        if proof is None:  # The next boot goes on with the run, or another `run` takes its place.
+            return run.record
+
+    runner.finish(proof)
+    return run.record
+
+
+class Runner:
+    def __init__(self, parts: Parts, run: Run) -> None:
+        self._parts = parts
+        self._run = run
+        self._limits = Limits(run)
+        self._discovery = parts.discovery(run.store)
+        self._background = Background(run, self._discovery)
+        self._engine = self._new_engine()
+        self._target = Target.UNKNOWN  # Where the group is taking the instance.
+
+    def work(self) -> Proof | None:
+        """Do the steps, and return what they prove. It is None if the verdict is not this process's to reach."""
+        record = self._run.record
+        event = "run_resumed" if record.boots > 1 else "run_started"
+        log.info(event, config=record.config, version=__version__)
+
+        error = None
         try:
-            background.start()  # keeps the guard alive, saves who we are, and sends heartbeats
-            _check_boots(run.record)
-            if awaits_cloud_init(run.store, run.record, run.request):
-                # In an engine of its own, as cloud-init may yet write the config, or what that looks up.
-                parts.engine(run, discovery.aws, limits, background.wait_until_guarded).await_cloud_init()
-            engine.read_config()
-            background.configured = True
-            engine.run_steps()
-            destination = bound_for.learn(patient=not engine.has_failed)
-            if destination is Target.POOL:
-                engine.skip_on_service("it runs when the instance leaves the warm pool")
-            elif _may_serve(run.record, destination) and engine.run_on_service():
-                destination = bound_for.learn(patient=not engine.has_failed)
+            self._run_steps()
         except Suspended:
-            return _suspend(run, background)
+            self._suspend()
+            return None
         except Relieved:
             log.info("run_relieved", why="the userdata has called `run` itself")
-            run.step_aside()
-            return run.record
+            self._run.step_aside()
+            return None
         except Exception as cause:
             log.debug("run_error", exc_info=not isinstance(cause, AgentError))
             error = explain(cause, "internal_error")
         finally:
-            background.configured = True
-            engine.close()
-        # Even a failure waits for a late IMDS, or the instance could be powered off with no one told.
-        unidentified = background.identify(limits.deadline)
-        if limits.must_suspend():
-            return _suspend(run, background)
-        proof = _proof(run, engine, limits, error or engine.error or unidentified, destination)
+            self._background.note_configured()
+            self._engine.close()
 
-    delivery = settle(parts, run, discovery, proof, limits.patience)
-    is_watched = leave_watcher(run, discovery, limits.patience.at_most(bounds.LOAD))
-    guard = run.machine.guard(run.record.phase)
-    if is_watched and not run.record.owes:
-        guard.dismiss()
-    elif not guard.wait_until_there():  # there is no one to leave the rest to
-        delivery.finish(limits.patience)
-        leave_watcher(run, discovery, limits.patience.at_most(bounds.DELIVERY))
-    background.stop()
-    engine.wrap_up()
-    return run.record
+        # Even a failure waits for a late IMDS, or the instance could be powered off with no one told.
+        imds_error = self._background.identify(self._limits.deadline)
+        if self._limits.must_suspend():
+            self._suspend()
+            return None
+        return self._proof(error or self._engine.error or imds_error)
+
+    def finish(self, proof: Proof | None) -> None:
+        """Store the verdict and send it. What cannot be done soon is left to the guard."""
+        run = self._run
+        patience = self._limits.patience
+        delivery = settle(self._parts, run, self._discovery, proof, patience)
+        is_watcher_settled = leave_watcher(run, self._discovery, patience.at_most(bounds.LOAD))
+
+        guard = run.machine.guard(run.record.phase)
+        if is_watcher_settled and not run.record.owes:
+            guard.dismiss()
+        else:
+            has_guard = guard.wait_until_there()
+            if not has_guard:  # There is no one to leave the rest to.
+                delivery.finish(patience)
+                leave_watcher(run, self._discovery, patience.at_most(bounds.DELIVERY))
+
+        self._background.stop()
+        self._engine.wrap_up()
+
+    def _run_steps(self) -> None:
+        run = self._run
+        engine = self._engine
+        destination = Destination(run, self._discovery, self._limits)
+        self._background.start()  # It keeps the guard alive, saves the instance's id, and sends heartbeats.
+        _check_boots(run.record)
+
+        if awaits_cloud_init(run.store, run.record, run.request):
+            # This has an engine of its own, as cloud-init may yet write the config, or what that looks up.
+            self._new_engine().await_cloud_init()
+
+        engine.read_config()
+        self._background.note_configured()
+        engine.run_steps()
+
+        self._target = destination.learn(patient=not engine.has_failed)
+        if self._target is Target.POOL:
+            engine.skip_on_service("it runs when the instance leaves the warm pool")
+        elif _may_serve(run.record, self._target):
+            had_steps = engine.run_on_service()
+            if had_steps:  # The group may have moved the instance while they ran.
+                self._target = destination.learn(patient=not engine.has_failed)
+
+    def _new_engine(self) -> Engine:
+        return self._parts.engine(self._run, self._discovery.aws, self._limits, self._background.wait_until_guarded)
+
+    def _suspend(self) -> None:
+        log.info("run_suspended", why="the system is shutting down; the next boot goes on with it")
+        self._run.suspend()
+        self._background.renew_hooks()
+
+    def _proof(self, error: AgentError | None) -> Proof:
+        knows_steps = self._engine.is_planned or error is not None
+        return Proof(
+            steps=self._run.steps if knows_steps else None,
+            error=_reason_if_any(error),
+            stopped=_reason_if_any(self._limits.interrupted),
+            out_of_time=_reason_if_any(self._limits.deadline.stopped()),
+            destination=self._target,
+            powers_off=self._run.record.powers_off,
+        )
 
 
 def _check_boots(record: Record) -> None:
@@ -90,27 +148,12 @@ def _check_boots(record: Record) -> None:
         raise AgentError("too_many_boots", message, "look for what reboots the machine")
 
 
-def _may_serve(record: Record, destination: Target) -> bool:
+def _may_serve(record: Record, target: Target) -> bool:
     """`on_service` may announce the instance to others, so it does not run on one that is sure to fail."""
     if record.powers_off:
-        return destination is Target.NONE
-    return destination not in (Target.UNKNOWN, Target.TERMINATED)
+        return target is Target.NONE
+    return target not in (Target.UNKNOWN, Target.TERMINATED)
 
 
-def _suspend(run: Run, background: Background) -> Record:
-    log.info("run_suspended", why="the system is shutting down; the next boot goes on with it")
-    run.suspend()
-    background.renew_hooks()
-    return run.record
-
-
-def _proof(run: Run, engine: Engine, limits: Limits, error: AgentError | None, destination: Target) -> Proof:
-    stopped, out_of_time = limits.interrupted, limits.deadline.stopped()
-    return Proof(
-        steps=run.steps if engine.is_planned or error else None,
-        error=reason_of(error) if error else None,
-        stopped=reason_of(stopped) if stopped else None,
-        out_of_time=reason_of(out_of_time) if out_of_time else None,
-        destination=destination,
-        powers_off=run.record.powers_off,
-    )
+def _reason_if_any(error: AgentError | None) -> Reason | None:
+    return reason_of(error) if error else None

@@ -18,6 +18,7 @@ def settle(parts: Parts, run: Run, discovery: Discovery, proof: Proof | None, pa
         run.decide(proof or Proof())
         parts.announce(run.record)
     parts.publish(run.record)
+
     delivery = Delivery(run, discovery, parts)
     delivery.tell_those_waiting(patience.at_most(bounds.PATIENCE))
     return delivery

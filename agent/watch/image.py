@@ -16,7 +16,7 @@ from agent.host.layout import Layout
 from agent.host.machine import Machine
 from agent.promise.phases import CFN_INIT, LAUNCH
 from agent.promise.standing import Role, Standing
-from agent.run.entry import enter
+from agent.run.entry import NewRun, enter
 from agent.run.ownership import ask_instance_id
 from agent.run.parts import Parts
 from agent.state.formats import encoded
@@ -102,10 +102,7 @@ def _queue_failure(parts: Parts, seconds_waited: float, started_at: float, not_a
         parts.store(LAUNCH),
         Role.USERDATA,
         Request(refusal=reason_of(error)),
-        started_at=started_at,
-        not_a_launch=not_a_launch,
-        queued=True,
-        handed_over=True,
+        new_run=NewRun(started_at=started_at, not_a_launch=not_a_launch, queued=True),
     )
     if entry.run:
         entry.run.lock.release()

@@ -19,7 +19,7 @@ from agent.promise.life import Move, Notice
 from agent.promise.phases import HEALTH, LAUNCH, ON_BOOT, ON_SERVICE, ON_TERMINATE, PHASES
 from agent.promise.record import RUNNING, Record
 from agent.promise.standing import Role
-from agent.run.entry import enter
+from agent.run.entry import NewRun, enter
 from agent.run.parts import Parts
 from agent.state.reasons import reason_of
 from agent.state.request import Request
@@ -200,19 +200,15 @@ class Watcher:
         records = self._runs.records
         number = 1 + max(record.number for record in records.values())
 
-        entry = enter(
-            self._parts,
-            self._runs.stores[phase],
-            Role.STARTER,
-            request,
+        new_run = NewRun(
             number=number,
             instance_id=records[LAUNCH].instance_id,
             target=target,
             boots=boots,
             termination=termination,
             queued=True,
-            handed_over=True,
         )
+        entry = enter(self._parts, self._runs.stores[phase], Role.STARTER, request, new_run=new_run)
         if not entry.run:
             return
 

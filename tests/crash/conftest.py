@@ -12,7 +12,8 @@ def pytest_itemcollected(item):
 def pytest_runtest_makereport(item):
     report = yield
     if report.failed:
-        settings = {"CRASH_SEED": item.module.SEED, **{k: v for k, v in os.environ.items() if k.startswith("CRASH_")}}
+        settings = {name: value for name, value in os.environ.items() if name.startswith("CRASH_")}
+        settings.setdefault("CRASH_SEED", item.module.SEED)
         variables = " ".join(f"{name}={value}" for name, value in settings.items())
         report.sections.append(("to replay", f"{variables} make test-crash ARGS='-k {item.callspec.id}'"))
     return report

@@ -15,10 +15,11 @@ BOOTS = int(os.environ.get("CRASH_BOOTS", "10"))
 def aws_fault(chance):
     service = chance.choice(["autoscaling", "cloudformation", "imds"])
     kinds = ["error", "throttle", "reset", "lose_reply", "hang"]
-    if service != "imds":  # a denial by IMDS means that it is turned off, which does not pass
+    if service != "imds":  # A denial by IMDS means that it is turned off, which does not pass.
         kinds.append("deny")
     kind = chance.choice(kinds)
-    return Fault(kind, service, times=1 if kind == "hang" else chance.randint(1, 3))
+    times = 1 if kind == "hang" else chance.randint(1, 3)
+    return Fault(kind, service, times=times)
 
 
 def blow(chance, at):
@@ -31,8 +32,10 @@ def blow(chance, at):
 
 def trial(chance):
     phase = chance.choice(["launch", *PHASES])
-    # Close together, so that each falls while the agent is still dealing with the last.
-    points = [chance.randrange(24), *(chance.randrange(5) for _ in range(chance.randint(1, 2)))]
+    points = [chance.randrange(24)]
+    # The others follow closely, so that each falls while the agent is still dealing with the last.
+    for _ in range(chance.randint(1, 2)):
+        points.append(chance.randrange(5))
     blows = tuple(blow(chance, at) for at in points)
     return Trial(phase, chance.choice(["good", "good", "failing"]), blows, health=True)
 
@@ -41,4 +44,8 @@ def trial(chance):
 def test_the_promise_holds_through_several_faults(tmp_path, boot):
     chance = random.Random(f"{SEED} {boot}")
     # A boot can end before all its blows are due. It is checked too, but another takes its place.
-    assert any(play(tmp_path / str(attempt), trial(chance)) for attempt in range(20))
+    for attempt in range(20):
+        has_all_blows_fallen = play(tmp_path / str(attempt), trial(chance))
+        if has_all_blows_fallen:
+            return
+    pytest.fail("each boot ended before all its blows had fallen")

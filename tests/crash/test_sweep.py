@@ -37,7 +37,9 @@ class Sweep(NamedTuple):
         if chance.random() < 0.5:
             return Blow("power cut", at=at)
         restart = chance.random() < 0.5
-        return Blow(signal, "guard", at, restart) if self.whose == "guard" else Blow("kill", "runner", at, restart)
+        if self.whose == "guard":
+            return Blow(signal, "guard", at, restart)
+        return Blow("kill", "runner", at, restart)
 
 
 CASES = [
@@ -51,9 +53,10 @@ CHOSEN = SWEEPS if HOW_MANY == "all" else random.Random(SEED).sample(SWEEPS, int
 @pytest.mark.parametrize("sweep", CHOSEN, ids=lambda sweep: "-".join([f"seed_{SEED}", *sweep]))
 def test_the_promise_holds_wherever_the_blow_falls(tmp_path, sweep):
     if HOW_MANY == "all":
-        at = 0
-        while play(tmp_path / str(at), sweep.trial(at)):
-            at += 1
+        for at in itertools.count():
+            has_blow_fallen = play(tmp_path / str(at), sweep.trial(at))
+            if not has_blow_fallen:  # The phase has no more points.
+                break
         assert at > 0, "the sweep reached no point at all"
     else:
         at = random.Random(f"{SEED} {sweep}").randrange(POINTS[sweep.whose, sweep.kind])

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import signal
 import subprocess
 
@@ -21,17 +20,23 @@ GATE = "steps: [{run: touch $WORK/held}, {wait: WORK/go}]"
 
 def assert_hold_failed(host, fleet, code):
     assert heard(fleet) == FAILURE
-    until(lambda: not host.processes())  # the step and the guard are gone too
+    until(lambda: not host.processes())  # The step and the guard are gone too.
     reason = host.status()["reason"]
     assert (reason["code"], reason["step"], host.marker()) == (code, "hold", "1\n")
 
 
-@pytest.mark.parametrize(("number", "code"), [(signal.SIGTERM, "terminated"), (signal.SIGSTOP, "deadline_exceeded")])
-def test_a_signal_to_the_runners_group_is_a_signalled_failure(host, fleet, number, code):
-    runner = host.start(HOLD, *["--deadline", "20"] * (number == signal.SIGSTOP))
+def test_a_term_to_the_runners_group_is_a_signalled_failure(host, fleet):
+    runner = host.start(HOLD)
     host.wait_for_file("held")
-    os.killpg(runner.pid, number)
-    assert_hold_failed(host, fleet, code)
+    os.killpg(runner.pid, signal.SIGTERM)
+    assert_hold_failed(host, fleet, "terminated")
+
+
+def test_a_frozen_runner_is_killed_after_its_deadline_and_the_failure_is_signalled(host, fleet):
+    runner = host.start(HOLD, "--deadline", "20")
+    host.wait_for_file("held")
+    os.killpg(runner.pid, signal.SIGSTOP)
+    assert_hold_failed(host, fleet, "deadline_exceeded")
 
 
 def test_a_killed_guard_is_replaced_by_one_that_signals_a_kill_of_the_runners_group(host, fleet):
@@ -73,14 +78,14 @@ def test_always_steps_run_past_the_deadline(offline):
     assert (offline.work / "always").exists()
 
 
-@pytest.mark.parametrize("kill", [False, True])
-def test_a_step_may_remove_the_agents_own_packages(host, fleet, kill):
+@pytest.mark.parametrize("ending", ["exit 3", "kill -9 $PPID"], ids=["failing", "killed"])
+def test_a_step_may_remove_the_agents_own_packages(host, fleet, ending):
     """The agent runs from links to its packages, with nothing else on its path, and the step removes the links."""
     installation = Installation(host)
     packages = installation.packages
     fleet.instance.tags_in_imds = False
     fleet.s3.create("logs")
-    script = f"find {packages} -maxdepth 1 -type l -delete; {'kill -9 $PPID' if kill else 'exit 3'}"
+    script = f"find {packages} -maxdepth 1 -type l -delete; {ending}"
 
     host.run({"evidence": "s3://logs/", "steps": [{"run": script}]}, program=installation.program)
 
@@ -98,14 +103,24 @@ def test_a_success_that_cannot_be_stored_is_a_failure(host, fleet):
     assert host.status()["reason"]["code"] == "state_unwritable"
 
 
-@pytest.mark.parametrize("kill", [False, True])
-def test_signals_outlast_imds(host, fleet, kill):
+def start_and_lose_imds(host, fleet):
     runner = host.start(GATE)
     until(lambda: {"hooks", "stack"} <= host.found().keys())
     host.wait_for_file("held")
     fleet.inject(Fault("reset", "imds"))
-    runner.kill() if kill else (host.work / "go").touch()
-    assert heard(fleet) == (FAILURE if kill else SUCCESS)
+    return runner
+
+
+def test_the_runners_signals_outlast_imds(host, fleet):
+    start_and_lose_imds(host, fleet)
+    (host.work / "go").touch()
+    assert heard(fleet) == SUCCESS
+
+
+def test_the_guards_signals_outlast_imds(host, fleet):
+    runner = start_and_lose_imds(host, fleet)
+    runner.kill()
+    assert heard(fleet) == FAILURE
 
 
 def test_the_guard_goes_on_through_an_outage_that_outlasts_the_runner(host, fleet):
@@ -148,35 +163,37 @@ def test_a_power_cut_resumes_from_the_saved_config_and_keeps_captures(host, flee
     assert "sesame" not in cut["name"]
 
 
-def test_a_cut_off_run_that_cannot_go_on_is_a_failure_never_a_fresh_start(host, fleet):
+@pytest.fixture
+def cut_off_run(host, fleet):
+    """The directory of a launch that a power cut has ended in its second step."""
     host.start(HOLD)
     host.wait_for_file("held")
     host.cut_power()
-    intact = host.state.rename(host.directory / "intact")
-    record = json.loads((intact / "runs/launch/record.json").read_text())
-    cases = [
-        ("interrupted", {}),  # the command has no retries
-        ("too_many_boots", {"record.json": json.dumps({**record, "boots": 5})}),
-        ("state_unreadable", {"record.json": '{"torn'}),
-        ("state_unreadable", {"steps.jsonl": '{"torn'}),
-        ("state_unreadable", {"config.json": '{"torn'}),
-        ("state_unreadable", {"request.json": '{"torn'}),
-    ]
+    return host.state / "runs/launch"
 
-    for code, files in cases:
-        case = (code, *files)
-        shutil.copytree(intact, host.state)
-        for name, text in files.items():
-            (host.state / "runs/launch" / name).write_text(text)
 
-        assert host.agent("resume").code == 1, case
+def assert_resume_fails_and_repeats_nothing(host, fleet, code):
+    assert host.agent("resume").code == 1
+    assert heard(fleet) == FAILURE
+    assert host.lines("done") == ["x"]
+    assert host.status()["reason"]["code"] == code
 
-        assert (heard(fleet), host.lines("done")) == (FAILURE, ["x"]), case
-        assert host.status()["reason"]["code"] == code, case
-        host.cut_power()
-        shutil.rmtree(host.state)
-        fleet.add_stack()
-        fleet.add_group()
+
+def test_a_cut_off_command_with_no_retries_is_a_failure(host, fleet, cut_off_run):
+    assert_resume_fails_and_repeats_nothing(host, fleet, "interrupted")
+
+
+def test_a_run_that_is_cut_off_in_its_fifth_boot_is_a_failure(host, fleet, cut_off_run):
+    path = cut_off_run / "record.json"
+    record = json.loads(path.read_text())
+    path.write_text(json.dumps({**record, "boots": 5}))
+    assert_resume_fails_and_repeats_nothing(host, fleet, "too_many_boots")
+
+
+@pytest.mark.parametrize("name", ["record.json", "steps.jsonl", "config.json", "request.json"])
+def test_a_cut_off_run_with_a_torn_file_is_a_failure_never_a_fresh_start(host, fleet, cut_off_run, name):
+    (cut_off_run / name).write_text('{"torn')
+    assert_resume_fails_and_repeats_nothing(host, fleet, "state_unreadable")
 
 
 @pytest.mark.parametrize(
@@ -184,16 +201,22 @@ def test_a_cut_off_run_that_cannot_go_on_is_a_failure_never_a_fresh_start(host, 
     [(4, ["hook success", "stack success"], None), (5, ["stack failure", "hook failure"], "too_many_boots")],
 )
 def test_a_loop_of_power_cuts_ends_in_a_failure_at_the_sixth_boot(cuts, told, code):
-    life = Life(0, *(fault("power cut", 5 + 20 * n) for n in range(cuts)), steps=[Step("slow", 30, retries=99)])
+    power_cuts = [fault("power cut", 5 + 20 * number) for number in range(cuts)]
+
+    life = Life(0, *power_cuts, steps=[Step("slow", 30, retries=99)])
+
     reason = life.world.disk.record("launch").reason
-    assert (life.ran, life.heard, reason and reason.code) == (["slow"] * 5, told, code)
+    assert (reason.code if reason else None) == code
+    assert life.ran == ["slow"] * 5
+    assert life.heard == told
 
 
 def test_damage_after_a_success_sends_nothing_and_removes_nothing(host, fleet):
     host.succeed("steps: []")
     host.cut_power()
     (host.state / "runs/launch/record.json").write_text("[]")
-    assert [host.agent("status").code, host.run("steps: []").code] == [1, 1]
+    assert host.agent("status").code == 1
+    assert host.run("steps: []").code == 1
     assert (heard(fleet), fleet.group.health) == (SUCCESS, [])
     assert len(list(host.state.glob("runs/launch.damaged-*"))) == 1
 
@@ -210,7 +233,10 @@ def test_state_baked_in_by_another_instance_counts_as_never_ran(host, aws):
     host.succeed(config)
     assert (host.lines("ran"), aws.stack.signals) == (["x", "x"], ["SUCCESS"])
 
-    host.set_firmware_id("i-0fffffffffffffff2")  # the firmware tells, with no network
+
+def test_the_firmware_tells_baked_state_from_the_instances_own_with_no_network(host, aws):
+    host.succeed("steps: []")
+    host.set_firmware_id("i-0fffffffffffffff2")
     assert host.agent("status").code == 4
 
 
@@ -240,38 +266,64 @@ def test_a_clock_that_is_hours_off_still_signs(host, fleet):
     assert heard(fleet) == SUCCESS
 
 
-def test_require_run_fails_an_instance_whose_userdata_never_came_but_not_the_builder(host, fleet):
+def test_require_run_spares_the_builder(host, fleet):
     assert host.agent("install", "--require-run", "0.5").code == 0
     host.cut_power()
-    assert (host.agent("resume").code, host.agent("status").code) == (0, 4)
+
+    assert host.agent("resume").code == 0
+
+    assert host.agent("status").code == 4
+
+
+def test_require_run_fails_an_instance_whose_userdata_never_came(host, fleet):
+    assert host.agent("install", "--require-run", "0.5").code == 0
+    host.cut_power()
+    host.agent("resume")  # The builder has rebooted once before its snapshot.
     host.cut_power()
     fleet.instance.id = "i-0fffffffffffffff1"
+
     assert host.agent("resume").code == 1
-    assert (heard(fleet), host.status()["reason"]["code"]) == (FAILURE, "never_started")
+
+    assert heard(fleet) == FAILURE
+    assert host.status()["reason"]["code"] == "never_started"
 
 
-def test_clean_is_refused_during_a_run_and_leaves_nothing_after_one(offline):
+def test_clean_is_refused_during_a_run(offline):
     runner = offline.start(GATE)
     offline.wait_for_file("held")
+
     assert "a run is in progress" in offline.agent("clean").stderr
+
     (offline.work / "go").touch()
     assert runner.wait() == 0
+
+
+def test_clean_leaves_nothing_of_a_run(offline):
+    offline.succeed("steps: [{run: echo x}]")
+
     assert offline.agent("clean").code == 0
+
     assert [path for path in (offline.root / "var").rglob("*") if path.is_file()] == []
     assert offline.agent("status").code == 4
 
 
-def test_a_failure_is_summed_up_on_the_console_and_unreached_steps_are_not_stored_as_skipped(offline):
+def test_a_failure_is_summed_up_on_the_screen_and_the_serial_console(offline):
     (offline.root / "dev").mkdir(parents=True)
     (offline.root / "sys/class/tty/console").mkdir(parents=True)
-    (offline.root / "sys/class/tty/console/active").write_text("ttyS0 tty0\n")  # so /dev/console is the screen
+    (offline.root / "sys/class/tty/console/active").write_text("ttyS0 tty0\n")  # So /dev/console is the screen.
     for name in ("console", "ttyS0"):
         (offline.root / "dev" / name).touch()
-    offline.fail("steps: [{name: migrate, run: echo no such table; exit 3}, {name: later, directory: /}]")
+
+    offline.fail("steps: [{name: migrate, run: echo no such table; exit 3}]")
+
     text = (offline.root / "dev/console").read_text()
     assert (offline.root / "dev/ttyS0").read_text() == text
     assert 'step "migrate": exit 3' in text
     assert "no such table" in text
+
+
+def test_an_unreached_step_is_shown_as_skipped_but_not_stored_so(offline):
+    offline.fail("steps: [{run: exit 3}, {name: later, directory: /}]")
     assert offline.steps()["later"]["state"] == "skipped"
     # If it were stored so, a shutdown between two steps would turn into a success at the next boot.
     assert '"skipped"' not in (offline.state / "runs/launch/steps.jsonl").read_text()

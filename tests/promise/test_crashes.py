@@ -3,7 +3,8 @@
 import pytest
 from harness.crashes import Blow, Trial, play_until_struck
 
-RUNNER, GUARD = ("runner",), ("guard",)
+RUNNER = ("runner",)
+GUARD = ("guard",)
 TRIALS = {
     "launch, killed at once": Trial("launch", "good", (Blow("kill", at=2),), ("write",), RUNNER),
     "launch, power cut among the steps": Trial("launch", "good", (Blow("power cut", at=10),), ("write",), RUNNER),

@@ -1,5 +1,6 @@
 """The pure decisions, as tables."""
 
+import botocore.session
 import pytest
 
 from agent.promise import delivery, group, life
@@ -16,11 +17,14 @@ TERM = Reason("terminated", "the agent got SIGTERM")
 
 def record(phase="launch", number=1, state="succeeded", **fields):
     fields = {"target": "InService", "delivery_boot": "b", "queued": False, "firmware_id": "i-1", **fields}
-    return Record(phase, number, "b", Owner(1, ""), 0, 0, 0, 100, "", state=state)._replace(**fields)
+    plain = Record(
+        phase, number, boot="b", owner=Owner(1, ""), started_at=0, uptime=0, origin=0, kill_at=100, not_a_launch=""
+    )
+    return plain._replace(state=state, **fields)
 
 
-def records(*some):
-    return {one.phase: one for one in some}
+def records(*runs):
+    return {run.phase: run for run in runs}
 
 
 @pytest.mark.parametrize(
@@ -67,7 +71,7 @@ def step(state, code="", **fields):
 )
 def test_verdict(proof, code):
     reason = verdict("launch", Proof(destination=Target.SERVICE)._replace(**proof))
-    assert (reason and reason.code) == code
+    assert (reason.code if reason else None) == code
 
 
 @pytest.mark.parametrize(
@@ -79,8 +83,8 @@ def test_verdict(proof, code):
         (Sighting("", GroupState.TERMINATING_WAIT), "Terminated"),
         (Sighting("", GroupState.UNLISTED), ""),
         (Sighting("", GroupState.UNLISTED, tagged=True), None),
-        (Sighting("", age=999), None),  # one throttled call
-        (Sighting("", age=999, asked_for=15), ""),  # a lone instance with no route to the API
+        (Sighting("", age=999), None),  # One call was throttled.
+        (Sighting("", age=999, asked_for=15), ""),  # A lone instance has no route to the API.
         (Sighting("", age=999, denied=True), ""),
         (Sighting("", age=999, tagged=False), ""),
         (Sighting("", age=5, denied=True, tagged=False), None),
@@ -92,10 +96,11 @@ def test_destination(seen, expected):
 
 
 def test_every_state_that_botocore_names_is_known():
-    import botocore.session
-
     words = botocore.session.Session().get_service_model("autoscaling").shape_for("LifecycleState").enum
     assert [word for word in words if group.state_of(word) is GroupState.UNKNOWN] == []
+
+
+def test_a_state_that_is_new_is_unknown():
     assert group.state_of("Levitating") is GroupState.UNKNOWN
 
 
@@ -106,8 +111,8 @@ def test_every_state_that_botocore_names_is_known():
         (record(), "Pending:Wait", "open"),
         (record(), "InService", "over"),
         (record(target="Warmed:Stopped"), "Warmed:Pending", "early"),
-        (record(target="Warmed:Stopped"), "Pending:Wait", "over"),  # that wait is for `on_service`
-        (record(state="failed", target=""), "Warmed:Pending:Wait", "open"),  # a guard settled it
+        (record(target="Warmed:Stopped"), "Pending:Wait", "over"),  # That wait is for `on_service`.
+        (record(state="failed", target=""), "Warmed:Pending:Wait", "open"),  # A guard settled it.
         (record("on_service"), "Warmed:Stopped", "early"),
         (record("on_service"), "Warmed:Terminating", "over"),
         (record("on_terminate", target="Terminated"), "InService", "early"),
@@ -115,13 +120,15 @@ def test_every_state_that_botocore_names_is_known():
         (record("on_terminate", target="Terminated"), "Terminating:Retained", "over"),
         (record("on_terminate", target="Warmed:Running"), "Warmed:Pending:Wait", "open"),
         (record("on_terminate", target="Warmed:Running"), "Warmed:Running", "over"),
-        (record("on_terminate"), "InService", "over"),  # a Spot notice
+        (record("on_terminate"), "InService", "over"),  # This drain is for a Spot notice.
         (record("release", target="Warmed:Terminated"), "Warmed:Terminating", "early"),
     ],
 )
 def test_where_a_hook_stands(run, word, expected):
-    wait, state = group.wait_of(run), group.state_of(word)
-    assert ("early" if state in wait.early else "open" if state in wait.open else "over") == expected
+    wait = group.wait_of(run)
+    state = group.state_of(word)
+    assert (state in wait.early) == (expected == "early")
+    assert (state in wait.open) == (expected == "open")
 
 
 SPOT_DRAIN = record("on_terminate", 2, termination={"cause": "spot", "notice": "T1", "until": 120})
@@ -158,7 +165,7 @@ def test_next_move(runs, notice, move):
         ([record()], None, "T1", "T1"),
         ([record()], "T1", "T2", "T1"),
         ([record()], "T1", "", ""),
-        ([record(), SPOT_DRAIN], None, "T2", "T1"),  # the watcher was restarted
+        ([record(), SPOT_DRAIN], None, "T2", "T1"),  # The watcher was restarted.
         ([record(), SPOT_DRAIN], "", "T2", "T2"),
     ],
 )
@@ -183,18 +190,28 @@ def test_the_gate(runs, target, expected):
 
 
 def play(answers, seconds=60):
-    """When each listener of a failure is first tried and last tried, if each takes 1 s to give its answer."""
-    waiting, now, tried = [Tries(target, target == "lifecycle") for target in answers], 0.0, {}
+    """The times at which each listener of a failure is tried, if each takes 1 s to give its answer."""
+    waiting = [Tries(target, removes=target == "lifecycle") for target in answers]
+    tried = {}
+    now = 0.0
     while waiting and now < seconds:
         tries, due_at = delivery.next_try(waiting, now)
-        began, place = max(now, due_at), waiting.index(tries)
+        place = waiting.index(tries)
+        began = max(now, due_at)
+        now = began + 1
         tried.setdefault(tries.target, []).append(began)
-        now, tries = began + 1, delivery.after_try(tries, answers[tries.target], began, began + 1, 0.5)
-        waiting[place : place + 1] = [tries] if delivery.signal_after(tries, 3600).open else []
+
+        tries = delivery.after_try(tries, answers[tries.target], began, ended=now, jitter=0.5)
+        if delivery.signal_after(tries, deliver_until=3600).open:
+            waiting[place] = tries
+        else:
+            del waiting[place]
     return tried
 
 
-DONE, DOWN, DENIED = Answer("delivered"), Answer("pending", "", 3600), Answer("pending", "", 3600, refused=True)
+DONE = Answer("delivered")
+DOWN = Answer("pending", retry_for=3600)
+DENIED = Answer("pending", retry_for=3600, refused=True)
 
 
 def test_a_dead_listener_has_its_head_start_and_then_blocks_no_other():

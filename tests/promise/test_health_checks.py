@@ -5,7 +5,7 @@ import signal
 from harness import until
 
 
-def test_the_launch_gives_up_on_a_look_that_outlasts_the_checks_timeout(host, fleet):
+def test_the_launch_gives_up_on_a_check_that_outlasts_its_timeout(host, fleet):
     slow_at_first = "test -e $WORK/begun || { touch $WORK/begun; sleep 30; touch $WORK/waited-for; }"
     host.succeed({"health": {"check": {"run": slow_at_first}, "timeout": "1s"}})
     assert [path.name for path in host.work.iterdir()] == ["begun"]
@@ -24,7 +24,7 @@ def test_the_watcher_checks_with_the_path_that_userdata_exported(host, fleet):
     until(lambda: not host.processes())
     checks = len(host.lines("checks"))
 
-    host.spawn("resume")  # as the unit starts it
+    host.spawn("resume")  # The unit starts it like this.
 
     until(lambda: len(host.lines("checks")) > checks + 2 or fleet.group.health)
     assert fleet.group.health == []

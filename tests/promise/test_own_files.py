@@ -22,7 +22,7 @@ def test_there_is_one_verdict_whatever_a_step_deletes(host, fleet, damage):
     script = f"{damage.format(runtime=host.runtime, state=host.state)}; echo x >> $WORK/ran"
     runner = host.start({"steps": [{"run": script}, {"wait": "WORK/go"}], "on_terminate": [{"run": "true"}]})
     host.wait_for_file("ran")
-    allow(8, lambda: fleet.group.results)  # a second guard or watcher could take the run for lost
+    allow(8, lambda: fleet.group.results)  # A second guard or watcher could take the run for lost.
     (host.work / "go").touch()
 
     code = runner.wait()
@@ -58,17 +58,21 @@ def test_baked_state_that_cannot_be_removed_is_a_signalled_failure(host, fleet):
 
 
 def with_later_key(path, *inner):
-    """Adds it at the top, and to the objects under those keys."""
+    """Add an unknown key at the top of that file, and to the objects under the `inner` keys."""
     data = json.loads(path.read_text())
-    for value in (data, *(data[key] for key in inner)):
-        for item in value if isinstance(value, list) else [value]:
-            item.update(LATER)
+    data.update(LATER)
+    for key in inner:
+        objects = data[key] if isinstance(data[key], list) else [data[key]]
+        for inner_object in objects:
+            inner_object.update(LATER)
     path.write_text(json.dumps(data))
 
 
 def journal_with_later_key(path):
     header, *changes = map(json.loads, path.read_text().splitlines())
-    lines = [{**header, **LATER}, *([index, {**step, **LATER}] for index, step in changes)]
+    lines = [{**header, **LATER}]
+    for index, step in changes:
+        lines.append([index, {**step, **LATER}])
     path.write_text("".join(json.dumps(line) + "\n" for line in lines))
 
 
@@ -79,8 +83,9 @@ def test_after_a_rollback_a_good_host_is_still_good(host, fleet):
     with_later_key(run / "request.json", "flags", "declared", "watch")
     journal_with_later_key(run / "steps.jsonl")
 
-    assert (host.agent("resume").code, host.marker()) == (0, "0\n")
+    assert host.agent("resume").code == 0
 
+    assert host.marker() == "0\n"
     steps = [(step["name"], step["state"]) for step in host.status()["steps"]]
     assert steps == [("first", "succeeded"), ("tolerated", "failed")]
     assert [call.action for call in fleet.calls if call.service != "imds"] == []
@@ -95,8 +100,9 @@ def test_a_run_that_goes_on_after_a_rollback_keeps_the_keys_that_it_does_not_kno
     journal_with_later_key(run / "steps.jsonl")
     journal = (run / "steps.jsonl").read_text()
 
-    assert (offline.agent("resume").code, offline.lines("out")) == (0, ["captured given"])
+    assert offline.agent("resume").code == 0
 
+    assert offline.lines("out") == ["captured given"]
     for name in ("record.json", "request.json"):
         assert json.loads((run / name).read_text())["from_a_later_release"] == [1]
     assert (run / "steps.jsonl").read_text().startswith(journal)
@@ -107,7 +113,8 @@ def test_a_drain_starts_once_the_package_is_back(host, aws):
     installation = Installation(host)
     host.succeed("on_terminate: [{run: echo x >> $WORK/drains}]", program=installation.program)
     host.nudge_watcher()
-    package, away = installation.packages / "agent", host.directory / "away"
+    package = installation.packages / "agent"
+    away = host.directory / "away"
     package.rename(away)
     # In its place is a module that only counts the starts which fail.
     stand_in = installation.packages / "agent.py"
@@ -116,7 +123,7 @@ def test_a_drain_starts_once_the_package_is_back(host, aws):
     host.nudge_watcher()
     until(lambda: len(host.lines("starts")) >= 2)
 
-    away.rename(package)  # a package is preferred to a module of the same name
+    away.rename(package)  # A package is preferred to a module of the same name.
     host.nudge_watcher()
 
     until(lambda: ("bootstrap-drain", "CONTINUE") in aws.group.results, 120)

@@ -22,8 +22,9 @@ def test_an_always_step_that_exits_0_on_term_does_not_save_a_stopped_run(offline
         """steps: [{run: "trap 'exit 0' TERM; echo $$ > $WORK/pid; sleep 600 & wait", always: true}]"""
     )
     (step,) = until(lambda: offline.lines("pid"))
-    offline.signal([runner.pid, int(step)], signal.SIGTERM)  # as systemd stops a unit
-    assert (runner.wait(), offline.marker()) == (1, "1\n")
+    offline.signal([runner.pid, int(step)], signal.SIGTERM)  # systemd stops a unit like this.
+    assert runner.wait() == 1
+    assert offline.marker() == "1\n"
     assert offline.status()["reason"]["code"] == "terminated"
 
 
@@ -37,7 +38,7 @@ def test_the_gate_waits_for_on_service_on_the_way_out_of_a_running_pool(host, aw
     host.succeed("on_service: [{run: exit 1}]")
     (watcher,) = until(lambda: host.processes("resume"))
     host.nudge_watcher()
-    os.kill(watcher, signal.SIGSTOP)  # a deployment can come before its next poll
+    os.kill(watcher, signal.SIGSTOP)  # A deployment can come before its next poll.
     aws.group.leave_warm_pool()
     assert host.agent("status", "--wait", "--timeout", "0.1").code == 3
 
@@ -45,7 +46,8 @@ def test_the_gate_waits_for_on_service_on_the_way_out_of_a_running_pool(host, aw
     os.kill(watcher, signal.SIGCONT)
     host.nudge_watcher()
 
-    assert (gate.wait(), host.marker()) == (1, "1\n")
+    assert gate.wait() == 1
+    assert host.marker() == "1\n"
 
 
 def test_the_marker_follows_on_service_on_the_way_out_of_a_stopped_pool(host, aws):

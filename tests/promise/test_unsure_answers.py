@@ -7,8 +7,10 @@ from harness.verdicts import SUCCESS, heard
 
 from agent.tools.simulator import Fault, Hook
 
-LAUNCH, DRAIN = Hook("bootstrap-launch"), Hook("bootstrap-drain", "terminate")
-IN, OUT = (LAUNCH.name, "CONTINUE"), (DRAIN.name, "CONTINUE")
+LAUNCH = Hook("bootstrap-launch")
+DRAIN = Hook("bootstrap-drain", "terminate")
+IN = (LAUNCH.name, "CONTINUE")
+OUT = (DRAIN.name, "CONTINUE")
 
 
 def test_one_404_for_the_identity_document_is_asked_again(host, fleet):
@@ -49,7 +51,8 @@ def test_a_drain_runs_although_a_parameter_of_the_top_level_env_is_gone(host, aw
 def test_a_hibernation_into_the_pool_and_back_between_two_polls_is_noticed(host, aws):
     aws.add_stack()
     aws.add_group(hooks=[LAUNCH])
-    aws.group.pool_state, aws.group.reuse = "Hibernated", True
+    aws.group.pool_state = "Hibernated"
+    aws.group.reuse = True
     host.succeed("on_service: [{run: echo x >> $WORK/served}]")
     host.nudge_watcher()
     until(lambda: not host.processes("_guard"))
