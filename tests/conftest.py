@@ -1,5 +1,7 @@
 """Shared fixtures. Tests drive the installed command, against a simulated AWS, under a temporary root."""
 
+import signal
+
 import pytest
 from harness import Host, loopback_only
 
@@ -14,6 +16,9 @@ def pytest_configure(config):
     from hypothesis import settings
 
     loopback_only.install_for_good()
+    # A shell has a background job ignore these, and every command under test would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGQUIT, signal.SIG_DFL)
     # Seeded, so that a run can be repeated; and no deadline, as speed is not what these test.
     settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
     settings.load_profile("seeded")
