@@ -7,6 +7,7 @@ import functools
 import grp
 import os
 import pwd
+import stat
 from typing import IO, Callable
 
 from agent.deadline import Deadline
@@ -14,8 +15,10 @@ from agent.errors import AgentError
 from agent.provision.archive_formats import LONGEST_LINK, Member, Unreadable, members
 from agent.provision.tree import Tree, safe_parts
 from agent.provision.tree_merge import Parts, unsafe
+from agent.writing import write_all
 
 DEEPEST_PATH = 200
+_ID_LIMIT = 1 << 32
 _FORMATS = "it must be a whole zip, or a tar that is plain or packed by gzip, bzip2, xz or zstd"
 
 
@@ -23,115 +26,158 @@ def extract(
     archive: IO[bytes], name: str, tree: Tree, strip: int, mode: int | None, deadline: Deadline, *, exact: bool = False
 ) -> None:
     """`mode` is for the files, each of which keeps its execute bits. `exact` keeps whole modes, and owners."""
+    has_one_top = functools.cache(lambda: _has_one_top_directory(archive, deadline))
+    placement = _Placement(tree, strip, has_one_top)
     try:
-        names = _Names(tree, strip, functools.cache(lambda: _has_one_top_directory(archive, deadline)))
         for member in members(archive):
             deadline.check()
-            parts = names.place(member)
+            parts = placement.place(member)
             if len(parts) > DEEPEST_PATH:
                 raise unsafe(f"a path in {name} is more than {DEEPEST_PATH} directories deep")
+
             if parts and member.kind == "hard link":
-                tree.add_hard_link(parts, names.place(member._replace(name=member.link)))
+                original = member._replace(name=member.link)
+                tree.add_hard_link(parts, placement.place(original))
                 continue
+
             if parts:
                 _add(tree, parts, member, mode, deadline)
-            if exact and (parts or names.is_the_top(member)):
-                tree.set_attributes(parts, _owner_here(member), member.mode & 0o7777)
+            if exact and (parts or placement.is_the_top(member)):
+                tree.set_attributes(parts, _local_owner(member), member.mode & 0o7777)
     except Unreadable as error:
         raise AgentError("bad_archive", f"cannot unpack {name}: {error}", _FORMATS) from error
+
     if tree.is_empty():
-        what = f"nothing is left of {name} after strip: {strip}" if strip else f"{name} is empty"
-        raise AgentError("bad_archive", what, "list the archive, and check `strip`")
+        message = f"nothing is left of {name} after strip: {strip}" if strip else f"{name} is empty"
+        raise AgentError("bad_archive", message, "list the archive, and check `strip`")
 
 
-class _Names:
-    """Where in the tree each member goes."""
+class _Placement:
+    """Decides where in the tree each member goes."""
 
     def __init__(self, tree: Tree, strip: int, has_one_top: Callable[[], bool]) -> None:
-        self._strip, self._has_one_top = strip, has_one_top
+        self._strip = strip
+        self._has_one_top = has_one_top
         self._targets = [path.parts[1:] for path in tree.paths]
 
     def place(self, member: Member) -> Parts:
         parts = safe_parts(member.name, may_be_absolute=True)
         if member.name.startswith("/") and not self._strip:
             return self._place_absolute(parts, member)
+
         # tar counts the `.` of `./name` as a directory. Where there is one top directory, that is the one meant.
-        written = [part for part in member.name.split("/") if part]
-        if "." in written[: self._strip] and not self._has_one_top():
-            return tuple(part for part in written[self._strip :] if part != ".")
+        as_written = [part for part in member.name.split("/") if part]
+        strips_a_dot = "." in as_written[: self._strip]
+        if strips_a_dot and not self._has_one_top():
+            return tuple(part for part in as_written[self._strip :] if part != ".")
         return parts[self._strip :]
 
     def is_the_top(self, member: Member) -> bool:
-        """Whether it stands for the target itself, as `./` does."""
+        """Tell whether the member stands for the target itself, as `./` does."""
         parts = safe_parts(member.name, may_be_absolute=True)
-        is_named = parts in self._targets if member.name.startswith("/") else not parts
-        return is_named and member.kind == "directory" and not self._strip
+        if member.kind != "directory" or self._strip:
+            return False
+        if member.name.startswith("/"):
+            return parts in self._targets
+        return not parts
 
     def _place_absolute(self, parts: Parts, member: Member) -> Parts:
         for target in self._targets:
-            if parts[: len(target)] == target:
+            is_inside_target = parts[: len(target)] == target
+            if is_inside_target:
                 return parts[len(target) :]
-            if member.kind == "directory" and target[: len(parts)] == parts:  # on the way to it
+            is_above_target = target[: len(parts)] == parts
+            if is_above_target and member.kind == "directory":
                 return ()
-        if member.zipped:  # unzip ends in error here, where tar drops the slash and goes on
+
+        # unzip ends in error here, where tar drops the slash and goes on.
+        if member.zipped:
             raise unsafe(f'"{member.name}" would land outside the target directory')
         return parts
 
 
 def _has_one_top_directory(archive: IO[bytes], deadline: Deadline) -> bool:
-    """A second reading, in the middle of the first."""
-    position, tops = archive.tell(), set()
+    """This reads the archive a second time, in the middle of the first reading, so it puts the position back."""
+    position = archive.tell()
+    tops = set()
     try:
         for member in members(archive):
             deadline.check()
             parts = safe_parts(member.name, may_be_absolute=True)
-            if parts and not parts[0].startswith("._"):  # macOS keeps a directory's attributes beside it
-                tops.add(parts[0])
-                if len(tops) > 1 or (len(parts) == 1 and member.kind != "directory"):
-                    return False
+            # macOS keeps a directory's attributes beside it, under a name that starts with `._`.
+            if not parts or parts[0].startswith("._"):
+                continue
+
+            tops.add(parts[0])
+            is_file_at_top = len(parts) == 1 and member.kind != "directory"
+            if len(tops) > 1 or is_file_at_top:
+                return False
         return True
     finally:
         archive.seek(position)
 
 
+
+
+
+
+
 def _add(tree: Tree, parts: Parts, member: Member, mode: int | None, deadline: Deadline) -> None:
-    # No setuid, and no writing for others: what the builder's umask allowed is no rule for a server.
+    # Setuid and writing for others are dropped: what the builder's umask allowed is no rule for a server.
     permissions = member.mode & 0o755
     if member.kind == "directory":
         tree.add_directory(parts, permissions)
     elif member.kind == "link":
-        if not 0 < len(member.link) <= LONGEST_LINK or "\0" in member.link:
+        has_valid_length = 0 < len(member.link) <= LONGEST_LINK
+        if not has_valid_length or "\0" in member.link:
             raise Unreadable(f'the link "{member.name}" has no valid target')
         tree.add_link(parts, member.link)
     elif member.kind == "file":
-        if mode is not None:
-            permissions = mode | ((mode & 0o444) >> 2 if permissions & 0o111 else 0)
-        with tree.add_file(parts, permissions | 0o400) as fd:
-            _fill(fd, member, deadline)
+        with tree.add_file(parts, _file_mode(permissions, mode) | stat.S_IRUSR) as fd:
+            _write_content(fd, member, deadline)
     else:
         raise unsafe(f'"{member.name}" is a device or a pipe')
     tree.set_time(parts, member.modified)
 
 
-def _fill(fd: int, member: Member, deadline: Deadline) -> None:
+def _file_mode(in_archive: int, wanted: int | None) -> int:
+    """A file that is executable in the archive stays so, for all whom the wanted mode lets read it."""
+    if wanted is None:
+        return in_archive
+    is_executable = in_archive & 0o111
+    if not is_executable:
+        return wanted
+    execute_bits = (wanted & 0o444) >> 2
+    return wanted | execute_bits
+
+
+def _write_content(fd: int, member: Member, deadline: Deadline) -> None:
     for block in member.blocks():
         deadline.check()
-        if member.sparse and block.count(0) == len(block):
-            os.ftruncate(fd, os.lseek(fd, len(block), os.SEEK_CUR))
-            continue
-        while block:
-            block = block[os.write(fd, block) :]
+        is_hole = member.sparse and block.count(0) == len(block)
+        if is_hole:
+            end = os.lseek(fd, len(block), os.SEEK_CUR)
+            os.ftruncate(fd, end)
+        else:
+            write_all(fd, block)
 
 
-def _owner_here(member: Member) -> tuple[int, int] | None:
-    """As tar has it: for root alone, and by name where this host knows the name."""
+def _local_owner(member: Member) -> tuple[int, int] | None:
+    """As with tar, only root keeps owners, and a name that this host knows wins over the number."""
     if not member.owner or os.geteuid() != 0:
         return None
+
     user, uid, group, gid = member.owner
     with contextlib.suppress(KeyError, ValueError):
         uid = pwd.getpwnam(user).pw_uid
     with contextlib.suppress(KeyError, ValueError):
         gid = grp.getgrnam(group).gr_gid
-    if not all(-1 <= number < 1 << 32 for number in (uid, gid)):
+
+    if not all(-1 <= number < _ID_LIMIT for number in (uid, gid)):
         raise Unreadable(f'"{member.name}" has the impossible owner {uid}:{gid}')
     return uid, gid
+
+
+
+
+

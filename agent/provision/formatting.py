@@ -1,4 +1,4 @@
-"""The one door to writing over a device: it opens only for a blank one."""
+"""Formats and stripes devices. Nothing else writes over a device, and this module does so only to a blank one."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from agent.provision import devices
 from agent.provision.devices import Content
 from agent.provision.tools import Tools
 
-# Each ends with the start of its option for a UUID. Discarding a new disk takes long and gains nothing.
+# Each command ends with the start of its option for a UUID. Discarding a new disk takes long and gains nothing.
 _MAKERS = {
     "ext4": ("mkfs.ext4", "-q", "-F", "-Enodiscard", "-U"),
     "xfs": ("mkfs.xfs", "-q", "-f", "-K", "-muuid="),
@@ -21,18 +21,26 @@ _MAKERS = {
 }
 FILESYSTEMS = ("ext4", "xfs")
 _ARRAY = "instance-store"
-_XFS_IN_PROGRESS = 126  # the offset of sb_inprogress
+_ASSEMBLY_SECONDS = 30
+_SECTOR = 512
+_XFS_IN_PROGRESS = 126  # This is the offset of sb_inprogress in the superblock.
 
 
 def content_of(tools: Tools, device: str) -> Content:
-    """What a format of ours left when it was cut off counts as blank."""
-    content, note = devices.probe(tools, device), _note(tools, device)
-    if note.exists():
-        if content.what == devices.UNKNOWN_DATA or _is_ours(content) or _is_unfinished_xfs(device, content):
-            return Content()
-        if content.what:
-            files.remove(note)  # it was finished, so from now on it may hold data
+    """Probe the device. What a format of ours left when it was cut off counts as blank."""
+    content = devices.probe(tools, device)
+    marker = _marker(tools, device)
+    if not marker.exists():
+        return content
+
+    is_debris = content.description == devices.UNKNOWN_DATA or _is_in_our_array(content) or _is_unfinished_xfs(device, content)
+    if is_debris:
+        return Content()
+    if not content.is_blank:
+        # The format was finished, so from now on the device may hold data.
+        files.remove(marker)
     return content
+
 
 
 def format_blank(tools: Tools, device: str, kind: str, uuid: str) -> None:
@@ -45,85 +53,114 @@ def format_blank(tools: Tools, device: str, kind: str, uuid: str) -> None:
 
 
 def stripe(tools: Tools, disks: Sequence[str], *, may_create: bool) -> str:
-    """One device for all the disks. The array that they already form is kept, as it is after a reboot."""
+    """Return one device for all the disks. The array that they already form is kept, as it is after a reboot."""
     if len(disks) == 1:
         return disks[0]
+
     contents = [devices.probe(tools, disk) for disk in disks]
-    if all(map(_is_ours, contents)) and len({content.uuid for content in contents}) == 1:
+    array_members = [disk for disk, content in zip(disks, contents) if _is_in_our_array(content)]
+    uuids = {content.uuid for content in contents}
+    if len(array_members) == len(disks) and len(uuids) == 1:
         for disk in disks:
-            files.remove(_note(tools, disk))
-        return tools.patiently(lambda: _assembled(tools, disks), 30, longest=1)
+            files.remove(_marker(tools, disk))
+        return tools.patiently(lambda: _assemble(tools, disks), _ASSEMBLY_SECONDS, longest=1)
+
     if not may_create:
         raise AgentError("step_failed", "the instance store is not striped yet", "take out format: false")
-    if all(not content_of(tools, disk).what for disk in disks):
-        _stop_arrays_on(tools, [disk for disk, content in zip(disks, contents) if _is_ours(content)])
+
+    are_all_blank = all(content_of(tools, disk).is_blank for disk in disks)
+    if are_all_blank:
+        _stop_arrays_on(tools, array_members)
     with _writing_over(tools, disks):
         shape = ("--level=0", f"--raid-devices={len(disks)}", "--homehost=any", f"--name={_ARRAY}")
         tools.change("mdadm", "--create", f"/dev/md/{_ARRAY}", "--run", *shape, *disks)
-    return _assembled(tools, disks)
+    return _assemble(tools, disks)
 
 
-def _assembled(tools: Tools, disks: Sequence[str]) -> str:
-    """udev may be putting it together at this very moment, or may have no rule for that."""
+def _assemble(tools: Tools, disks: Sequence[str]) -> str:
+    """udev may be putting the array together at this very moment, or may have no rule for that."""
     if not _running_array(disks):
         for disk in disks:
             if not devices.holders(disk):
                 tools.attempt("mdadm", "--incremental", disk)
+
     if array := _running_array(disks):
         return array
     raise Transient("step_failed", "the instance store's array does not start", "see /proc/mdstat")
 
 
 def _running_array(disks: Sequence[str]) -> str | None:
-    first, *others = map(devices.holders, disks)
-    if first and all(other == first for other in others):
-        state = Path("/sys/class/block", Path(first[0]).name, "md/array_state")
-        if state.exists() and state.read_text().strip() not in ("inactive", "clear"):
-            return first[0]
-    return None
+    first, *others = [devices.holders(disk) for disk in disks]
+    if not first or any(other != first for other in others):
+        return None
+
+    array = first[0]
+    state = Path("/sys/class/block", Path(array).name, "md/array_state")
+    if not state.exists() or state.read_text().strip() in ("inactive", "clear"):
+        return None
+    return array
 
 
 def _stop_arrays_on(tools: Tools, disks: Sequence[str]) -> None:
-    for array in {array for disk in disks for array in devices.holders(disk)}:
+    arrays: set[str] = set()
+    for disk in disks:
+        arrays.update(devices.holders(disk))
+    for array in arrays:
         tools.change("mdadm", "--stop", array)
 
 
 @contextlib.contextmanager
 def _writing_over(tools: Tools, targets: Sequence[str]) -> Iterator[None]:
-    """A note on disk, for as long as the work lasts, tells the next attempt whose the debris is."""
+    """A marker file exists for as long as the work lasts. It tells the next attempt that the debris is ours."""
     for device in targets:
-        if what := content_of(tools, device).what:
-            raise not_blank(device, what)
+        content = content_of(tools, device)
+        if not content.is_blank:
+            raise not_blank(device, content.description)
         devices.refuse_if_in_use(device)
+
     for device in targets:
-        write_file(_note(tools, device), b"")
+        write_file(_marker(tools, device), b"")
     try:
         yield
     except AgentError:
-        for device in targets:  # as when the tool is not installed: with no debris, there is nothing to claim
-            if not devices.probe(tools, device).what:
-                files.remove(_note(tools, device))
+        # A failure that left no debris, as when the tool is not installed, leaves nothing to claim.
+        for device in targets:
+            if devices.probe(tools, device).is_blank:
+                files.remove(_marker(tools, device))
         raise
+
     for device in targets:
         sync_path(Path(device))
     for device in targets:
-        files.remove(_note(tools, device))
+        files.remove(_marker(tools, device))
 
 
-def not_blank(device: str, what: str) -> AgentError:
+def not_blank(device: str, description: str) -> AgentError:
     hint = "check that it is the device you mean; the agent formats only a blank one, and has left it as it was"
-    return AgentError("step_failed", f"{device} holds {what}", hint)
+    return AgentError("step_failed", f"{device} holds {description}", hint)
 
 
-def _note(tools: Tools, device: str) -> Path:
+
+
+
+
+
+
+
+
+
+
+
+def _marker(tools: Tools, device: str) -> Path:
     return tools.layout.state / "formatting" / devices.fingerprint(device)
 
 
-def _is_ours(content: Content) -> bool:
+def _is_in_our_array(content: Content) -> bool:
+    """Tell whether the disk is a member of the array that `stripe` makes."""
     return content.type == "linux_raid_member" and content.label.rpartition(":")[2] == _ARRAY
 
 
 def _is_unfinished_xfs(device: str, content: Content) -> bool:
     """mkfs.xfs writes its signature first, where mkfs.ext4 writes it last."""
     with open(device, "rb") as file:
-        return content.type == "xfs" and file.read(512)[_XFS_IN_PROGRESS] != 0
+        return content.type == "xfs" and file.read(_SECTOR)[_XFS_IN_PROGRESS] != 0

@@ -23,40 +23,66 @@ from agent.provision.mounts import INSTANCE_STORE, Wanted
 from agent.provision.tools import Tools
 
 DISKS_SECONDS = 20
-_AS_MADE = [0, 0, 0o755]
+_LOCK_SECONDS = 60
+_REBUILD_LOCK_SECONDS = 300
+_NEW_DIRECTORY_ATTRIBUTES = [0, 0, 0o755]
 
-# Each part, in the order of building, under "mount PATH", "swap PATH" or "directory PATH".
+# A recipe holds each part, in the order of building, under "mount PATH", "swap PATH" or "directory PATH".
 Recipe = dict[str, dict[str, Any]]
 
 
 def mount(tools: Tools, wanted: Wanted) -> bool:
-    """As `mounts.mount`, and remembered if it rests on the instance store."""
-    point, kind = _real(wanted.point), mounts.kind_of(wanted.source)
+    """Call `mounts.mount`, and remember the mount if it rests on the instance store."""
+    point = _real(wanted.point)
+    kind = mounts.kind_of(wanted.source)
     with _recipe(tools.layout) as recipe:
-        source = [_real(wanted.source)] if kind == "bind" else []
-        local = kind != "share" and not any(map(mounts.is_remote, source))
-        rebuilt = kind == INSTANCE_STORE or (local and _is_on_it(recipe, os.path.dirname(point), *source))
-        if _is_on_it(recipe, *source):  # a new store has no directories, so `optional` would always skip
+        bind_source = _real(wanted.source) if kind == "bind" else None
+        rebuilt = _rests_on_store(recipe, kind, point, bind_source)
+        if bind_source and _is_on_store(recipe, bind_source):
+            # A new store has no directories, so `optional` would always skip the mount.
             wanted = wanted._replace(optional=False)
+
     changed = mounts.mount(tools, wanted, rebuilt=rebuilt)
+
     with _recipe(tools.layout) as recipe:
         if rebuilt:
-            for path in (*source, os.path.dirname(point)):
-                _add_directory(recipe, path)
-            disks = len(devices.instance_store()) if kind == INSTANCE_STORE else 0
-            recipe[f"mount {point}"] = {"wanted": wanted._replace(point=point)._asdict(), "disks": disks}
-            _add_directory(recipe, point)
+            _add_mount(recipe, wanted._replace(point=point), bind_source)
         else:
             recipe.pop(f"mount {point}", None)
     return changed
 
 
+def _rests_on_store(recipe: Recipe, kind: str, point: str, bind_source: str | None) -> bool:
+    if kind == INSTANCE_STORE:
+        return True
+    if kind == "share":
+        return False
+    if bind_source and mounts.is_remote(bind_source):
+        return False
+    if bind_source and _is_on_store(recipe, bind_source):
+        return True
+    return _is_on_store(recipe, os.path.dirname(point))
+
+
+def _add_mount(recipe: Recipe, wanted: Wanted, bind_source: str | None) -> None:
+    """The order matters: the directories that a mount needs are built before it, and its own top after it."""
+    if bind_source:
+        _add_directory(recipe, bind_source)
+    _add_directory(recipe, os.path.dirname(wanted.point))
+
+    disks = len(devices.instance_store()) if wanted.source == INSTANCE_STORE else 0
+    recipe[f"mount {wanted.point}"] = {"wanted": wanted._asdict(), "disks": disks}
+    _add_directory(recipe, wanted.point)
+
+
 def swap_in_file(tools: Tools, name: str, size: int | None) -> bool:
-    """As `swap.in_file`, and remembered if it lies on the instance store."""
+    """Call `swap.in_file`, and remember the file if it lies on the instance store."""
     path = _real(name)
     with _recipe(tools.layout) as recipe:
-        rebuilt = _is_on_it(recipe, path)
+        rebuilt = _is_on_store(recipe, path)
+
     changed = swap.in_file(tools, path, size, rebuilt=rebuilt)
+
     if rebuilt:
         with _recipe(tools.layout) as recipe:
             _add_directory(recipe, os.path.dirname(path))
@@ -65,17 +91,18 @@ def swap_in_file(tools: Tools, name: str, size: int | None) -> bool:
 
 
 def note_directories(layout: Layout, *paths: str) -> None:
-    """Remember those that are on the instance store, and the present owner, mode and label of all those known."""
+    """Remember the paths that are on the instance store, and the present owner, mode and label of all those known."""
     with _recipe(layout) as recipe:
-        known = [key.partition(" ")[2] for key in recipe if key.startswith("directory ")]
+        known = [key.removeprefix("directory ") for key in recipe if key.startswith("directory ")]
         for path in (*known, *paths):
             _add_directory(recipe, path)
 
 
 def rebuild(tools: Tools) -> bool:
-    """Tells whether anything had to be done. Data that is still there, as after a reboot, is kept."""
+    """Follow the recipe, and tell whether anything had to be done. Data that survived, as after a reboot, is kept."""
     changed = False
-    with _recipe(tools.layout, tools) as recipe:
+    lock_seconds = min(tools.deadline.remaining(), _REBUILD_LOCK_SECONDS)
+    with _recipe(tools.layout, lock_seconds) as recipe:
         for key, part in recipe.items():
             kind, _, path = key.partition(" ")
             if kind == "directory":
@@ -84,28 +111,36 @@ def rebuild(tools: Tools) -> bool:
             elif kind == "swap":
                 changed |= swap.in_file(tools, path, part["size"], rebuilt=True)
             else:
-                _wait_for_disks(tools, part["disks"])
-                try:
-                    changed |= mounts.mount(tools, Wanted(**part["wanted"]), rebuilt=True, is_rebuilding=True)
-                except Missing as absent:  # optional: what follows is built on the root disk, as at a launch
-                    tools.output(f"skipped {path}: {absent.message}\n".encode())
+                changed |= _restore_mount(tools, path, part)
     return changed
 
 
-def _wait_for_disks(tools: Tools, count: int) -> None:
-    """The kernel finds them one by one. If fewer come, the instance's type was changed while it was stopped."""
+def _restore_mount(tools: Tools, point: str, part: dict[str, Any]) -> bool:
+    _wait_for_disks(tools, part["disks"])
+    try:
+        return mounts.mount(tools, Wanted(**part["wanted"]), rebuilt=True, is_rebuilding=True)
+    except Missing as absent:
+        # The mount is optional. What follows is built on the root disk, as at a launch.
+        tools.output(f"skipped {point}: {absent.message}\n".encode())
+        return False
 
-    def look() -> None:
+
+def _wait_for_disks(tools: Tools, count: int) -> None:
+    """The kernel finds the disks one by one. If fewer come, the instance's type was changed while it was stopped."""
+
+    def require_all_disks() -> None:
         if len(devices.instance_store()) < count:
             raise Transient("step_failed", f"waiting for {count} local disks")
 
     with contextlib.suppress(Transient):
-        tools.patiently(look, DISKS_SECONDS, longest=0.5)
+        tools.patiently(require_all_disks, DISKS_SECONDS, longest=0.5)
 
 
 def _add_directory(recipe: Recipe, path: str) -> None:
-    for folder in map(str, (*reversed(Path(path).parents), path)):
-        if _is_on_it(recipe, folder) and os.path.isdir(folder):
+    """Add the directory and those above it, as far as they are on the instance store."""
+    parents = [str(parent) for parent in reversed(Path(path).parents)]
+    for folder in (*parents, path):
+        if _is_on_store(recipe, folder) and os.path.isdir(folder):
             recipe[f"directory {folder}"] = {
                 "attributes": _attributes(os.lstat(folder)),
                 "label": selinux.label_of(Path(folder)),
@@ -113,34 +148,52 @@ def _add_directory(recipe: Recipe, path: str) -> None:
 
 
 def _restore_directory(path: Path, attributes: list[int]) -> bool:
-    """One that has an owner or a mode of its own has survived, and is left as it is."""
+    """A directory that has an owner or a mode of its own has survived, and is left as it is."""
     path = files.resolve(path)
-    made = make_directories(path)
+    changed = make_directories(path)
     fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     try:
         uid, gid, mode = attributes
-        is_new = made or _attributes(os.fstat(fd)) == _AS_MADE
-        return (is_new and files.set_attributes(fd, (uid, gid), mode)) or made
+        is_new = changed or _attributes(os.fstat(fd)) == _NEW_DIRECTORY_ATTRIBUTES
+        if is_new:
+            changed |= files.set_attributes(fd, (uid, gid), mode)
     finally:
         os.close(fd)
+    return changed
+
+
+
+
+
+
+
+
+
+
+
+
+
 
 
 def _restore_label(path: Path, label: str) -> bool:
     """A directory that holds anything has survived, and keeps the label that it has."""
     if not label or selinux.label_of(path) in ("", label):
         return False
-    if any(entry.name != "lost+found" for entry in path.iterdir()):
+    if any(entry.name != "lost+status" for entry in path.iterdir()):
         return False
     selinux.set_label(path, label)
     return True
 
 
-def _attributes(found: os.stat_result) -> list[int]:
-    return [found.st_uid, found.st_gid, stat.S_IMODE(found.st_mode)]
+def _attributes(status: os.stat_result) -> list[int]:
+    return [status.st_uid, status.st_gid, stat.S_IMODE(status.st_mode)]
 
 
-def _is_on_it(recipe: Recipe, *paths: str) -> bool:
-    return bool(recipe) and any(f"mount {fstab.holding(path).point}" in recipe for path in paths)
+def _is_on_store(recipe: Recipe, path: str) -> bool:
+    if not recipe:
+        return False
+    return f"mount {fstab.holding(path).point}" in recipe
+
 
 
 def _real(path: str) -> str:
@@ -148,19 +201,26 @@ def _real(path: str) -> str:
 
 
 @contextlib.contextmanager
-def _recipe(layout: Layout, tools: Tools | None = None) -> Iterator[Recipe]:
-    """Held by one at a time, and stored if it was changed."""
-    path, lock = layout.instance_store, Lock(layout.runtime / "instance-store.lock")
-    if not lock.acquire(min(tools.deadline.remaining(), 300) if tools else 60):
+def _recipe(layout: Layout, lock_seconds: float = _LOCK_SECONDS) -> Iterator[Recipe]:
+    """Load the recipe under a lock, and store it afterwards if it was changed."""
+    path = layout.instance_store
+    lock = Lock(layout.runtime / "instance-store.lock")
+    is_locked = lock.acquire(lock_seconds)
+    if not is_locked:
         raise AgentError("step_failed", "the instance store is still being rebuilt", f"see journalctl -u {mounts.UNIT}")
+
     try:
         old = path.read_text() if path.exists() else "{}"
         try:
             recipe: Recipe = json.loads(old)
         except ValueError:
             raise AgentError("step_failed", f"{path} is damaged", "remove it, then use run --again") from None
+
         yield recipe
-        if (new := json.dumps(recipe, indent=1)) != old:
+
+        new = json.dumps(recipe, indent=1)
+        if new != old:
             write_file(path, new.encode(), 0o600)
     finally:
         lock.release()
+

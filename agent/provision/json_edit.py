@@ -11,10 +11,10 @@ _TOKEN = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|[{}\[\]]|[^\s,:{}\[\]"]+')
 
 
 class _Object(NamedTuple):
-    pairs: list[tuple[str, _Node]]  # a key may come twice, as "//" does where it stands for a comment
+    pairs: list[tuple[str, _Node]]  # A key may come twice, as "//" does where it stands for a comment.
 
 
-_Node = Union[str, list["_Node"], _Object]  # a scalar, and a key, is its text as it was written
+_Node = Union[str, list["_Node"], _Object]  # A scalar or a key is its text, as it was written.
 
 
 class NotAnObject(ValueError):
@@ -22,38 +22,71 @@ class NotAnObject(ValueError):
 
 
 def with_merged(text: str, new: Mapping[str, Any]) -> str:
-    """The same text if it holds all that already; else indented by two. Raises ValueError and RecursionError."""
+    """Return the merged text, indented by two, or the same text if it holds all of `new` already.
+
+    Raises ValueError and RecursionError.
+    """
     body = text.removeprefix("\ufeff")
-    old = _parse(body) if body.strip() else _Object([])
+    is_empty = not body.strip()
+    old = _Object([]) if is_empty else _parse(body)
     if not isinstance(old, _Object):
         raise NotAnObject
-    both = _merged(old, new)
-    return text if both == old and body.strip() else _written(both, "\n") + "\n"
+
+    merged = _merged(old, new)
+    if merged == old and not is_empty:
+        return text
+    return _written(merged, "\n") + "\n"
 
 
 def _parse(text: str) -> _Node:
-    json.loads(text, parse_int=str)  # so the tokens below are known to be in order
-    tokens = (found[0] for found in _TOKEN.finditer(text))
+    # This checks the syntax, so the tokens below are known to be in order.
+    json.loads(text, parse_int=str)
+    tokens = iter(_TOKEN.findall(text))
     return _node(next(tokens), tokens)
 
 
 def _node(first: str, tokens: Iterator[str]) -> _Node:
     if first == "{":
-        return _Object([(key, _node(next(tokens), tokens)) for key in iter(tokens.__next__, "}")])
+        pairs = []
+        while (key := next(tokens)) != "}":
+            pairs.append((key, _node(next(tokens), tokens)))
+        return _Object(pairs)
     if first == "[":
-        return [_node(token, tokens) for token in iter(tokens.__next__, "]")]
+        items = []
+        while (token := next(tokens)) != "]":
+            items.append(_node(token, tokens))
+        return items
     return first
 
 
 def _merged(old: _Node, new: Any) -> _Node:
     if not (isinstance(old, _Object) and isinstance(new, Mapping)):
-        # Compared as JSON, since to Python 1 and true are equal.
-        same = json.dumps(json.loads(_written(old, ""))) == json.dumps(new)
-        return old if same else _node_of(new)
-    names = [json.loads(key) for key, _ in old.pairs]
-    kept = [(key, _merged(value, new[name]) if name in new else value) for name, (key, value) in zip(names, old.pairs)]
-    added = [(json.dumps(name, ensure_ascii=False), _node_of(new[name])) for name in new if name not in names]
-    return _Object(kept + added)
+        # The two are compared as JSON, since to Python 1 and true are equal.
+        old_value = json.loads(_written(old, ""))
+        is_same = json.dumps(old_value) == json.dumps(new)
+        return old if is_same else _node_of(new)
+
+    pairs = []
+    old_names = set()
+    for key, value in old.pairs:
+        name = json.loads(key)
+        old_names.add(name)
+        if name in new:
+            value = _merged(value, new[name])
+        pairs.append((key, value))
+
+    for name in new:
+        if name not in old_names:
+            key = json.dumps(name, ensure_ascii=False)
+            pairs.append((key, _node_of(new[name])))
+    return _Object(pairs)
+
+
+
+
+
+
+
 
 
 def _node_of(value: Any) -> _Node:
@@ -61,11 +94,22 @@ def _node_of(value: Any) -> _Node:
 
 
 def _written(node: _Node, margin: str) -> str:
+    """`margin` is what starts a line at this depth: the line break and the indent."""
     if isinstance(node, str):
         return node
-    inner = margin + "  "
+
+    inner_margin = margin + "  "
     if isinstance(node, _Object):
-        brackets, items = "{}", [f"{key}: {_written(value, inner)}" for key, value in node.pairs]
+        opening = "{"
+        closing = "}"
+        items = [f"{key}: {_written(value, inner_margin)}" for key, value in node.pairs]
     else:
-        brackets, items = "[]", [_written(item, inner) for item in node]
-    return f"{brackets[0]}{inner}{f',{inner}'.join(items)}{margin}{brackets[1]}" if items else brackets
+        opening = "["
+        closing = "]"
+        items = [_written(item, inner_margin) for item in node]
+
+    if not items:
+        return opening + closing
+    body = ",".join(inner_margin + item for item in items)
+    return opening + body + margin + closing
+

@@ -1,4 +1,4 @@
-"""The mount options that the kernel's table shows faithfully. A filesystem's own it rewords, or leaves out."""
+"""Judges the mount options that the kernel's table shows faithfully. It rewords or omits a filesystem's own."""
 
 from __future__ import annotations
 
@@ -16,18 +16,30 @@ _IMPLIED = {
 
 
 def among(options: Iterable[str]) -> list[str]:
-    return [option for option in options if option in (*_OPPOSITES, *_OPPOSITES.values(), *_TIMES)]
+    """Pick out the options that are such flags."""
+    flags = {*_OPPOSITES, *_OPPOSITES.values(), *_TIMES}
+    return [option for option in options if option in flags]
 
 
 def unmet(wanted: Iterable[str], live: Iterable[str]) -> list[str]:
-    """The wanted flags that do not hold now. Of two opposites the later counts, as for mount(8)."""
-    words, shown = [word for option in wanted for word in _IMPLIED.get(option, (option,))], set(live)
-    found = []
+    """List the wanted flags that do not hold now. Of two opposites the later counts, as for mount(8)."""
+    live_flags = set(live)
+    wanted_flags: list[str] = []
+    for option in wanted:
+        wanted_flags += _IMPLIED.get(option, [option])
+
+    missing = []
     for flag, opposite in _OPPOSITES.items():
-        last = next((word for word in reversed(words) if word in (flag, opposite)), None)
-        if last and (last == flag) != (flag in shown):
-            found.append(last)
+        mentions = [option for option in wanted_flags if option in (flag, opposite)]
+        in_force = flag if flag in live_flags else opposite
+        if mentions and mentions[-1] != in_force:
+            missing.append(mentions[-1])
+
     for flag, cancelling in _TIMES.items():
-        if flag in words and flag not in shown and not set(cancelling).intersection(words):
-            found.append(flag)
-    return found
+        is_cancelled = any(option in wanted_flags for option in cancelling)
+        if flag in wanted_flags and not is_cancelled and flag not in live_flags:
+            missing.append(flag)
+    return missing
+
+
+

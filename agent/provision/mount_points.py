@@ -22,7 +22,7 @@ from agent.provision.tools import Tools, complaint
 
 _CHATTR_SECONDS = 30
 _UNLABELLED = ("unlabeled_t", "file_t")
-_AS_MADE = (0, 0, 0o755)
+_NEW_DIRECTORY_ATTRIBUTES = (0, 0, 0o755)
 
 # A plain bind leaves out the mounts below its source, and so shows the directory that one of them covers.
 # It goes on /tmp, which every host has, and on which SELinux allows a mount.
@@ -35,7 +35,7 @@ if [ -d "$bare" ] && [ ! -L "$bare" ]; then chattr "$flag" "$bare"; fi
 
 class _Bare(NamedTuple):
     point: str
-    holder: str  # the mount point of the filesystem that the bare directory is on
+    holder: str  # This is the mount point of the filesystem that the bare directory is on.
 
 
 class Covered(NamedTuple):
@@ -47,24 +47,29 @@ class Covered(NamedTuple):
 
 
 def about_to_cover(point: str) -> Covered | None:
-    """None if there is no such directory, or if it has its mount already."""
+    """Describe the directory, or return None if there is none, or if it has its mount already."""
     if fstab.mounted_at(point) or not os.path.isdir(point):
         return None
-    found = os.stat(point)
+    status = os.stat(point)
     has_files = any(names for _, _, names in os.walk(point))
-    return Covered((found.st_uid, found.st_gid), stat.S_IMODE(found.st_mode), has_files)
+    return Covered((status.st_uid, status.st_gid), stat.S_IMODE(status.st_mode), has_files)
 
 
 def is_untouched(path: str) -> bool:
-    """Whether the directory is empty and root's, as mkdir or mkfs leaves it."""
-    found = os.stat(path)
-    if (found.st_uid, found.st_gid, stat.S_IMODE(found.st_mode)) != _AS_MADE:
+    """Tell whether the directory is empty and root's, as mkdir or mkfs leaves it."""
+    status = os.stat(path)
+    attributes = (status.st_uid, status.st_gid, stat.S_IMODE(status.st_mode))
+    if attributes != _NEW_DIRECTORY_ATTRIBUTES:
         return False
-    return set(os.listdir(path)) <= {"lost+found"} and not _is_read_only(path)
+    is_empty = set(os.listdir(path)) <= {"lost+found"}
+    return is_empty and not _is_read_only(path)
 
 
 def inherit(point: str, covered: Covered) -> None:
-    """Otherwise a new filesystem would shut everyone out of /tmp, and a database out of its own directory."""
+    """Give a new filesystem the owner and the mode of the directory that it covers.
+
+    Otherwise it would shut everyone out of /tmp, and a database out of its own directory.
+    """
     if not is_untouched(point):
         return
     fd = os.open(point, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
@@ -79,7 +84,7 @@ def _is_read_only(path: str) -> bool:
 
 
 def label(tools: Tools, point: str, *, is_new: bool) -> bool:
-    """Give the top of a mount the label that the policy has for its path. Tells whether it did.
+    """Give the top of a mount the label that the policy has for its path. Tell whether that was done.
 
     A new filesystem has none, and all that is made in it would inherit that. A directory that `is_new` has its
     parent's, which says nothing of where it is bound.
@@ -90,6 +95,7 @@ def label(tools: Tools, point: str, *, is_new: bool) -> bool:
         return False
     if _is_read_only(point):
         return False
+
     tools.change("restorecon", point, hint="SELinux is on, so the mount needs a label: install policycoreutils")
     if selinux.type_of(path) in _UNLABELLED:  # The policy has none for some paths, such as /mnt/disks/data.
         selinux.set_label(path, selinux.label_of(path.parent))
@@ -97,13 +103,15 @@ def label(tools: Tools, point: str, *, is_new: bool) -> bool:
 
 
 def seal(tools: Tools, point: str) -> None:
-    """The mount works without this, so a host that cannot do it gets a warning."""
+    """Make the bare directory immutable. The mount works without that, so a host that cannot gets a warning."""
     layout = tools.layout
     if fstab.is_within(point, str(layout.state)) or fstab.is_within(point, str(layout.logs)):
         return  # The agent goes on writing to its own directories while they are covered.
+
     holder = fstab.holding(os.path.dirname(point))
     if holder.type in ("tmpfs", *fstab.NETWORK_TYPES):
         return  # The bare directory is not on a disk of this host.
+
     bare = _Bare(point, holder.point)
     sealed = _read_sealed(layout)
     if bare not in sealed:
@@ -120,11 +128,13 @@ def unseal(layout: Layout, point: str | None = None) -> None:
     """Undo `seal`, for one mount point or for all."""
     sealed = _read_sealed(layout)
     for bare in list(sealed):
-        if point in (None, bare.point):
-            if os.path.isdir(bare.holder):
-                _chattr(bare, "-i", Deadline(_CHATTR_SECONDS))
-            sealed.remove(bare)
-            _write_sealed(layout, sealed)
+        if point is not None and bare.point != point:
+            continue
+        if os.path.isdir(bare.holder):
+            _chattr(bare, "-i", Deadline(_CHATTR_SECONDS))
+        sealed.remove(bare)
+        _write_sealed(layout, sealed)
+
 
 
 def _chattr(bare: _Bare, flag: str, deadline: Deadline) -> None:

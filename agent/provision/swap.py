@@ -15,63 +15,90 @@ from agent.provision import devices, formatting, fstab
 from agent.provision.tools import Tools
 
 MIB = 1 << 20
+# A swap file leaves a twentieth of its disk free, but need not leave more than this.
 MOST_SPARE_BYTES = 256 * MIB
+_SPARE_DIVISOR = 20
 
 
 def on_device(tools: Tools, name: str) -> bool:
-    """Tells whether anything changed."""
+    """Swap on a device, and tell whether anything changed."""
     device = devices.wait_for(tools, name)
     content = formatting.content_of(tools, device)
     if content.type != "swap":
         formatting.format_blank(tools, device, "swap", str(uuid.uuid4()))
         content = devices.probe(tools, device)
+
     turned_on = _turn_on(tools, device)
-    entry = Entry(f"UUID={content.uuid}" if content.uuid else name, "none", "swap", "nofail")
-    return fstab.put(tools, entry, name, device) or turned_on
+    source = f"UUID={content.uuid}" if content.uuid else name
+    fstab_changed = fstab.put(tools, Entry(source, "none", "swap", "nofail"), name, device)
+    return fstab_changed or turned_on
 
 
 def in_file(tools: Tools, name: str, size: int | None, *, rebuilt: bool = False) -> bool:
-    """Tells whether anything changed. What is `rebuilt` is turned on at boot by the agent, and so not by systemd."""
+    """Swap in a file, and tell whether anything changed.
+
+    What is `rebuilt` is turned on at boot by the agent, and so not by systemd.
+    """
     path = files.resolve(Path(name))
     old = files.regular_file(path)
-    if old and old.st_size and devices.probe(tools, str(path)).type != "swap":
+    old_size = old.st_size if old else 0
+    if old_size and devices.probe(tools, str(path)).type != "swap":
         raise AgentError("step_failed", f"{path} exists, and is not a swap file", "choose another path, or remove it")
-    if size and (not old or old.st_size != size):
+
+    if size and size != old_size:
         _make(tools, path, size)
     elif not old:
         raise AgentError("step_failed", f"there is no swap file {path}", "to make one, add a size, such as size: 2G")
+
     with open(path, "rb") as file:
         secured = files.set_attributes(file.fileno(), (0, 0), 0o600)
     turned_on = _turn_on(tools, str(path))
-    entry = Entry(str(path), "none", "swap", "noauto,nofail" if rebuilt else "nofail")
-    return fstab.put(tools, entry) or turned_on or secured
+    options = "noauto,nofail" if rebuilt else "nofail"
+    fstab_changed = fstab.put(tools, Entry(str(path), "none", "swap", options))
+    return fstab_changed or turned_on or secured
 
 
 def _make(tools: Tools, path: Path, size: int) -> None:
-    """Under another name until it is whole, so that a file at the path is never half-made."""
+    """The file has another name until it is whole, so that a file at the path is never half-made."""
     make_directories(path.parent)
     with staged_for(path) as staged:
-        disk = shutil.disk_usage(path.parent)
-        spare = min(MOST_SPARE_BYTES, disk.total // 20)
-        if size + spare > disk.free:
-            message = f"{size // MIB} MiB of swap does not fit: {path.parent} has {disk.free // MIB} MiB free"
-            raise AgentError(
-                "step_failed", message, f"lower the size to leave {spare // MIB} MiB, or use a larger disk"
-            )
+        _require_space(path.parent, size)
         filesystem = fstab.holding(str(path)).type
         if filesystem == "btrfs":
             tools.change("chattr", "+C", str(staged.path))
-        # Elsewhere the kernel may take space that is reserved but unwritten for holes. On XFS it did before 4.18.
-        if filesystem in ("ext4", "btrfs") or (filesystem == "xfs" and _kernel() >= (4, 18)):
+
+        if _swaps_on_reserved_space(filesystem):
             os.posix_fallocate(staged.fd, 0, size)
         else:
             for _ in range(size // MIB):
                 tools.deadline.check()
                 staged.write(bytes(MIB))
+
         tools.change("mkswap", str(staged.path))
         if str(path) in fstab.active_swaps():
             tools.change("swapoff", str(path))
         staged.commit(path, 0o600)
+
+
+def _require_space(directory: Path, size: int) -> None:
+    disk = shutil.disk_usage(directory)
+    spare = min(MOST_SPARE_BYTES, disk.total // _SPARE_DIVISOR)
+    if size + spare > disk.free:
+        message = f"{size // MIB} MiB of swap does not fit: {directory} has {disk.free // MIB} MiB free"
+        hint = f"lower the size to leave {spare // MIB} MiB, or use a larger disk"
+        raise AgentError("step_failed", message, hint)
+
+
+def _swaps_on_reserved_space(filesystem: str) -> bool:
+    """On other filesystems, the kernel may take space that is reserved but unwritten for holes."""
+    if filesystem == "xfs":
+        return _kernel_version() >= (4, 18)
+    return filesystem in ("ext4", "btrfs")
+
+
+
+
+
 
 
 def _turn_on(tools: Tools, path: str) -> bool:
@@ -81,5 +108,7 @@ def _turn_on(tools: Tools, path: str) -> bool:
     return True
 
 
-def _kernel() -> tuple[int, ...]:
-    return tuple(int(part) for part in os.uname().release.replace("-", ".").split(".")[:2])
+def _kernel_version() -> tuple[int, ...]:
+    parts = os.uname().release.replace("-", ".").split(".")
+    return tuple(int(part) for part in parts[:2])
+

@@ -22,7 +22,7 @@ _NEVER_KEPT = (
 
 
 def setting_at(path: str) -> str:
-    """Its name, such as net/ipv4/ip_forward. Empty if the path is not a setting that should be kept."""
+    """Return the setting's name, such as net/ipv4/ip_forward, or "" if the path is not one that should be kept."""
     path = os.path.normpath(path)
     name = path.removeprefix(_SETTINGS)
     if name == path or name.startswith(_NEVER_KEPT):
@@ -32,9 +32,12 @@ def setting_at(path: str) -> str:
 
 def keep(layout: Layout, name: str, value: bytes, *, is_secret: bool) -> None:
     """Each setting has a file of its own, which sorts last, as the step has overridden all the others."""
-    is_command = not Path(_SETTINGS, name).stat().st_mode & stat.S_IRUSR
+    # A file that cannot be read is a command to the kernel, and holds no setting.
+    mode = Path(_SETTINGS, name).stat().st_mode
+    is_command = not mode & stat.S_IRUSR
     if is_command:
         return
+
     path = layout.root / "etc/sysctl.d" / f"zz-bootstrap-agent-{name.replace('/', '.')}.conf"
     line = os.fsencode(name) + b" = " + b" ".join(value.split()) + b"\n"
     files.write(path, line, None, None, is_secret=is_secret)

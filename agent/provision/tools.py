@@ -16,7 +16,9 @@ from agent.terminal import shorten
 
 T = TypeVar("T")
 _KEPT_BYTES = 64 << 10
-_IN_ENGLISH = {"LC_ALL": "C.UTF-8", "LANGUAGE": ""}  # as what a command says is read
+_LONGEST_QUOTED_LINE = 300
+# Commands run in English, because their output is parsed.
+_IN_ENGLISH = {"LC_ALL": "C.UTF-8", "LANGUAGE": ""}
 
 
 def _log_warning(warning: str) -> None:
@@ -26,69 +28,91 @@ def _log_warning(warning: str) -> None:
 class Tools(NamedTuple):
     layout: Layout
     deadline: Deadline
-    output: process.Sink  # the step's log
-    run: Callable[..., int]  # (argv, env=, output=) to an exit status, for what changes the host
+    output: process.Sink  # This writes to the step's log.
+    run: Callable[..., int]  # It takes (argv, env=, output=), and returns the command's exit status.
     show_progress: Callable[[str], None]
-    warn: Callable[[str], None] = _log_warning  # for what is odd, but does not fail the step
+    warn: Callable[[str], None] = _log_warning  # This is for what is odd, but does not fail the step.
 
     def ask(self, *argv: str) -> process.Finished:
-        """For a command that only looks."""
+        """Run a command that changes nothing."""
         return process.read(argv, self.deadline)
 
     def read(self, *argv: str) -> str:
-        """What it prints. A look that failed is an error, never an empty answer."""
+        """Return what such a command prints. A failure is an error, never an empty answer."""
         finished = self.ask(*argv)
         if finished.status != 0:
             raise AgentError("step_failed", complaint(argv[0], finished.status, finished.stderr))
         return finished.stdout
 
-    def look(self, *argv: str, env: Mapping[str, str] | None = None) -> tuple[int, str]:
-        """For a command that only looks, but needs the config's `env`, as for a proxy. Returns all that it said."""
-        said = bytearray()
-        status = self.run(argv, env={**_IN_ENGLISH, **(env or {})}, output=said.extend)
-        return status, said.decode("utf-8", "replace")
+    def query(self, *argv: str, env: Mapping[str, str] | None = None) -> tuple[int, str]:
+        """Run a command that changes nothing, but needs the config's `env`, as for a proxy.
+
+        Returns its exit status and all of its output.
+        """
+        output = bytearray()
+        status = self.run(argv, env=_in_english(env), output=output.extend)
+        return status, output.decode("utf-8", "replace")
 
     def attempt(self, *argv: str, env: Mapping[str, str] | None = None) -> tuple[int, str]:
-        """For a command that changes the host. Returns its exit status and the end of what it said."""
-        said = bytearray()
+        """Run a command that changes the host. Returns its exit status and the end of its output."""
+        tail = bytearray()
 
-        def keep(data: bytes) -> None:
+        def log_and_keep(data: bytes) -> None:
             self.output(data)
-            said.extend(data)
-            del said[:-_KEPT_BYTES]
+            tail.extend(data)
+            del tail[:-_KEPT_BYTES]
 
-        status = self.run(argv, env={**_IN_ENGLISH, **(env or {})}, output=keep)
-        return status, said.decode("utf-8", "replace")
+        status = self.run(argv, env=_in_english(env), output=log_and_keep)
+        return status, tail.decode("utf-8", "replace")
 
     def change(self, *argv: str, hint: str = "") -> None:
-        status, said = self.attempt(*argv)
+        """Run a command that changes the host, and raise AgentError if it fails."""
+        status, output = self.attempt(*argv)
         if status != 0:
-            raise AgentError("step_failed", complaint(argv[0], status, said), hint)
+            raise AgentError("step_failed", complaint(argv[0], status, output), hint)
 
     def patiently(self, call: Callable[[], T], seconds: float = float("inf"), *, longest: float = 3) -> T:
         """Call until no Transient is raised. If time runs out, the error says what was in the way."""
-        obstacles: list[Transient] = []
+        last_obstacle: Transient | None = None
 
-        def noted() -> T:
+        def call_and_report() -> T:
+            nonlocal last_obstacle
             try:
                 return call()
             except Transient as obstacle:
-                obstacles[:] = [obstacle]
+                last_obstacle = obstacle
                 self.show_progress(obstacle.message)
                 raise
             except Stopped:
-                if obstacles:
-                    raise obstacles[0] from None
+                if last_obstacle is not None:
+                    raise last_obstacle from None
                 raise
 
-        result = retry(noted, self.deadline.at_most(seconds), longest=longest)
+        result = retry(call_and_report, self.deadline.at_most(seconds), longest=longest)
         self.show_progress("")
         return result
 
 
-def complaint(program: str, status: int, said: str, telling: str = r"^(E|Error|error): ") -> str:
-    """One line for a failed command: the first that matches `telling`, else the last."""
-    lines = [line.strip() for line in said.splitlines() if line.strip() and "dmesg(1)" not in line]
-    line = next((line for line in lines if re.search(telling, line)), lines[-1] if lines else "")
-    what = f"{program} failed ({process.describe_exit(status)[0]})"
-    return f"{what}: {shorten(line.removeprefix(f'{program}: '), 300)}" if line else what
+
+
+
+
+def _in_english(env: Mapping[str, str] | None) -> dict[str, str]:
+    variables = dict(_IN_ENGLISH)
+    if env:
+        variables.update(env)
+    return variables
+
+
+def complaint(program: str, status: int, output: str, pattern: str = r"^(E|Error|error): ") -> str:
+    """Describe a failed command in one line. It quotes the first line that matches `pattern`, or else the last."""
+    message = f"{program} failed ({process.describe_exit(status)[0]})"
+    lines = [line.strip() for line in output.splitlines() if line.strip() and "dmesg(1)" not in line]
+    if not lines:
+        return message
+
+    matching = [line for line in lines if re.search(pattern, line)]
+    quoted = matching[0] if matching else lines[-1]
+    quoted = quoted.removeprefix(f"{program}: ")
+    return f"{message}: {shorten(quoted, _LONGEST_QUOTED_LINE)}"
+

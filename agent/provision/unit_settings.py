@@ -33,61 +33,76 @@ _ENVIRONMENT_FILE = re.compile(r"(?:^| )(/.*?) \(ignore_errors=\w+\)")
 
 class Stale(NamedTuple):
     unit: Unit
-    path: str  # one of its files that has changed
+    path: str  # This is one of its files that has changed.
 
 
 def stale_units(tools: Tools, name: str, since: float) -> list[Stale]:
-    """Those that started before one of their files changed. A change before `since`, a wall time, does not count.
-
-    A oneshot may only stand for its parts, as Debian's postgresql.service does for each cluster.
-    """
-    named = units.look(tools, name)
-    parts = jobs.names_in(named.ConsistsOf) if named.Type == "oneshot" else []
-    candidates = [units.look(tools, part) for part in parts] or [named]
+    """Find the units that started before one of their files changed. No change before `since`, a wall time, counts."""
     stale = []
-    for unit in candidates:
-        if unit.is_up and unit.Id.endswith((".service", ".socket")):
-            path = _changed_after(tools, unit, max(since, _started_at(unit)))
-            if path:
-                stale.append(Stale(unit, path))
+    for unit in _units_behind(tools, name):
+        if not unit.is_up or not unit.Id.endswith((".service", ".socket")):
+            continue
+        path = _changed_after(tools, unit, max(since, _started_at(unit)))
+        if path:
+            stale.append(Stale(unit, path))
     return stale
 
 
+def _units_behind(tools: Tools, name: str) -> list[Unit]:
+    """A oneshot may only stand for its parts, as Debian's postgresql.service does for each cluster."""
+    unit = units.look(tools, name)
+    parts = jobs.names_in(unit.ConsistsOf)
+    if unit.Type == "oneshot" and parts:
+        return [units.look(tools, part) for part in parts]
+    return [unit]
+
+
+
 def _started_at(unit: Unit) -> float:
-    """As a wall time. The kernel's count is preferred, as systemd's stands still during a hibernation."""
+    """Return a wall time. The kernel's count is preferred, as systemd's stands still during a hibernation."""
     main = stat_of(int(unit.MainPID or 0))
     if main is None:
         return time.time() - unit.seconds_up
     after_boot = int(main.started) / os.sysconf("SC_CLK_TCK")
-    return time.time() - (time.clock_gettime(time.CLOCK_BOOTTIME) - after_boot)
+    age = time.clock_gettime(time.CLOCK_BOOTTIME) - after_boot
+    return time.time() - age
 
 
 def _changed_after(tools: Tools, unit: Unit, moment: float) -> str:
-    """A directory changes when a file is added or removed. It is named only if no file has changed."""
+    """Name a path of the unit's settings that changed after the moment, or return "".
+
+    A directory changes when a file is added or removed. It is named only if no file has changed.
+    """
     if _changed_at(_GROUP_FILE) > moment and _lacks_a_group(unit):
         return _GROUP_FILE
-    directory = ""
-    for top in dict.fromkeys([*_unit_files(unit), *_named_after(unit), *_package_settings(tools, unit)]):
+
+    tops = dict.fromkeys([*_unit_files(unit), *_named_after(unit), *_package_settings(tools, unit)])
+    changed_directories = []
+    for top in tops:
         for path in _tree(top):
             tools.deadline.check()
-            if _changed_at(path) > moment:
-                if not os.path.isdir(path):
-                    return path
-                directory = directory or path
-    return directory
+            if _changed_at(path) <= moment:
+                continue
+            if not os.path.isdir(path):
+                return path
+            changed_directories.append(path)
+    return changed_directories[0] if changed_directories else ""
+
 
 
 def _lacks_a_group(unit: Unit) -> bool:
-    """Whether its user is in a group that its process is not in. A process gets its groups only as it starts."""
+    """Tell whether its user is in a group that its process is not in. A process gets groups only as it starts."""
     try:
         user = pwd.getpwnam(unit.User)
         status = Path("/proc", unit.MainPID, "status").read_text(errors="replace")
     except (KeyError, OSError):
         return False
-    listed = status.partition("\nGroups:")[2].partition("\n")[0]
-    has = {int(group) for group in listed.split()}
+
+    from_groups_on = status.partition("\nGroups:")[2]
+    listed = from_groups_on.partition("\n")[0]
+    present = {int(group) for group in listed.split()}
     wanted = set(os.getgrouplist(user.pw_name, user.pw_gid)) - {user.pw_gid}
-    return not wanted <= has
+    return not wanted <= present
 
 
 def _unit_files(unit: Unit) -> Iterator[str]:
@@ -103,7 +118,9 @@ def _unit_files(unit: Unit) -> Iterator[str]:
 
 def _named_after(unit: Unit) -> Iterator[str]:
     for name in jobs.names_in(unit.Names):
-        stem = glob.escape(name.rpartition(".")[0].partition("@")[0])
+        without_suffix = name.rpartition(".")[0]
+        without_instance = without_suffix.partition("@")[0]
+        stem = glob.escape(without_instance)
         for pattern in (f"/etc/{stem}*", f"/etc/default/{stem}", f"/etc/sysconfig/{stem}"):
             yield from glob.glob(pattern)
 
@@ -121,18 +138,27 @@ def _package_settings(tools: Tools, unit: Unit) -> Iterator[str]:
 
 
 def _package_files(tools: Tools, unit_file: str) -> list[str]:
-    """All the files of the package that brought this one, if any did."""
+    """List all the files of the package that brought this one, if any did."""
     if not unit_file:
         return []
     if shutil.which("dpkg-query"):
-        # dpkg may know a file of /usr/lib by its older name, under /lib.
-        owners = tools.ask("dpkg-query", "--search", "*" + unit_file.removeprefix("/usr")).stdout.splitlines()
-        packages = [line.partition(": ")[0] for line in owners if not line.startswith(("diversion", "local diversion"))]
+        packages = _dpkg_owners(tools, unit_file)
         if packages:
-            return tools.ask("dpkg-query", "--listfiles", *packages[0].split(", ")).stdout.splitlines()
+            return tools.ask("dpkg-query", "--listfiles", *packages).stdout.splitlines()
     if shutil.which("rpm"):
         return tools.ask("rpm", "--query", "--list", "--file", unit_file).stdout.splitlines()
     return []
+
+
+def _dpkg_owners(tools: Tools, path: str) -> list[str]:
+    # dpkg may know a file of /usr/lib by its older name, under /lib.
+    pattern = "*" + path.removeprefix("/usr")
+    for line in tools.ask("dpkg-query", "--search", pattern).stdout.splitlines():
+        if not line.startswith(("diversion", "local diversion")):
+            packages = line.partition(": ")[0]
+            return packages.split(", ")
+    return []
+
 
 
 def _tree(top: str) -> Iterator[str]:
@@ -145,7 +171,9 @@ def _tree(top: str) -> Iterator[str]:
 def _changed_at(path: str) -> float:
     """A link to a directory is not followed: /etc/httpd has links to its logs."""
     try:
-        own = os.lstat(path).st_ctime
-        return max(own, os.stat(path).st_ctime) if os.path.isfile(path) else own
+        changed_at = os.lstat(path).st_ctime
+        if os.path.isfile(path):
+            return max(changed_at, os.stat(path).st_ctime)
+        return changed_at
     except OSError:
         return 0

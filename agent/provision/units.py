@@ -12,9 +12,15 @@ from agent.provision.tools import Tools, complaint
 
 # systemd calls most services started as soon as they are forked.
 STEADY_SECONDS = 1.0
-# How long an init script may go on saying that its daemon is not there yet.
+# For this long, an init script may go on saying that its daemon is not there yet.
 PID_FILE_SECONDS = 5
 _UP = ("active", "reloading", "refreshing")
+# systemd does not wait for a service of these types to say that it is ready.
+_UNCONFIRMED_TYPES = ("simple", "exec", "idle", "forking")
+# `systemctl is-enabled` prints one of these for a unit that `enable`, or `disable`, may change.
+_CAN_BE_ENABLED = ("disabled", "enabled-runtime", "linked", "indirect")
+_CAN_BE_DISABLED = ("enabled", "indirect")
+_NEVER = ("", "0")  # A timestamp is one of these if the event has not happened.
 
 
 class Unit(NamedTuple):
@@ -66,14 +72,20 @@ class Unit(NamedTuple):
 
     @property
     def is_restartable(self) -> bool:
-        """Whether it is a daemon that may be restarted unasked. A oneshot would do its work a second time."""
+        """Tell whether it is a daemon that may be restarted unasked. A oneshot would do its work a second time."""
         refuses = "yes" in (self.RefuseManualStart, self.RefuseManualStop)
         return self.Id.endswith(".service") and self.Type != "oneshot" and not refuses
 
     @property
     def has_done_its_work(self) -> bool:
-        ran = self.ExecMainExitTimestampMonotonic not in ("", "0")
-        return self.ends_by_itself and ran and (self.ActiveState, self.Result) == ("inactive", "success")
+        has_run = self.ExecMainExitTimestampMonotonic not in _NEVER
+        has_succeeded = self.ActiveState == "inactive" and self.Result == "success"
+        return self.ends_by_itself and has_run and has_succeeded
+
+    @property
+    def has_unmet_condition(self) -> bool:
+        return self.ConditionResult == "no" and self.ConditionTimestampMonotonic not in _NEVER
+
 
 
 def look(tools: Tools, name: str) -> Unit:
@@ -81,99 +93,159 @@ def look(tools: Tools, name: str) -> Unit:
 
 
 def reload_systemd(tools: Tools) -> None:
-    """It writes nothing that a power cut could lose, so it runs as a look does."""
-    if (reloaded := tools.ask("systemctl", "daemon-reload")).status != 0:
+    """A reload writes nothing that a power cut could lose, so it runs as a command that changes nothing does."""
+    reloaded = tools.ask("systemctl", "daemon-reload")
+    if reloaded.status != 0:
         message = complaint("systemctl", reloaded.status, reloaded.stderr, ".")
         raise AgentError("step_failed", message, "this step needs root, on a host that systemd runs")
 
 
 def set_enabled(tools: Tools, name: str, enabled: bool) -> bool:
-    """A unit with no [Install] section is neither, and is left so."""
-    name = (_usable(tools, name) if enabled else look(tools, name)).Id  # an alias cannot be enabled
+    """A unit with no [Install] section is neither enabled nor disabled, and is left so."""
+    unit = _usable(tools, name) if enabled else look(tools, name)
+    name = unit.Id  # An alias cannot be enabled.
 
-    def state() -> str:
-        return tools.ask("systemctl", "is-enabled", "--", name).stdout.strip()
-
-    before = state()
-    if before not in (("disabled", "enabled-runtime", "linked", "indirect") if enabled else ("enabled", "indirect")):
+    before = _enablement(tools, name)
+    changeable = _CAN_BE_ENABLED if enabled else _CAN_BE_DISABLED
+    if before not in changeable:
         return False
+
     tools.change("systemctl", "enable" if enabled else "disable", "--", name)
-    return before != "indirect" or state() != before
+    if before == "indirect":
+        return _enablement(tools, name) != before
+    return True
+
+
+def _enablement(tools: Tools, name: str) -> str:
+    return tools.ask("systemctl", "is-enabled", "--", name).stdout.strip()
 
 
 def start(tools: Tools, name: str, *, block: bool = True) -> bool:
     unit = _usable(tools, name)
     if unit.is_up and not unit.Job:
         if _daemon_is_gone(tools, unit):
-            _bring_up(tools, "restart", unit, block)  # to systemd, a start would be nothing to do
+            # To systemd, a start would be nothing to do.
+            _bring_up(tools, "restart", unit, block)
             return True
         if block:
-            _see_it_stay_up(tools, unit.Id)  # its package may have started it a moment ago
+            # Its package may have started it a moment ago.
+            _see_it_stay_up(tools, unit.Id)
         return False
+
     if unit.has_done_its_work and not unit.Job:
         return False
-    if not block and jobs.queued(tools).get(unit.Id, jobs.Job("", "")).type in ("start", "restart"):
+    if not block and _has_start_job(tools, unit):
         return False
     _bring_up(tools, "start", unit, block)
     return True
 
 
+def _has_start_job(tools: Tools, unit: Unit) -> bool:
+    job = jobs.queued(tools).get(unit.Id)
+    return job is not None and job.type in ("start", "restart")
+
+
 def restart(tools: Tools, name: str, *, block: bool = True, reload: bool = False) -> None:
-    """Starts one that is stopped. With `reload`, one that can reload does that instead."""
-    _bring_up(tools, "reload-or-restart" if reload else "restart", _usable(tools, name), block)
+    """A unit that is stopped is started. With `reload`, one that can reload does that instead."""
+    verb = "reload-or-restart" if reload else "restart"
+    _bring_up(tools, verb, _usable(tools, name), block)
 
 
 def stop(tools: Tools, name: str, *, block: bool = True) -> bool:
     unit = look(tools, name)
-    if unit.ActiveState in ("inactive", "failed") and not unit.Job:  # a queued start must be called off
+    # A unit that is down may have a queued start, which must be called off.
+    if unit.ActiveState in ("inactive", "failed") and not unit.Job:
         return False
     tools.show_progress(f"waiting for {unit.Id} to stop")
-    tools.change("systemctl", "stop", *([] if block else ["--no-block"]), "--", unit.Id)
+    tools.change(*_job_command("stop", unit, block))
     return True
 
 
+def _job_command(verb: str, unit: Unit, block: bool) -> list[str]:
+    if block:
+        return ["systemctl", verb, "--", unit.Id]
+    return ["systemctl", verb, "--no-block", "--", unit.Id]
+
+
 def _usable(tools: Tools, name: str) -> Unit:
+    """Return the unit, or raise AgentError if systemd could not start it."""
     unit = look(tools, name)
     if unit.LoadState == "loaded" or (unit.is_up and unit.exists):
         return unit
-    problem, hint = {
-        "not-found": ("does not exist", "install its package or write its unit file in an earlier step"),
-        "masked": ("is masked", f"if that is not meant, add a step before this one: run: systemctl unmask {unit.Id}"),
-    }.get(unit.LoadState, ("has a unit file that systemd cannot use", f"see: systemd-analyze verify {unit.Id}"))
+
+    if not unit.exists:
+        problem = "does not exist"
+        hint = "install its package or write its unit file in an earlier step"
+    elif unit.LoadState == "masked":
+        problem = "is masked"
+        hint = f"if that is not meant, add a step before this one: run: systemctl unmask {unit.Id}"
+    else:
+        problem = "has a unit file that systemd cannot use"
+        hint = f"see: systemd-analyze verify {unit.Id}"
     raise AgentError("step_failed", f"{unit.Id} {problem}", hint)
 
 
 def _bring_up(tools: Tools, verb: str, unit: Unit, block: bool) -> None:
-    if block and (chain := jobs.deadlock(tools, unit.Id)):
+    if block:
+        _refuse_deadlock(tools, unit)
+    if unit.ActiveState == "failed":
+        # Otherwise its start limit may refuse this attempt too.
+        tools.attempt("systemctl", "reset-failed", "--", unit.Id)
+
+    tools.show_progress(f"waiting for {unit.Id} to start")
+    status, output = tools.attempt(*_job_command(verb, unit, block))
+    if status != 0:
+        cause = complaint("systemctl", status, output, "[Ff]ailed")
+        raise _failure(tools, unit.Id, f"did not start: {cause}")
+    if block:
+        _see_it_stay_up(tools, unit.Id)
+
+
+def _refuse_deadlock(tools: Tools, unit: Unit) -> None:
+    if chain := jobs.deadlock(tools, unit.Id):
         raise AgentError(
             "step_failed",
             f"{' is ordered after '.join(chain)}, which is waiting for this run, so it would never start",
             "use `bootstrap-agent run --detach` in the userdata, or give this step block: false to only queue it",
         )
-    if unit.ActiveState == "failed":  # or its start limit may refuse this attempt too
-        tools.attempt("systemctl", "reset-failed", "--", unit.Id)
-    tools.show_progress(f"waiting for {unit.Id} to start")
-    status, said = tools.attempt("systemctl", verb, *([] if block else ["--no-block"]), "--", unit.Id)
-    if status != 0:
-        raise _failure(tools, unit.Id, f"did not start: {complaint('systemctl', status, said, '[Ff]ailed')}")
-    if block:
-        _see_it_stay_up(tools, unit.Id)
 
 
 def _see_it_stay_up(tools: Tools, name: str) -> None:
-    first = unit = look(tools, name)
-    if not unit.is_up and unit.ConditionResult == "no" and unit.ConditionTimestampMonotonic not in ("", "0"):
+    unit = look(tools, name)
+    if not unit.is_up and unit.has_unmet_condition:
         raise _failure(tools, name, "was not started, as a condition in its unit file is not met")
-    if unit.ends_by_itself:  # systemctl has waited for it
-        return
-    if unit.is_up and unit.Type in ("simple", "exec", "idle", "forking") and unit.seconds_up < STEADY_SECONDS:
+    if unit.ends_by_itself:
+        return  # systemctl has waited for it.
+
+    first_start = unit.ActiveEnterTimestampMonotonic
+    if unit.is_up and unit.Type in _UNCONFIRMED_TYPES and unit.seconds_up < STEADY_SECONDS:
         tools.deadline.sleep(min(STEADY_SECONDS, STEADY_SECONDS - unit.seconds_up))
         unit = look(tools, name)
-    if not unit.is_up or unit.ActiveEnterTimestampMonotonic != first.ActiveEnterTimestampMonotonic:
-        how = "systemd has had to start it again" if unit.is_up else f"{unit.Result}, status {unit.ExecMainStatus}"
-        raise _failure(tools, name, f"ended right after it started ({how})")
-    if _daemon_is_gone(tools, unit):
-        raise _failure(tools, name, f"ended right after it started ({unit.SourcePath} status: it is not running)")
+
+    if not unit.is_up:
+        cause = f"{unit.Result}, status {unit.ExecMainStatus}"
+    elif unit.ActiveEnterTimestampMonotonic != first_start:
+        cause = "systemd has had to start it again"
+    elif _daemon_is_gone(tools, unit):
+        cause = f"{unit.SourcePath} status: it is not running"
+    else:
+        return
+    raise _failure(tools, name, f"ended right after it started ({cause})")
+
+
+
+
+
+
+
+
+
+
+
+
+
+
+
 
 
 def _daemon_is_gone(tools: Tools, unit: Unit) -> bool:
@@ -181,21 +253,22 @@ def _daemon_is_gone(tools: Tools, unit: Unit) -> bool:
     if not (unit.is_init_script and unit.SubState == "exited"):
         return False
 
-    def ask() -> None:
+    def require_daemon() -> None:
         if init_scripts.says_it_is_dead(tools, unit.SourcePath):
             raise Transient("step_failed", f"{unit.SourcePath} status says that it is not running")
 
+    seconds = max(PID_FILE_SECONDS - unit.seconds_up, STEADY_SECONDS)
     try:
-        tools.patiently(ask, max(PID_FILE_SECONDS - unit.seconds_up, STEADY_SECONDS), longest=1)
+        tools.patiently(require_daemon, seconds, longest=1)
     except Transient:
         return True
     return False
 
 
-def _failure(tools: Tools, name: str, what: str) -> AgentError:
+def _failure(tools: Tools, name: str, problem: str) -> AgentError:
     """The journal goes to the step's log, not into the reason, which anyone on the host may read."""
     with contextlib.suppress(AgentError):
         tools.ask("journalctl", "--sync")
         tail = tools.ask("journalctl", f"--unit={name}", "--boot", "--lines=20", "--output=cat", "--no-pager")
         tools.output(tail.stdout.encode())
-    return AgentError("step_failed", f"{name} {what}", f"the step's log ends with its journal: journalctl -u {name}")
+    return AgentError("step_failed", f"{name} {problem}", f"the step's log ends with its journal: journalctl -u {name}")

@@ -19,115 +19,174 @@ __all__ = ["Package", "fits", "install", "providers"]
 
 MIRROR_SECONDS = 180
 _MANAGERS: dict[str, type[Manager]] = {"apt": Apt, "dnf": Dnf, "yum": Yum}
+_PROGRAMS = {"apt": "apt-get", "dnf": "dnf", "yum": "yum"}
 
 
 def install(
     tools: Tools, wanted: Sequence[Package], manager: str = "", *, refresh: bool = True, mark: bool = False
 ) -> set[str]:
-    """Returns the names of all that changed. `manager` is apt, dnf or yum; by default, the host's own.
+    """Return the names of all packages that changed. `manager` is apt, dnf or yum; by default, the host's own.
 
     With `refresh`, an index that is old, or lacks a package, is fetched again.
-    With `mark`, those that were there only as dependencies are marked as wanted.
+    With `mark`, the packages that were there only as dependencies are marked as wanted.
     """
-    name = manager or _host_manager()
-    using = _MANAGERS[name](tools, name)
-    wanted = [using.identified(package) for package in wanted]
-    before = after = using.installed()
+    backend = _backend(tools, manager or _host_manager())
+    wanted = [backend.identified(package) for package in wanted]
+
+    before = backend.installed()
+    after = before
     if lacking(wanted, before):
-        _install_patiently(using, wanted, refresh)
-        after = using.installed()
-        _check(using, wanted, after)
+        _install_patiently(backend, wanted, refresh)
+        after = backend.installed()
+        _check(backend, wanted, after)
+
     if mark:
-        _keep_from_autoremove(using, wanted, before, after)
+        _keep_from_autoremove(backend, wanted, before, after)
     return {package.name for package in after - before}
 
 
 def providers(tools: Tools, name: str, manager: str) -> set[str]:
-    """The names of the installed packages that answer to this one."""
-    return {package.name for package in _MANAGERS[manager](tools, manager).providers(name)}
+    """Return the names of the installed packages that answer to this one."""
+    return {package.name for package in _backend(tools, manager).providers(name)}
 
 
-def _install_patiently(using: Manager, wanted: Sequence[Package], refresh: bool) -> None:
-    mirrors = Deadline()
+def _backend(tools: Tools, name: str) -> Manager:
+    return _MANAGERS[name](tools, name)
+
+
+def _install_patiently(backend: Manager, wanted: Sequence[Package], refresh: bool) -> None:
+    # It starts to run at the first failure of a mirror.
+    mirror_deadline = Deadline()
 
     def attempt() -> None:
         # Whoever held the lock may have installed some, and naming those again would upgrade them.
-        if not (missing := lacking(wanted, using.installed())):
+        missing = lacking(wanted, backend.installed())
+        if not missing:
             return
+
         try:
             if refresh:
-                _install_from_a_good_index(using, wanted, missing)
+                _install_from_a_good_index(backend, wanted, missing)
             else:
-                _install_missing(using, wanted, missing)
+                _install_missing(backend, wanted, missing)
         except Transient as error:
             if error.answer == "mirror":
-                using.distrusts_index = True
-                mirrors.reset(min(mirrors.remaining(), MIRROR_SECONDS))
-                if mirrors.stopped():
+                backend.distrusts_index = True
+                mirror_deadline.reset(min(mirror_deadline.remaining(), MIRROR_SECONDS))
+                if mirror_deadline.stopped():
                     raise AgentError(error.code, error.message, error.hint) from error
             raise
 
-    using.tools.patiently(attempt, longest=5)
+    backend.tools.patiently(attempt, longest=5)
 
 
-def _install_from_a_good_index(using: Manager, wanted: Sequence[Package], missing: Sequence[Package]) -> None:
-    if not using.distrusts_index and (all(package.file for package in missing) or using.index_is_fresh()):
+def _install_from_a_good_index(backend: Manager, wanted: Sequence[Package], missing: Sequence[Package]) -> None:
+    if _index_may_do(backend, missing):
         try:
-            _install_missing(using, wanted, missing)
+            _install_missing(backend, wanted, missing)
             return
         except Missing:
-            pass  # the index may be too old to know it
-    trouble = None
+            pass  # The index may be too old to know the package.
+
+    refresh_error = None
     try:
-        using.refresh()
+        backend.refresh()
     except AgentError as error:
-        if error.answer == "lock" or using.tools.deadline.stopped():
+        if error.answer == "lock" or backend.tools.deadline.stopped():
             raise
-        trouble = error  # one dead repository must not stop what the others have
+        # One dead repository must not stop what the others have.
+        refresh_error = error
+
     try:
-        _install_missing(using, wanted, missing)
+        _install_missing(backend, wanted, missing)
     except Missing as error:
-        if trouble is None:
+        if refresh_error is None:
             raise
-        trouble.message = f"{error.message}, after {trouble.message}"
-        raise trouble from error
+        refresh_error.message = f"{error.message}, after {refresh_error.message}"
+        raise refresh_error from error
 
 
-def _install_missing(using: Manager, wanted: Sequence[Package], missing: Sequence[Package]) -> None:
+def _index_may_do(backend: Manager, missing: Sequence[Package]) -> bool:
+    if backend.distrusts_index:
+        return False
+    are_all_files = all(package.file for package in missing)
+    return are_all_files or backend.index_is_fresh()
+
+
+def _install_missing(backend: Manager, wanted: Sequence[Package], missing: Sequence[Package]) -> None:
+    to_install = [package for package in missing if not _is_provided_virtual(backend, package)]
+    if to_install:
+        kept = [package for package in wanted if package not in to_install]
+        backend.install(to_install, kept)
+
+
+def _is_provided_virtual(backend: Manager, package: Package) -> bool:
     """Naming a virtual package would upgrade its provider. Only the index can tell that a name is virtual."""
-    missing = [one for one in missing if one.version or not using.providers(one.name) or using.offers(one.name)]
-    if missing:
-        using.install(missing, [package for package in wanted if package not in missing])
+    if package.version or not backend.providers(package.name):
+        return False
+    return not backend.offers(package.name)
 
 
-def _check(using: Manager, wanted: Sequence[Package], installed: set[Installed]) -> None:
+def _check(backend: Manager, wanted: Sequence[Package], installed: set[Installed]) -> None:
     """A bare name may be a group, or one that another package provides. For those, the manager's word is taken."""
-    unfinished = using.unfinished()
+    unfinished = backend.unfinished()
     for package in lacking(wanted, installed):
         if package.version or package.name in unfinished:
-            message = f"{using.name} reported success, but {package} is not installed"
+            message = f"{backend.name} reported success, but {package} is not installed"
             raise AgentError("step_failed", message, "look for a hold, a version lock or an exclude on it")
 
 
 def _keep_from_autoremove(
-    using: Manager, wanted: Sequence[Package], before: set[Installed], after: set[Installed]
+    backend: Manager, wanted: Sequence[Package], before: set[Installed], after: set[Installed]
 ) -> None:
-    """What the manager has just installed by name, it has marked itself."""
-    earlier = {package.name for package in before}
-    choices = [{have for have in after if have.satisfies(one)} or using.providers(one.name) for one in wanted]
-    choices = [choice for choice in choices if any(package.name in earlier for package in choice)]
-    automatic = using.automatic() if choices else set()
-    if unwanted := sorted({min(choice) for choice in choices if choice <= automatic}):
-        using.mark_wanted(unwanted)
+    """Only packages that were there before need a mark. What the manager has just installed, it has marked itself."""
+    earlier_names = {package.name for package in before}
+
+    # Each choice holds the installed packages of which any one meets a wanted name.
+    choices = []
+    for package in wanted:
+        choice = {installed for installed in after if installed.satisfies(package)}
+        if not choice:
+            choice = backend.providers(package.name)
+        if any(installed.name in earlier_names for installed in choice):
+            choices.append(choice)
+    if not choices:
+        return
+
+    automatic = backend.automatic()
+    to_mark = {min(choice) for choice in choices if choice <= automatic}
+    if to_mark:
+        backend.mark_wanted(sorted(to_mark))
 
 
 def _host_manager() -> str:
     path = process.environment(None, {})["PATH"]
-    present = [name for name in ("apt", "dnf", "yum") if shutil.which(name.replace("apt", "apt-get"), path=path)]
+    present = [name for name, program in _PROGRAMS.items() if shutil.which(program, path=path)]
     if not present:
         raise AgentError("step_failed", "this host has none of apt, dnf and yum", "install packages in a run step")
+
     # Either family can have the other's tools, so with both it is the database that tells.
-    dpkg = Path("/var/lib/dpkg/status")
-    if len(present) > 1 and present[0] == "apt" and not (dpkg.exists() and dpkg.stat().st_size):
-        return present[1]
+    has_both_families = "apt" in present and len(present) > 1
+    if has_both_families and not _has_dpkg_database():
+        present.remove("apt")
     return present[0]
+
+
+def _has_dpkg_database() -> bool:
+    database = Path("/var/lib/dpkg/status")
+    return database.exists() and database.stat().st_size > 0
+
+
+
+
+
+
+
+
+
+
+
+
+
+
+

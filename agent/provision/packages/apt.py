@@ -1,4 +1,4 @@
-"""apt and dpkg."""
+"""Installs packages with apt and dpkg."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import contextlib
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from agent.errors import AgentError
 from agent.provision.packages import apt_plan
@@ -16,11 +16,24 @@ from agent.provision.packages.names import Installed, Package, fits
 
 FRESH_INDEX_SECONDS = 3600
 _KEEP_CONFIG = ("--force-confdef", "--force-confold")
+# Without this option, an unknown name with a dot in it is tried as a regular expression.
+_EXACT_NAMES = "-oAPT::Cmd::Pattern-Only=true"
 _INSTALL = (
-    *("apt-get", "install", "--yes", "--quiet", "--allow-downgrades", "--no-auto-remove", "-oDpkg::Use-Pty=0"),
-    "-oAPT::Cmd::Pattern-Only=true",  # or an unknown name with a dot in it is tried as a regular expression
-    *(f"-oDpkg::Options::={option}" for option in _KEEP_CONFIG),
+    "apt-get", "install", "--yes", "--quiet", "--allow-downgrades", "--no-auto-remove", "-oDpkg::Use-Pty=0",
+    _EXACT_NAMES,
+    "-oDpkg::Options::=--force-confdef",
+    "-oDpkg::Options::=--force-confold",
 )
+_ABSENT_STATES = ("config-files", "not-installed")
+_SETTLED_STATES = ("installed", *_ABSENT_STATES)
+
+
+class _Row(NamedTuple):
+    """A package that dpkg's database knows."""
+
+    package: Installed
+    state: str
+    provides: str
 
 
 class Apt(Manager):
@@ -33,77 +46,102 @@ class Apt(Manager):
     }
 
     def installed(self) -> set[Installed]:
-        return {package for package, state, _ in self._database() if state == "installed"}
+        return {row.package for row in self._database() if row.state == "installed"}
 
     def install(self, missing: Sequence[Package], kept: Sequence[Package]) -> None:
         self._repair(kept)
-        # Otherwise apt calls a half-unpacked package "already the newest version", and exits 0.
+
+        arguments = []
         unfinished = self.unfinished()
-        again = ["--reinstall"] if any(unfinished.get(package.name) == "half-installed" for package in missing) else []
+        if any(unfinished.get(package.name) == "half-installed" for package in missing):
+            # Otherwise apt calls a half-unpacked package "already the newest version", and exits 0.
+            arguments.append("--reinstall")
+        arguments.append("--")
+        arguments += [self._argument(package) for package in missing]
+
         files = [package.file for package in missing if package.file]
-        self._install([*again, "--", *map(self._argument, missing)], kept, files)
+        self._install(arguments, kept, files)
 
     def providers(self, name: str) -> set[Installed]:
-        return {
-            package
-            for package, state, provides in self._database()
-            if state == "installed" and name in apt_plan.names_in(provides)
-        }
+        installed = [row for row in self._database() if row.state == "installed"]
+        return {row.package for row in installed if name in apt_plan.names_in(row.provides)}
 
     def offers(self, name: str) -> bool:
-        status, said = self.tools.look("apt-cache", "policy", "-oAPT::Cmd::Pattern-Only=true", name)
-        return status != 0 or "Candidate: (none)" not in said
+        status, output = self.tools.query("apt-cache", "policy", _EXACT_NAMES, name)
+        return status != 0 or "Candidate: (none)" not in output
 
     def automatic(self) -> set[Installed]:
         names = set(self.tools.read("apt-mark", "showauto").split())
-        return {package for package in self.installed() if {package.name, f"{package.name}:{package.arch}"} & names}
+        return {package for package in self.installed() if package.name in names or _with_arch(package) in names}
 
     def mark_wanted(self, packages: Sequence[Installed]) -> None:
-        self.call("apt-mark", "manual", *(f"{package.name}:{package.arch}" for package in packages))
+        names = [_with_arch(package) for package in packages]
+        self.call("apt-mark", "manual", *names)
 
     def unfinished(self) -> dict[str, str]:
-        settled = ("installed", "config-files", "not-installed")
-        return {package.name: state for package, state, _ in self._database() if state not in settled}
+        return {row.package.name: row.state for row in self._database() if row.state not in _SETTLED_STATES}
 
     def index_is_fresh(self) -> bool:
         # The lists carry the server's dates, but each update works in this folder.
-        partial, settings = Path("/var/lib/apt/lists/partial"), Path("/etc/apt")
+        work_folder = Path("/var/lib/apt/lists/partial")
+        if not work_folder.exists():
+            return False
+        updated_at = work_folder.stat().st_mtime
+        if updated_at <= time.time() - FRESH_INDEX_SECONDS:
+            return False
+
+        settings = Path("/etc/apt")
         sources = [*settings.glob("sources.list*"), *settings.glob("sources.list.d/*")]
-        changed = [source.stat().st_mtime for source in sources if source.exists()]
-        return partial.exists() and partial.stat().st_mtime > max([time.time() - FRESH_INDEX_SECONDS, *changed])
+        return all(source.stat().st_mtime < updated_at for source in sources if source.exists())
 
     def refresh(self) -> None:
-        # It exits 0 when a mirror cannot be reached.
+        # apt-get exits 0 when a mirror cannot be reached.
         self.call("apt-get", "update", "--quiet", must_not_say="Failed to fetch")
 
     def _install(self, arguments: Sequence[str], kept: Sequence[Package], files: Sequence[str] = ()) -> None:
         """With --yes, apt settles a conflict by removing whatever is in the way. So its plan is read first."""
-        plan = apt_plan.parse(self.tools.look(*_INSTALL, "--simulate", *arguments, env=self.env)[1])
+        _, simulation = self.tools.query(*_INSTALL, "--simulate", *arguments, env=self.env)
+        plan = apt_plan.parse(simulation)
         apt_plan.check_pins(plan, kept)
+
         if plan.removes:
-            present = [
-                Control(have.name, have.version, provides)
-                for have, state, provides in self._database()
-                if state not in ("config-files", "not-installed")
-            ]
-            apt_plan.check_removals(plan, kept, present, self._arriving(plan, files), self._compares)
+            apt_plan.check_removals(plan, kept, self._present(), self._arriving(plan, files), self._compares)
             self.call(*_INSTALL, *arguments)
-        else:  # also when it could make no plan: the real attempt says why
+        else:
+            # This is also the way when apt could make no plan: the real attempt says why.
             self.call(*_INSTALL, "--no-remove", *arguments)
+
+    def _present(self) -> list[Control]:
+        rows = [row for row in self._database() if row.state not in _ABSENT_STATES]
+        return [Control(row.package.name, row.package.version, row.provides) for row in rows]
 
     def _arriving(self, plan: apt_plan.Plan, files: Sequence[str]) -> list[Control]:
         texts = [self.tools.read("dpkg-deb", "--field", file) for file in files]
         if plan.installs:
-            texts.append(self.tools.look("apt-cache", "show", *map(str, plan.installs))[1])
+            names = [str(package) for package in plan.installs]
+            _, shown = self.tools.query("apt-cache", "show", *names)
+            texts.append(shown)
         return apt_plan.controls_in("\n\n".join(texts))
+
+
+
+
+
+
+
+
+
+
+
 
     def _compares(self, version: str, operator: str, other: str) -> bool:
         return self.tools.ask("dpkg", "--compare-versions", version, operator, other).status == 0
 
     def _repair(self, kept: Sequence[Package]) -> None:
         """Finish what a dpkg that was cut off began. Until then, apt refuses to do anything."""
-        journal = any(entry.name.isdigit() for entry in Path("/var/lib/dpkg/updates").glob("*"))
-        if not (unfinished := self.unfinished()) and not journal:
+        has_journal = any(entry.name.isdigit() for entry in Path("/var/lib/dpkg/updates").glob("*"))
+        unfinished = self.unfinished()
+        if not unfinished and not has_journal:
             return
         with self._as_far_as_it_goes():
             self.call("dpkg", *_KEEP_CONFIG, "--configure", "--pending")
@@ -116,22 +154,42 @@ class Apt(Manager):
 
     @contextlib.contextmanager
     def _as_far_as_it_goes(self) -> Iterator[None]:
-        """What is left may need the very package that is about to be installed."""
+        """Let a repair fail, as what is left may need the very package that is about to be installed."""
         try:
             yield
         except AgentError as error:
             if error.answer == "lock" or self.tools.deadline.stopped():
                 raise
 
-    def _database(self) -> list[tuple[Installed, str, str]]:
-        """Each package that dpkg knows, with its state and its Provides."""
+    def _database(self) -> list[_Row]:
         shape = "--showformat=${Package}\t${Architecture}\t${Version}\t${db:Status-Status}\t${Provides}\n"
-        rows = (line.split("\t") for line in self.tools.read("dpkg-query", "--show", shape).splitlines())
-        return [(Installed(name, arch, version), state, provides) for name, arch, version, state, provides in rows]
+        rows = []
+        for line in self.tools.read("dpkg-query", "--show", shape).splitlines():
+            name, arch, version, state, provides = line.split("\t")
+            rows.append(_Row(Installed(name, arch, version), state, provides))
+        return rows
 
     def _argument(self, package: Package) -> str:
-        if package.file or not package.version:
-            return package.file or package.name
-        rows = (line.split("|") for line in self.tools.ask("apt-cache", "madison", package.name).stdout.splitlines())
-        offered = (row[1].strip() for row in rows if len(row) == 3)  # newest first
-        return f"{package.name}={next((one for one in offered if fits(one, package.version)), package.version)}"
+        if package.file:
+            return package.file
+        if not package.version:
+            return package.name
+        return f"{package.name}={self._newest_fitting_version(package)}"
+
+    def _newest_fitting_version(self, package: Package) -> str:
+        """If no version on offer fits the pin, return the pin itself."""
+        # madison prints "name | version | source", newest first.
+        for line in self.tools.ask("apt-cache", "madison", package.name).stdout.splitlines():
+            columns = line.split("|")
+            if len(columns) != 3:
+                continue
+            version = columns[1].strip()
+            if fits(version, package.version):
+                return version
+        return package.version
+
+
+def _with_arch(package: Installed) -> str:
+    return f"{package.name}:{package.arch}"
+
+

@@ -10,7 +10,7 @@ from agent.errors import AgentError
 from agent.provision.packages.manager import CONFLICT_HINT
 from agent.provision.packages.names import Package, fits
 
-Compare = Callable[[str, str, str], bool]  # a version, an operator such as <<, and another version
+Compare = Callable[[str, str, str], bool]  # It takes a version, an operator such as <<, and another version.
 _RELATION = re.compile(r"([^\s,:(]+)(?::[\w-]+)?\s*(?:\(\s*([<>=]+)\s*([^\s)]+)\s*\))?")
 
 
@@ -35,12 +35,15 @@ def parse(simulation: str) -> Plan:
 
 
 def controls_in(text: str) -> list[Control]:
-    paragraphs = (dict(re.findall(r"^(\w+): *(.*)", part, re.MULTILINE)) for part in text.split("\n\n"))
-    return [
-        Control(fields["Package"], fields["Version"], fields.get("Provides", ""), fields.get("Replaces", ""))
-        for fields in paragraphs
-        if {"Package", "Version"} <= fields.keys()
-    ]
+    controls = []
+    for paragraph in text.split("\n\n"):
+        fields = dict(re.findall(r"^(\w+): *(.*)", paragraph, re.MULTILINE))
+        if "Package" in fields and "Version" in fields:
+            provides = fields.get("Provides", "")
+            replaces = fields.get("Replaces", "")
+            controls.append(Control(fields["Package"], fields["Version"], provides, replaces))
+    return controls
+
 
 
 def names_in(relations: str) -> list[str]:
@@ -59,20 +62,31 @@ def check_removals(
     plan: Plan, kept: Sequence[Package], present: Sequence[Control], arriving: Sequence[Control], compare: Compare
 ) -> None:
     """A package may go only if a new one says that it replaces it, and if all that was asked for is still there."""
-    staying = [*arriving, *(package for package in present if package.name not in plan.removes)]
-    still_provided = {name for package in staying for name in names_in(package.provides)}
+    leaving = [package for package in present if package.name in plan.removes]
+    staying = [package for package in present if package.name not in plan.removes]
     asked_for = {package.name.partition(":")[0] for package in kept}
 
-    def may_go(old: Control) -> bool:
-        lost = {old.name} | (set(names_in(old.provides)) - still_provided - {package.name for package in staying})
-        return not lost & asked_for and any(_replaces(new, old, compare) for new in arriving)
+    names_afterwards = set()
+    for package in (*arriving, *staying):
+        names_afterwards.add(package.name)
+        names_afterwards.update(names_in(package.provides))
 
-    if refused := sorted(set(plan.removes) - {old.name for old in present if old.name in plan.removes and may_go(old)}):
-        raise AgentError("step_failed", f"to settle a conflict, apt would remove {', '.join(refused)}", CONFLICT_HINT)
+    refused = set(plan.removes)
+    for old in leaving:
+        lost_names = set(names_in(old.provides)) - names_afterwards
+        lost_names.add(old.name)
+        is_needed = bool(lost_names & asked_for)
+        if not is_needed and any(_replaces(new, old, compare) for new in arriving):
+            refused.discard(old.name)
+
+    if refused:
+        names = ", ".join(sorted(refused))
+        raise AgentError("step_failed", f"to settle a conflict, apt would remove {names}", CONFLICT_HINT)
+
 
 
 def _replaces(new: Control, old: Control, compare: Compare) -> bool:
-    """By its name, or by one that it provides, as each time daemon replaces `time-daemon`."""
+    """A package is replaced by its name, or by one that it provides, as time daemons are by `time-daemon`."""
     for name, operator, version in _RELATION.findall(new.replaces):
         if name == old.name and (not operator or compare(old.version, operator, version)):
             return True

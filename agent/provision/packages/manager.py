@@ -1,4 +1,4 @@
-"""What every package manager can do, and how its complaints are read."""
+"""What every package manager can do, and how its errors are read."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _LOCKED = (
 _MIRROR = (
     r"Failed to fetch|Failed to download|Curl error|Cannot download|Error downloading|[Nn]o more mirrors"
     r"|Cannot find a valid baseurl|Could not retrieve mirrorlist|Cannot retrieve"
-    r"|\[Errno 2\] No such file or directory"  # another dnf has cleaned the cache under this one
+    r"|\[Errno 2\] No such file or directory"  # Another dnf has cleaned the cache under this one.
 )
 _UNKNOWN = (
     r"Unable to locate package|has no installation candidate|' was not found|unmet dependencies"
@@ -35,33 +35,34 @@ class Manager:
     conflict_hint: ClassVar[str] = CONFLICT_HINT
 
     def __init__(self, tools: Tools, name: str) -> None:
-        self.tools, self.name = tools, name
+        self.tools = tools
+        self.name = name
         self.distrusts_index = False
 
     def installed(self) -> set[Installed]:
         raise NotImplementedError
 
     def install(self, missing: Sequence[Package], kept: Sequence[Package]) -> None:
-        """`kept` are the others that were asked for. They are there, and must be there afterwards."""
+        """`kept` are the other packages that were asked for. They are there, and must be there afterwards."""
         raise NotImplementedError
 
     def providers(self, name: str) -> set[Installed]:
-        """The installed packages that answer to this name besides their own."""
+        """Return the installed packages that answer to this name besides their own."""
         return set()
 
     def offers(self, name: str) -> bool:
-        """Whether a repository has a package of this very name."""
+        """Tell whether a repository has a package of this very name."""
         return True
 
     def automatic(self) -> set[Installed]:
-        """Those that came as dependencies, and that an autoremove may take."""
+        """Return the packages that came as dependencies, and that an autoremove may take."""
         return set()
 
     def mark_wanted(self, packages: Sequence[Installed]) -> None:
         raise NotImplementedError
 
     def unfinished(self) -> dict[str, str]:
-        """By name, the state of each package whose installation was cut off or failed."""
+        """Return, by name, the state of each package whose installation was cut off or failed."""
         return {}
 
     def index_is_fresh(self) -> bool:
@@ -71,6 +72,7 @@ class Manager:
         pass
 
     def identified(self, package: Package) -> Package:
+        """Fill in the name and the version of a package that is given as a file."""
         if not package.file:
             return package
         if not os.path.isfile(package.file):
@@ -81,28 +83,39 @@ class Manager:
         return Package(name, version, package.file)
 
     def call(self, *argv: str, must_not_say: str = "") -> None:
-        status, said = self.tools.attempt(*argv, env=self.env)
-        if status == 0 and not (must_not_say and re.search(must_not_say, said)):
-            return
-        said = _with_causes(said)
-        if re.search(_LOCKED, said) and "Permission denied" not in said:
+        """Run a command that changes the host. It has failed, whatever its status, if it prints `must_not_say`."""
+        status, output = self.tools.attempt(*argv, env=self.env)
+        printed_failure = must_not_say and re.search(must_not_say, output)
+        if status != 0 or printed_failure:
+            raise self._error(argv[0], status, _with_causes(output))
+
+    def _error(self, program: str, status: int, output: str) -> AgentError:
+        if re.search(_LOCKED, output) and "Permission denied" not in output:
             hint = "another program is installing packages: raise the timeout, or turn it off in the image"
-            raise Transient("step_failed", complaint(argv[0], status, said, _LOCKED), hint, answer="lock")
-        if re.search(_MIRROR, said):
+            return Transient("step_failed", complaint(program, status, output, _LOCKED), hint, answer="lock")
+        if re.search(_MIRROR, output):
             hint = "check the route to the repository, and the proxy in env"
-            raise Transient("step_failed", complaint(argv[0], status, said, _MIRROR), hint, answer="mirror")
-        is_conflict = bool(re.search(_CONFLICT, said))
-        answer = "conflict" if is_conflict else ""
-        if re.search(_UNKNOWN, said):
+            return Transient("step_failed", complaint(program, status, output, _MIRROR), hint, answer="mirror")
+
+        if re.search(_UNKNOWN, output):
+            error_type: type[AgentError] = Missing
+            message = complaint(program, status, output, _UNKNOWN)
             hint = "check the name and the version, and that an earlier step adds its repository"
-            hint = self.conflict_hint if is_conflict else hint
-            raise Missing("step_failed", complaint(argv[0], status, said, _UNKNOWN), hint, answer=answer)
-        hint = self.conflict_hint if is_conflict else "the step's log has all that it said"
-        raise AgentError("step_failed", complaint(argv[0], status, said), hint, answer=answer)
+        else:
+            error_type = AgentError
+            message = complaint(program, status, output)
+            hint = "the step's log has all that it said"
+
+        if re.search(_CONFLICT, output):
+            return error_type("step_failed", message, self.conflict_hint, answer="conflict")
+        return error_type("step_failed", message, hint)
 
 
-def _with_causes(said: str) -> str:
-    """Joins each heading to the cause that follows it, as only one line goes into the error."""
-    said = re.sub(r"(?m)^(dpkg: error processing .*:)\s+", r"E: \1 ", said)
-    said = re.sub(r"(unmet dependencies:)\s+", r"\1 ", said)
-    return re.sub(r"\n +- ", "; ", re.sub(r"(?m)^Error:\s+Problem", "Error: Problem", said))
+
+def _with_causes(output: str) -> str:
+    """Join each heading to the cause that follows it, as only one line goes into the error."""
+    output = re.sub(r"(?m)^(dpkg: error processing .*:)\s+", r"E: \1 ", output)
+    output = re.sub(r"(unmet dependencies:)\s+", r"\1 ", output)
+    output = re.sub(r"(?m)^Error:\s+Problem", "Error: Problem", output)
+    return re.sub(r"\n +- ", "; ", output)
+

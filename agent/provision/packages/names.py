@@ -7,13 +7,13 @@ import re
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-# No "-" first, where it would be an option, nor last, where it tells apt to remove the package.
+# A name may not start with "-", which makes it an option, nor end with one, which tells apt to remove the package.
 _NAMED = re.compile(r"(@?\w(?:[\w.+:-]*[\w+])?)(?:=(\w(?:[\w.+:~^*-]*[\w+~*])?))?", re.ASCII)
 
 
 class Package(NamedTuple):
     name: str
-    version: str = ""  # any, if empty
+    version: str = ""  # If it is empty, any version will do.
     file: str = ""
 
     @classmethod
@@ -23,7 +23,9 @@ class Package(NamedTuple):
             if not text.startswith("/"):
                 raise ValueError(f'"{text}" must be an absolute path; get a remote file with a fetch step first')
             return cls("", file=text)
-        if not (named := _NAMED.fullmatch(text)):
+
+        named = _NAMED.fullmatch(text)
+        if not named:
             raise ValueError(f'"{text}" is not a package: write nginx, nginx=1.24.0 or /opt/app.deb, several as a list')
         return cls(named[1], named[2] or "")
 
@@ -43,9 +45,23 @@ class Installed(NamedTuple):
 
 def fits(version: str, pin: str) -> bool:
     """A pin may leave out the epoch and the distribution's release, so that one pin serves every manager."""
-    forms = (version, version.partition(":")[2] or version)
-    return not pin or any(fnmatch.fnmatchcase(cut, pin) for form in forms for cut in (form, form.rsplit("-", 1)[0]))
+    if not pin:
+        return True
+
+    without_epoch = version.partition(":")[2] or version
+    for form in (version, without_epoch):
+        without_release = form.rsplit("-", 1)[0]
+        if fnmatch.fnmatchcase(form, pin) or fnmatch.fnmatchcase(without_release, pin):
+            return True
+    return False
 
 
 def lacking(wanted: Sequence[Package], installed: Collection[Installed]) -> list[Package]:
-    return [package for package in wanted if not any(have.satisfies(package) for have in installed)]
+    missing = []
+    for package in wanted:
+        if not any(candidate.satisfies(package) for candidate in installed):
+            missing.append(package)
+    return missing
+
+
+

@@ -1,4 +1,4 @@
-"""dnf and yum."""
+"""Installs packages with dnf and yum."""
 
 from __future__ import annotations
 
@@ -11,12 +11,13 @@ from agent.provision.packages.manager import Manager
 from agent.provision.packages.names import Installed, Package, lacking
 
 _VERSION = "%|EPOCH?{%{EPOCH}}:{0}|:%{VERSION}-%{RELEASE}"
-_OFFLINE = "--setopt=plugins=False"  # some, such as subscription-manager, call a server whatever the command
+# Some plugins, such as subscription-manager, call a server whatever the command.
+_OFFLINE = "--setopt=plugins=False"
 _LISTING = ("--nosignature", "--nodigest", f"--queryformat=%{{NAME}} %{{ARCH}} {_VERSION}\n")
 
 
 class _Rpm(Manager):
-    """Both wait for their own lock, though not for rpm's, and know when their index is old.
+    """Both dnf and yum wait for their own lock, though not for rpm's, and know when their index is old.
 
     Neither removes a package to settle a conflict: only one that a new package obsoletes.
     """
@@ -28,11 +29,12 @@ class _Rpm(Manager):
         return _packages_in(self.tools.read("rpm", "--query", "--all", *_LISTING))
 
     def providers(self, name: str) -> set[Installed]:
-        found = self.tools.ask("rpm", "--query", *_LISTING, "--whatprovides", name)
-        return _packages_in(found.stdout) if found.status == 0 else set()
+        query = self.tools.ask("rpm", "--query", *_LISTING, "--whatprovides", name)
+        return _packages_in(query.stdout) if query.status == 0 else set()
 
     def offers(self, name: str) -> bool:
-        return not re.search("(?i)no match", self.tools.look(self.name, "-y", "list", name)[1])
+        _, output = self.tools.query(self.name, "-y", "list", name)
+        return not re.search("(?i)no match", output)
 
     def refresh(self) -> None:
         self.call(self.name, "clean", "expire-cache")
@@ -51,6 +53,7 @@ class Dnf(_Rpm):
         absent = [package for package in missing if package not in provided]
         if absent:
             self._install_beside(absent, kept)
+
         for package in provided:
             try:
                 self._install_beside([package], [*kept, *absent])
@@ -63,14 +66,23 @@ class Dnf(_Rpm):
     def _install_beside(self, missing: Sequence[Package], kept: Sequence[Package]) -> None:
         """The pins that are met are named too, or a dependency could move them."""
         pinned = [Package(package.name, package.version) for package in kept if package.version]
-        installed = self.installed() if pinned else set()
-        as_they_are = [Package(have.name, have.version) for have in installed if any(map(have.satisfies, pinned))]
+        if not pinned:
+            self._install(missing)
+            return
+
+        exact_versions = []
+        for installed in self.installed():
+            if any(installed.satisfies(pin) for pin in pinned):
+                exact_versions.append(Package(installed.name, installed.version))
+
         try:
-            self._install([*missing, *as_they_are])
-        except AgentError as error:
-            if isinstance(error, (Missing, Transient)) or not pinned:
-                raise
-            self._install([*missing, *pinned])  # a pin such as 2.* leaves room
+            self._install([*missing, *exact_versions])
+        except (Missing, Transient):
+            raise
+        except AgentError:
+            # A pin such as 2.* leaves room for another version.
+            self._install([*missing, *pinned])
+
 
     def automatic(self) -> set[Installed]:
         shape = "--queryformat=%{name}.%{arch} %{reason}\n"
@@ -79,8 +91,11 @@ class Dnf(_Rpm):
         return {package for package in self.installed() if f"{package.name}.{package.arch}" in names}
 
     def mark_wanted(self, packages: Sequence[Installed]) -> None:
-        reason = "user" if os.path.realpath("/usr/bin/dnf").endswith("dnf5") else "install"
-        self.call("dnf", _OFFLINE, "-y", "mark", reason, *(f"{one.name}.{one.arch}" for one in packages))
+        is_dnf5 = os.path.realpath("/usr/bin/dnf").endswith("dnf5")
+        reason = "user" if is_dnf5 else "install"
+        names = [f"{package.name}.{package.arch}" for package in packages]
+        self.call("dnf", _OFFLINE, "-y", "mark", reason, *names)
+
 
     def _install(self, packages: Sequence[Package]) -> None:
         # Otherwise one unknown name among several may be passed over.
@@ -89,20 +104,31 @@ class Dnf(_Rpm):
 
 class Yum(_Rpm):
     def install(self, missing: Sequence[Package], kept: Sequence[Package]) -> None:
-        """Unlike dnf, it does not go back to an older version unless it is told to."""
-        have = self.installed()
-        pinned = [p for p in missing if p.version and any(other.name == p.name for other in have)]
+        """Unlike dnf, yum does not go back to an older version unless it is told to."""
+        installed_names = {package.name for package in self.installed()}
+        at_other_version = [package for package in missing if package.version and package.name in installed_names]
         try:
             self.call("yum", "-y", "--setopt=skip_missing_names_on_install=False", "install", *map(_argument, missing))
         except AgentError as error:
-            if not (pinned and "Nothing to do" in error.message):
+            may_need_downgrade = at_other_version and "Nothing to do" in error.message
+            if not may_need_downgrade:
                 raise
-        if pinned and (older := lacking(pinned, self.installed())):
-            self.call("yum", "-y", "downgrade", *map(_argument, older))
+        if not at_other_version:
+            return
+
+        to_downgrade = lacking(at_other_version, self.installed())
+        if to_downgrade:
+            self.call("yum", "-y", "downgrade", *map(_argument, to_downgrade))
+
 
 
 def _argument(package: Package) -> str:
-    return package.file or "-".join(filter(None, (package.name, package.version)))
+    if package.file:
+        return package.file
+    if package.version:
+        return f"{package.name}-{package.version}"
+    return package.name
+
 
 
 def _packages_in(listed: str) -> set[Installed]:
