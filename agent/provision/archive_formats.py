@@ -108,7 +108,6 @@ def _compressed_tar_members(archive: IO[bytes], module: str, start: bytes) -> It
             pass
 
 
-
 @contextlib.contextmanager
 def _reading() -> Iterator[None]:
     """On damaged input the readers raise errors of a dozen types, not all of them their own."""
@@ -128,7 +127,6 @@ def _why_unsupported(start: bytes) -> str:
     if start.startswith(b"PK"):
         return "it is a zip that is cut short"
     return "it is not an archive"
-
 
 
 def _decompressed(archive: IO[bytes], module: str, start: bytes) -> Any:
@@ -185,7 +183,6 @@ class _Header(tarfile.TarInfo):
         if is_gnu and times:
             self.name = self.name.removeprefix(f"{times[1].decode()}/")
         return super()._proc_member(tar)  # type: ignore[misc]
-
 
 
 def _tar_members(stream: IO[bytes], is_checked: bool) -> Iterator[Member]:
@@ -298,14 +295,3 @@ def _zip_extra_fields(extra: bytes) -> Iterator[tuple[bytes, bytes]]:
         rest = extra[_ZIP_EXTRA_HEADER.size :]
         yield tag, rest[:size]
         extra = rest[size:]
-
-
-
-
-
-
-
-
-
-
-

@@ -117,11 +117,6 @@ def _has_one_top_directory(archive: IO[bytes], deadline: Deadline) -> bool:
         archive.seek(position)
 
 
-
-
-
-
-
 def _add(tree: Tree, parts: Parts, member: Member, mode: int | None, deadline: Deadline) -> None:
     # Setuid and writing for others are dropped: what the builder's umask allowed is no rule for a server.
     permissions = member.mode & 0o755
@@ -176,8 +171,3 @@ def _local_owner(member: Member) -> tuple[int, int] | None:
     if not all(-1 <= number < _ID_LIMIT for number in (uid, gid)):
         raise Unreadable(f'"{member.name}" has the impossible owner {uid}:{gid}')
     return uid, gid
-
-
-
-
-

@@ -171,23 +171,6 @@ def looks_unwritten(data: bytes) -> bool:
     return True
 
 
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
 def refuse_if_in_use(device: str) -> None:
     try:
         os.close(os.open(device, os.O_RDONLY | os.O_EXCL))
@@ -219,9 +202,6 @@ def _disks(model: str) -> list[str]:
         if is_whole_disk and _attribute(folder / "device/model") == model:
             disks.append(f"/dev/{folder.name}")
     return disks
-
-
-
 
 
 def identify_controller(disk: str) -> bytes:

@@ -33,14 +33,15 @@ def content_of(tools: Tools, device: str) -> Content:
     if not marker.exists():
         return content
 
-    is_debris = content.description == devices.UNKNOWN_DATA or _is_in_our_array(content) or _is_unfinished_xfs(device, content)
+    is_debris = (
+        content.description == devices.UNKNOWN_DATA or _is_in_our_array(content) or _is_unfinished_xfs(device, content)
+    )
     if is_debris:
         return Content()
     if not content.is_blank:
         # The format was finished, so from now on the device may hold data.
         files.remove(marker)
     return content
-
 
 
 def format_blank(tools: Tools, device: str, kind: str, uuid: str) -> None:
@@ -138,17 +139,6 @@ def _writing_over(tools: Tools, targets: Sequence[str]) -> Iterator[None]:
 def not_blank(device: str, description: str) -> AgentError:
     hint = "check that it is the device you mean; the agent formats only a blank one, and has left it as it was"
     return AgentError("step_failed", f"{device} holds {description}", hint)
-
-
-
-
-
-
-
-
-
-
-
 
 
 def _marker(tools: Tools, device: str) -> Path:

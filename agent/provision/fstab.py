@@ -44,11 +44,6 @@ def _visible_mounts() -> list[Entry]:
     return visible
 
 
-
-
-
-
-
 def is_within(path: str, folder: str) -> bool:
     return Path(path).is_relative_to(folder)
 
@@ -104,12 +99,3 @@ def with_entry(text: str, entry: Entry, *other_names: str) -> str:
 
 def _escaped(field: str) -> str:
     return re.sub(r"[\x00-\x20\\]", lambda match: f"\\{ord(match[0]):03o}", field)
-
-
-
-
-
-
-
-
-

@@ -27,4 +27,3 @@ def says_it_is_dead(tools: Tools, script: str) -> bool:
     status, output = tools.query(script, "status", env=_NO_REDIRECT)
     printed_usage = re.search(r"(?i)\busage\b", output)
     return status in _DEAD and not printed_usage
-

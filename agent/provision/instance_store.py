@@ -162,24 +162,11 @@ def _restore_directory(path: Path, attributes: list[int]) -> bool:
     return changed
 
 
-
-
-
-
-
-
-
-
-
-
-
-
-
 def _restore_label(path: Path, label: str) -> bool:
     """A directory that holds anything has survived, and keeps the label that it has."""
     if not label or selinux.label_of(path) in ("", label):
         return False
-    if any(entry.name != "lost+status" for entry in path.iterdir()):
+    if any(entry.name != "lost+found" for entry in path.iterdir()):
         return False
     selinux.set_label(path, label)
     return True
@@ -193,7 +180,6 @@ def _is_on_store(recipe: Recipe, path: str) -> bool:
     if not recipe:
         return False
     return f"mount {fstab.holding(path).point}" in recipe
-
 
 
 def _real(path: str) -> str:
@@ -223,4 +209,3 @@ def _recipe(layout: Layout, lock_seconds: float = _LOCK_SECONDS) -> Iterator[Rec
             write_file(path, new.encode(), 0o600)
     finally:
         lock.release()
-

@@ -128,14 +128,3 @@ def _ancestors() -> set[str]:
         pids.add(str(pid))
         pid = stat.parent
     return pids
-
-
-
-
-
-
-
-
-
-
-

@@ -82,13 +82,6 @@ def _merged(old: _Node, new: Any) -> _Node:
     return _Object(pairs)
 
 
-
-
-
-
-
-
-
 def _node_of(value: Any) -> _Node:
     return _parse(json.dumps(value, ensure_ascii=False))
 
@@ -112,4 +105,3 @@ def _written(node: _Node, margin: str) -> str:
         return opening + closing
     body = ",".join(inner_margin + item for item in items)
     return opening + body + margin + closing
-

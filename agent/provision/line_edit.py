@@ -22,8 +22,18 @@ _BYTE_ORDER_MARK = "\ufeff"
 _UNIT_SECTIONS = ("Unit", "Service", "Socket", "Timer", "Mount", "Install")
 # sshd adds up all the lines with one of these keywords. Of any other, it obeys the first that it reads.
 _SSHD_LISTS = (
-    "acceptenv", "allowgroups", "allowusers", "denygroups", "denyusers", "hostcertificate", "hostkey",
-    "include", "listenaddress", "match", "port", "subsystem",
+    "acceptenv",
+    "allowgroups",
+    "allowusers",
+    "denygroups",
+    "denyusers",
+    "hostcertificate",
+    "hostkey",
+    "include",
+    "listenaddress",
+    "match",
+    "port",
+    "subsystem",
 )
 
 
@@ -250,8 +260,3 @@ class _Text:
 
     def _error(self, problem: str, hint: str) -> AgentError:
         return AgentError("step_failed", f"{self._path} {problem}", hint)
-
-
-
-
-

@@ -40,6 +40,3 @@ def unmet(wanted: Iterable[str], live: Iterable[str]) -> list[str]:
         if flag in wanted_flags and not is_cancelled and flag not in live_flags:
             missing.append(flag)
     return missing
-
-
-

@@ -136,7 +136,6 @@ def unseal(layout: Layout, point: str | None = None) -> None:
         _write_sealed(layout, sealed)
 
 
-
 def _chattr(bare: _Bare, flag: str, deadline: Deadline) -> None:
     """The bind is made in a mount namespace of its own, so no other process sees it."""
     relative = os.path.relpath(bare.point, bare.holder)

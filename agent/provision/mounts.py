@@ -288,34 +288,12 @@ def _unmet(point: str, options: list[str]) -> list[str]:
     return mount_flags.unmet(options, _live_options(point))
 
 
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
 def is_remote(path: str) -> bool:
     return fstab.holding(path).type in fstab.NETWORK_TYPES
 
 
 def _same_share(first: str, second: str) -> bool:
     return first.rstrip("/") == second.rstrip("/")
-
 
 
 def _taken(current: Entry) -> AgentError:

@@ -61,7 +61,6 @@ def outline(lines: Sequence[str], path: PurePath) -> Outline:
     return indented if is_structured else blocks
 
 
-
 def is_sshd_config(lines: Sequence[str], path: PurePath) -> bool:
     if path.name.startswith("sshd_config") or path.parent.name == "sshd_config.d":
         return True
@@ -87,7 +86,6 @@ def ssh_name(header: str) -> str:
     keywords = [token.capitalize() for token in tokens[:keyword_count]]
     name = " ".join(keywords + tokens[keyword_count:])
     return "" if name == "Match All" else name
-
 
 
 def is_comment(line: str) -> bool:
@@ -158,12 +156,3 @@ def _by_indent(lines: Sequence[str]) -> Outline:
 def _without_headers(sections: list[Section]) -> Outline:
     is_nested = any(section != TOP for section in sections)
     return Outline("nested" if is_nested else "flat", sections, [])
-
-
-
-
-
-
-
-
-

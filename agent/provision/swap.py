@@ -96,11 +96,6 @@ def _swaps_on_reserved_space(filesystem: str) -> bool:
     return filesystem in ("ext4", "btrfs")
 
 
-
-
-
-
-
 def _turn_on(tools: Tools, path: str) -> bool:
     if path in fstab.active_swaps():
         return False
@@ -111,4 +106,3 @@ def _turn_on(tools: Tools, path: str) -> bool:
 def _kernel_version() -> tuple[int, ...]:
     parts = os.uname().release.replace("-", ".").split(".")
     return tuple(int(part) for part in parts[:2])
-

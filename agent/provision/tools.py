@@ -93,10 +93,6 @@ class Tools(NamedTuple):
         return result
 
 
-
-
-
-
 def _in_english(env: Mapping[str, str] | None) -> dict[str, str]:
     variables = dict(_IN_ENGLISH)
     if env:
@@ -115,4 +111,3 @@ def complaint(program: str, status: int, output: str, pattern: str = r"^(E|Error
     quoted = matching[0] if matching else lines[-1]
     quoted = quoted.removeprefix(f"{program}: ")
     return f"{message}: {shorten(quoted, _LONGEST_QUOTED_LINE)}"
-

@@ -110,7 +110,6 @@ class Tree:
             path = self._claim(new, entry)
             os.link(_path(old), path, src_dir_fd=self._stage, dst_dir_fd=self._stage, follow_symlinks=False)
 
-
     def set_attributes(self, parts: Parts, owner: tuple[int, int] | None, mode: int) -> None:
         """Set those of an entry that was added. Its owner keeps the access that the commit needs."""
         parts = self._added(parts)
@@ -220,11 +219,6 @@ class Tree:
         self._entries[parts] = entry
         return _path(parts)
 
-
-
-
-
-
     def _own(self, path: str, owner: tuple[int, int] | None) -> None:
         if owner:
             os.chown(path, *owner, dir_fd=self._stage, follow_symlinks=False)
@@ -241,4 +235,3 @@ def _path(parts: Parts) -> str:
 def _quoted(parts: Parts) -> str:
     name = "/".join(parts)
     return f'"{name}"'
-

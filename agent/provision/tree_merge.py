@@ -20,7 +20,6 @@ _DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _FILE = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 _COPY_BYTES = 1 << 30
-_ANY_OWNER = (-1, -1)
 
 
 class Entry(NamedTuple):
@@ -93,7 +92,7 @@ class _Merge:
         """Add to `moves` the names that have to be put in place, in this directory and below it."""
         for name in os.listdir(new):
             parts = (*directory, name)
-            existing = _lstat(name, old)
+            existing = _look(name, old)
             if existing:
                 self._refuse_other_kind(parts, existing)
                 if stat.S_ISDIR(existing.st_mode):
@@ -129,7 +128,7 @@ class _Merge:
         if not entry.takes_over or not stat.S_ISREG(existing.st_mode):
             return
 
-        owner = files.completed_owner(entry.owner or _ANY_OWNER, existing)
+        owner = files.completed_owner(entry.owner, existing)
         self._entries[parts] = entry._replace(owner=owner)
         with opened(parts[-1], new, _FILE) as ours:
             mode = files.default_mode(existing, is_secret=entry.is_secret)
@@ -142,7 +141,7 @@ class _Merge:
         if staged.st_mode != existing.st_mode:
             return False
 
-        owner = files.completed_owner(entry.owner or _ANY_OWNER, existing)
+        owner = files.completed_owner(entry.owner, existing)
         if owner != (existing.st_uid, existing.st_gid):
             return False
 
@@ -178,7 +177,7 @@ class _Merge:
     def _keep_labels(self, directory: Parts, names: list[str], old: int, new: int) -> None:
         for name in names:
             entry = self._entries[(*directory, name)]
-            existing = _lstat(name, old)
+            existing = _look(name, old)
             if entry.kind != "file" or not existing or not stat.S_ISREG(existing.st_mode):
                 continue
 
@@ -225,7 +224,7 @@ class _Merge:
             return False
 
         with contextlib.suppress(OSError), _opened_below(self._root, first[:-1]) as directory:
-            status = _lstat(first[-1], directory)
+            status = _look(first[-1], directory)
             if status and stat.S_ISREG(status.st_mode):
                 os.link(first[-1], place[-1], src_dir_fd=directory, dst_dir_fd=target, follow_symlinks=False)
                 return True
@@ -237,7 +236,7 @@ class _Merge:
             for name in names:
                 try:
                     # Were it empty, the rename would replace a directory that a step beside this one has just made.
-                    existing = _lstat(name, old)
+                    existing = _look(name, old)
                     if existing and stat.S_ISDIR(existing.st_mode):
                         return False
                     os.rename(name, name, src_dir_fd=new, dst_dir_fd=old)
@@ -272,7 +271,6 @@ class _Merge:
             _remove(name, fd)
 
 
-
 def _creation_defaults(directory: int) -> object:
     """Return all that a new file takes from the directory that it is made in."""
     status = os.fstat(directory)
@@ -284,7 +282,7 @@ def _creation_defaults(directory: int) -> object:
     return status.st_dev, group, labels
 
 
-def _lstat(name: str, directory: int) -> os.stat_result | None:
+def _look(name: str, directory: int) -> os.stat_result | None:
     try:
         return os.stat(name, dir_fd=directory, follow_symlinks=False)
     except FileNotFoundError:

@@ -57,7 +57,6 @@ def _units_behind(tools: Tools, name: str) -> list[Unit]:
     return [unit]
 
 
-
 def _started_at(unit: Unit) -> float:
     """Return a wall time. The kernel's count is preferred, as systemd's stands still during a hibernation."""
     main = stat_of(int(unit.MainPID or 0))
@@ -87,7 +86,6 @@ def _changed_after(tools: Tools, unit: Unit, moment: float) -> str:
                 return path
             changed_directories.append(path)
     return changed_directories[0] if changed_directories else ""
-
 
 
 def _lacks_a_group(unit: Unit) -> bool:
@@ -158,7 +156,6 @@ def _dpkg_owners(tools: Tools, path: str) -> list[str]:
             packages = line.partition(": ")[0]
             return packages.split(", ")
     return []
-
 
 
 def _tree(top: str) -> Iterator[str]:

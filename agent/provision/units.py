@@ -87,7 +87,6 @@ class Unit(NamedTuple):
         return self.ConditionResult == "no" and self.ConditionTimestampMonotonic not in _NEVER
 
 
-
 def look(tools: Tools, name: str) -> Unit:
     return Unit(**jobs.properties(tools, [name], Unit._fields)[0])
 
@@ -231,21 +230,6 @@ def _see_it_stay_up(tools: Tools, name: str) -> None:
     else:
         return
     raise _failure(tools, name, f"ended right after it started ({cause})")
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
 
 
 def _daemon_is_gone(tools: Tools, unit: Unit) -> bool:

@@ -22,11 +22,14 @@ _DATABASES = ("passwd", "shadow", "group", "gshadow", "subuid", "subgid")
 
 
 def ensure_group(tools: Tools, name: str, *, system: bool = False, gid: int | None = None) -> bool:
-    """Tells whether anything changed."""
+    """Make the group if it is missing, and tell whether anything changed."""
     if group := _group(name):
         _refuse_other_number(f'group "{name}"', "gid", group.gr_gid, gid)
         return False
-    _edit(tools, "groupadd", *(["--system"] if system else []), *_flag("--gid", gid), "--", name)
+
+    options = ["--system"] if system else []
+    options += _flag("--gid", gid)
+    _edit(tools, "groupadd", *options, "--", name)
     return True
 
 
@@ -42,57 +45,96 @@ def ensure_user(
     make_home: bool = True,
     only_these_groups: bool = False,
 ) -> bool:
-    """Tells whether anything changed. A system user gets a home directory only if `home` names one."""
+    """Make or update the user, and tell whether anything changed.
+
+    A system user gets a home directory only if `home` names one.
+    """
     gids = {find_group(group) for group in groups}
-    listed = ",".join(groups) or None
-    make_home = make_home and bool(home or not system)
-    if not (user := _user(name)):
-        if home and make_home:
-            make_directories(Path(home).parent)
-        _edit(
-            tools,
-            "useradd",
-            *(["--system"] if system else []),
-            *(["--gid", name] if _group(name) else ["--user-group"]),
-            "--create-home" if make_home else "--no-create-home",
-            *_flag("--home-dir", home),
-            *_flag("--shell", shell or _default_shell(system)),
-            *_flag("--uid", uid),
-            *_flag("--groups", listed),
-            *("--", name),
-        )
-        if make_home:
-            _adopt_home(pwd.getpwnam(name))
+    if system and not home:
+        make_home = False
+
+    user = _user(name)
+    if not user:
+        _add_user(tools, name, groups=groups, system=system, home=home, shell=shell, uid=uid, make_home=make_home)
         return True
+
     _refuse_other_number(f'user "{name}"', "uid", user.pw_uid, uid)
-    finished = _finish_account(tools, user)
-    has = set(os.getgrouplist(name, user.pw_gid))
-    changes = [
-        *_flag("--home", home if home != user.pw_dir else None),
-        *_flag("--shell", shell if shell != user.pw_shell else None),
-    ]
-    if listed and (gids - has or (only_these_groups and has - gids - {user.pw_gid})):
-        changes += ["--groups", listed] if only_these_groups else ["--append", "--groups", listed]
-    if changes:
-        _edit(tools, "usermod", *changes, "--", name)
-    # Not for an account such as nobody, whose home is missing on purpose.
-    if make_home and (home or user.pw_dir == f"/home/{name}") and _is_person_or_asked(user, home):
-        finished |= _make_home(Path(home or user.pw_dir), user)
-        finished |= _adopt_home(pwd.getpwnam(name))
-    return finished or bool(changes)
+    changed = _finish_account(tools, user)
+
+    options = []
+    if home != user.pw_dir:
+        options += _flag("--home", home)
+    if shell != user.pw_shell:
+        options += _flag("--shell", shell)
+    if groups and _needs_other_groups(name, user.pw_gid, gids, only_these_groups):
+        if not only_these_groups:
+            options.append("--append")
+        options += ["--groups", ",".join(groups)]
+    if options:
+        _edit(tools, "usermod", *options, "--", name)
+        changed = True
+
+    if make_home and (home or _has_ordinary_home(name, user)):
+        changed |= _make_home(Path(home or user.pw_dir), user)
+        changed |= _adopt_home(pwd.getpwnam(name))
+    return changed
 
 
-def _is_person_or_asked(user: pwd.struct_passwd, home: str | None) -> bool:
-    return bool(home) or not user.pw_shell.endswith(("/nologin", "/false"))
+def _add_user(
+    tools: Tools,
+    name: str,
+    *,
+    groups: Sequence[str],
+    system: bool,
+    home: str | None,
+    shell: str | None,
+    uid: int | None,
+    make_home: bool,
+) -> None:
+    if home and make_home:
+        make_directories(Path(home).parent)
+
+    options = ["--system"] if system else []
+    if _group(name):
+        options += ["--gid", name]
+    else:
+        options.append("--user-group")
+    options.append("--create-home" if make_home else "--no-create-home")
+    options += _flag("--home-dir", home)
+    options += _flag("--shell", shell or _default_shell(system))
+    options += _flag("--uid", uid)
+    if groups:
+        options += ["--groups", ",".join(groups)]
+    _edit(tools, "useradd", *options, "--", name)
+
+    if make_home:
+        _adopt_home(pwd.getpwnam(name))
+
+
+def _needs_other_groups(name: str, primary_gid: int, wanted: set[int], only_these_groups: bool) -> bool:
+    present = set(os.getgrouplist(name, primary_gid))
+    if wanted - present:
+        return True
+    extra = present - wanted - {primary_gid}
+    return only_these_groups and bool(extra)
+
+
+def _has_ordinary_home(name: str, user: pwd.struct_passwd) -> bool:
+    """This is false for an account such as nobody, whose home is missing on purpose."""
+    can_log_in = not user.pw_shell.endswith(("/nologin", "/false"))
+    return can_log_in and user.pw_dir == f"/home/{name}"
 
 
 def _finish_account(tools: Tools, user: pwd.struct_passwd) -> bool:
     """useradd writes passwd, shadow and group one after another, and a power cut can come between them."""
-    name, changed = user.pw_name, False
+    name = user.pw_name
+    changed = False
     with contextlib.suppress(FileNotFoundError, PermissionError):
-        if user.pw_passwd == "x" and _is_listed(name, "passwd") and not _is_listed(name, "shadow"):
+        expects_shadow_line = user.pw_passwd == "x" and _is_listed(name, "passwd")
+        if expects_shadow_line and not _is_listed(name, "shadow"):
             _edit(tools, "pwconv")
             changed = True
+
     try:
         grp.getgrgid(user.pw_gid)
     except KeyError:
@@ -126,14 +168,14 @@ def _adopt_home(user: pwd.struct_passwd) -> bool:
 def _edit(tools: Tools, *argv: str) -> None:
     def attempt() -> None:
         _remove_locks_of_earlier_boots()
-        status, said = tools.attempt(*argv)
+        status, output = tools.attempt(*argv)
         if status == 0:
             return
-        if "Permission denied" in said:
-            raise AgentError("step_failed", complaint(argv[0], status, said, "Permission denied"), "run as root")
-        if re.search("cannot lock|try again later", said):
-            raise Transient("step_failed", complaint(argv[0], status, said), "find what else is editing accounts")
-        raise AgentError("step_failed", complaint(argv[0], status, said))
+        if "Permission denied" in output:
+            raise AgentError("step_failed", complaint(argv[0], status, output, "Permission denied"), "run as root")
+        if re.search("cannot lock|try again later", output):
+            raise Transient("step_failed", complaint(argv[0], status, output), "find what else is editing accounts")
+        raise AgentError("step_failed", complaint(argv[0], status, output))
 
     tools.patiently(attempt)
 
@@ -142,21 +184,24 @@ def _remove_locks_of_earlier_boots() -> None:
     """After a power cut such a file is empty, or names a pid that is now another's, and is never given up."""
     booted = time.time() - uptime()
     for database in _DATABASES:
+        lock = Path(f"/etc/{database}.lock")
         with contextlib.suppress(OSError):
-            if (lock := Path(f"/etc/{database}.lock")).stat().st_mtime < booted:
+            if lock.stat().st_mtime < booted:
                 lock.unlink()
 
 
-def _refuse_other_number(what: str, kind: str, has: int, wanted: int | None) -> None:
-    if wanted not in (None, has):
-        raise AgentError(
-            "step_failed", f"{what} exists with {kind} {has}, not {wanted}", f"use that {kind}, or another name"
-        )
+def _refuse_other_number(account: str, kind: str, actual: int, wanted: int | None) -> None:
+    if wanted is not None and wanted != actual:
+        message = f"{account} exists with {kind} {actual}, not {wanted}"
+        raise AgentError("step_failed", message, f"use that {kind}, or another name")
 
 
 def _default_shell(system: bool) -> str | None:
-    choices = ("/sbin/nologin", "/usr/sbin/nologin", "/bin/false") if system else ("/bin/bash",)
-    return next(filter(os.path.exists, choices), None)
+    shells = ["/sbin/nologin", "/usr/sbin/nologin", "/bin/false"] if system else ["/bin/bash"]
+    for shell in shells:
+        if os.path.exists(shell):
+            return shell
+    return None
 
 
 def _flag(flag: str, value: object) -> list[str]:

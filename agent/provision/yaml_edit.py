@@ -35,7 +35,6 @@ class _Dumper(yaml.SafeDumper):
         return super().represent_scalar(tag, value, style)
 
 
-
 def with_merged(text: str, new: Mapping[str, Any]) -> str:
     """Return the merged text, or the same text if it holds all of `new` already. Raises ValueError."""
     with_lf = text.replace("\r\n", "\n")
@@ -70,7 +69,6 @@ def _describe(error: Exception, lines_above: int) -> str:
     if not mark:
         return problem
     return f"{problem} on line {lines_above + mark.line + 1}"
-
 
 
 def _head(text: str) -> str:
@@ -126,7 +124,7 @@ def _writer_like(body: str) -> ruamel.yaml.YAML:
 def _keep_anchors(node: Any) -> None:
     """Pin the anchors' names, as the library would number them afresh."""
     if isinstance(node.anchor, str):
-        anchor = Anchor()
+        anchor: Any = Anchor()
         anchor.value = node.anchor
         anchor.always_dump = True
         node.anchor = anchor
@@ -236,20 +234,3 @@ def _overlaid(old: Any, new: Any) -> Any:
     for key, value in new.items():
         result[key] = _overlaid(old.get(key), value)
     return result
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-

@@ -151,7 +151,7 @@ def test_volumes_binds_shares_and_swap_are_set_up_once_and_come_back_at_boot(vm,
     assert "noexec" in vm.run("findmnt /mnt/late").stdout
     wait_for(vm, "[ $(grep -c ^/ /proc/swaps) = 2 ]")
     # The call that tells an EBS volume's name. QEMU fills in the serial, though not Amazon's part.
-    identify = "from agent.provision.devices import _identify; print(_identify('/dev/nvme0n1')[4:24].decode())"
+    identify = "from agent.provision import devices; print(devices.identify_controller('/dev/nvme0n1')[4:24].decode())"
     assert vm.run(f'/opt/bootstrap-agent/bin/python -c "{identify}"').stdout.strip() == "root"
 
 

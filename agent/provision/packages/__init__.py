@@ -175,18 +175,3 @@ def _host_manager() -> str:
 def _has_dpkg_database() -> bool:
     database = Path("/var/lib/dpkg/status")
     return database.exists() and database.stat().st_size > 0
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-

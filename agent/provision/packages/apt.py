@@ -19,7 +19,13 @@ _KEEP_CONFIG = ("--force-confdef", "--force-confold")
 # Without this option, an unknown name with a dot in it is tried as a regular expression.
 _EXACT_NAMES = "-oAPT::Cmd::Pattern-Only=true"
 _INSTALL = (
-    "apt-get", "install", "--yes", "--quiet", "--allow-downgrades", "--no-auto-remove", "-oDpkg::Use-Pty=0",
+    "apt-get",
+    "install",
+    "--yes",
+    "--quiet",
+    "--allow-downgrades",
+    "--no-auto-remove",
+    "-oDpkg::Use-Pty=0",
     _EXACT_NAMES,
     "-oDpkg::Options::=--force-confdef",
     "-oDpkg::Options::=--force-confold",
@@ -123,17 +129,6 @@ class Apt(Manager):
             texts.append(shown)
         return apt_plan.controls_in("\n\n".join(texts))
 
-
-
-
-
-
-
-
-
-
-
-
     def _compares(self, version: str, operator: str, other: str) -> bool:
         return self.tools.ask("dpkg", "--compare-versions", version, operator, other).status == 0
 
@@ -191,5 +186,3 @@ class Apt(Manager):
 
 def _with_arch(package: Installed) -> str:
     return f"{package.name}:{package.arch}"
-
-

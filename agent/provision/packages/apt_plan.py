@@ -45,7 +45,6 @@ def controls_in(text: str) -> list[Control]:
     return controls
 
 
-
 def names_in(relations: str) -> list[str]:
     return [name for name, _, _ in _RELATION.findall(relations)]
 
@@ -82,7 +81,6 @@ def check_removals(
     if refused:
         names = ", ".join(sorted(refused))
         raise AgentError("step_failed", f"to settle a conflict, apt would remove {names}", CONFLICT_HINT)
-
 
 
 def _replaces(new: Control, old: Control, compare: Compare) -> bool:

@@ -111,11 +111,9 @@ class Manager:
         return error_type("step_failed", message, hint)
 
 
-
 def _with_causes(output: str) -> str:
     """Join each heading to the cause that follows it, as only one line goes into the error."""
     output = re.sub(r"(?m)^(dpkg: error processing .*:)\s+", r"E: \1 ", output)
     output = re.sub(r"(unmet dependencies:)\s+", r"\1 ", output)
     output = re.sub(r"(?m)^Error:\s+Problem", "Error: Problem", output)
     return re.sub(r"\n +- ", "; ", output)
-

@@ -62,6 +62,3 @@ def lacking(wanted: Sequence[Package], installed: Collection[Installed]) -> list
         if not any(candidate.satisfies(package) for candidate in installed):
             missing.append(package)
     return missing
-
-
-

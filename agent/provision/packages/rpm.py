@@ -83,7 +83,6 @@ class Dnf(_Rpm):
             # A pin such as 2.* leaves room for another version.
             self._install([*missing, *pinned])
 
-
     def automatic(self) -> set[Installed]:
         shape = "--queryformat=%{name}.%{arch} %{reason}\n"
         listed = self.tools.read("dnf", _OFFLINE, "--quiet", "repoquery", "--installed", shape)
@@ -95,7 +94,6 @@ class Dnf(_Rpm):
         reason = "user" if is_dnf5 else "install"
         names = [f"{package.name}.{package.arch}" for package in packages]
         self.call("dnf", _OFFLINE, "-y", "mark", reason, *names)
-
 
     def _install(self, packages: Sequence[Package]) -> None:
         # Otherwise one unknown name among several may be passed over.
@@ -121,14 +119,12 @@ class Yum(_Rpm):
             self.call("yum", "-y", "downgrade", *map(_argument, to_downgrade))
 
 
-
 def _argument(package: Package) -> str:
     if package.file:
         return package.file
     if package.version:
         return f"{package.name}-{package.version}"
     return package.name
-
 
 
 def _packages_in(listed: str) -> set[Installed]:
