@@ -10,7 +10,7 @@ from .userdata import ENDS_WELL
 
 FIRST_STAGES_SECONDS = 1
 SHUTDOWN_DELAY = 20
-LAUNCH_AGE = 3600  # the manual's
+LAUNCH_AGE = 3600  # This number is the manual's.
 
 _SHUTDOWN_NOW = {
     userdata.REBOOTS: Shutdown.REBOOT,
@@ -32,13 +32,13 @@ class CloudInit:
         self._ending = self._userdata.ending
         self._ending_after_pool = self._userdata.ending_after_pool
         self._has_begun_userdata = False
-        self.is_in_userdata = False  # or it was, when the last boot ended
-        self.has_finished = False  # in this boot
-        self.has_failed = False  # the userdata's latest run decides
-        self.asked_for = None  # the shutdown that the userdata has asked for in this boot, for now or for soon
-        self.passed_in = 0  # the last boot in which it ended with no failure, and with no reboot to come
-        self.endings = []  # those that the userdata has come to
-        self.reboots = 0  # that the userdata has called for, and that the launch must outlast
+        self.is_in_userdata = False  # It stays true if the last boot ended in the userdata.
+        self.has_finished = False  # This is about the present boot.
+        self.has_failed = False  # The userdata's latest run decides.
+        self.asked_for = None  # This is the shutdown that the userdata has asked for in this boot, for now or soon.
+        self.passed_in = 0  # This is the last boot in which it ended with no failure, and with no reboot to come.
+        self.endings = []  # The userdata has come to these endings.
+        self.reboots = 0  # The userdata has called for this many, and the launch must outlast them.
 
     def boot(self):
         self.has_finished = False
@@ -81,7 +81,7 @@ class CloudInit:
     def _end_userdata(self):
         world = self._world
         ending = self._ending
-        self._ending = ENDS_WELL  # or it would reboot at every boot
+        self._ending = ENDS_WELL  # Otherwise it would reboot at every boot.
         self.endings.append(ending)
         world.note("the userdata", ending)
         if ending != ENDS_WELL:
@@ -94,7 +94,7 @@ class CloudInit:
         elif ending in _SHUTDOWN_NOW:
             self.asked_for = _SHUTDOWN_NOW[ending]
             self._shut_down(boot)
-            self._host.clock.sleep(world.random.choice((0.05, 0.5, 5)))  # the script's last lines
+            self._host.clock.sleep(world.random.choice((0.05, 0.5, 5)))  # The script's last lines run.
         elif ending == userdata.IS_CUT_OFF:
             world.faults.cause("reboot")
         if ending in (userdata.HANGS, userdata.IS_CUT_OFF):
@@ -115,13 +115,13 @@ class CloudInit:
                 self.reboots += 1
             world.reboot()
 
-    def _fail(self, words):
-        self._world.note("the userdata", words)
+    def _fail(self, message):
+        self._world.note("the userdata", message)
         self.has_failed = True
 
 
 def run_by_hand(world, call, *, has_terminal):
-    """A person, or a tool such as Run Command. Either tries again if the command dies."""
+    """Call `run` as a person does, or a tool such as Run Command. Either tries again if the command dies."""
     host = world.host
     while True:
         world.clock.wait(lambda: host.state == "on", math.inf)

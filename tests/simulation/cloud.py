@@ -28,9 +28,14 @@ class ModelDiscovery(Discovery):
 
 class ModelAws:
     def __init__(self, machine):
-        self._machine, self._world, self._clock = machine, machine.world, machine.clock
-        self._group, self._setup, self._faults = machine.world.group, machine.world.setup, machine.world.faults
-        self.imds = self.instance = self
+        self._machine = machine
+        self._world = machine.world
+        self._clock = machine.clock
+        self._group = machine.world.group
+        self._setup = machine.world.setup
+        self._faults = machine.world.faults
+        self.imds = self
+        self.instance = self
         self._identity = None
 
     def text(self, path, deadline, quiet=False):
@@ -38,30 +43,38 @@ class ModelAws:
         if path == "autoscaling/target-lifecycle-state":
             return self._group.shown or None
         if path == "spot/instance-action":
-            return self._world.spot and json.dumps({"time": self._world.spot()})
+            if not self._world.spot:
+                return None
+            return json.dumps({"time": self._world.spot()})
         if not self._setup.tags_in_imds:
             return None
-        return "\n".join(self._tags()) if path == "tags/instance" else self._tags()[path.rpartition("/")[2]]
+        if path == "tags/instance":
+            return "\n".join(self._tags())
+        key = path.rpartition("/")[2]
+        return self._tags()[key]
 
     def identity(self, deadline, fresh=False):
-        runtime = self._world.disk.runtime
-        self._identity = self._identity or runtime.get("identity")
+        if not self._identity:
+            self._identity = self._world.disk.runtime.get("identity")
         if not self._identity:
             self._reach_imds(deadline)
             self._machine.check_alive()
-            self._identity = self._world.disk.runtime["identity"] = Identity(self._world.pending_time)
+            self._identity = Identity(self._world.pending_time)
+            self._world.disk.runtime["identity"] = self._identity
         return self._identity
 
     keys = identity
 
     def own_region(self, deadline):
-        return self.identity(deadline) and "region"
+        self.identity(deadline)
+        return "region"
 
     def load_signal_clients(self, s3):
         pass
 
     def call(self, service, operation, deadline, region="", **request):
-        machine, active = self._machine, self._faults.active
+        machine = self._machine
+        active = self._faults.active
         self._world.judge.tried(machine, service)
         self.identity(deadline)
         machine.point()
@@ -82,24 +95,30 @@ class ModelAws:
                 self._fail(Transient, operation, "Connection reset")
         return reply
 
-    def _fail(self, kind, operation, words):
-        self._world.note(self._machine.process.name, operation, words)
-        raise kind("aws_error", f"{operation}: {words}", answer=words)
+    def _fail(self, kind, operation, message):
+        self._world.note(self._machine.process.name, operation, message)
+        raise kind("aws_error", f"{operation}: {message}", answer=message)
 
     def _reach_imds(self, deadline):
         self._machine.check_alive()
-        active = self._faults.active
-        if (
-            active.get("IMDS is down")
-            and not self._clock.wait(lambda: not active["IMDS is down"] or deadline.stopped(), deadline.remaining())
-        ) or active.get("IMDS is down"):
+
+        def is_down():
+            return self._faults.active.get("IMDS is down")
+
+        if is_down():
+            self._clock.wait(lambda: not is_down() or deadline.stopped(), deadline.remaining())
+        if is_down():
             raise Transient("imds_unreachable", "IMDS does not answer")
 
     def _tags(self):
-        setup = self._setup
-        if self._world.kernel.now < setup.tag_lag:
-            return {}
-        return {**(STACK_TAGS if setup.has_stack else {}), **(GROUP_TAGS if setup.has_group else {})}
+        tags = {}
+        if self._world.kernel.now < self._setup.tag_lag:
+            return tags
+        if self._setup.has_stack:
+            tags.update(STACK_TAGS)
+        if self._setup.has_group:
+            tags.update(GROUP_TAGS)
+        return tags
 
     def _describe_tags(self, Filters):
         return {"Tags": [{"Key": key, "Value": value} for key, value in self._tags().items()]}

@@ -23,8 +23,8 @@ from .setup import Step, plain_setup
 from .userdata import Call, Userdata
 from .world import EPOCH, World
 
-WINDOW = 60  # all are launched within it
-OS_BOOT = 30  # from a launch to its userdata; the hook's timer is running
+WINDOW = 60  # All are launched within this many seconds.
+OS_BOOT = 30  # This long passes from a launch to its userdata, while the hook's timer is running.
 STEPS = 10
 PARAMETERS = 10
 
@@ -33,32 +33,41 @@ class Bucket:
     """Holds one second's calls. A call that is refused takes nothing from it."""
 
     def __init__(self, rate):
-        self._rate, self._size = rate, max(1, rate)
-        self._tokens, self._at = self._size, 0.0
+        self._rate = rate
+        self._size = max(1, rate)
+        self._tokens = self._size
+        self._at = 0.0
         self.calls = Counter()
 
     def admits(self, now):
-        self._tokens, self._at = min(self._size, self._tokens + (now - self._at) * self._rate), now
-        is_admitted = self._tokens >= 1
-        self._tokens -= is_admitted
-        self.calls["admitted" if is_admitted else "refused"] += 1
-        return is_admitted
+        earned = (now - self._at) * self._rate
+        self._tokens = min(self._size, self._tokens + earned)
+        self._at = now
+        if self._tokens < 1:
+            self.calls["refused"] += 1
+            return False
+        self._tokens -= 1
+        self.calls["admitted"] += 1
+        return True
 
 
 class Outcome(NamedTuple):
     """Times are from the first userdata's start."""
 
-    last: float  # when the last instance that was not lost had what it wanted
-    least: float  # the same, if each had made one call and had waited in line for it
+    last: float  # By then, the last instance that was not lost had what it wanted.
+    least: float  # It would have been this, if each had made one call and had waited in line for it.
     lost: int
     calls: Counter
 
 
 def launch(count, rate, hook_timeout, *, names_hook=False):
     """Each instance is a life of its own. One runs until it calls Auto Scaling, and then the earliest call goes on."""
-    chance, bucket, scheduler = random.Random(0), Bucket(rate), greenlet.getcurrent()
+    chance = random.Random(0)
+    bucket = Bucket(rate)
+    scheduler = greenlet.getcurrent()
     starts = sorted(chance.uniform(0, WINDOW) for _ in range(count))
-    waiting, answered = [], []
+    waiting = []
+    answered = []
 
     def is_throttled(number, now):
         heapq.heappush(waiting, (starts[number] + now, number, greenlet.getcurrent()))
@@ -84,12 +93,16 @@ def launch(count, rate, hook_timeout, *, names_hook=False):
 
 def read_parameters(count, rate):
     """Each instance's first step needs ten parameters."""
-    random.seed(0)  # the retry layer's jitter
-    kernel, bucket, done = Kernel(), Bucket(rate), []
-    clock, starts = Timer(kernel), sorted(random.uniform(0, WINDOW) for _ in range(count))
+    random.seed(0)  # This fixes the retry layer's jitter.
+    kernel = Kernel()
+    bucket = Bucket(rate)
+    done = []
+    clock = Timer(kernel)
+    starts = sorted(random.uniform(0, WINDOW) for _ in range(count))
 
     def step():
-        batch, deadline = Batch(), Deadline(bounds.DEFAULT_DEADLINE, clock=clock)
+        batch = Batch()
+        deadline = Deadline(bounds.DEFAULT_DEADLINE, clock=clock)
         batch.names = dict.fromkeys(f"/app/{number}" for number in range(PARAMETERS))
         try:
             for name in batch.names:
@@ -109,15 +122,18 @@ def read_parameters(count, rate):
 def _in_line(arrivals, rate):
     served = float("-inf")
     for at in arrivals:
-        served = max(served + 1 / rate, at - 1)  # the bucket can have saved up a second
+        served = max(served + 1 / rate, at - 1)  # The bucket can have saved up a second.
     return max(served, arrivals[-1])
 
 
 class _Launch(World):
     def __init__(self, chance, setup, is_throttled, names_hook):
-        setup.userdata = Userdata(calls=(Call(flags=Listening(hooks=(LAUNCH,) * names_hook)),))
+        hooks = (LAUNCH,) if names_hook else ()
+        setup.userdata = Userdata(calls=(Call(flags=Listening(hooks=hooks)),))
         super().__init__(chance, setup, [])
-        self.timeline, self.pending_time, self.answered_at = deque(maxlen=0), EPOCH, None
+        self.timeline = deque(maxlen=0)
+        self.pending_time = EPOCH
+        self.answered_at = None
         self._is_throttled = is_throttled
         self.judge.timed_out = lambda hook: self.end("it is lost")
 
@@ -132,19 +148,21 @@ class _Launch(World):
         while not self.group.state.endswith(("Proceed", "InService")):
             self.clock.sleep(20)
         self.answered_at = self.group.closed_at
-        self.clock.sleep(10)  # for any call that follows the answer
+        self.clock.sleep(10)  # This leaves time for any call that follows the answer.
         self.end("it is in service")
 
 
 class _ParameterStore(Aws):
     def __init__(self, clock, bucket):
-        self._clock, self._bucket, self.on_instance = clock, bucket, True
+        self._clock = clock
+        self._bucket = bucket
+        self.on_instance = True
 
     def await_role(self, deadline):
         pass
 
     def call(self, service, operation, deadline, Names=(), Name="", **request):
-        self._clock.kernel.waits = 0  # its limit is for one life
+        self._clock.kernel.waits = 0  # The limit on waits is meant for one life.
         self._clock.sleep(LATENCY)
         if not self._bucket.admits(self._clock.now()):
             raise Throttled("aws_error", "Rate exceeded")

@@ -8,25 +8,33 @@ DAMAGED = object()
 
 
 class Files:
-    """One phase's, in one of the two places."""
+    """The files of one phase, either on the disk or in /run."""
 
     def __init__(self):
-        self.record = self.request = self.steps = self.synced = self.witness = None
-        self.reserve, self.notes = False, {}
+        self.record = None
+        self.request = None
+        self.steps = None
+        self.synced = None  # These are the steps that would outlast a power cut.
+        self.witness = None
+        self.reserve = False
+        self.notes = {}
 
 
 class Disk:
     def __init__(self):
-        self.durable, self.runtime, self.marker = {}, {}, None
+        self.durable = {}
+        self.runtime = {}
+        self.marker = None
 
     def cut_power(self):
         self.runtime = {}
         for files in self.durable.values():
-            files.steps = files.synced and list(files.synced)
+            files.steps = None if files.synced is None else list(files.synced)
 
     def record(self, phase):
         for place in (self.runtime, self.durable):
-            if (files := place.get(phase)) and files.record:
+            files = place.get(phase)
+            if files and files.record:
                 return files.record
         return None
 
@@ -39,14 +47,19 @@ class Directory(str):
 class ModelStore:
     def __init__(self, machine, phase):
         self.layout = machine.layout
-        self.machine, self.phase, self._world, self._disk = machine, phase, machine.world, machine.world.disk
-        self.directory = self.journal_path = Directory(phase)
-        self.commands = phase  # all that `kill_commands` needs, to know whose they are
+        self.machine = machine
+        self.phase = phase
+        self._world = machine.world
+        self._disk = machine.world.disk
+        self.directory = Directory(phase)
+        self.journal_path = self.directory
+        self.commands = phase  # This is all that `kill_commands` needs, to know whose they are.
 
     def load(self):
         if self._world.faults.active.get("no file descriptors"):
             raise OSError(errno.EMFILE, "Too many open files")
-        if (record := self._disk.record(self.phase)) is DAMAGED:
+        record = self._disk.record(self.phase)
+        if record is DAMAGED:
             raise Unreadable(self.directory)
         return record
 
@@ -58,7 +71,8 @@ class ModelStore:
 
     def request(self):
         for place in (self._disk.runtime, self._disk.durable):
-            if (files := place.get(self.phase)) and files.request:
+            files = place.get(self.phase)
+            if files and files.request:
                 return files.request
         return None
 
@@ -66,12 +80,15 @@ class ModelStore:
         """Only the userdata's judge keeps such files, and the model has a stand-in for that."""
 
     def steps(self):
-        if (steps := self._durable().steps) is None:
+        steps = self._durable().steps
+        if steps is None:
             raise Unreadable(self.journal_path)
         return list(steps)
 
     def known_steps(self, record):
-        return list(self._durable().steps or ()) if record.planned else []
+        if not record.planned:
+            return []
+        return list(self._durable().steps or ())
 
     def succeeded_on(self):
         return self._durable().witness
@@ -93,7 +110,8 @@ class ModelStore:
 
     def save(self, record):
         try:
-            self._write().record, self._runtime().record = record, None
+            self._write().record = record
+            self._runtime().record = None
         except OSError:
             self._runtime().record = record
             self._world.judge.stored(self.machine, record, durably=False)
@@ -102,7 +120,9 @@ class ModelStore:
 
     def save_verdict(self, record):
         files = self._write(with_reserve=True)
-        files.record, files.reserve, self._runtime().record = record, False, None
+        files.record = record
+        files.reserve = False
+        self._runtime().record = None
         self._world.judge.stored(self.machine, record, durably=True)
 
     def save_witness(self, instance_id):
@@ -122,7 +142,8 @@ class ModelStore:
 
     def start_journal(self, steps):
         files = self._write()
-        files.steps, files.synced = list(steps), list(steps)
+        files.steps = list(steps)
+        files.synced = list(steps)
 
     def mend_journal(self):
         self._write()
@@ -151,7 +172,7 @@ class ModelStore:
 
     def recall(self, name):
         files = self._disk.runtime.get(self.phase)
-        return files and files.notes.get(name)
+        return files.notes.get(name) if files else None
 
     def remember(self, name, value, mode=0o600):
         self.machine.check_alive()
@@ -164,7 +185,9 @@ class ModelStore:
         return self._made(self._disk.runtime)
 
     def _made(self, place):
-        return place.get(self.phase) or place.setdefault(self.phase, Files())
+        if self.phase not in place:
+            place[self.phase] = Files()
+        return place[self.phase]
 
     def _write(self, with_reserve=False):
         self.machine.point()
@@ -172,7 +195,8 @@ class ModelStore:
         self._world.kernel.changed = True
         if active.get("read-only disk"):
             raise OSError(errno.EROFS, "Read-only file system")
-        if active.get("full disk") and not (with_reserve and self._durable().reserve):
+        uses_reserve = with_reserve and self._durable().reserve
+        if active.get("full disk") and not uses_reserve:
             raise OSError(errno.ENOSPC, "No space left on device")
         return self._made(self._disk.durable)
 

@@ -40,12 +40,19 @@ class Command(NamedTuple):
 
 
 class ModelEngine:
-    error, is_planned = None, False
+    error = None
+    is_planned = False
 
     def __init__(self, run, limits, before_command, parts):
-        self._run, self._limits, self._before_command, self._parts = run, limits, before_command, parts
-        self._world, self._setup = run.machine.world, run.machine.world.setup
-        self._steps, self._first, self.has_failed = [], 0, True
+        self._run = run
+        self._limits = limits
+        self._before_command = before_command
+        self._parts = parts
+        self._world = run.machine.world
+        self._setup = run.machine.world.setup
+        self._steps = []
+        self._first = 0
+        self.has_failed = True
 
     def read_config(self):
         run = self._run
@@ -59,7 +66,7 @@ class ModelEngine:
 
     def await_cloud_init(self):
         run = self._run
-        with contextlib.suppress(AgentError):  # that counts only once cloud-init has ended
+        with contextlib.suppress(AgentError):  # An error counts only once cloud-init has ended.
             self.read_config()
         self._limits.allow(self._setup.deadline)
         run.allow_until(self._limits.kill_at(overtime=False))
@@ -70,11 +77,13 @@ class ModelEngine:
             self._limits.suspend_if_stopping()
 
     def run_steps(self):
-        run, setup = self._run, self._setup
+        run = self._run
+        setup = self._setup
         if run.request.refusal or not run.phase.sections:
             self.is_planned = not run.request.refusal
             return
-        if not (run.unstored or run.phase.best_effort or run.store.has_reserve()):
+        needs_reserve = not run.unstored and not run.phase.best_effort
+        if needs_reserve and not run.store.has_reserve():
             raise AgentError("state_unwritable", "the disk filled up before the last boot ended")
         if run.record.phase == LAUNCH:
             run.watch(**{name: bool(setup.steps[name]) for name in ("on_boot", "on_service", "on_terminate")})
@@ -88,7 +97,10 @@ class ModelEngine:
         self._plan()
         self.is_planned = True
         self._world.judge.planned(run)
-        if run.record.powers_off and run.machine.is_stopping() and any(map(is_due, run.steps)) and not self.has_failed:
+
+        is_powering_off = run.record.powers_off and run.machine.is_stopping()
+        has_steps_to_run = any(is_due(step) for step in run.steps) and not self.has_failed
+        if is_powering_off and has_steps_to_run:
             raise AgentError("powered_off", "the userdata powered the host off before the steps could run")
         self._do(range(self._first))
         if run.record.phase == LAUNCH and setup.health and not self.has_failed:
@@ -100,7 +112,8 @@ class ModelEngine:
 
     def skip_on_service(self, why):
         for index in range(self._first, len(self._steps)):
-            if is_due(state := self._run.steps[index]):
+            state = self._run.steps[index]
+            if is_due(state):
                 self._run.note_step(index, state._replace(state=SKIPPED, detail=why), sync=False)
 
     def close(self):
@@ -119,22 +132,31 @@ class ModelEngine:
     def _do(self, indexes):
         run = self._run
         for index in indexes:
-            self.has_failed |= bool(self._limits.deadline.stopped() or run.unstored)
+            if self._limits.deadline.stopped() or run.unstored:
+                self.has_failed = True
             if is_due(run.steps[index]) and not self.has_failed:
-                started = run.elapsed()
-                try:
-                    self._attempt(index)
-                    result = run.steps[index]._replace(state=SUCCEEDED)
-                except AgentError as error:
-                    self._limits.suspend_if_stopping()
-                    result = run.steps[index]._replace(state=FAILED, reason=reason_of(error, self._steps[index].name))
-                    self.has_failed = True
-                run.note_step(index, result._replace(started=started, seconds=run.elapsed() - started), sync=True)
-                self._world.judge.step_recorded(run, self._steps[index])
+                self._run_and_record(index)
+
+    def _run_and_record(self, index):
+        run = self._run
+        step = self._steps[index]
+        started = run.elapsed()
+        try:
+            self._attempt(index)
+            result = run.steps[index]._replace(state=SUCCEEDED)
+        except AgentError as error:
+            self._limits.suspend_if_stopping()
+            result = run.steps[index]._replace(state=FAILED, reason=reason_of(error, step.name))
+            self.has_failed = True
+
+        run.note_step(index, result._replace(started=started, seconds=run.elapsed() - started), sync=True)
+        self._world.judge.step_recorded(run, step)
 
     def _attempt(self, index):
-        run, step, deadline = self._run, self._steps[index], self._limits.deadline
-        if step is not AWAIT_CLOUD_INIT:  # which runs no command
+        run = self._run
+        step = self._steps[index]
+        deadline = self._limits.deadline
+        if step is not AWAIT_CLOUD_INIT:  # That step runs no command.
             self._before_command()
         state = run.steps[index]
         if state.state == RUNNING and not may_repeat(state, step.repeatable, step.retries):
@@ -155,12 +177,19 @@ class ModelEngine:
         else:
             self._run_command(step)
         self._world.faults.during_step(run)
-        while step.name == HEALTH_GATE and self._parts.check_health({}) != "" and not deadline.stopped():
-            deadline.sleep(5)
+        if step.name == HEALTH_GATE:
+            self._wait_until_healthy(deadline)
         deadline.check()
         if step.fails:
             raise AgentError("step_failed", "exit 1")
         self._world.judge.step_ended_well(run, step)
+
+    def _wait_until_healthy(self, deadline):
+        while True:
+            is_healthy = self._parts.check_health({}) == ""
+            if is_healthy or deadline.stopped():
+                return
+            deadline.sleep(5)
 
     def _run_command(self, step):
         run = self._run

@@ -2,26 +2,46 @@
 
 import math
 
-LAUNCH, TERMINATION, OTHER = "bootstrap-launch", "bootstrap-drain", "deploy"
+LAUNCH = "bootstrap-launch"
+TERMINATION = "bootstrap-drain"
+OTHER = "deploy"
 
 
 class Group:
     def __init__(self, world):
-        self.world, self.kernel, self.setup = world, world.kernel, world.setup
-        self.state, self.target, self.since = "", "", 0.0
-        self.shown, self.shown_since = "", 0.0  # IMDS's target
-        self.open = {}  # each open hook, with the time at which it times out
-        self.opened_at, self.closed_at, self._wait = 0.0, 0.0, ""
-        self.openings = 0  # of the launch hook
-        self.services = 0  # how often it has headed into service
+        self.world = world
+        self.kernel = world.kernel
+        self.setup = world.setup
+        self.state = ""
+        self.target = ""
+        self.since = 0.0
+        # This is the target that IMDS shows, which may lag.
+        self.shown = ""
+        self.shown_since = 0.0
+        self.open = {}  # This maps each open hook to the time at which it times out.
+        self.opened_at = 0.0
+        self.closed_at = 0.0
+        self._wait = ""
+        self.openings = 0  # This counts the openings of the launch hook.
+        self.services = 0  # This counts how often it has headed into service.
 
     def launch(self):
         setup = self.setup
-        self._head_for(f"Warmed:{setup.pool}" if setup.starts_in_pool else "InService", setup.target_lag)
-        pending = "Warmed:Pending" if setup.starts_in_pool else "Pending"
+        if setup.starts_in_pool:
+            target = f"Warmed:{setup.pool}"
+            pending = "Warmed:Pending"
+        else:
+            target = "InService"
+            pending = "Pending"
+
+        def finish_replacing():
+            self._enter("RootVolumeReplaced")
+            self._then(4, lambda: self._begin(pending))
+
+        self._head_for(target, setup.target_lag)
         if setup.replaces_root:
             self._enter("ReplacingRootVolume:Proceed")
-            self._then(4, lambda: self._enter("RootVolumeReplaced") or self._then(4, lambda: self._begin(pending)))
+            self._then(4, finish_replacing)
         else:
             self._begin(pending)
 
@@ -75,33 +95,42 @@ class Group:
 
     def _head_for(self, target, lag=None):
         self.target = target
-        self.services += target == "InService"
+        if target == "InService":
+            self.services += 1
 
         def show():
             if self.target == target:
-                self.shown, self.shown_since = target, self.kernel.now
+                self.shown = target
+                self.shown_since = self.kernel.now
                 self.world.note("IMDS shows", target)
 
-        self.kernel.later(self.world.random.choice((0, 0, 3)) if lag is None else lag, show)
+        if lag is None:
+            lag = self.world.random.choice((0, 0, 3))
+        self.kernel.later(lag, show)
 
     def _begin(self, state, hook=LAUNCH):
         self._enter(state)
         self._then(self.world.random.choice((0.1, 0.1, 4, 12)), lambda: self._open(hook))
 
     def _open(self, hook):
-        self._wait, setup = self.state, self.setup
-        hooks = [name for name in setup.hooks if name == hook or (name, hook) == (OTHER, LAUNCH)]
+        self._wait = self.state
+        # Someone else's launch hook opens together with ours.
+        opening = (LAUNCH, OTHER) if hook == LAUNCH else (hook,)
+        hooks = [name for name in self.setup.hooks if name in opening]
         if not hooks:
-            return self._proceed()
+            self._proceed()
+            return
+
         self._enter(f"{self.state}:Wait")
-        self.open, self.opened_at = dict.fromkeys(hooks, math.inf), self.kernel.now
+        self.open = dict.fromkeys(hooks, math.inf)
+        self.opened_at = self.kernel.now
         if OTHER in hooks:
-            self._then(setup.other_hook_seconds, lambda: self.close(OTHER, "CONTINUE"))
+            self._then(self.setup.other_hook_seconds, lambda: self.close(OTHER, "CONTINUE"))
         if hook in hooks:
-            self.openings += hook == LAUNCH
+            if hook == LAUNCH:
+                self.openings += 1
             self.heartbeat(hook)
             self._time_out(hook)
-        return None
 
     def _time_out(self, hook):
         if hook not in self.open:
@@ -120,11 +149,18 @@ class Group:
             self._then(1, lambda: self._enter(self.target))
 
     def _enter(self, state):
-        self.state, self.since, self.open = state, self.kernel.now, {}
+        self.state = state
+        self.since = self.kernel.now
+        self.open = {}
         self._entry = object()
         self.world.note("group", state)
 
     def _then(self, seconds, action):
-        """Unless the state has changed by then."""
+        """Do the action later, unless the state has changed by then."""
         entry = self._entry
-        self.kernel.later(seconds, lambda: self._entry is entry and action())
+
+        def act_if_unchanged():
+            if self._entry is entry:
+                action()
+
+        self.kernel.later(seconds, act_if_unchanged)

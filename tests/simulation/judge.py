@@ -19,17 +19,18 @@ INVARIANTS = {
     6: "Nothing runs twice",
 }
 HEAD_START = 10
-HAND_OVER = 60  # a run that no runner takes up is failed after this
-STALE = 6  # what was seen this long before a call is sent may have changed since
+HAND_OVER = 60  # A run that no runner takes up is failed after this.
+STALE = 6  # What was seen this long before a call is sent may have changed since.
 NEWS = {"stack": "cloudformation", "handle": "handle", "evidence": "s3"}
+LISTENER_OF_TARGET = {"cloudformation": "stack", "wait_handle": "handle"}
 BAD_DISK = ("read-only disk", "full disk")
 
 
 class Broken(BaseException):
     """The agent must not catch it."""
 
-    def __init__(self, invariant, words):
-        super().__init__(f"invariant {invariant} ({INVARIANTS[invariant]}): {words}")
+    def __init__(self, invariant, message):
+        super().__init__(f"invariant {invariant} ({INVARIANTS[invariant]}): {message}")
         self.invariant = invariant
 
 
@@ -37,64 +38,98 @@ class Story:
     """What really happened in one run."""
 
     def __init__(self, record):
-        self.record, self.verdict, self.is_durable, self.decided_in = record, None, False, 0
-        self.decided_at, self.was_proved = 0.0, False
-        self.heard, self.began, self.done, self.recorded = {}, Counter(), set(), set()
-        self.verdicts = set()  # more than one only within the manual's limits
+        self.record = record
+        self.verdict = None
+        self.is_durable = False
+        self.decided_in = 0
+        self.decided_at = 0.0
+        self.was_proved = False
+        self.heard = {}
+        self.began = Counter()
+        self.done = set()
+        self.recorded = set()
+        self.verdicts = set()  # There is more than one only within the manual's limits.
         self.is_by_hand = False
-        self.began_in = 0  # the boot
-        self.awaited_in = 0  # the last boot in which it began to wait for cloud-init
-        self.was_dropped = False  # its verdict came while it was on its way to a runner
-        self.request = None  # the one whose steps were run
+        self.began_in = 0  # This is the number of the boot.
+        self.awaited_in = 0  # This is the last boot in which it began to wait for cloud-init.
+        self.was_dropped = False  # Its verdict came while it was on its way to a runner.
+        self.request = None  # This is the request whose steps were run.
 
 
 class Judge:
     def __init__(self, world):
-        self.world, self.kernel, self.setup = world, world.kernel, world.setup
-        self.faults, self.group, self.host = world.faults, world.group, world.host
-        self.runs = {}  # the latest of each phase
-        self.told, self._writers = set(), {}
-        self.disturbed_until = -99.0  # by the story itself, as when it reboots
-        self._cut_short = None  # the run that answered for the userdata when that powered the host off
-        self._first_tries, self._drains = {}, Counter()
-        self._failed_checks, self._checked_at = 0, 0.0
+        self.world = world
+        self.kernel = world.kernel
+        self.setup = world.setup
+        self.faults = world.faults
+        self.group = world.group
+        self.host = world.host
+        self.runs = {}  # This holds the latest run of each phase.
+        self.told = set()
+        self._writers = {}
+        self.disturbed_until = -99.0  # The story itself disturbs the host, as when it reboots.
+        self._cut_short = None  # This run answered for the userdata when that powered the host off.
+        self._first_tries = {}
+        self._drains = Counter()
+        self._failed_checks = 0
+        self._checked_at = 0.0
 
-    def fail(self, invariant, words):
-        raise Broken(invariant, words)
+    def fail(self, invariant, message):
+        raise Broken(invariant, message)
 
     def stored(self, machine, record, durably):
         self.end_if_unfenced(machine, record.phase)
-        story = self.runs.get(record.phase)
-        if not story or (record.phase != "launch" and record.started_at != story.record.started_at):
-            story = self.runs[record.phase] = Story(record)
-            story.began_in = self.host.boots
-            self.world.note(machine.process.name, "begins", record.phase)
-            self.faults.phase_began(record.phase)
+        story = self._story_of(machine, record)
         if story.verdict not in (None, record.state):
-            if not self._was_lost(story, record):
-                self.fail(1, f"the stored verdict of {record.phase} went from {story.verdict} to {record.state}")
-            story.verdict = None
-            story.heard.pop("marker", None)
-            if not story.is_durable:
-                story.heard.clear()
+            self._forget_lost_verdict(story, record)
+
+        is_running = record.state == "running"
         is_begun = story.record is record or story.record.started_at != record.started_at
-        if is_begun and record.state == "running" and machine.process.caller:
+        if is_begun and is_running and machine.process.caller:
             story.is_by_hand = machine.process.caller == "hand"
-        story.was_dropped |= story.record.queued and record.state == "failed"
+        if story.record.queued and record.state == "failed":
+            story.was_dropped = True
         story.record = record
-        if record.state != "running" and not story.verdict:
-            story.verdict, story.is_durable, story.decided_in = record.state, False, self.host.boots
+        if is_running:
+            return
+
+        if not story.verdict:
+            story.verdict = record.state
+            story.is_durable = False
+            story.decided_in = self.host.boots
             story.decided_at = self.kernel.now
             story.verdicts.add(record.state)
             self.world.note(machine.process.name, "stores", record.phase, record.state, record.reason or "")
             self._judge_verdict(machine, story, durably)
-        story.is_durable |= durably and record.state != "running"
+        story.is_durable |= durably
+
+    def _story_of(self, machine, record):
+        """There is only one launch. Any other phase begins a new story each time that it runs."""
+        story = self.runs.get(record.phase)
+        if story and (record.phase == "launch" or record.started_at == story.record.started_at):
+            return story
+
+        story = Story(record)
+        story.began_in = self.host.boots
+        self.runs[record.phase] = story
+        self.world.note(machine.process.name, "begins", record.phase)
+        self.faults.phase_began(record.phase)
+        return story
+
+    def _forget_lost_verdict(self, story, record):
+        if not self._was_lost(story, record):
+            self.fail(1, f"the stored verdict of {record.phase} went from {story.verdict} to {record.state}")
+        story.verdict = None
+        story.heard.pop("marker", None)
+        if not story.is_durable:
+            story.heard.clear()
 
     def end_if_unfenced(self, machine, phase):
         """A limit that the manual gives: it has lost its lock, and its last look before the write could not show it."""
         froze = machine.process.writer and self.kernel.now - machine.acting_since > 0.1
         is_blind = froze or self.faults.active.get("no file descriptors")
-        if is_blind and self._writers.get(phase, machine.process) is not machine.process and self._lost_lock():
+        another_wrote_last = self._writers.get(phase, machine.process) is not machine.process
+        if is_blind and another_wrote_last and self._lost_lock():
             self.world.end("a process that has lost its lock writes blindly")
             machine.quit()
         self._writers[phase] = machine.process
@@ -115,27 +150,36 @@ class Judge:
         if record.state == "failed":
             self._judge_failure(story)
         elif record.phase in ("launch", "on_service") and not story.was_proved:
-            story.was_proved = True  # a guard may later put it back from memory, in place of a damaged one
+            story.was_proved = True  # A guard may later put it back from memory, in place of a damaged one.
             if not durably:
                 self.fail(2, "a success is not on the disk")
             if record.phase == "launch":
                 self._require_done(story, self.setup.steps["steps"])
                 self._require_userdata_obeyed(story)
             self._require_cloud_init_passed(story)
-            if (stopped := machine.process.stopped_at) is not None and stopped < machine.acting_since:
+            stopped_at = machine.process.stopped_at
+            if stopped_at is not None and stopped_at < machine.acting_since:
                 self.fail(2, "a run that was told to stop succeeded")
             if self._has_shown("Terminated"):
                 self.fail(2, "a run succeeded while IMDS showed that the instance is being terminated")
 
     def _judge_failure(self, story):
         """A failed launch removes the instance, so it needs a cause."""
-        setup, phase = self.setup, story.record.phase
-        steps = setup.serving + (setup.steps["steps"] if phase == "launch" else [])
-        has_cause = setup.is_invalid or any(step.fails for step in steps) or self.faults.spans or self.group.is_leaving
-        has_cause = has_cause or self._userdata_is_at_fault()
-        was_disturbed = self._was_taken_down(story) or self.world.is_sick or self.world.spot
-        if phase in ("launch", "on_service") and not (has_cause or was_disturbed):
-            self.fail(3, f"{phase} failed with nothing wrong: {story.record.reason}")
+        phase = story.record.phase
+        if phase not in ("launch", "on_service"):
+            return
+
+        steps = list(self.setup.serving)
+        if phase == "launch":
+            steps += self.setup.steps["steps"]
+        is_config_at_fault = self.setup.is_invalid or any(step.fails for step in steps)
+        if is_config_at_fault or self._userdata_is_at_fault():
+            return
+        if self.faults.spans or self.group.is_leaving:
+            return
+        if self._was_taken_down(story) or self.world.is_sick or self.world.spot:
+            return
+        self.fail(3, f"{phase} failed with nothing wrong: {story.record.reason}")
 
     def _was_taken_down(self, story):
         if not self.setup.userdata.is_awaited:
@@ -143,16 +187,16 @@ class Judge:
         was_pool_shown = self.group.shown == "Warmed:Stopped" and self.group.shown_since < self.host.shutdown_at
         is_plainly_pooled = was_pool_shown and not self.setup.userdata.may_power_off
         if self.host.shutdown and self.world.stays_off and not is_plainly_pooled:
-            return True  # a limit that the manual gives: a stop is taken for the userdata's own power-off
+            return True  # The manual gives this limit: a stop is taken for the userdata's own power-off.
         boots = self.host.boots if story.record.phase == "launch" else story.record.boots
-        return boots > 1 + self.world.cloud_init.reboots  # the userdata's own are no reason to fail
+        return boots > 1 + self.world.cloud_init.reboots  # The userdata's own reboots are no reason to fail.
 
     def _userdata_is_at_fault(self):
         userdata = self.setup.userdata
         if userdata.contradicts_itself:
             return True
         harmless = HARMLESS_ENDINGS
-        if not (self.setup.has_group or self.setup.steps["steps"] or self.setup.serving):  # a batch job
+        if not (self.setup.has_group or self.setup.steps["steps"] or self.setup.serving):  # It is a batch job.
             harmless += (POWERS_OFF, ASKS_FOR_POWER_OFF)
         return userdata.is_awaited and any(ending not in harmless for ending in self.world.cloud_init.endings)
 
@@ -183,7 +227,8 @@ class Judge:
         if not story.verdict:
             self.fail(4, f"the power went, and {story.record.phase} has no verdict")
         listening = self.setup.listening
-        is_stack_hidden = story.verdict == "succeeded" and story.decided_at < self.setup.tag_lag  # a limit, too
+        # The manual gives this limit too.
+        is_stack_hidden = story.verdict == "succeeded" and story.decided_at < self.setup.tag_lag
         is_waiting = {
             "stack": self.setup.has_stack and "stack" not in self.told and not is_stack_hidden,
             "handle": listening.wait_handle and "handle" not in self.told,
@@ -200,7 +245,8 @@ class Judge:
             return
         if userdata.contradicts_itself:
             self.fail(2, "success, though one of the userdata's two calls was not carried out")
-        for call in userdata.calls if userdata.is_awaited else userdata.calls[:1]:
+        calls = userdata.calls if userdata.is_awaited else userdata.calls[:1]
+        for call in calls:
             if call.config not in ("", story.request.source):
                 self.fail(2, f"success, though the userdata's {call.config} never ran")
             if call.flags.wait_handle and not story.record.signal("wait_handle"):
@@ -217,12 +263,12 @@ class Judge:
         if undone := [step.name for step in steps if step.name not in story.done]:
             self.fail(2, f"success, though {undone[0]} has not ended well")
 
-    def _has_shown(self, word):
-        """Whether IMDS has said so for long enough, and could be asked all along."""
+    def _has_shown(self, state):
+        """Tell whether IMDS has said so for long enough, and could be asked all along."""
         now = self.kernel.now
         could_ask = not self.faults.struck("IMDS is down", *FREEZES, since=now - 3 * STALE)
         is_old = now - max(self.group.shown_since, self.disturbed_until) > STALE
-        return word in self.group.shown and is_old and could_ask
+        return state in self.group.shown and is_old and could_ask
 
     def heard(self, machine, listener, is_success):
         phase = machine.process.phase
@@ -261,7 +307,7 @@ class Judge:
         story.began[step.name] += 1
         if step.kind == CLOUD_INIT:
             story.awaited_in = self.host.boots
-        if not self.faults.struck(*BAD_DISK, "state deleted"):  # else the journal could not say what has run
+        if not self.faults.struck(*BAD_DISK, "state deleted"):  # After those, the journal cannot say what has run.
             if step.name in story.recorded:
                 self.fail(6, f"{step.name} had finished, and ran again")
             if not step.repeatable and story.began[step.name] > 1 + step.retries:
@@ -285,7 +331,11 @@ class Judge:
         self.runs[run.record.phase].recorded.add(step.name)
 
     def checked(self, is_up):
-        self._failed_checks, self._checked_at = 0 if is_up else self._failed_checks + 1, self.kernel.now
+        self._checked_at = self.kernel.now
+        if is_up:
+            self._failed_checks = 0
+        else:
+            self._failed_checks += 1
 
     def tried(self, machine, service):
         self._first_tries.setdefault((machine.process.pid, service), self.kernel.now)
@@ -297,43 +347,56 @@ class Judge:
         if phase == "health":
             self._judge_health_report()
         elif TERMINATION not in how:
-            if phase not in ("launch", "on_service") or story.verdict != "failed":
-                self.fail(3, f"{how} came from {phase}, which is {story.verdict}")
-            if self.setup.listening.on_failure == "keep" and story.record.planned and not self._lost_request():
-                self.fail(3, f"{how}, though on_failure is keep")
-            if story.is_by_hand and LAUNCH not in how:  # an open launch hook shows that the host is not live
-                self.fail(3, f"{how} came from a run by hand")
-            if any(story.heard.values()):
-                self.fail(3, f"{how} after {phase} had told of its success")
-        has_stack = self._stack_is_found(machine)
-        for signal in story.record.signals if story.verdict == "failed" else ():
-            listener = {"cloudformation": "stack", "wait_handle": "handle"}.get(signal.target, signal.target)
-            if listener in NEWS and listener not in story.heard and (listener != "stack" or has_stack):
-                self._judge_missing_news(machine, listener, how)
+            self._require_removal_earned(phase, story, how)
+        if story.verdict == "failed":
+            self._require_news_first(machine, story, how)
+
+    def _require_removal_earned(self, phase, story, how):
+        if phase not in ("launch", "on_service") or story.verdict != "failed":
+            self.fail(3, f"{how} came from {phase}, which is {story.verdict}")
+        if self.setup.listening.on_failure == "keep" and story.record.planned and not self._lost_request():
+            self.fail(3, f"{how}, though on_failure is keep")
+        # An open launch hook shows that the host is not live, so a run by hand may abandon that.
+        if story.is_by_hand and LAUNCH not in how:
+            self.fail(3, f"{how} came from a run by hand")
+        if any(story.heard.values()):
+            self.fail(3, f"{how} after {phase} had told of its success")
+
+    def _require_news_first(self, machine, story, how):
+        for signal in story.record.signals:
+            listener = LISTENER_OF_TARGET.get(signal.target, signal.target)
+            if listener not in NEWS or listener in story.heard:
+                continue
+            if listener == "stack" and not self._stack_is_found(machine):
+                continue
+            self._judge_missing_news(machine, listener, how)
 
     def _lost_request(self):
         return self.faults.struck(*BAD_DISK, "state deleted")
 
     def _stack_is_found(self, machine):
         now = self.kernel.now
-        is_hidden = now < self.setup.tag_lag + STALE or self.faults.struck(
-            "IMDS is down", "ec2 denies", "outage", *FREEZES, since=now - 30
-        )
-        was_asleep = self.host.woken_at > machine.trying_since  # in the midst of this very try
-        return self.setup.has_stack and not (is_hidden or was_asleep)
+        are_tags_late = now < self.setup.tag_lag + STALE
+        could_not_ask = self.faults.struck("IMDS is down", "ec2 denies", "outage", *FREEZES, since=now - 30)
+        was_asleep = self.host.woken_at > machine.trying_since  # It hibernated in the midst of this very try.
+        return self.setup.has_stack and not (are_tags_late or could_not_ask or was_asleep)
 
     def _judge_missing_news(self, machine, listener, how):
         first_try = self._first_tries.get((machine.process.pid, NEWS[listener]))
         if first_try is None and self.faults.struck("IMDS is down"):
             return
-        if first_try is None or self.kernel.now - first_try < HEAD_START - STALE * self.faults.struck("IMDS is down"):
+
+        head_start = HEAD_START
+        if self.faults.struck("IMDS is down"):
+            head_start -= STALE
+        if first_try is None or self.kernel.now - first_try < head_start:
             self.fail(5, f"{how} came before the {listener} was told, or had had its head start")
 
     def _judge_health_report(self):
         now = self.kernel.now
         if self.faults.struck(*FREEZES, since=now - STALE) or now < self.disturbed_until:
-            return  # no program can look and act in one instant
-        needed = self.setup.health["failures"] + 1  # and it fails once more, just then
+            return  # No program can look and act in one instant.
+        needed = self.setup.health["failures"] + 1  # The check must fail once more, just before the report.
         if self._failed_checks < needed or now - self._checked_at > STALE:
             self.fail(3, f"Unhealthy after {self._failed_checks} failed checks, {now - self._checked_at:.0f} s ago")
         in_service = self.group.state in ("InService", "Pending:Proceed")
@@ -344,36 +407,50 @@ class Judge:
 
     def timed_out(self, hook):
         self.world.note("timed out", hook)
-        since = self.kernel.now - self.setup.hook_timeout - 30
-        others = self._services() if hook == TERMINATION and not self.group.is_leaving else []
-        others = ["on_terminate"] if hook == LAUNCH and "on_terminate" in self.runs else others
-        if any(not self.runs[phase].verdict or self.runs[phase].decided_at > self.group.opened_at for phase in others):
-            return  # it opened while a run for the other kind of hook was still at work
+        if self._opened_during_other_run(hook):
+            return
         if hook == TERMINATION and any(story.record.powers_off for story in self.runs.values()):
-            return  # no drain can run on a host that is going down
+            return  # No drain can run on a host that is going down.
+
+        since = self.kernel.now - self.setup.hook_timeout - 30
         is_dropped = any(story.was_dropped or story.record.queued for story in self.runs.values())
         if is_dropped and self.faults.struck(*SIGNALS, since=since - HAND_OVER):
-            return  # a limit that the manual gives
-        if not (self.faults.struck(since=since) or self.disturbed_until > since or self._excuses(hook)):
+            return  # The manual gives this limit.
+
+        was_disturbed = self.faults.struck(since=since) or self.disturbed_until > since
+        if not was_disturbed and not self._excuses(hook):
             self.fail(4, f"{hook} timed out, with no fault to blame")
+
+    def _opened_during_other_run(self, hook):
+        """Tell whether the hook opened while a run for the other kind of hook was still at work."""
+        if hook == TERMINATION and not self.group.is_leaving:
+            phases = self._services()
+        elif hook == LAUNCH and "on_terminate" in self.runs:
+            phases = ["on_terminate"]
+        else:
+            return False
+        stories = [self.runs[phase] for phase in phases]
+        return any(not story.verdict or story.decided_at > self.group.opened_at for story in stories)
 
     def was_not_removed(self):
         """After a reboot, and after a Spot stop, checks may not count."""
         is_checked = self.host.boots == 1 and not self.world.spot_starts and not self.faults.struck("state deleted")
-        if is_checked and not self._excuses("") and all(self.runs[p].verdict == "succeeded" for p in self._services()):
+        if not is_checked or self._excuses(""):
+            return
+        if all(self.runs[phase].verdict == "succeeded" for phase in self._services()):
             self.fail(4, "a check that kept failing was never reported")
 
     def _services(self):
         return [phase for phase in ("launch", "on_service") if phase in self.runs]
 
     def _excuses(self, hook):
-        """The limits that the manual gives."""
+        """Tell whether a limit that the manual gives excuses the agent, for this hook or, with "", for everything."""
         if self.world.disk.record("launch") in (None, DAMAGED) or not self.host.has_guarded:
-            return True  # the agent has no trace of the run, or died before it could start a guard
+            return True  # The agent has no trace of the run, or died before it could start a guard.
         if hook and self.host.boots > 1 and self.faults.struck(*BAD_DISK) and not self._stored_a_watch():
-            return True  # the need for a watcher was only in memory
+            return True  # The need for a watcher was only in memory.
         if not self.runs["launch"].record.signal("lifecycle") and self.runs["launch"].verdict:
-            return hook != TERMINATION  # the record of a success was damaged, so AWS is told nothing more
+            return hook != TERMINATION  # The record of a success was damaged, so AWS is told nothing more.
         if hook != LAUNCH:
             return False
         if self.setup.listening.on_failure == "keep":
@@ -388,22 +465,35 @@ class Judge:
         return self.kernel.now >= self.faults.over_at and self.host.state == "on" and not self.what_is_owed()
 
     def what_is_owed(self):
-        group, launch = self.group, self.runs.get("launch")
-        if not launch or self._excuses(""):
+        """Describe something that the agent has yet to do, or return ""."""
+        group = self.group
+        if "launch" not in self.runs or self._excuses(""):
             return ""
-        if owed := [hook for hook in group.open if hook in (LAUNCH, TERMINATION) and not self._excuses(hook)]:
-            return f"{owed[0]} is still open"
+
+        for hook in group.open:
+            if hook in (LAUNCH, TERMINATION) and not self._excuses(hook):
+                return f"{hook} is still open"
+
         for phase in self.runs:
             record = self.world.disk.record(phase)
-            is_superseded = phase == "on_boot" and record and record.boot != str(self.host.boots)
-            if record not in (None, DAMAGED) and record.state == "running" and not is_superseded:
+            if record in (None, DAMAGED):
+                continue
+            is_superseded = phase == "on_boot" and record.boot != str(self.host.boots)
+            if record.state == "running" and not is_superseded:
                 return f"{phase} has no verdict"
+
         if group.is_leaving or not group.is_steady:
-            return "" if any(self._excuses(hook) for hook in group.open) else f"the instance is still {group.state}"
-        story = self.runs[self._services()[-1]]
-        is_unwatched_return = group.services > 1 and not self._stored_a_watch()  # a limit that the manual gives
+            if any(self._excuses(hook) for hook in group.open):
+                return ""
+            return f"the instance is still {group.state}"
+
+        # The manual gives this limit.
+        is_unwatched_return = group.services > 1 and not self._stored_a_watch()
         if self.setup.has_stack and "stack" not in self.told and not is_unwatched_return:
             return "the stack has not been told"
-        if self.world.disk.marker != (story.verdict != "succeeded") and not self.faults.struck("record damaged"):
+
+        story = self.runs[self._services()[-1]]
+        expected_marker = 0 if story.verdict == "succeeded" else 1
+        if self.world.disk.marker != expected_marker and not self.faults.struck("record damaged"):
             return f"the marker holds {self.world.disk.marker}"
         return ""

@@ -6,7 +6,7 @@ import itertools
 import greenlet
 
 TICK = 1e-6
-MOST_WAITS = 100_000  # of one life; a usual one has a few hundred
+MOST_WAITS = 100_000  # This is for one life. A usual one has a few hundred.
 
 
 class Dead(greenlet.GreenletExit):
@@ -21,7 +21,8 @@ class Timer:
     """The time of something that can stand still, or begin again: a machine's monotonic clock."""
 
     def __init__(self, kernel):
-        self.kernel, self.zero = kernel, 0.0
+        self.kernel = kernel
+        self.zero = 0.0
 
     def now(self):
         return self.kernel.now - self.zero
@@ -38,7 +39,8 @@ class Timer:
         thread = kernel.current
         if thread is None or not thread.process.alive:
             raise Dead
-        thread.condition, thread.until = condition, self.now() + seconds + TICK
+        thread.condition = condition
+        thread.until = self.now() + seconds + TICK
         if seconds != float("inf"):
             kernel.wake(thread, seconds + 2 * TICK)
         kernel.main.switch()
@@ -58,19 +60,30 @@ class Thread(greenlet.greenlet):
 
 class Process:
     def __init__(self, kernel, name, clock):
-        self.kernel, self.name, self.clock, self.pid = kernel, name, clock, next(kernel.pids)
-        self.alive, self.frozen, self.returncode = True, 0, None
-        self.threads, self.on_exit, self.writer = [], None, None
+        self.kernel = kernel
+        self.name = name
+        self.clock = clock
+        self.pid = next(kernel.pids)
+        self.alive = True
+        self.frozen = 0
+        self.returncode = None
+        self.threads = []
+        self.on_exit = None
+        self.writer = None
 
     def start_thread(self, work, delay=0.0):
         thread = Thread(work, self.kernel.main)
-        thread.process, thread.condition, thread.until, thread.turn = self, None, 0.0, 0
+        thread.process = self
+        thread.condition = None
+        thread.until = 0.0
+        thread.turn = 0
         self.threads.append(thread)
         self.kernel.wake(thread, delay)
 
     def exit(self, code):
         if self.alive:
-            self.alive, self.returncode = False, code
+            self.alive = False
+            self.returncode = code
             self.kernel.dying.append(self)
             self.kernel.changed = True
             if self.on_exit:
@@ -86,29 +99,36 @@ class Process:
 
 class Kernel:
     def __init__(self):
-        self.now, self.current, self.main = 0.0, None, greenlet.getcurrent()
-        self.pids, self.processes, self.dying = itertools.count(100), [], []
+        self.now = 0.0
+        self.current = None
+        self.main = greenlet.getcurrent()
+        self.pids = itertools.count(100)
+        self.processes = []
+        self.dying = []
         self.waits = 0
-        self.changed = False  # something that another process may be waiting for
-        self._queue, self._order = [], itertools.count()
+        self.changed = False  # Something has changed that another process may be waiting for.
+        self._queue = []
+        self._order = itertools.count()
 
     def spawn(self, name, clock):
-        self.processes.append(process := Process(self, name, clock))
+        process = Process(self, name, clock)
+        self.processes.append(process)
         return process
 
     def later(self, seconds, action):
         heapq.heappush(self._queue, (self.now + seconds, next(self._order), action, None))
 
     def wake(self, thread, seconds):
-        thread.turn = order = next(self._order)
-        heapq.heappush(self._queue, (self.now + seconds, order, None, thread))
+        thread.turn = next(self._order)
+        heapq.heappush(self._queue, (self.now + seconds, thread.turn, None, thread))
 
     def run(self, is_over):
         queue = self._queue
         while queue and not is_over():
             at, order, action, thread = heapq.heappop(queue)
             if thread is None:
-                self.now, self.changed = at, True
+                self.now = at
+                self.changed = True
                 action()
             elif order == thread.turn and thread.process.alive and not thread.process.frozen:
                 self.now = at
@@ -117,8 +137,10 @@ class Kernel:
                 continue
             if self.dying:
                 self._bury()
-            changed, self.changed = self.changed, False
-            for process in self.processes if changed else (thread.process,):
+            changed = self.changed
+            self.changed = False
+            affected = self.processes if changed else [thread.process]
+            for process in affected:
                 self._recheck(process, thread)
 
     def shut_down(self):
@@ -129,23 +151,26 @@ class Kernel:
 
     def _resume(self, thread):
         left = thread.until - thread.process.clock.now()
-        if left > TICK and thread.condition and not _holds(thread.condition):  # woken early, as by a thaw
+        if left > TICK and thread.condition and not _holds(thread.condition):
+            # The thread was woken early, as by a thaw.
             if left != float("inf"):
                 self.wake(thread, left + TICK)
             return
-        self.current, thread.condition = thread, None
+        self.current = thread
+        thread.condition = None
         thread.switch()
         self.current = None
         if thread.dead:
             thread.process.threads.remove(thread)
 
     def _recheck(self, process, just_ran):
-        if process.alive and not process.frozen:
-            for thread in process.threads:
-                condition = thread.condition
-                if condition and condition is not never and thread is not just_ran and _holds(condition):
-                    thread.condition = None
-                    self.wake(thread, 0.01)
+        if not process.alive or process.frozen:
+            return
+        for thread in process.threads:
+            is_waiting = thread.condition and thread.condition is not never
+            if is_waiting and thread is not just_ran and _holds(thread.condition):
+                thread.condition = None
+                self.wake(thread, 0.01)
 
     def _bury(self):
         while self.dying:
@@ -159,5 +184,5 @@ class Kernel:
 def _holds(condition):
     try:
         return condition()
-    except OSError:  # the thread will meet it too
+    except OSError:  # The thread will meet the error too.
         return True

@@ -15,12 +15,24 @@ def fault(kind, after, seconds=0, phase="launch"):
 class Life:
     def __init__(self, seed, *faults, **given):
         chance = random.Random(seed)
-        self.world = world = World(chance, plain_setup(chance, **given), faults)
+        self.world = World(chance, plain_setup(chance, **given), faults)
         with search.quiet_log() as log:
-            log.world = world
-            world.play()
-        events = [words for _, words in world.timeline]
-        self.heard = [" ".join(words[2:]) for words in events if words[1:2] == ("tells the",) and words[2] != "marker"]
-        self.ran = [words[1] for words in events if words[0] == "step"]
-        self.sent = [words[2] for words in events if words[1:2] == ("sends",)]
-        self.has_timed_out = any(words[0] == "timed out" for words in events)
+            log.world = self.world
+            self.world.play()
+
+        self.heard = []  # Each is a listener and its news, such as "stack success".
+        self.ran = []
+        self.sent = []
+        self.has_timed_out = False
+        for _, event in self.world.timeline:
+            self._read_event(*event)
+
+    def _read_event(self, subject, verb=None, *rest):
+        if subject == "step":
+            self.ran.append(verb)
+        elif subject == "timed out":
+            self.has_timed_out = True
+        elif verb == "tells the" and rest[0] != "marker":
+            self.heard.append(" ".join(rest))
+        elif verb == "sends":
+            self.sent.append(rest[0])

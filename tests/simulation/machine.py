@@ -24,29 +24,38 @@ from .engine import ModelEngine
 from .kernel import Dead, Timer
 from .userdata import Call
 
-LAYOUT = Layout("/proc/no-such-root")  # nothing can be made there, should the model leave a real file in use
+LAYOUT = Layout("/proc/no-such-root")  # Nothing can be made there, should the model leave a real file in use.
 START_SECONDS = 0.3
 COMMANDS = {"_run": start.run_queued, "_guard": start.guard, "resume": resume, "_hooks": find_open_hook}
 IMAGE_UNIT = "bootstrap-agent-cloud-init.service"
-HOLD_SECONDS = 150  # the hold unit's TimeoutStopSec
+HOLD_SECONDS = 150  # This is the hold unit's TimeoutStopSec.
 
 
 class Host:
     def __init__(self, world):
-        self.world, self.kernel, self.clock = world, world.kernel, Timer(world.kernel)
-        self.boots, self.booted_at, self.state = 0, 0.0, "off"
-        self.processes, self.locks, self.units = {}, {}, {}
-        self.commands = {}  # the one that each phase's runner is waiting for, or was when it died
+        self.world = world
+        self.kernel = world.kernel
+        self.clock = Timer(world.kernel)
+        self.boots = 0
+        self.booted_at = 0.0
+        self.state = "off"
+        self.processes = {}
+        self.locks = {}
+        self.units = {}
+        self.commands = {}  # Each phase's runner is waiting for its command here, or was when it died.
         self.has_guarded = False
-        self.has_hold = False  # the hold unit has been started in this boot
-        self.shutdown = None  # the one that has begun
+        self.has_hold = False  # The hold unit has been started in this boot.
+        self.shutdown = None  # This is the kind of shutdown that has begun.
         self.shutdown_at = 0.0
         self.is_shutdown_announced = False
-        self._hibernated_at, self.woken_at = 0.0, -99.0
+        self._hibernated_at = 0.0
+        self.woken_at = -99.0
 
     def boot(self):
-        self.boots, self.state = self.boots + 1, "on"
-        self.clock.zero = self.booted_at = self.kernel.now - 10
+        self.boots = self.boots + 1
+        self.state = "on"
+        self.booted_at = self.kernel.now - 10
+        self.clock.zero = self.booted_at
         self.world.note("boot")
         self.start_unit("bootstrap-agent.service")
         self.world.cloud_init.boot()
@@ -55,7 +64,8 @@ class Host:
             self.kernel.later(userdata.image_flag_after, lambda: self.start_unit(IMAGE_UNIT))
 
     def cut_power(self):
-        self.state, self.units = "off", {}
+        self.state = "off"
+        self.units = {}
         self.has_hold = False
         self.shutdown = None
         self.is_shutdown_announced = False
@@ -66,7 +76,7 @@ class Host:
         self.world.note("power off")
 
     def shut_down(self, shutdown, then=None):
-        """In good order. What the hold unit is ordered after is stopped only once `_hold` has ended."""
+        """Shut down in good order. What the hold unit is ordered after is stopped only once `_hold` has ended."""
         self.state = "stopping"
         self.shutdown = shutdown
         self.shutdown_at = self.kernel.now
@@ -88,7 +98,7 @@ class Host:
         self.kernel.later(HOLD_SECONDS, lambda: hold.exit(-signal.SIGKILL))
 
     def _stop_all(self, then):
-        """TERM to all, and the power goes a few seconds later."""
+        """Send TERM to all. The power goes a few seconds later."""
         boot = self.boots
         self.world.note("TERM to all")
         for process in list(self.processes.values()):
@@ -103,7 +113,8 @@ class Host:
         self.kernel.later(3, end)
 
     def hibernate(self):
-        self.state, self._hibernated_at = "hibernated", self.kernel.now
+        self.state = "hibernated"
+        self._hibernated_at = self.kernel.now
         self.world.note("hibernated")
         for process in self.processes.values():
             process.frozen += 1
@@ -118,10 +129,13 @@ class Host:
 
     def new_process(self, name, parent=None, phase=""):
         process = self.kernel.spawn(name, self.clock)
-        process.caller = ""  # for a `run`: "cloud-init", "image" or "hand"
+        process.caller = ""  # For a `run`, it is "cloud-init", "image" or "hand".
         process.has_terminal = False
-        process.outcome = None  # of a `run` that came to its end
-        process.phase, process.handlers, process.woken, process.stopped_at = phase, {}, False, None
+        process.outcome = None  # A `run` that came to its end has one.
+        process.phase = phase
+        process.handlers = {}
+        process.woken = False
+        process.stopped_at = None
         process.poll = lambda: process.returncode
         process.wait = process.poll
         process.send_signal = lambda number: self.signal(process, number)
@@ -190,7 +204,8 @@ class Host:
         if process.frozen and number != signal.SIGKILL:
             self.kernel.later(1, lambda: self.signal(process, number))
         elif handler := process.handlers.get(number):
-            process.woken = self.kernel.changed = True
+            process.woken = True
+            self.kernel.changed = True
             if number in (signal.SIGTERM, signal.SIGUSR1) and process.stopped_at is None:
                 process.stopped_at = self.kernel.now
             handler(number)
@@ -202,11 +217,20 @@ class Host:
         self.locks = {name: holder for name, holder in self.locks.items() if holder is not process}
         if parent and parent.alive and not parent.frozen:
             self.signal(parent, signal.SIGCHLD)
-        unit = next((unit for unit, main in self.units.items() if main is process), None)
-        if unit and not _is_restarted(unit, process.returncode):
-            del self.units[unit]
-        elif unit:
+
+        unit = self._unit_of(process)
+        if not unit:
+            return
+        if _is_restarted(unit, process.returncode):
             self.kernel.later(2, lambda: self._restart(unit, process))
+        else:
+            del self.units[unit]
+
+    def _unit_of(self, process):
+        for unit, main_process in self.units.items():
+            if main_process is process:
+                return unit
+        return None
 
     def _restart(self, unit, last):
         if self.state == "hibernated":
@@ -217,14 +241,14 @@ class Host:
 
 
 def _is_held(process):
-    """As the hold unit's After= says."""
+    """This follows the hold unit's After=."""
     if process.name == "_guard":
         return process.phase in ("launch", "on_service")
     return process.caller not in ("image", "hand")
 
 
 def _is_restarted(unit, code):
-    """As the units in systemd/ say."""
+    """This follows the units in systemd/."""
     if unit.startswith("bootstrap-agent-run@"):
         return False
     if unit == IMAGE_UNIT:
@@ -234,19 +258,25 @@ def _is_restarted(unit, code):
 
 class ModelLock:
     def __init__(self, machine, name):
-        self._machine, self._host, self._name, self._held = machine, machine.host, name, False
+        self._machine = machine
+        self._host = machine.host
+        self._name = name
+        self._held = False
 
     def acquire(self, seconds=0):
         return self._host.clock.wait(self.keep, seconds)
 
     def keep(self):
-        process, host = self._machine.process, self._host
+        process = self._machine.process
+        host = self._host
         holder = host.locks.get(self._name)
         if holder is process and self._held:
             return True
         if holder or not process.alive:
             return False
-        host.locks[self._name], self._held, host.kernel.changed = process, True, True
+        host.locks[self._name] = process
+        self._held = True
+        host.kernel.changed = True
         return True
 
     def release(self):
@@ -256,23 +286,30 @@ class ModelLock:
 
     def holder(self):
         process = self._host.locks.get(self._name)
-        return process and Owner(process.pid, "")
+        return Owner(process.pid, "") if process else None
 
 
 class ModelMachine(Machine):
-    layout, firmware_id = LAYOUT, "i-1"
+    layout = LAYOUT
+    firmware_id = "i-1"
 
     def __init__(self, host, process):
-        self.host, self.process, self.world, self.clock = host, process, host.world, host.clock
-        self._sidecars, self._boot, self.jitter = {}, str(host.boots), host.world.random.random
-        self.acting_since = self.trying_since = 0.0
+        self.host = host
+        self.process = process
+        self.world = host.world
+        self.clock = host.clock
+        self._sidecars = {}
+        self._boot = str(host.boots)
+        self.jitter = host.world.random.random
+        self.acting_since = 0.0
+        self.trying_since = 0.0
 
     def check_alive(self):
         if not self.process.alive:
             raise Dead
 
     def point(self):
-        """A moment at which a fault may strike: before each durable write, and around each call."""
+        """Mark a moment at which a fault may strike: before each durable write, and around each call."""
         self.check_alive()
         self.acting_since = self.host.kernel.now
         self.world.faults.reach(self.process.phase)
@@ -319,7 +356,8 @@ class ModelMachine(Machine):
 
     def signal(self, process, number):
         self.check_alive()
-        if process.pid != self.process.pid and (target := self.host.processes.get(process.pid)):
+        target = self.host.processes.get(process.pid)
+        if target and target is not self.process:
             self.host.signal(target, number)
 
     def quit(self):
@@ -431,10 +469,14 @@ _LISTENERS = {target: _timed(kind) for target, kind in {**LISTENERS, **_STAND_IN
 
 class ModelParts(Parts):
     def __init__(self, machine):
-        self.machine, self._world, self._stores = machine, machine.world, {}
+        self.machine = machine
+        self._world = machine.world
+        self._stores = {}
 
     def store(self, phase):
-        return self._stores.get(phase) or self._stores.setdefault(phase, ModelStore(self.machine, phase))
+        if phase not in self._stores:
+            self._stores[phase] = ModelStore(self.machine, phase)
+        return self._stores[phase]
 
     def set_up(self, request, **context):
         pass

@@ -14,7 +14,7 @@ import traceback
 from typing import NamedTuple
 
 from agent import logs
-from agent.run import guard, runner  # noqa: F401  (now, so that their log is replaced too)
+from agent.run import guard, runner  # noqa: F401  (They load now, so that their log is replaced too.)
 
 from .faults import KINDS, SECOND_RUN, SERVING, USERDATA_END, Fault, draw, draw_for_moment
 from .judge import Broken
@@ -26,17 +26,17 @@ PAIR_SEEDS = 2
 CALLERS = "callers"
 ENDINGS = "endings"
 FAMILIES = ("", f"{CALLERS}-", f"{ENDINGS}-")
-LONG_DENIAL = 4000  # the agent gives up after an hour
+LONG_DENIAL = 4000  # The agent gives up after an hour.
 
 
 class Finding(NamedTuple):
     name: str
-    invariant: int  # 0 for an error in the agent's code
+    invariant: int  # It is 0 for an error in the agent's code.
     report: str
 
 
 class _Log:
-    """Takes the place of the agent's, which would cost more than all the rest."""
+    """Takes the place of the agent's log, which would cost more than all the rest."""
 
     world = None
 
@@ -69,7 +69,10 @@ def world_of(name):
     chance = random.Random(name)
     pair = [KINDS[int(number)] for number in name.split(":")[1:3]]
     if name.startswith(ENDINGS):
-        return _endings_life(chance, pair or chance.choices(KINDS, k=chance.choice((0, 0, 1, 1, 2, 3, 4))))
+        if pair:
+            return _endings_life(chance, pair)
+        count = chance.choice((0, 0, 1, 1, 2, 3, 4))
+        return _endings_life(chance, chance.choices(KINDS, k=count))
     if name.startswith(f"{CALLERS}:"):
         return _callers_pair(chance, pair)
     if name.startswith(CALLERS):
@@ -78,7 +81,7 @@ def world_of(name):
         phase = name.partition(":")[0]
         return World(chance, Setup(chance, phase), [draw(chance, kind, phase) for kind in pair])
     setup = Setup(chance)
-    phases = [chance.choice(setup.phases()) for _ in range(2)]  # few, so that faults meet
+    phases = [chance.choice(setup.phases()) for _ in range(2)]  # There are few, so that faults meet.
     count = chance.choice((0, 1, 2, 2, 3, 3, 4, 6))
     return World(chance, setup, [draw(chance, chance.choice(KINDS), chance.choice(phases)) for _ in range(count)])
 
@@ -99,8 +102,8 @@ def _callers_life(chance):
         setup.vary_callers(chance)
     if plot > 0.97:
         faults.append(Fault("cloudformation denies", "launch", 1, 0, LONG_DENIAL))
-        setup.acts.insert(0, "retell")
-        setup.starts_in_pool = False  # a second `run` retells the launch's verdict, and not that of `on_service`
+        setup.acts.insert(0, "send again")
+        setup.starts_in_pool = False  # A second `run` sends the launch's verdict again, not that of `on_service`.
     elif plot > 0.87:
         faults.append(draw_for_moment(chance, "scale-in", SERVING))
         if plot > 0.94:
@@ -132,7 +135,8 @@ def _draw_around_calls(chance, setup, kind, phase):
 
 @contextlib.contextmanager
 def quiet_log():
-    log, modules = _Log(), [module for name, module in sys.modules.items() if name.startswith("agent.")]
+    log = _Log()
+    modules = [module for name, module in sys.modules.items() if name.startswith("agent.")]
     users = [module for module in modules if vars(module).get("log") is logs.log and module is not logs]
     for module in users:
         module.log = log
@@ -144,11 +148,13 @@ def quiet_log():
 
 
 def play(names, show=None):
-    """What went wrong, and how many of these lives met all the faults that were planned for them."""
-    findings, complete = [], 0
+    """Return what went wrong, and how many of these lives met all the faults that were planned for them."""
+    findings = []
+    complete = 0
     with quiet_log() as log:
         for name in names:
-            log.world = world = world_of(name)
+            world = world_of(name)
+            log.world = world
             try:
                 world.play()
             except Broken as broken:
@@ -157,12 +163,13 @@ def play(names, show=None):
                 findings.append(Finding(name, 0, report(name, world, traceback.format_exc())))
             if show:
                 show(world)
-            complete += not world.faults.waiting
+            if not world.faults.waiting:
+                complete += 1
     return findings, complete
 
 
 def timeline(world, *, with_log):
-    lines = [f"{at:8.2f}  {' '.join(map(str, words))}" for at, words in world.timeline]
+    lines = [f"{at:8.2f}  {' '.join(map(str, event))}" for at, event in world.timeline]
     return lines if with_log else [line for line in lines if "  log: " not in line]
 
 

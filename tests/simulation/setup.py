@@ -18,9 +18,17 @@ ACTS_FOR = {
 PASSING_ACTS = ("reboot", "standby", "pool", "spot stop", "blip")
 LAST_ACTS = ("scale in", "spot", "sicken", "replace root")
 PLAIN = {
-    **dict.fromkeys(("has_group", "has_stack", "tags_in_imds"), True),
-    **dict.fromkeys(("starts_in_pool", "replaces_root", "standby_opens_hook", "is_invalid", "spot_time_moves"), False),
-    **dict.fromkeys(("target_lag", "listing_lag", "tag_lag"), 0),
+    "has_group": True,
+    "has_stack": True,
+    "tags_in_imds": True,
+    "starts_in_pool": False,
+    "replaces_root": False,
+    "standby_opens_hook": False,
+    "is_invalid": False,
+    "spot_time_moves": False,
+    "target_lag": 0,
+    "listing_lag": 0,
+    "tag_lag": 0,
     "hooks": [LAUNCH],
     "hook_timeout": 300,
     "default_result": "ABANDON",
@@ -35,65 +43,78 @@ class Setup:
     """With `phase`, the life is one that reaches that phase unless a fault prevents it."""
 
     def __init__(self, random, phase=None):
-        def chance(share):
-            return random.random() < share
-
-        def steps(section, most, failing):
-            return [
-                Step(f"{section} {n}", random.choice((0.1, 0.1, 2, 9, 35)), chance(failing), chance(0.3), chance(0.4))
-                for n in range(random.randint(section == phase, most))
-            ]
-
+        # The order of the draws is fixed: a change would turn each seed into another life.
         may_fail = phase in (None, "launch")
-        self.has_group = not may_fail or chance(0.9)
-        self.has_stack, self.tags_in_imds = chance(0.8), chance(0.6)
-        self.hooks = [name for name, share in ((LAUNCH, 0.85), (TERMINATION, 0.7), (OTHER, 0.15)) if chance(share)]
-        self.hook_timeout, self.default_result = (
-            random.choice((30, 300, 3600)),
-            "ABANDON" if chance(0.7) else "CONTINUE",
-        )
+        self._draw_group(random, phase, may_fail)
+        self._draw_steps(random, phase, may_fail)
+        self._draw_settings(random, may_fail)
+        self.acts = list(ACTS_FOR[phase]) if phase else _draw_acts(random)
+        self.spot_time_moves = _chance(random, 0.3)
+        self.dying_seconds = 2  # This long passes from the last hook of a termination until the instance is gone.
+        self.userdata = Userdata()
+        self.visit_after = None  # After this many seconds a person calls `run`, whatever is going on.
+
+    def _draw_group(self, random, phase, may_fail):
+        self.has_group = not may_fail or _chance(random, 0.9)
+        self.has_stack = _chance(random, 0.8)
+        self.tags_in_imds = _chance(random, 0.6)
+
+        self.hooks = []
+        for name, share in ((LAUNCH, 0.85), (TERMINATION, 0.7), (OTHER, 0.15)):
+            if _chance(random, share):
+                self.hooks.append(name)
+        self.hook_timeout = random.choice((30, 300, 3600))
+        self.default_result = "ABANDON" if _chance(random, 0.7) else "CONTINUE"
         self.other_hook_seconds = random.choice((5, 70))
-        self.pool = random.choice(("Stopped", "Running", "Hibernated")) if phase == "on_service" or chance(0.4) else ""
-        self.starts_in_pool = self.has_group and bool(self.pool) and (phase == "on_service" or chance(0.4))
-        self.replaces_root = not self.starts_in_pool and chance(0.1)
+
+        needs_pool = phase == "on_service"
+        self.pool = ""
+        if needs_pool or _chance(random, 0.4):
+            self.pool = random.choice(("Stopped", "Running", "Hibernated"))
+        self.starts_in_pool = False
+        if self.has_group and self.pool:
+            self.starts_in_pool = needs_pool or _chance(random, 0.4)
+        self.replaces_root = not self.starts_in_pool and _chance(random, 0.1)
         self.standby_opens_hook = False
+
         # The group shows in IMDS or in its own listing from the start; the other, and the tags, may be late.
         self.target_lag, self.listing_lag = random.choice(((0, 0), (0, 0), (8, 0), (0, 8)))
         self.tag_lag = random.choice((0, 0, 0, 6))
 
+    def _draw_steps(self, random, phase, may_fail):
+        may_fail_to_serve = may_fail or phase == "on_service"
         self.steps = {
-            "steps": steps("steps", 3, 0.12 * may_fail),
-            "on_service": steps("on_service", 1, 0.15 * (phase in (None, "launch", "on_service"))),
-            "on_boot": steps("on_boot", 1, 0.1),
-            "on_terminate": steps("on_terminate", 1, 0.2) or [Step("on_terminate 0", 1)] * (phase == "release"),
+            "steps": _draw_section(random, "steps", phase, most=3, failing=0.12 if may_fail else 0),
+            "on_service": _draw_section(random, "on_service", phase, most=1, failing=0.15 if may_fail_to_serve else 0),
+            "on_boot": _draw_section(random, "on_boot", phase, most=1, failing=0.1),
+            "on_terminate": _draw_section(random, "on_terminate", phase, most=1, failing=0.2),
         }
-        self.health = {"every": 6, "failures": 3} if phase == "health" or chance(0.3) else None
-        self.serving = self.steps["on_service"] + [Step(HEALTH_GATE, 0.1, repeatable=True)] * bool(self.health)
-        self.is_invalid = may_fail and chance(0.02)
+        if phase == "release" and not self.steps["on_terminate"]:
+            self.steps["on_terminate"] = [Step("on_terminate 0", 1)]
+
+        self.health = None
+        self.serving = list(self.steps["on_service"])
+        if phase == "health" or _chance(random, 0.3):
+            self.health = {"every": 6, "failures": 3}
+            self.serving.append(Step(HEALTH_GATE, 0.1, repeatable=True))
+
+    def _draw_settings(self, random, may_fail):
+        self.is_invalid = may_fail and _chance(random, 0.02)
         self.deadline = random.choice((200, 1800))
         self.listening = Listening(
-            wait_handle="https://handle" if chance(0.2) else "",
-            evidence="s3://logs/" if chance(0.4) else "",
+            wait_handle="https://handle" if _chance(random, 0.2) else "",
+            evidence="s3://logs/" if _chance(random, 0.4) else "",
             on_failure=random.choice(("unhealthy",) * 8 + ("keep", "poweroff")),
         )
-        if self.health:  # so that there is a watcher, without which a hook that opens after standby goes unseen
-            self.standby_opens_hook = chance(0.5)
-
-        if phase:
-            self.acts = list(ACTS_FOR[phase])
-        else:
-            self.acts = [random.choice(PASSING_ACTS) for _ in range(random.choice((0, 0, 1, 1, 2)))]
-            self.acts += [random.choice(LAST_ACTS)] * chance(0.6)
-        self.spot_time_moves = chance(0.3)
-        self.dying_seconds = 2  # from the last hook of a termination until the instance is gone
-        self.userdata = Userdata()
-        self.visit_after = None  # the seconds after which a person calls `run`, whatever is going on
+        # A health check brings a watcher, without which a hook that opens after standby goes unseen.
+        if self.health:
+            self.standby_opens_hook = _chance(random, 0.5)
 
     def vary_callers(self, random):
         """In place of one plain `run`, any of the ways to call it."""
         self.userdata = draw_userdata(random, self.has_stack)
         if self.userdata.ending == HANGS:
-            self.deadline = 200  # the judge does not wait for a longer one
+            self.deadline = 200  # The judge does not wait for a longer one.
         if random.random() < 0.15:
             self.visit_after = random.choice((5, 15, 60)) * random.random()
         if random.random() < 0.15:
@@ -129,7 +150,7 @@ class Setup:
         self.starts_in_pool = False
         self.standby_opens_hook = False
         self.health = None
-        self.dying_seconds = 60  # as while a load balancer drains it
+        self.dying_seconds = 60  # It takes this long while a load balancer drains it.
         self.steps["steps"] = []
         self.steps["on_terminate"] = []
         self.steps["on_service"] = [Step("on_service 0", 35)]
@@ -142,22 +163,58 @@ class Setup:
         self.hooks = [hook for hook in self.hooks if hook != LAUNCH]
         self.starts_in_pool = False
         self.steps["steps"].append(Step("by hand", 2, fails=random.random() < 0.6))
-        self.acts = [*["wait an hour"] * is_old, "run by hand", *self.acts]
+        self.acts.insert(0, "run by hand")
+        if is_old:
+            self.acts.insert(0, "wait an hour")
 
     @property
     def has_second_run(self):
         userdata = self.userdata
-        by_hand = self.acts.count("run by hand") + self.acts.count("retell") + (self.visit_after is not None)
+        by_hand = self.acts.count("run by hand") + self.acts.count("send again") + (self.visit_after is not None)
         return len(userdata.calls) + userdata.has_image_flag + by_hand > 1
 
     def phases(self):
-        """Those that the life may reach."""
-        later = {"reboot": "on_boot", "pool": "on_service", "sicken": "health", "blip": "health"}
-        found = ["launch", *(later.get(act, "on_terminate") for act in self.acts)]
-        return found + ["on_service"] * self.starts_in_pool + ["on_terminate"] * ("pool" in self.acts)
+        """List the phases that the life may reach."""
+        phase_of_act = {"reboot": "on_boot", "pool": "on_service", "sicken": "health", "blip": "health"}
+        phases = ["launch"]
+        phases += [phase_of_act.get(act, "on_terminate") for act in self.acts]
+        if self.starts_in_pool:
+            phases.append("on_service")
+        if "pool" in self.acts:
+            phases.append("on_terminate")
+        return phases
 
     def __str__(self):
         return "\n".join(f"  {key}: {value}" for key, value in vars(self).items())
+
+
+def _chance(random, share):
+    return random.random() < share
+
+
+def _draw_section(random, section, phase, most, failing):
+    """The section that the life is aimed at has at least one step. `failing` is the share of steps that fail."""
+    least = 1 if section == phase else 0
+    steps = []
+    for number in range(random.randint(least, most)):
+        step = Step(
+            name=f"{section} {number}",
+            seconds=random.choice((0.1, 0.1, 2, 9, 35)),
+            fails=_chance(random, failing),
+            repeatable=_chance(random, 0.3),
+            retries=1 if _chance(random, 0.4) else 0,
+        )
+        steps.append(step)
+    return steps
+
+
+def _draw_acts(random):
+    count = random.choice((0, 0, 1, 1, 2))
+    acts = [random.choice(PASSING_ACTS) for _ in range(count)]
+    last_act = random.choice(LAST_ACTS)
+    if _chance(random, 0.6):
+        acts.append(last_act)
+    return acts
 
 
 def plain_setup(chance, steps=(), on_service=(), on_boot=(), on_terminate=(), on_failure="unhealthy", **given):

@@ -71,7 +71,7 @@ def test_the_userdatas_own_run_takes_over_from_an_images_launch(seed):
 
 
 def test_a_second_run_tells_a_stack_that_was_given_up_on(seed):
-    life = Life(seed, fault("cloudformation denies", 0, 4000), acts=["retell"])
+    life = Life(seed, fault("cloudformation denies", 0, 4000), acts=["send again"])
     assert ("run", "tells the", "stack", "success") in [words for _, words in life.world.timeline]
 
 

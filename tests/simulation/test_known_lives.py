@@ -7,22 +7,27 @@ from .life import Life, fault
 from .setup import Step
 
 HEALTH = {"every": 6, "failures": 3}
-SUCCESS, FAILURE = ["hook success", "stack success"], ["stack failure", "hook failure"]
-SERVE, DRAIN, BREAK = Step("serve", 1), Step("drain", 1), Step("break", 1, fails=True)
+SUCCESS = ["hook success", "stack success"]
+FAILURE = ["stack failure", "hook failure"]
+SERVE = Step("serve", 1)
+DRAIN = Step("drain", 1)
+BREAK = Step("break", 1, fails=True)
 # The seed chooses when hooks open, how late IMDS is, and the jitter.
 pytestmark = pytest.mark.parametrize("seed", range(4))
 
 
 def test_a_termination_in_mid_launch_with_no_watcher_serves_nothing(seed):
     life = Life(seed, fault("scale-in", 2), steps=[Step("slow", 9)], on_service=[SERVE], hooks=[OTHER, TERMINATION])
-    assert (life.ran, life.heard) == (["slow"], ["stack failure"])
+    assert life.ran == ["slow"]
+    assert life.heard == ["stack failure"]
 
 
 @pytest.mark.parametrize("tags_in_imds", [True, False])
 def test_a_launch_for_the_pool_waits_to_know_it(seed, tags_in_imds):
     pool = {"pool": "Running", "starts_in_pool": True, "target_lag": 8, "tags_in_imds": tags_in_imds}
     life = Life(seed, fault("autoscaling throttles", 0, 3), on_service=[SERVE], **pool)
-    assert (life.heard, life.ran) == (["hook success", *SUCCESS], ["serve"])
+    assert life.heard == ["hook success", *SUCCESS]
+    assert life.ran == ["serve"]
 
 
 @pytest.mark.parametrize(
@@ -48,7 +53,8 @@ def test_late_tags_are_found_by_the_guard(seed):
 
 def test_a_heartbeat_that_hangs_does_not_cost_the_hook(seed):
     life = Life(seed, fault("autoscaling hangs", 22, 10), steps=[Step("slow", 90)], hook_timeout=30)
-    assert (life.heard, life.has_timed_out) == (SUCCESS, False)
+    assert life.heard == SUCCESS
+    assert not life.has_timed_out
 
 
 @pytest.mark.parametrize("interruption", ["TERM the runner", "kill all", "power cut"])
@@ -63,12 +69,14 @@ def test_failure_comes_before_abandon_however_the_delivery_is_interrupted(seed, 
 )
 def test_the_launch_hook_is_answered_after_each_stay_in_the_pool_seen_or_not(seed, pool, faults):
     life = Life(seed, *faults, on_service=[SERVE], pool=pool, acts=["pool"])
-    assert (life.heard.count("hook success"), life.ran) == (2, ["serve", "serve"])
+    assert life.heard.count("hook success") == 2
+    assert life.ran == ["serve", "serve"]
 
 
 def test_so_it_is_while_the_stack_is_still_owed_a_signal(seed):
     life = Life(seed, fault("cloudformation denies", 0, 200), on_service=[SERVE], pool="Stopped", acts=["pool"])
-    assert (life.heard.count("hook success"), life.ran) == (2, ["serve", "serve"])
+    assert life.heard.count("hook success") == 2
+    assert life.ran == ["serve", "serve"]
 
 
 def test_a_plain_reboot_is_not_taken_for_a_stay_in_the_pool(seed):
@@ -90,12 +98,14 @@ def test_a_spot_notice_whose_time_moves_drains_once(seed):
 
 def test_an_on_service_that_failed_and_is_kept_does_not_run_again(seed):
     life = Life(seed, on_service=[BREAK], on_failure="keep", pool="Running", starts_in_pool=True)
-    assert (life.ran, life.heard) == (["break"], ["hook success", "stack failure"])
+    assert life.ran == ["break"]
+    assert life.heard == ["hook success", "stack failure"]
 
 
 def test_an_outage_that_fails_both_the_check_and_the_api_removes_nothing(seed):
     life = Life(seed, fault("outage", 20, 60), health=HEALTH)
-    assert ("health" in life.world.judge.runs, life.sent) == (True, [])
+    assert "health" in life.world.judge.runs
+    assert life.sent == []
 
 
 def test_a_check_that_fails_again_after_a_withdrawn_report_is_reported(seed):

@@ -16,7 +16,8 @@ def calls_to_group(life):
 def test_a_throttled_minute_has_few_calls_from_runner_and_guard_together(seed, begins):
     life = Life(seed, fault("autoscaling throttles", begins, 200), fault("kill the runner", 30), steps=[Step("a", 9)])
     times = calls_to_group(life)
-    assert 5 < max(sum(first <= at < first + 60 for at in times) for first in times) <= 15
+    calls_in_each_minute = [sum(first <= at < first + 60 for at in times) for first in times]
+    assert 5 < max(calls_in_each_minute) <= 15
     assert sorted(life.heard) == SUCCESS
 
 
@@ -24,7 +25,8 @@ def test_a_throttled_minute_has_few_calls_from_runner_and_guard_together(seed, b
 @pytest.mark.parametrize(("timeout", "most"), [(30, 100), (300, 6), (3600, 0)])
 def test_a_long_step_has_as_few_heartbeats_as_keep_the_hook_open(seed, timeout, most):
     life = Life(seed, fault("IMDS is down", 300, 1), steps=[Step("slow", 600)], hook_timeout=timeout)
-    assert (life.heard, life.has_timed_out) == (SUCCESS, False)
+    assert life.heard == SUCCESS
+    assert not life.has_timed_out
     assert len(calls_to_group(life)) <= 3 + most
 
 
@@ -48,7 +50,8 @@ def test_the_heartbeat_before_a_reboot_outlasts_a_moment_of_throttling(seed):
 def test_a_short_hook_outlasts_throttling_of_half_its_time(seed, begins):
     throttling = fault("autoscaling throttles", begins * (1 + seed / 15), 14)
     life = Life(seed, throttling, steps=[Step("slow", 70)], hook_timeout=30)
-    assert (life.heard, life.has_timed_out) == (SUCCESS, False)
+    assert life.heard == SUCCESS
+    assert not life.has_timed_out
 
 
 @pytest.mark.parametrize("seed", range(15))
@@ -61,7 +64,8 @@ def test_a_short_hook_is_kept_open_while_its_answer_waits_behind_a_stack_that_ha
 def test_a_crowd_is_answered_at_nearly_the_rate_of_the_limit(names_hook):
     outcome = crowd.launch(60, rate=1, hook_timeout=300, names_hook=names_hook)
     assert outcome.calls["refused"] > 60
-    assert (outcome.lost, outcome.last < (2.2 if names_hook else 2.8) * outcome.least) == (0, True), outcome
+    assert outcome.lost == 0, outcome
+    assert outcome.last < (2.2 if names_hook else 2.8) * outcome.least, outcome
 
 
 def test_a_hook_that_is_too_short_for_the_crowd_loses_instances():
@@ -70,5 +74,6 @@ def test_a_hook_that_is_too_short_for_the_crowd_loses_instances():
 
 def test_parameters_come_in_the_end_however_long_the_line():
     outcome = crowd.read_parameters(100, rate=0.2)
-    assert (outcome.lost, outcome.calls["admitted"]) == (0, 100)
+    assert outcome.lost == 0
+    assert outcome.calls["admitted"] == 100
     assert 400 < outcome.least < outcome.last < 1.5 * outcome.least

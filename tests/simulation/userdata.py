@@ -32,7 +32,7 @@ class Call(NamedTuple):
     after_cloud_init: str = ""
     detach: bool = False
     flags: Listening = Listening()
-    pause: float = 0  # the work that comes before it
+    pause: float = 0  # The work before the call takes this long.
 
     @property
     def request(self):
@@ -49,12 +49,12 @@ LINE_WITH_FLAG = Call("", LINE, flags=HANDLE_FLAG)
 
 class Userdata(NamedTuple):
     calls: tuple = (PLAIN_RUN,)
-    rest: float = 0  # the work that comes after the last call
+    rest: float = 0  # The work after the last call takes this long.
     ending: str = ENDS_WELL
     runs_at_every_boot: bool = False
-    ending_after_pool: str = ENDS_WELL  # in the first boot out of a warm pool, if it runs then
-    writes_to_console: bool = False  # which is a terminal
-    image_flag_after: float = -1  # how long after each boot the image's unit starts, if the image has the flag
+    ending_after_pool: str = ENDS_WELL  # This is for the first boot out of a warm pool, if it runs then.
+    writes_to_console: bool = False  # The console is a terminal.
+    image_flag_after: float = -1  # If the image has the flag, its unit starts this long after each boot.
 
     @property
     def has_image_flag(self):
@@ -62,7 +62,7 @@ class Userdata(NamedTuple):
 
     @property
     def is_awaited(self):
-        """Whether the manual says that the launch's verdict covers all of it."""
+        """Tell whether the manual says that the launch's verdict covers all of it."""
         if self.calls:
             return bool(self.calls[0].after_cloud_init)
         return self.has_image_flag
@@ -77,7 +77,7 @@ class Userdata(NamedTuple):
 
     @property
     def contradicts_itself(self):
-        """Whether the manual says that its second call fails the launch."""
+        """Tell whether the manual says that its second call fails the launch."""
         has_plain_run = any(not call.after_cloud_init for call in self.calls)
         return self.is_awaited and (has_plain_run or len(self.configs) > 1)
 

@@ -15,17 +15,27 @@ from .machine import Host
 from .userdata import PLAIN_RUN, STACK_FLAGS
 
 EPOCH = 1_800_000_000
-QUIET_SECONDS = 400  # for all that is owed to arrive, after the last fault or move: the steps alone can take 140
+# All that is owed must arrive this soon after the last fault or move. The steps alone can take 140 s.
+QUIET_SECONDS = 400
 
 
 class World:
     def __init__(self, random, setup, faults):
-        self.random, self.setup, self.kernel, self.disk = random, setup, Kernel(), Disk()
-        self.timeline, self.calls, self.ending = [], [], ""
-        self.faults, self.host, self.group = Faults(self, faults), Host(self), Group(self)
+        self.random = random
+        self.setup = setup
+        self.kernel = Kernel()
+        self.disk = Disk()
+        self.timeline = []
+        self.calls = []
+        self.ending = ""
+        self.faults = Faults(self, faults)
+        self.host = Host(self)
+        self.group = Group(self)
         self.cloud_init = CloudInit(self)
         self.judge = Judge(self)
-        self.has_runtime, self.is_sick, self.spot = True, False, None
+        self.has_runtime = True
+        self.is_sick = False
+        self.spot = None
         self.pending_time = EPOCH - 5
         self.spot_starts = 0
         self.clock = Timer(self.kernel)
@@ -38,8 +48,8 @@ class World:
         finally:
             self.kernel.shut_down()
 
-    def note(self, *words):
-        self.timeline.append((self.kernel.now, words))
+    def note(self, *event):
+        self.timeline.append((self.kernel.now, event))
 
     def throttles(self, service):
         """Asked once for each call that arrives."""
@@ -54,25 +64,31 @@ class World:
         self.ending = why
 
     def restart(self, *, in_good_order):
-        def boot():
+        """Return for how many seconds that disturbs the host."""
+
+        def boot_if_off():
+            if self.host.state == "off" and not self.stays_off:
+                self.host.boot()
+
+        def boot_soon():
             self.judge.disturbed_until = self.kernel.now + 9
             self.faults.expect_until(self.kernel.now + 9)
-            self.kernel.later(8, lambda: self.host.state == "off" and not self.stays_off and self.host.boot())
+            self.kernel.later(8, boot_if_off)
 
         if in_good_order:
-            self.host.shut_down(Shutdown.REBOOT, boot)
+            self.host.shut_down(Shutdown.REBOOT, boot_soon)
         else:
             self.host.cut_power()
-            boot()
+            boot_soon()
         return 12
 
     def reboot(self):
-        """One that is no fault."""
+        """Reboot as a part of the story, and not as a fault."""
         self.restart(in_good_order=True)
         self.judge.disturbed_until = self.kernel.now + 12
 
     def power_off(self):
-        """By the userdata. Nothing starts the instance again."""
+        """The userdata powers the host off. Nothing starts the instance again."""
 
         def end():
             self.judge.power_went()
@@ -82,7 +98,8 @@ class World:
         self.host.shut_down(Shutdown.POWER_OFF, end)
 
     def _story(self):
-        setup, group = self.setup, self.group
+        setup = self.setup
+        group = self.group
         if setup.has_group:
             group.launch()
         self.host.boot()
@@ -108,18 +125,21 @@ class World:
         self.end("all is quiet")
 
     def _until(self, condition):
-        """Tells whether it came true in the time that is allowed once the faults have ended."""
+        """Wait, and tell whether the condition came true in the time that is allowed once the faults have ended."""
         began = self.kernel.now
         while not condition():
-            is_gated = self.is_sick and (launch := self.judge.runs.get("launch")) is not None and not launch.verdict
-            allowed = QUIET_SECONDS + self.setup.deadline * is_gated  # a launch waits that long for its first check
+            allowed = QUIET_SECONDS
+            launch = self.judge.runs.get("launch")
+            if self.is_sick and launch and not launch.verdict:
+                # A launch waits that long for its first check to pass.
+                allowed += self.setup.deadline
             if self.kernel.now > max(began, self.faults.over_at, self.group.shown_since) + allowed:
                 return False
             self.clock.sleep(3)
         return True
 
     def _rest(self):
-        """Until the group has the instance where it wants it."""
+        """Wait until the group has the instance where it wants it."""
         if not self._until(lambda: self.group.is_steady and self.host.state == "on"):
             if why := self.judge.what_is_owed():
                 self.judge.fail(4, f"{why}, {QUIET_SECONDS} s after the last fault")
@@ -137,8 +157,12 @@ class World:
 
     def _start(self):
         self.clock.wait(lambda: self.host.state != "stopping", math.inf)
-        self.stays_off, self.pending_time = False, self.wall_time()
-        self.host.wake() if self.host.state == "hibernated" else self.host.boot()
+        self.stays_off = False
+        self.pending_time = self.wall_time()
+        if self.host.state == "hibernated":
+            self.host.wake()
+        else:
+            self.host.boot()
 
     def _stay_in_pool(self):
         self._rest()
@@ -155,7 +179,7 @@ class World:
             self._start()
 
     def _pool(self):
-        if self.group.services + self.setup.starts_in_pool > 1:  # a shorter stay can go unseen
+        if self.group.services + self.setup.starts_in_pool > 1:  # A shorter stay in service can go unseen.
             self.clock.sleep(self.group.shown_since + 21 - self.kernel.now)
             self._until(lambda: self.host.state == "on")
         if self.setup.has_group and self.setup.pool and not self.group.is_leaving:
@@ -169,7 +193,7 @@ class World:
         if self.setup.has_group:
             self.group.stand_by()
             self.clock.sleep(4)
-            self.is_sick = True  # it is there to be worked on
+            self.is_sick = True  # It is in standby to be worked on.
             self.clock.sleep(25)
             self.is_sick = False
             if not self.group.is_leaving:
@@ -198,7 +222,8 @@ class World:
             self._stop(hibernate=self.random.random() < 0.5)
             self.judge.disturbed_until = self.kernel.now + 50
             self.clock.sleep(40)
-            self.spot, self.spot_starts = None, self.spot_starts + 1
+            self.spot = None
+            self.spot_starts = self.spot_starts + 1
             self._start()
 
     def _wait_an_hour(self):
@@ -210,7 +235,7 @@ class World:
             call = call._replace(flags=STACK_FLAGS)
         run_by_hand(self, call, has_terminal=self.random.random() < 0.5)
 
-    def _retell(self):
+    def _send_again(self):
         """The stack has refused for so long that the agent has given up. Now the role is mended."""
         self.clock.sleep(self.faults.over_at - self.kernel.now)
         self._run_by_hand()
