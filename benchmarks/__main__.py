@@ -25,7 +25,7 @@ MEASURES = {
 }
 
 
-def main():
+def parse_arguments():
     listing = "\n".join(f"  {name:10} {measure.__doc__}" for name, measure in MEASURES.items())
     parser = argparse.ArgumentParser(
         prog="make bench ARGS=",
@@ -39,11 +39,17 @@ def main():
     parser.add_argument("--scale", type=float, default=1, help="shrink sizes and counts, to try the benchmark out")
     parser.add_argument("--no-warm-up", action="store_true", help="leave out the first, untimed round")
     options = parser.parse_args()
-    if unknown := set(options.measures) - set(MEASURES):
+
+    unknown = set(options.measures) - set(MEASURES)
+    if unknown:
         parser.error(f"no measure is called {min(unknown)}: choose from {', '.join(MEASURES)}")
     if options.rounds < 1 or not options.scale > 0:
         parser.error("--rounds and --scale must be above 0")
+    return options
 
+
+def main():
+    options = parse_arguments()
     sys.stdout.reconfigure(line_buffering=True)
     print(
         f"{len(os.sched_getaffinity(0))} cores, {platform.machine()}, Python {platform.python_version()}, "

@@ -1,4 +1,4 @@
-"""The measures of time."""
+"""The measures of time. Each measure's docstring is printed as its heading."""
 
 import sys
 from functools import partial
@@ -52,15 +52,21 @@ def scaling(bench):
     """ten times the steps, and ten times the objects"""
     few = bench.scaled(100)
     for kind in ("commands", "objects"):
-        contenders = {f"{count} {kind}": partial(bench.agent, workload(**{kind: count})) for count in (few, few * 10)}
+        contenders = {}
+        for count in (few, few * 10):
+            work = workload(commands=count) if kind == "commands" else workload(objects=count)
+            contenders[f"{count} {kind}"] = partial(bench.agent, work)
         short, long = times(bench.interleave(contenders)).values()
         figure(f"ten times the {kind}", long / short, "x", "<=", 11)
 
 
 def _race(bench, work, rivals):
+    """Each rival is a name, a function that takes one turn, and the target for the agent's share of its time."""
     rivals = rivals[: bench.peer_count]
-    medians = times(
-        bench.interleave({"agent": partial(bench.agent, work), **{name: turn for name, turn, *_ in rivals}})
-    )
+    contenders = {"agent": partial(bench.agent, work)}
+    for name, turn, _ in rivals:
+        contenders[name] = turn
+
+    medians = times(bench.interleave(contenders))
     for name, _, target in rivals:
         figure(f"agent / {name}", medians["agent"] / medians[name], "x", "<=", target)

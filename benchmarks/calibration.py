@@ -16,39 +16,46 @@ from .workloads import LARGE, MIB, workload
 def stand_in(bench):
     """the simulated S3's own speed, as a share of 20 ms a request and 90 MB/s a connection"""
     work = workload(objects=1, large_mib=bench.scaled(64))
-    cases = [
-        ("8 KB", work.keys[0], 20, 1),
-        ("8 KB", work.keys[0], 20, 16),
-        ("large", LARGE, 1, 1),
-        ("large", LARGE, 1, 16),
-    ]
     with bench.instance() as host:
         address = urlsplit(host.env["AWS_ENDPOINT_URL"]).netloc
-        for label, key, requests, connections in cases:
-            read = partial(_read, address, work.source.removeprefix("s3:/") + key, requests)
-            before = bench.stand_in.heard()
-            turns = bench.interleave({label: partial(_side_by_side, read, connections)})[label]
-            name = f"{label}, {connections} at once"
-            seconds = spread(name, [seconds for seconds, _ in turns], "s")
-            ideal = requests * LATENCY + turns[0][1] / BYTES_PER_SECOND
-            figure("  share of the promised speed", ideal / seconds, "x", ">=", 0.9)
-            after = bench.stand_in.heard()
-            served, cpu = after.calls["GetObject"] - before.calls["GetObject"], after.cpu - before.cpu
-            if key == LARGE:
-                figure("  what one core could serve", served * turns[0][1] / requests / cpu / 1e6, "MB/s")
-            else:
-                figure("  what one core could serve", served / cpu, "/s")
+        folder = work.source.removeprefix("s3:/")
+        for label, key, requests in (("8 KB", work.keys[0], 20), ("large", LARGE, 1)):
+            for connections in (1, 16):
+                _measure(bench, label, address, folder + key, requests, connections)
+
+
+def _measure(bench, label, address, path, requests, connections):
+    read = partial(_read, address, path, requests)
+    before = bench.stand_in.heard()
+    turns = bench.interleave({label: partial(_side_by_side, read, connections)})[label]
+    after = bench.stand_in.heard()
+
+    seconds = spread(f"{label}, {connections} at once", [seconds for seconds, _ in turns], "s")
+    _, bytes_per_connection = turns[0]
+    ideal = requests * LATENCY + bytes_per_connection / BYTES_PER_SECOND
+    figure("  share of the promised speed", ideal / seconds, "x", ">=", 0.9)
+
+    served = after.calls["GetObject"] - before.calls["GetObject"]
+    cpu = after.cpu - before.cpu
+    if path.endswith(LARGE):
+        served_mb = served * bytes_per_connection / requests / 1e6
+        figure("  what one core could serve", served_mb / cpu, "MB/s")
+    else:
+        figure("  what one core could serve", served / cpu, "/s")
 
 
 def _side_by_side(read, connections):
+    """Return the seconds that all connections took, and the bytes that one of them read."""
     began = time.perf_counter()
     with ThreadPoolExecutor(connections) as pool:
-        sizes = [future.result() for future in [pool.submit(read) for _ in range(connections)]]
+        futures = [pool.submit(read) for _ in range(connections)]
+        sizes = [future.result() for future in futures]
     return time.perf_counter() - began, sizes[0]
 
 
 def _read(address, path, requests):
-    size, buffer = 0, bytearray(MIB)
+    size = 0
+    buffer = bytearray(MIB)
     with closing(HTTPConnection(address)) as connection:
         for _ in range(requests):
             connection.request("GET", path)

@@ -30,9 +30,11 @@ from .report import figure, spread
 from .stand_in import GROUP, HOOK, RESOURCE, STACK
 from .trial import Unfair
 
-AGENT, PEER = "agent", "two aws calls"
+AGENT = "agent"
+PEER = "two aws calls"
 SCRIPTS = {AGENT: "bootstrap-agent run\n", PEER: peers.ONLY_SIGNALS}
-PLACES = {  # whether the volume is new, and whether systemd runs
+# For each place, this tells whether the volume is new, and whether systemd runs.
+PLACES = {
     "cold, with nothing else read": (True, False),
     "cold, as userdata under systemd": (True, True),
     "warm, as userdata under systemd": (False, True),
@@ -47,7 +49,7 @@ class Sample(NamedTuple):
 
 def cold(bench):
     """the one-step boot on a volume that fetches each block at its first read; and under systemd"""
-    if os.geteuid() or not bench.peer_count:
+    if os.geteuid() != 0 or not bench.peer_count:
         print("  left out: it needs root on Debian, and the AWS CLI")
         return
     host(Path(__file__).parents[1] / "tests/boot/install-tools")
@@ -59,7 +61,9 @@ def cold(bench):
         turns = {name: partial(_turn, image if is_cold else None, layers, has_systemd, name) for name in SCRIPTS}
         medians = {}
         for name, samples in bench.interleave(turns).items():
-            seconds, reads, blocks = map(median, zip(*samples))
+            seconds = median(sample.seconds for sample in samples)
+            reads = median(sample.reads for sample in samples)
+            blocks = median(sample.blocks for sample in samples)
             note = f"  {seconds:.2f} s measured, {reads:.0f} reads, {blocks:.0f} blocks" if is_cold else ""
             modelled = [sample.seconds + sample.blocks * FETCH_SECONDS for sample in samples]
             medians[name] = spread(f"  {name}", modelled, "s", note)
@@ -71,7 +75,7 @@ def _peer_versions():
 
 
 def _copy_peers(layer):
-    """To the same path, which their scripts hold."""
+    """The peers go to the same path in the image, as their scripts hold that path."""
     shutil.copytree(peers.TOOLS, inside(layer, str(peers.TOOLS)), symlinks=True)
 
 
@@ -82,7 +86,7 @@ def _make_image(layers, directory):
 
 def _turn(image, layers, has_systemd, name):
     with ExitStack() as stack:
-        volume = image and stack.enter_context(lazy_volume(image))
+        volume = stack.enter_context(lazy_volume(image)) if image else None
         root = stack.enter_context(overlay([volume.root] if volume else layers))
         network = stack.enter_context(private_network())
         aws = stack.enter_context(SimulatedAws())
@@ -92,23 +96,28 @@ def _turn(image, layers, has_systemd, name):
         if name == PEER:
             variables.update(peers.environment(), **aws.user_credentials, instance=aws.instance.id)
         write(root, "/etc/bootstrap-agent/config.yaml", "steps: [{run: /bin/echo 0 > /done}]")
+
         # The script waits at a gate, so that what the boot read before it is not counted.
         os.mkfifo(root / "gate")
         exports = "".join(f"export {key}='{value}'\n" for key, value in variables.items())
         script = f"#!/bin/bash\n{exports}: > /ready\nread < /gate\n{SCRIPTS[name]}"
-        stack.enter_context((_under_systemd if has_systemd else _alone)(root, network, script))
+        start = _under_systemd if has_systemd else _alone
+        stack.enter_context(start(root, network, script))
         until((root / "ready").exists, 300)
-        before = volume.counts() if volume else ()
+
+        reads_before, blocks_before = volume.counts() if volume else (0, 0)
         began = time.time()
         (root / "gate").write_text("\n")
         until(lambda: aws.stack.signals, 300)
-        after = volume.counts() if volume else ()
+        reads, blocks = volume.counts() if volume else (0, 0)
+
         if aws.stack.signals != ["SUCCESS"]:
             raise Unfair(f"the stack heard {aws.stack.signals} from {name}")
-        if until(lambda: aws.group.results) != [(HOOK, "CONTINUE")]:
+        until(lambda: aws.group.results)
+        if aws.group.results != [(HOOK, "CONTINUE")]:
             raise Unfair(f"the hook heard {aws.group.results}")
         ended = next(event.time for event in aws.events if event.text.startswith("SUCCESS"))
-        return Sample(ended - began, *(now - then for now, then in zip(after, before)))
+        return Sample(ended - began, reads - reads_before, blocks - blocks_before)
 
 
 @contextmanager

@@ -18,12 +18,13 @@ from .stand_in import BUCKET, LATENCY
 from .trial import Unfair, timed
 
 DAY = 86400
-FAILING = 20  # one boot in this many
+FAILING = 20  # One boot in this many fails.
 
 
 def fleet(bench):
     """`fleet` over 10,000 boots in the window: alone, and among 100,000"""
-    window, everything = bench.scaled(10_000), bench.scaled(100_000)
+    window = bench.scaled(10_000)
+    everything = bench.scaled(100_000)
     samples = bench.interleave({f"among {total:,}": partial(_turn, window, total) for total in (window, everything)})
     alone, among = (spread(name, [turn.seconds for turn in turns], "s") for name, turns in samples.items())
     figure("the time among all", among, "s", "<", 30)
@@ -34,7 +35,8 @@ def fleet(bench):
 def _turn(window, total):
     with _bucket(window, total) as variables, TemporaryDirectory() as folder, Host(Path(folder), variables) as host:
         sample = timed(host, "fleet", f"s3://{BUCKET}/")
-        if f" of {window} runs failed" not in (output := (host.directory / "output").read_text()):
+        output = (host.directory / "output").read_text()
+        if f" of {window} runs failed" not in output:
             raise Unfair(f"it did not find {window} runs:\n{output}")
     return sample
 
@@ -56,7 +58,9 @@ def _serve(pipe, window, total):
     slowest = tuple({"name": f"step {number}", "seconds": 10 / number} for number in range(1, 6))
     with SimulatedAws() as aws:
         for number in range(total):
-            age = number / window * DAY * (0.9 if number < window else 1.1)
+            # The factor keeps each boot clear of the window's edge, which is one day back.
+            factor = 0.9 if number < window else 1.1
+            age = number / window * DAY * factor
             line = BootLine(stamp_of(time.time() - age), f"i-{number * 7919 % 100_003:017x}", "launch", "succeeded")
             line = line._replace(seconds=40, zone="us-east-1a", group_name="web", fingerprint="f" * 64, slowest=slowest)
             if number % FAILING == 0:

@@ -30,7 +30,8 @@ def guard(bench):
     with bench.instance() as host:
         host.start({"evidence": "s3://logs/", "steps": [{"run": 'touch "$WORK/begun"; exec sleep 1700'}]})
         host.wait_for_file("begun")
-        _at_rest(bench, *until(lambda: host.processes("_guard")), most_mb=80)
+        [pid] = until(lambda: host.processes("_guard"))
+        _at_rest(bench, pid, most_mb=80)
 
 
 def watcher(bench):
@@ -38,7 +39,8 @@ def watcher(bench):
     with bench.instance(drains=True) as host:
         timed(host, "run", host.config(WATCHED))
         until(lambda: '"watching"' in host.read_log())
-        _at_rest(bench, *host.processes("resume"), most_mb=50)
+        [pid] = host.processes("resume")
+        _at_rest(bench, pid, most_mb=50)
 
 
 def growth(bench):
@@ -49,7 +51,8 @@ def growth(bench):
         host.kill_everything()
         timed(host, Path(__file__).with_name("polls.py"), polls, host.work / "figures", program=[sys.executable, "-I"])
         before, after = json.loads((host.work / "figures").read_text())
-        if (seen := bench.stand_in.heard().calls["meta-data/spot/instance-action"]) < polls:
+        seen = bench.stand_in.heard().calls["meta-data/spot/instance-action"]
+        if seen < polls:
             raise Unfair(f"IMDS saw {seen} polls, not {polls}")
     figure("resident memory at first", before["resident"], "MB")
     figure(f"growth over {polls:,} polls", after["resident"] - before["resident"], "MB", "<", 1)
@@ -59,9 +62,12 @@ def growth(bench):
 
 
 def _at_rest(bench, pid, most_mb):
-    cpu = partial(time.clock_gettime, ~pid << 3 | 2)  # what clock_getcpuclockid(3) gives; /proc counts in 10 ms
-    time.sleep(3)  # its start-up is not rest
-    seconds, before = bench.scaled(60), cpu()
+    # clock_getcpuclockid(3) gives this id. /proc would not do, as it counts in steps of 10 ms.
+    cpu_clock = ~pid << 3 | 2
+    cpu = partial(time.clock_gettime, cpu_clock)
+    time.sleep(3)  # Its start-up is not rest.
+    seconds = bench.scaled(60)
+    before = cpu()
     time.sleep(seconds)
     figure(f"CPU over {seconds} s, of one core", (cpu() - before) / seconds * 100, "%", "<", 0.1)
     figure("resident memory", memory_mb(pid, "Rss"), "MB", "<", most_mb)

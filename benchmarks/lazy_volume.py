@@ -17,23 +17,26 @@ from boot.harness.commands import host
 from .stand_in import BYTES_PER_SECOND, LATENCY
 from .trial import Unfair
 
-BLOCK = 512 << 10  # that of a snapshot
-FETCH_SECONDS = LATENCY + BLOCK / BYTES_PER_SECOND  # as from the simulated S3
+BLOCK = 512 << 10  # A snapshot's blocks have this size.
+FETCH_SECONDS = LATENCY + BLOCK / BYTES_PER_SECOND  # A block comes as fast as from the simulated S3.
 LOOP_SET_FD = 0x4C00
 
 
 class Volume:
     def __init__(self, image, device, root):
-        self._image, self._device, self.root = image, device, root
+        self._image = image
+        self._device = device
+        self.root = root
 
     def counts(self):
-        """The reads that the disk has had so far, and the blocks that they touched."""
-        return int(Path("/sys/block", self._device.name, "stat").read_text().split()[0]), _cached_blocks(self._image)
+        """Count the reads that the disk has had so far, and the blocks that they touched."""
+        statistics = Path("/sys/block", self._device.name, "stat").read_text().split()
+        return int(statistics[0]), _cached_blocks(self._image)
 
 
 @contextmanager
 def lazy_volume(path):
-    """Mounted read-only."""
+    """Mount the image read-only, with none of it in the page cache."""
     with ExitStack() as stack:
         image = stack.enter_context(path.open("rb"))
         os.fsync(image)
@@ -56,7 +59,13 @@ def _cached_blocks(image):
     with mmap.mmap(image.fileno(), 0, access=mmap.ACCESS_COPY) as mapped:
         pages = ctypes.create_string_buffer(len(mapped) // mmap.PAGESIZE)
         start = ctypes.addressof(ctypes.c_char.from_buffer(mapped))
-        if ctypes.CDLL(None).mincore(ctypes.c_void_p(start), ctypes.c_size_t(len(mapped)), pages):
+        result = ctypes.CDLL(None).mincore(ctypes.c_void_p(start), ctypes.c_size_t(len(mapped)), pages)
+        if result != 0:
             raise Unfair("the kernel does not say what it has cached")
-    is_cached, each = pages.raw, BLOCK // mmap.PAGESIZE
-    return sum(1 in is_cached[first : first + each] for first in range(0, len(is_cached), each))
+    is_cached = pages.raw
+    pages_per_block = BLOCK // mmap.PAGESIZE
+    count = 0
+    for first in range(0, len(is_cached), pages_per_block):
+        if 1 in is_cached[first : first + pages_per_block]:
+            count += 1
+    return count

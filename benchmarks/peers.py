@@ -30,7 +30,7 @@ _SUCCESS = f"""\
 aws cloudformation signal-resource --stack-name {STACK} --logical-resource-id {RESOURCE} \\
   --unique-id "$instance" --status SUCCESS
 """
-# For an image that may have no curl: it is given $instance.
+# This script is for an image that may have no curl, so it is given $instance.
 ONLY_SIGNALS = _BEGIN + _CONTINUE + _SUCCESS
 
 
@@ -61,27 +61,40 @@ def script(work, download, signals=True):
     if ARCHIVE in work.keys:
         lines += [f"mkdir {UNPACKED}", f"tar -xzf {ARCHIVE} -C {UNPACKED}", f"rm {ARCHIVE}"]
     body = "".join(f"{line}\n" for line in lines + work.commands)
-    return _BEGIN + (_IDENTIFY + body + _CONTINUE + _SUCCESS if signals else body)
+    if not signals:
+        return _BEGIN + body
+    return _BEGIN + _IDENTIFY + body + _CONTINUE + _SUCCESS
 
 
 @functools.cache
 def environment():
-    """Installs the tools if need be."""
+    """Return the variables that a peer's script needs. The tools are installed if need be."""
     settings = TOOLS / "aws-config"
     if not settings.exists():
-        installer = next(filter(shutil.which, ["micromamba", "mamba", "conda"]), None)
-        if not installer:
-            sys.exit("the peers come from conda-forge: install micromamba, or leave them out with --peers 0")
-        shutil.rmtree(TOOLS, ignore_errors=True)
-        create = [installer, "create", "-q", "-y", "-p", TOOLS, "--override-channels", "-c", "conda-forge"]
-        subprocess.run([*create, "awscli>=2", "s5cmd"], check=True, stdout=sys.stderr)
-        # The default on all but the largest instance types. The other client may ask the real IMDS which type this is.
+        _install_tools()
+        # This client is the default on all but the largest types. The other may ask the real IMDS for the type.
         settings.write_text("[default]\ns3 =\n  preferred_transfer_client = classic\n")
-    versions = [next(TOOLS.glob(f"conda-meta/{name}-[0-9]*")).name.rpartition("-")[0] for name in ("awscli", "s5cmd")]
-    print(f"  peers: {', '.join(versions)}")
+
+    print(f"  peers: {_version_of('awscli')}, {_version_of('s5cmd')}")
     return {
         "PATH": f"{TOOLS}/bin:/usr/bin:/bin",
         "AWS_CONFIG_FILE": str(settings),
         "AWS_EC2_METADATA_DISABLED": "true",
         "AWS_PAGER": "",
     }
+
+
+def _install_tools():
+    installers = [name for name in ("micromamba", "mamba", "conda") if shutil.which(name)]
+    if not installers:
+        sys.exit("the peers come from conda-forge: install micromamba, or leave them out with --peers 0")
+
+    shutil.rmtree(TOOLS, ignore_errors=True)
+    create = [installers[0], "create", "-q", "-y", "-p", TOOLS, "--override-channels", "-c", "conda-forge"]
+    subprocess.run([*create, "awscli>=2", "s5cmd"], check=True, stdout=sys.stderr)
+
+
+def _version_of(package):
+    """conda names each package's record NAME-VERSION-BUILD.json."""
+    record = next(TOOLS.glob(f"conda-meta/{package}-[0-9]*"))
+    return record.name.rpartition("-")[0]

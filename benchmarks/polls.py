@@ -7,17 +7,19 @@ import sys
 import time
 from pathlib import Path
 
+from agent.host.machine import this_machine
+from agent.logs import start_logging
+from agent.run.parts import Parts
+from agent.watch.watcher import Watcher
+
 
 def memory_mb(pid, kind):
-    return int(re.search(rf"^{kind}: +(\d+) kB", Path(f"/proc/{pid}/smaps_rollup").read_text(), re.M)[1]) * 1024 / 1e6
+    rollup = Path(f"/proc/{pid}/smaps_rollup").read_text()
+    kilobytes = re.search(rf"^{kind}: +(\d+) kB", rollup, re.MULTILINE)[1]
+    return int(kilobytes) * 1024 / 1e6
 
 
 def main(count, result):
-    from agent.host.machine import this_machine
-    from agent.logs import start_logging
-    from agent.run.parts import Parts
-    from agent.watch.watcher import Watcher
-
     machine = this_machine()
     layout = machine.layout
     start_logging(layout.agent_log, process="watcher")
@@ -33,7 +35,9 @@ def main(count, result):
             "cpu": time.process_time(),
         }
 
-    Path(result).write_text(json.dumps([after(max(10, count // 100)), after(count)]))
+    warmed_up = after(max(10, count // 100))
+    at_the_end = after(count)
+    Path(result).write_text(json.dumps([warmed_up, at_the_end]))
 
 
 if __name__ == "__main__":

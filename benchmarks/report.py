@@ -1,4 +1,4 @@
-"""The lines of the table."""
+"""Prints the lines of the benchmark's table."""
 
 import operator
 from statistics import median
@@ -7,22 +7,25 @@ _COMPARISONS = {">=": operator.ge, ">": operator.gt, "<=": operator.le, "<": ope
 
 
 def spread(label, values, unit, note=""):
-    """Prints the median with the least and the most, and returns it."""
+    """Print the median with the least and the most, and return it."""
     print(f"  {label:38} {median(values):9.3f} {unit:4} ({min(values):.3f} to {max(values):.3f}){note}")
     return median(values)
 
 
 def times(samples):
-    """Returns each contender's median."""
+    """Print each contender's times, and return the medians."""
     medians = {}
     for name, turns in samples.items():
         cpu = median(turn.stand_in_cpu for turn in turns)
-        medians[name] = spread(name, [turn.seconds for turn in turns], "s", f"  stand-in CPU {cpu:.2f} s" * bool(cpu))
+        note = f"  stand-in CPU {cpu:.2f} s" if cpu else ""
+        medians[name] = spread(name, [turn.seconds for turn in turns], "s", note)
     return medians
 
 
 def figure(label, value, unit, comparison=None, target=None):
     verdict = ""
     if comparison:
-        verdict = f"target {comparison} {target:g}: {'met' if _COMPARISONS[comparison](value, target) else 'MISSED'}"
+        is_met = _COMPARISONS[comparison](value, target)
+        outcome = "met" if is_met else "MISSED"
+        verdict = f"target {comparison} {target:g}: {outcome}"
     print(f"  {label:38} {value:9.3f} {unit:4} {verdict}".rstrip())

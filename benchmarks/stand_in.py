@@ -8,15 +8,19 @@ from typing import NamedTuple
 
 from agent.tools.simulator import Hook, SimulatedAws
 
-BUCKET, STACK, RESOURCE, GROUP, HOOK = "bench", "web", "Group", "web-group", "bootstrap-launch"
+BUCKET = "bench"
+STACK = "web"
+RESOURCE = "Group"
+GROUP = "web-group"
+HOOK = "bootstrap-launch"
 LATENCY = 0.020
 BYTES_PER_SECOND = 90e6
 
 
 class Heard(NamedTuple):
     signals: list
-    last_signal: float  # as time.time()
-    calls: Counter  # by service, and by action
+    last_signal: float  # It is a wall time, as from time.time().
+    calls: Counter  # Calls are counted both by service and by action.
     cpu: float
 
 
@@ -30,7 +34,7 @@ class StandIn:
 
     @contextmanager
     def fresh_instance(self, drains):
-        """A new instance, in a group and a stack that both wait. Gives its environment, and keys for the peers."""
+        """Make an instance, in a group and a stack that both wait. Yield its environment, and keys for the peers."""
         self._pipe.send("with a termination hook" if drains else "plain")
         try:
             yield self._pipe.recv()
@@ -50,14 +54,21 @@ def _serve(pipe, folder):
     while launch := pipe.recv():
         draining = [Hook("bootstrap-drain", "terminate")] if launch == "with a termination hook" else []
         with SimulatedAws(s3_folder=folder) as aws:
-            aws.s3.latency, aws.s3.bytes_per_second = LATENCY, BYTES_PER_SECOND
-            aws.s3.public.add(BUCKET)  # for the calibration's bare client
+            aws.s3.latency = LATENCY
+            aws.s3.bytes_per_second = BYTES_PER_SECOND
+            aws.s3.public.add(BUCKET)  # The calibration's bare client signs nothing.
             aws.add_stack(STACK, RESOURCE)
             aws.add_group(GROUP, [Hook(HOOK, heartbeat_timeout=300), *draining])
             began = time.process_time()
             pipe.send((aws.environment(), aws.user_credentials))
             while pipe.recv() == "report":
-                signals = [result for _, result in aws.group.results] + aws.stack.signals
-                times = [event.time for event in aws.events if event.text.startswith(("CONTINUE", "SUCCESS"))]
-                calls = Counter(name for call in aws.calls for name in (call.service, call.action))
-                pipe.send(Heard(signals, max(times, default=0), calls, time.process_time() - began))
+                pipe.send(_heard_by(aws, began))
+
+
+def _heard_by(aws, cpu_at_start):
+    signals = [result for _, result in aws.group.results] + aws.stack.signals
+    times = [event.time for event in aws.events if event.text.startswith(("CONTINUE", "SUCCESS"))]
+    calls = Counter()
+    for call in aws.calls:
+        calls.update([call.service, call.action])
+    return Heard(signals, max(times, default=0), calls, time.process_time() - cpu_at_start)

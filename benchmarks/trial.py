@@ -29,7 +29,10 @@ class Sample(NamedTuple):
 
 class Bench:
     def __init__(self, rounds, peer_count, scale, warms_up):
-        self.rounds, self.peer_count, self._scale, self._warms_up = rounds, peer_count, scale, warms_up
+        self.rounds = rounds
+        self.peer_count = peer_count
+        self._scale = scale
+        self._warms_up = warms_up
 
     def __enter__(self):
         S3_FOLDER.mkdir(parents=True, exist_ok=True)
@@ -44,7 +47,7 @@ class Bench:
 
     @contextmanager
     def instance(self, drains=False):
-        """Leaving it kills all that the turn started. It is in the cache, since /tmp may be memory."""
+        """Leaving the block kills all that the turn started. Its files are in the cache, since /tmp may be memory."""
         with (
             self.stand_in.fresh_instance(drains) as (variables, self._keys),
             tempfile.TemporaryDirectory(dir=CACHE, prefix="turn-") as directory,
@@ -66,7 +69,8 @@ class Bench:
         """Each round gives every contender one turn, and begins with a different one."""
         names = list(contenders)
         samples = {name: [] for name in names}
-        for number in range(-self._warms_up, self.rounds * repeats):
+        first_round = -1 if self._warms_up else 0
+        for number in range(first_round, self.rounds * repeats):
             first = number % len(names)
             for name in names[first:] + names[:first]:
                 sample = contenders[name]()
@@ -75,18 +79,22 @@ class Bench:
         return samples
 
     def _boot(self, host, files, signals, *arguments, **options):
-        os.sync()  # so that nobody pays for the last turn's writes
-        began, whole = time.time(), timed(host, *arguments, **options)
+        os.sync()  # Nobody is to pay for the last turn's writes.
+        began = time.time()
+        whole = timed(host, *arguments, **options)
         heard = self.stand_in.heard()
         if heard.signals != signals:
             raise Unfair(f"AWS heard {heard.signals}, not {signals}")
-        if wrong := set(files_under(host.work).items()) ^ set(files.items()):
+        wrong = set(files_under(host.work).items()) ^ set(files.items())
+        if wrong:
             raise Unfair(f"files are missing, extra or wrong, such as {min(wrong)[0]}")
-        return Sample(heard.last_signal - began if signals else whole.seconds, whole.peak_mb, heard.cpu)
+
+        seconds = heard.last_signal - began if signals else whole.seconds
+        return Sample(seconds, whole.peak_mb, heard.cpu)
 
 
 def timed(host, *arguments, **options):
-    """From a process's start to its exit."""
+    """Run a process, and measure it from its start to its exit."""
     output = host.directory / "output"
     with open(output, "wb") as file:
         began = time.perf_counter()

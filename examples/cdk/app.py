@@ -22,7 +22,7 @@ class Web(Stack):
             "Vpc",
             vpc_id=given("vpc"),
             private_subnet_ids=given("subnets").split(","),
-            availability_zones=["unused"],  # CDK asks for one, but the group names only its subnets
+            availability_zones=["unused"],  # CDK asks for one, but the group names only its subnets.
         )
         Annotations.of(vpc).acknowledge_warning("@aws-cdk/aws-ec2:noSubnetRouteTableId")
         template = ec2.LaunchTemplate(
@@ -41,7 +41,7 @@ class Web(Stack):
             vpc=vpc,
             launch_template=template,
             min_capacity=SIZE,
-            max_capacity=10,  # above SIZE, to leave a rolling update room
+            max_capacity=10,  # This is above SIZE, to leave a rolling update room.
             update_policy=autoscaling.UpdatePolicy.rolling_update(min_instances_in_service=SIZE),
         )
         Bootstrap(self, "Bootstrap", group=self.group, config=config, timeout=Duration.minutes(15))

@@ -40,6 +40,7 @@ class Bootstrap(Construct):
         self.policy = iam.Policy(self, "Policy", roles=[group.role], statements=statements)
         # The first instances need the policy, so nothing in it may refer to the group.
         resource.node.add_dependency(self.policy)
+
         _add_hook(resource)
         _wait_for_signals(resource, timeout)
         command = (
@@ -52,6 +53,7 @@ class Bootstrap(Construct):
         stack = Stack.of(self)
         if Token.is_unresolved(stack.account) or Token.is_unresolved(stack.region):
             raise ValueError(f"{stack.node.path}: give the stack an `env`: the policy names its account and region")
+
         # The staged copy stands alone, as it will in S3, so a relative `include` fails here and not at boot.
         staged = Path(Stage.of(self).outdir, asset.asset_path)
         command = ["bootstrap-agent", "policy", str(staged), "--account", stack.account, "--region", stack.region]
@@ -59,13 +61,14 @@ class Bootstrap(Construct):
         result = subprocess.run(command, capture_output=True, text=True)
         if result.returncode != 0:
             raise ValueError(f"no policy for {config}:\n{result.stderr.replace(str(staged), str(config))}")
+
         for note in result.stderr.splitlines():
-            if "--source" not in note:  # the config's own address is granted below
+            if "--source" not in note:  # The config's own address is granted below.
                 Annotations.of(self).add_info(note)
-        return [iam.PolicyStatement.from_json(each) for each in json.loads(result.stdout)["Statement"]]
+        return [iam.PolicyStatement.from_json(statement) for statement in json.loads(result.stdout)["Statement"]]
 
     def _read_every_config(self, asset: assets.Asset) -> iam.PolicyStatement:
-        """Not this one alone: during an update or a rollback, an older launch template boots under today's role."""
+        """Grant older configs too: in an update or a rollback, an older launch template boots under today's role."""
         keys = asset.s3_object_key.replace(asset.asset_hash, "*")
         if keys.startswith("*"):
             Annotations.of(self).add_warning_v2(
@@ -78,7 +81,7 @@ class Bootstrap(Construct):
 
 
 def _add_hook(resource: autoscaling.CfnAutoScalingGroup) -> None:
-    # Not group.add_lifecycle_hook(): that makes a resource of its own, which comes too late for the first instances.
+    # group.add_lifecycle_hook() would make a resource of its own, which comes too late for the first instances.
     hook = autoscaling.CfnAutoScalingGroup.LifecycleHookSpecificationProperty(
         lifecycle_hook_name="bootstrap-launch",
         lifecycle_transition="autoscaling:EC2_INSTANCE_LAUNCHING",
@@ -91,7 +94,7 @@ def _add_hook(resource: autoscaling.CfnAutoScalingGroup) -> None:
 def _wait_for_signals(resource: autoscaling.CfnAutoScalingGroup, timeout: Duration) -> None:
     if timeout.to_seconds() > 3600:
         raise ValueError("timeout: a rolling update waits for an hour at most")
-    # As overrides, so that the rest of the group's own policies is kept.
+    # These are overrides, so that the rest of the group's own policies is kept.
     resource.add_override("CreationPolicy.ResourceSignal.Count", resource.desired_capacity or resource.min_size)
     resource.add_override("CreationPolicy.ResourceSignal.Timeout", timeout.to_iso_string())
     resource.add_override("UpdatePolicy.AutoScalingRollingUpdate.WaitOnResourceSignals", True)
@@ -101,7 +104,8 @@ def _wait_for_signals(resource: autoscaling.CfnAutoScalingGroup, timeout: Durati
 @jsii.implements(IValidation)
 class _EndsWith:
     def __init__(self, user_data: ec2.UserData, command: str) -> None:
-        self._user_data, self._command = user_data, command
+        self._user_data = user_data
+        self._command = command
 
     def validate(self) -> list[str]:
         if self._user_data.render().endswith(self._command):

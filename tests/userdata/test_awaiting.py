@@ -44,7 +44,7 @@ def test_a_second_line_does_not_wait_for_a_launch_whose_record_the_userdata_has_
     host.config("steps: [{run: echo ran >> $WORK/ran}]")
     start_cloud_init(host, f"{LINE}; {HOLD}; {LINE} config.yaml")
     wait_until_awaiting(host)
-    until(lambda: host.found().get("hooks"))  # by now the runner writes nothing more of its own accord
+    until(lambda: host.found().get("hooks"))  # By now the runner writes nothing more of its own accord.
 
     mishap(host)
     (host.work / "go").touch()
@@ -54,7 +54,7 @@ def test_a_second_line_does_not_wait_for_a_launch_whose_record_the_userdata_has_
 
 
 def schedule_reboot(host):
-    """What `shutdown -r +4` leaves for others to see."""
+    """Write what `shutdown -r +4` leaves for others to see."""
     schedule = host.root / "run/systemd/shutdown/scheduled"
     schedule.parent.mkdir(parents=True)
     schedule.write_text(f"USEC={int(time.time()) + 240}000000\nMODE=reboot\n")

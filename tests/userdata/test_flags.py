@@ -26,7 +26,8 @@ def test_a_ready_target_that_never_comes_is_named(host, fleet):
     host.config("steps: []")
     result = host.agent("run", "config.yaml", "--deadline", "8s", "--ready", str(host.work / "never"))
 
-    assert (result.code, heard(fleet)) == (1, FAILURE)
+    assert result.code == 1
+    assert heard(fleet) == FAILURE
     assert "never" in host.published()["reason"]["step"]
 
 
@@ -64,4 +65,5 @@ def test_on_failure_is_known_even_if_the_config_cannot_be_read(host, aws, word, 
 )
 def test_a_wrong_value_is_named(offline, flags):
     result = offline.agent("install", *flags)
-    assert (result.code, flags[0] in result.stderr) == (2, True)
+    assert result.code == 2
+    assert flags[0] in result.stderr

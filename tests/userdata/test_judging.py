@@ -47,11 +47,19 @@ def scripts_begun(age):
     return [Semaphore("scripts_user", "700: 1.5", age)]
 
 
+def assert_mentions(text, expected):
+    """Where nothing is expected, there must be no text at all."""
+    if expected:
+        assert expected in text
+    else:
+        assert text == ""
+
+
 def assert_findings(findings, failure="", warning=""):
     failures = " ".join(finding.message for finding in findings if finding.is_failure)
     warnings = " ".join(finding.message for finding in findings if not finding.is_failure)
-    assert failure in failures if failure else failures == ""
-    assert warning in warnings if warning else warnings == ""
+    assert_mentions(failures, failure)
+    assert_mentions(warnings, warning)
 
 
 def first_boot(records, host=None):
@@ -87,10 +95,10 @@ FAILURES = {
 }
 
 
-@pytest.mark.parametrize("words", FAILURES)
-def test_a_failure(words):
-    [failure] = [finding for finding in first_boot(FAILURES[words]) if finding.is_failure]
-    assert words in failure.message
+@pytest.mark.parametrize("message", FAILURES)
+def test_a_failure(message):
+    [failure] = [finding for finding in first_boot(FAILURES[message]) if finding.is_failure]
+    assert message in failure.message
 
 
 WARNINGS = {
@@ -103,9 +111,9 @@ WARNINGS = {
 }
 
 
-@pytest.mark.parametrize("words", WARNINGS)
-def test_a_warning(words):
-    assert_findings(first_boot(WARNINGS[words]), warning=words)
+@pytest.mark.parametrize("message", WARNINGS)
+def test_a_warning(message):
+    assert_findings(first_boot(WARNINGS[message]), warning=message)
 
 
 CLEAN = {
@@ -126,16 +134,16 @@ def test_nothing_is_found(name):
 
 
 @pytest.mark.parametrize(
-    ("host", "records", "words"),
+    ("host", "records", "message"),
     [
         (Host(last_script="part-001", is_script_running=True), ended(), "stopped in script part-001"),
         (Host(was_given_userdata=True), ended(parts=[]), "never got the userdata"),
         (Host(unexecutable_scripts=["runcmd"]), ended(), "noexec"),
     ],
 )
-def test_the_host_can_show_a_failure_that_the_records_hide(host, records, words):
+def test_the_host_can_show_a_failure_that_the_records_hide(host, records, message):
     assert first_boot(records) == []
-    assert_findings(first_boot(records, host), failure=words)
+    assert_findings(first_boot(records, host), failure=message)
 
 
 @pytest.mark.parametrize(("mounted", "failure"), [(["/data"], ""), ([], "/data is not mounted")])

@@ -50,16 +50,20 @@ def test_a_config_that_the_userdata_writes_later_gives_its_settings_at_once_and_
     assert host.published()["state"] == "running"
 
     (host.work / "go").touch()
-    assert (cloud_init.wait(), heard(aws), host.lines("ran")) == (0, SUCCESS, ["x"])
+    assert cloud_init.wait() == 0
+    assert heard(aws) == SUCCESS
+    assert host.lines("ran") == ["x"]
     assert [step["name"] for step in host.published()["steps"]] == ["cloud-init", "own"]
     host.cut_power()
     assert start_cloud_init(host, f"{LINE} now.yaml && touch $WORK/again", at_every_boot=True).wait() == 0
-    assert (host.lines("ran"), (host.work / "again").exists()) == (["x"], True)
+    assert host.lines("ran") == ["x"]
+    assert (host.work / "again").exists()
 
 
 def test_a_second_line_adds_its_flags(host, fleet):
     start_cloud_init(host, f"{LINE}; {LINE} --deadline 1s; {HOLD}")
-    assert (heard(fleet), reason(host)["code"]) == (FAILURE, "deadline_exceeded")
+    assert heard(fleet) == FAILURE
+    assert reason(host)["code"] == "deadline_exceeded"
 
 
 def test_after_an_error_only_always_steps_run(host, fleet):
@@ -73,12 +77,14 @@ def test_after_an_error_only_always_steps_run(host, fleet):
 
 def test_a_config_that_never_comes_is_a_failure(host, fleet):
     start_cloud_init(host, f"{LINE} absent.yaml")
-    assert (heard(fleet), reason(host)["code"]) == (FAILURE, "config_missing")
+    assert heard(fleet) == FAILURE
+    assert reason(host)["code"] == "config_missing"
 
 
 def test_without_cloud_init_it_is_a_signalled_error(host, fleet):
     result = host.agent("run", "--after-cloud-init")
-    assert (result.code, heard(fleet)) == (1, FAILURE)
+    assert result.code == 1
+    assert heard(fleet) == FAILURE
     assert "cloud-init is not running in this boot" in result.output
 
 
@@ -89,7 +95,8 @@ def test_a_plain_run_only_warns_of_an_error_in_what_the_image_asked_for(host, fl
 
     [warning] = host.published()["warnings"]
     assert heard(fleet) == SUCCESS
-    assert "write_files" in warning and warning in output_of(host)
+    assert "write_files" in warning
+    assert warning in output_of(host)
 
 
 @pytest.mark.parametrize(("flags", "expected"), [("", FAILURE), ("--ignore write-files", SUCCESS)])
@@ -106,13 +113,15 @@ def test_a_cfn_signal_in_a_step_cannot_call_a_failed_userdata_a_success(host, fl
     host.config(json.dumps({"steps": [{"run": cfn_signal(fleet, "-e 0")}]}))
     start_cloud_init(host, "bootstrap-agent run config.yaml", config=ASKS_FOR_A_FILE, EARLIER_ERROR=BAD_FILE).wait()
 
-    assert (heard(fleet), fleet.stack.signals) == (FAILURE, ["FAILURE"])
+    assert heard(fleet) == FAILURE
+    assert fleet.stack.signals == ["FAILURE"]
 
 
 def test_a_step_whose_own_cfn_signal_sends_failure_fails_the_launch(host, fleet):
     step = {"run": f"#!/bin/sh\nfalse\n{cfn_signal(fleet, '-e $?')}\n"}
     assert host.run(json.dumps({"steps": [step]})).code == 1
-    assert (heard(fleet), fleet.stack.signals) == (FAILURE, ["FAILURE"])
+    assert heard(fleet) == FAILURE
+    assert fleet.stack.signals == ["FAILURE"]
 
 
 def test_the_line_and_then_a_wait_for_its_verdict_is_an_error_at_once(host, fleet):
@@ -141,8 +150,9 @@ def test_a_plain_run_after_the_line_fails_the_launch_and_does_not_hang(host, fle
     host.config("steps: []")
     start_cloud_init(host, f"{LINE}; {HOLD}")
     host.wait_for_file("held")
-    assert host.agent("run", "--detach", "config.yaml").code == 1  # as from a unit that the userdata has started
-    assert (heard(fleet), reason(host)["code"]) == (FAILURE, "bad_usage")
+    assert host.agent("run", "--detach", "config.yaml").code == 1  # A unit of the userdata might do this.
+    assert heard(fleet) == FAILURE
+    assert reason(host)["code"] == "bad_usage"
 
 
 @pytest.mark.parametrize("flag", ["", "--after-cloud-init"])
@@ -161,13 +171,15 @@ def test_a_run_that_comes_after_an_images_verdict_says_so(host, fleet):
     assert heard(fleet) == SUCCESS
 
     result = host.run("steps: []")
-    assert (result.code, "this config was not run" in result.stderr) == (1, True)
+    assert result.code == 1
+    assert "this config was not run" in result.stderr
 
 
 def test_the_stack_hears_nothing_more_from_a_userdata_that_sends_success_and_then_fails(host, fleet):
     start_cloud_init(host, f"{LINE}; {cfn_signal(fleet)}; exit 1")
     until(lambda: host.published_signals().get("cloudformation", "pending") != "pending")
-    assert (heard(fleet), fleet.stack.signals) == (["SUCCESS", "ABANDON"], ["SUCCESS"])
+    assert heard(fleet) == ["SUCCESS", "ABANDON"]
+    assert fleet.stack.signals == ["SUCCESS"]
 
 
 def test_a_failure_that_the_stack_refuses_still_fails_the_launch(host, aws):
@@ -182,9 +194,9 @@ def test_what_awss_own_cfn_signal_logged_counts_too(host, fleet):
     """Its time is off, so only the instance's id tells it from a line of the image's builder, and IMDS is late."""
     fleet.inject(Fault("slow", "imds", delay=2, times=2))
     stack = fleet.stack
-    words = f"resource {stack.resource} in stack {stack.id} with unique ID {fleet.instance.id} and status FAILURE"
+    signal_text = f"resource {stack.resource} in stack {stack.id} with unique ID {fleet.instance.id} and status FAILURE"
     log = "$BOOTSTRAP_AGENT_ROOT/var/log/cfn-init.log"
-    start_cloud_init(host, f"echo '2020-01-02 03:04:05,678 [DEBUG] Signaling {words}' >> {log}; {LINE}")
+    start_cloud_init(host, f"echo '2020-01-02 03:04:05,678 [DEBUG] Signaling {signal_text}' >> {log}; {LINE}")
     assert until(lambda: fleet.group.results) == [("bootstrap-launch", "ABANDON")]
     assert heard(fleet) == FAILURE
 
@@ -193,7 +205,8 @@ def test_what_awss_own_cfn_signal_logged_counts_too(host, fleet):
 def test_a_cfn_signal_with_its_own_id_and_time_zone_counts_once(host, fleet, code, expected):
     start_cloud_init(host, f"{LINE}; TZ=WEST+12 {cfn_signal(fleet, f'-e {code} --id web-1')}")
     until(lambda: host.published_signals().get("cloudformation") == "not_needed")
-    assert (heard(fleet), fleet.stack.signals) == (expected, expected[:1])
+    assert heard(fleet) == expected
+    assert fleet.stack.signals == expected[:1]
     assert [call.params["UniqueId"] for call in fleet.calls if call.action == "SignalResource"] == ["web-1"]
 
 
@@ -201,19 +214,21 @@ def test_a_cfn_signal_with_its_own_id_and_time_zone_counts_once(host, fleet, cod
 def test_a_signal_that_the_images_builder_left_is_not_this_instances(host, fleet, status):
     log = Layout(str(host.root)).cfn_log
     log.parent.mkdir(parents=True)
-    words = WORDS.format(fleet.stack.resource, fleet.stack.name, "builder", status)
-    log.write_text(f"{time.strftime('%Y-%m-%d %H:%M:%S')},000 [DEBUG] {words}\n")
+    signal_text = WORDS.format(fleet.stack.resource, fleet.stack.name, "builder", status)
+    log.write_text(f"{time.strftime('%Y-%m-%d %H:%M:%S')},000 [DEBUG] {signal_text}\n")
 
     start_cloud_init(host, LINE)
 
-    assert (heard(fleet), fleet.stack.signals) == (SUCCESS, ["SUCCESS"])
+    assert heard(fleet) == SUCCESS
+    assert fleet.stack.signals == ["SUCCESS"]
 
 
 def test_clean_leaves_no_signal_of_the_builders(offline):
     log = Layout(str(offline.root)).cfn_log
     log.parent.mkdir(parents=True)
     log.write_text(f"2020-01-02 03:04:05,678 [DEBUG] {WORDS.format('Group', 'web', 'builder', 'SUCCESS')}\n")
-    assert (offline.agent("clean").code, log.exists()) == (0, False)
+    assert offline.agent("clean").code == 0
+    assert not log.exists()
 
 
 def test_cfn_signal_cannot_contradict_a_launch_that_has_failed(host, fleet):

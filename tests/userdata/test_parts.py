@@ -117,6 +117,5 @@ def test_nothing_is_said_of_userdata_that_is_all_used(userdata):
 def test_which_of_two_lists_is_lost(merge_how, lost):
     userdata = multipart("#cloud-config\nruncmd: [a]", f"#cloud-config\nruncmd: [b]\n{merge_how}")
     messages = [finding.message for finding in lost_lists(split_userdata(userdata.encode()))]
-    assert [message.split(",")[0] for message in messages] == (
-        [f"cloud-init drops the runcmd of {lost}"] if lost else []
-    )
+    expected = [f"cloud-init drops the runcmd of {lost}"] if lost else []
+    assert [message.split(",")[0] for message in messages] == expected

@@ -1,4 +1,4 @@
-"""`run SCRIPT`."""
+"""`run` takes a plain script in place of a config."""
 
 import gzip
 import sys
@@ -20,7 +20,8 @@ def test_a_script_from_s3_runs_as_it_was_written(host, fleet):
 
     assert host.agent("run", "s3://boot/old.sh").code == 0
 
-    assert (heard(fleet), [step["name"] for step in host.published()["steps"]]) == (SUCCESS, ["script"])
+    assert heard(fleet) == SUCCESS
+    assert [step["name"] for step in host.published()["steps"]] == ["script"]
     assert (host.work / "ran").read_bytes() == b"{{ instance.id }} caf\xe9\n"
     local = host.config(fleet.s3.get("boot", "old.sh"), "old.sh")
     assert host.published()["fingerprint"] == host.agent("fingerprint", local).stdout.strip()
@@ -51,7 +52,8 @@ def test_last_lines_that_are_still_with_a_slow_tee_reach_the_status_and_the_evid
 def test_a_script_whose_own_cfn_signal_sends_failure_has_failed(host, fleet):
     signal = cfn_signal(fleet, "-e $?")
     assert "sent FAILURE" in host.fail(f"#!/bin/sh\nexport TZ=EST5\nfalse\n{signal}\n")["message"]
-    assert (heard(fleet), fleet.stack.signals) == (FAILURE, ["FAILURE"])
+    assert heard(fleet) == FAILURE
+    assert fleet.stack.signals == ["FAILURE"]
 
 
 @pytest.mark.parametrize(("code", "expected"), [(0, SUCCESS), (1, FAILURE)])
@@ -59,15 +61,25 @@ def test_a_signal_that_went_astray_still_counts_and_the_stack_hears_ours(host, f
     fleet.inject(Fault("deny", "cloudformation", "SignalResource", times=1))
     signal = cfn_signal(fleet, f"-e {code} --id web-1")
     assert host.run(f"#!/bin/sh\n! {signal}\n").code == code
-    assert (heard(fleet), fleet.stack.signals) == (expected, expected[:1])
+    assert heard(fleet) == expected
+    assert fleet.stack.signals == expected[:1]
 
 
-def test_validate_and_rehearse_take_a_script(offline):
-    script = offline.config("#!/bin/sh\n# Resources: [\ntouch $WORK/ran\n", "old.sh")
+TOUCHES_A_FILE = "#!/bin/sh\n# Resources: [\ntouch $WORK/ran\n"
+
+
+def test_validate_takes_a_script_and_does_not_run_it(offline):
+    script = offline.config(TOUCHES_A_FILE, "old.sh")
 
     assert offline.agent("validate", script).stdout == f"{script}: valid\n"
-    rehearsal = offline.agent("rehearse", script)
-    assert (rehearsal.code, "touch $WORK/ran" in rehearsal.stdout) == (0, True), rehearsal.output
+    assert list(offline.work.iterdir()) == []
+
+
+def test_rehearse_shows_a_script_and_does_not_run_it(offline):
+    rehearsal = offline.agent("rehearse", offline.config(TOUCHES_A_FILE, "old.sh"))
+
+    assert rehearsal.code == 0, rehearsal.output
+    assert "touch $WORK/ran" in rehearsal.stdout
     assert list(offline.work.iterdir()) == []
 
 

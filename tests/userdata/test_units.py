@@ -22,7 +22,9 @@ APP = UnitState(
 
 def jobs(userdata, *units):
     parts = split_userdata(userdata.encode())
-    config = {key: value for _, one in valid_cloud_configs(parts) for key, value in one.items()}
+    config = {}
+    for _, part_config in valid_cloud_configs(parts):
+        config.update(part_config)
     return jobs_among(units, intent_of(parts, config))
 
 

@@ -16,7 +16,7 @@ class Health(BaseHTTPRequestHandler):
 
 
 def migrate():
-    # Careless on purpose: the agent masks the password.
+    # This is careless on purpose: the agent masks the password.
     print(f"connecting to postgres://app:{settings['db_password']}@db/{settings['stage']}", flush=True)
     if settings["db_password"] != "correct-horse":
         sys.exit("password authentication failed")
@@ -30,4 +30,6 @@ def serve():
     server.serve_forever()
 
 
-{"migrate": migrate, "serve": serve}[sys.argv[1]]()
+commands = {"migrate": migrate, "serve": serve}
+command = commands[sys.argv[1]]
+command()
