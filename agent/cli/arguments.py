@@ -1,11 +1,11 @@
-"""argparse, made to raise instead of exiting."""
+"""What the commands share for reading their arguments: a parser that raises instead of exiting, and types."""
 
 from __future__ import annotations
 
 import argparse
 import os
 import re
-from typing import Any, NoReturn
+from typing import Any, Callable, NoReturn
 
 from agent.cli.output import say
 from agent.durations import parse_duration
@@ -14,34 +14,51 @@ from agent.host.layout import ROOT_VARIABLE, Layout
 
 # `validate` writes this where a call in a script has a variable, and such a value passes. No real argument can hold it.
 UNKNOWN = "\0"
+_HELP_WIDTH = 100
 
 
 class _Formatter(argparse.RawDescriptionHelpFormatter):
     def __init__(self, prog: str) -> None:
-        super().__init__(prog, width=100)  # to measure the terminal, argparse would import shutil
+        # Without a width, argparse would import shutil to measure the terminal.
+        super().__init__(prog, width=_HELP_WIDTH)
 
 
 class Parser(argparse.ArgumentParser):
     def __init__(self, command: str, description: str, *examples: str) -> None:
-        epilog = "examples:\n" + "\n".join(f"  bootstrap-agent {command} {example}".rstrip() for example in examples)
+        example_lines = [f"  bootstrap-agent {command} {example}".rstrip() for example in examples]
         super().__init__(
             f"bootstrap-agent {command}",
             description=description,
-            epilog=epilog,
+            epilog="\n".join(["examples:", *example_lines]),
             formatter_class=_Formatter,
             allow_abbrev=False,
         )
 
+    def add_switch(self, *flags: str, help: str) -> None:
+        self.add_argument(*flags, action="store_true", help=help)
+
+    def add_repeated(self, flag: str, *, metavar: str, type: Callable[[str], object] = str, help: str) -> None:
+        """Add a flag whose values are gathered in a list."""
+        self.add_argument(flag, metavar=metavar, type=type, action="append", default=[], help=help)
+
     def add_vars(self, help: str = "set vars.KEY, over the config's own; may be repeated") -> None:
-        self.add_argument("--var", metavar="KEY=VALUE", type=assignment, action="append", default=[], help=help)
+        self.add_repeated("--var", metavar="KEY=VALUE", type=assignment, help=help)
+
+    def takes_value(self, flag: str) -> bool:
+        action = self._option_string_actions.get(flag)
+        return action is not None and action.nargs != 0
 
     def error(self, message: str) -> NoReturn:
-        unknown = re.match(r"unrecognized arguments:.*? (--[\w-]+)", message)
-        advice = unknown and suggestion(unknown[1], list(self._option_string_actions))
-        raise AgentError("bad_usage", message, advice or f"see {self.prog} --help")
+        hint = ""
+        unknown_flag = re.match(r"unrecognized arguments:.*? (--[\w-]+)", message)
+        if unknown_flag:
+            hint = suggestion(unknown_flag[1], list(self._option_string_actions))
+        raise AgentError("bad_usage", message, hint or f"see {self.prog} --help")
 
     def print_help(self, file: Any = None) -> None:
         say(self.format_help(), end="")
+
+    # argparse converts and checks each value in these two methods. Both let an unknown value through.
 
     def _get_value(self, action: argparse.Action, arg_string: str) -> Any:
         if UNKNOWN in arg_string:
@@ -61,14 +78,15 @@ def duration(text: str) -> float:
 
 
 def positive_duration(text: str) -> float:
-    if not (seconds := duration(text)):
+    seconds = duration(text)
+    if seconds == 0:
         raise argparse.ArgumentTypeError("it must be more than zero")
     return seconds
 
 
 def assignment(text: str) -> tuple[str, str]:
     key, equals, value = text.partition("=")
-    if not (key and equals):
+    if not key or not equals:
         raise argparse.ArgumentTypeError("write it as KEY=VALUE")
     return key, value
 

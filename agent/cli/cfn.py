@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import json
+import optparse
 import os
 import socket
+from typing import Any
 
 from agent.cfn.announcing import announced
 from agent.cfn.launch import as_document
 from agent.cfn.logs import logged
 from agent.cfn.metadata import value_at
-from agent.cfn.stack import Stack, signal_wait_handle
+from agent.cfn.stack import Access, Stack, signal_wait_handle
 from agent.cli.arguments import require_root
 from agent.cli.cfn_flags import HelperParser, access_of
 from agent.cli.output import say
+from agent.config.loader import Document
 from agent.config.sources import read_document
 from agent.deadline import Deadline
 from agent.durations import LONGEST
@@ -22,7 +25,7 @@ from agent.host import process
 from agent.host.layout import Layout
 from agent.host.machine import this_machine
 from agent.logs import console, log
-from agent.promise.record import RUNNING, SUCCEEDED
+from agent.promise.record import RUNNING, SUCCEEDED, Record
 from agent.run import start
 from agent.run.parts import Parts
 from agent.state.cfn_signals import Sent
@@ -30,7 +33,10 @@ from agent.state.reasons import reason_of
 from agent.state.request import Init, Request, agent_environment
 from agent.terminal import printable
 
-IMDS_SECONDS = 10  # before cfn-signal takes the host for one that is not on EC2
+# If IMDS has not answered after this long, cfn-signal takes the host for one that is not on EC2.
+IMDS_SECONDS = 10
+# A call that only the instance's identity can sign cannot be made without IMDS, so a late one is waited for.
+LATE_IMDS_SECONDS = 120
 
 
 def cfn_init_parser() -> HelperParser:
@@ -49,42 +55,80 @@ def cfn_init_parser() -> HelperParser:
 
 
 def cfn_init(arguments: list[str]) -> int:
-    umask = os.umask(0o022) | 0o022
+    # Files and commands get the caller's umask, but are never writable by others.
+    callers_umask = os.umask(0o022)
+    umask = callers_umask | 0o022
+
     parser = cfn_init_parser()
     options, files = parser.parse_args(arguments)
-    if len(files) > 1 or (files and (options.stack or options.resource)):
-        raise parser.misuse(f'give one FILE, or --stack and --resource; here "{files[-1]}" is read as a FILE')
-    if not files and not (options.stack and options.resource):
-        raise parser.misuse("give --stack and --resource, or a FILE")
     layout = Layout()
+    _check_init_call(parser, options, files, layout)
+
+    source = _init_source(options, files)
+    configsets = (options.configsets or "default").split(",")
+    init = Init(tuple(configsets), umask=umask)
+    refusal = None
+
+    with logged(layout, verbose=options.verbose):
+        try:
+            if files:
+                document = _read_metadata_file(source)
+            else:
+                document = as_document(_read_stack_metadata(parser, options), layout)
+            init = init._replace(document=list(document))
+        except AgentError as error:
+            # This is stored as a failed run, or `status` would go on showing the last one.
+            refusal = reason_of(error)
+        request = Request(source, {}, LONGEST, environment=agent_environment(os.environ), refusal=refusal, init=init)
+        record = start.run_beside(Parts(this_machine()), request)
+
+    _show_init_outcome(record)
+    return 0 if record.state == SUCCEEDED else 1
+
+
+def _check_init_call(parser: HelperParser, options: optparse.Values, files: list[str], layout: Layout) -> None:
+    if files:
+        if len(files) > 1 or options.stack or options.resource:
+            raise parser.misuse(f'give one FILE, or --stack and --resource; here "{files[-1]}" is read as a FILE')
+    elif not options.stack or not options.resource:
+        raise parser.misuse("give --stack and --resource, or a FILE")
+
     try:
         require_root(layout, "cfn-init")
     except AgentError as error:
         raise parser.misuse(error.message) from None
-    source = f"stack {options.stack}, resource {options.resource}"
-    init, refusal = Init(tuple((options.configsets or "default").split(",")), umask=umask), None
-    with logged(layout, verbose=options.verbose):
-        try:
-            if files:
-                source = files[0] if files[0] == "-" else os.path.abspath(files[0])
-                document = read_document(source, None, Deadline())
-            else:
-                metadata = Stack(options.stack, access_of(parser, options)).metadata(options.resource, Deadline())
-                document = as_document(metadata, layout)
-            init = init._replace(document=list(document))
-        except AgentError as error:  # it is a run all the same, or `status` would go on showing the last one
-            if files and isinstance(error, Missing):
-                error.message, error.hint = f"there is no file {source}", "give the path of the Metadata as JSON"
-            refusal = reason_of(error)
-        request = Request(source, {}, LONGEST, environment=agent_environment(os.environ), refusal=refusal, init=init)
-        record = start.run_beside(Parts(this_machine()), request)
+
+
+def _init_source(options: optparse.Values, files: list[str]) -> str:
+    if not files:
+        return f"stack {options.stack}, resource {options.resource}"
+    if files[0] == "-":
+        return "-"
+    return os.path.abspath(files[0])
+
+
+def _read_metadata_file(source: str) -> Document:
+    try:
+        return read_document(source, None, Deadline())
+    except Missing as error:
+        error.message = f"there is no file {source}"
+        error.hint = "give the path of the Metadata as JSON"
+        raise
+
+
+def _read_stack_metadata(parser: HelperParser, options: optparse.Values) -> Any:
+    stack = Stack(options.stack, access_of(parser, options))
+    return stack.metadata(options.resource, Deadline())
+
+
+def _show_init_outcome(record: Record) -> None:
     for warning in record.warnings:
         console.write(printable(f"warning: {warning}"))
+
     if record.state == RUNNING:
         console.write("error: the system is shutting down, and cfn-init has not finished")
     elif record.reason and record.reason.step:
         console.write("its output is in /var/log/cfn-init-cmd.log, and in: bootstrap-agent logs")
-    return int(record.state != SUCCEEDED)
 
 
 def cfn_signal_parser() -> HelperParser:
@@ -94,8 +138,10 @@ def cfn_signal_parser() -> HelperParser:
         "Exits 0 once it is delivered, whichever it was.",
         "[URL]",
     )
-    parser.add("-s", "--success", choices=["true", "false"], default="true", metavar="true|false", help="default: true")
-    parser.add("-e", "--exit-code", type="int", default=0, metavar="N", help="anything but 0 means FAILURE")
+    parser.add_option(
+        "-s", "--success", choices=["true", "false"], default="true", metavar="true|false", help="default: true"
+    )
+    parser.add_option("-e", "--exit-code", type="int", default=0, metavar="N", help="anything but 0 means FAILURE")
     parser.add("-i", "--id", help="the sender (default: the instance's id, else the host's name)")
     parser.add("-r", "--reason", help="for a wait handle")
     parser.add("-d", "--data", help="for a wait handle")
@@ -109,32 +155,51 @@ def cfn_signal(arguments: list[str]) -> int:
     parser = cfn_signal_parser()
     options, urls = parser.parse_args(arguments)
     process.hide_secrets_in_argv()
-    url = "".join(urls[:1])
-    if bool(url) == bool(options.resource) or (options.resource and not options.stack):
+
+    url = urls[0] if urls else ""
+    is_for_handle = url and not options.resource
+    is_for_resource = options.stack and options.resource and not url
+    if not is_for_handle and not is_for_resource:
         raise parser.misuse("give either a wait handle's URL, or --stack and --resource")
-    status = "FAILURE" if options.exit_code or options.success == "false" else "SUCCESS"
-    with logged(Layout()):
+
+    has_failed = options.exit_code != 0 or options.success == "false"
+    wanted_status = "FAILURE" if has_failed else "SUCCESS"
+    recipient = options.resource or "a wait handle"
+
+    layout = Layout()
+    with logged(layout):
         access = access_of(parser, options)
         stack = Stack(options.stack, access)
-        try:
-            # Without a signer the call cannot be made without IMDS, so a late one is waited for.
-            patience = Deadline(IMDS_SECONDS if url or access.signer else 12 * IMDS_SECONDS)
-            sender = options.id or stack.aws.instance.identity(patience).id
-        except AgentError:
-            if not (url or access.signer):
-                raise
-            sender = socket.getfqdn()
-        to = options.resource or "a wait handle"
-        with announced(Layout(), Sent(to, options.stack or "-", sender, status)) as status:
+        sender = options.id or _default_sender(stack, needs_imds=not url and not access.signer)
+
+        with announced(layout, Sent(recipient, options.stack or "-", sender, wanted_status)) as status:
             if url:
-                reason = options.reason or ("Configuration failed." if status == "FAILURE" else "")
-                message = {"Status": status, "Reason": reason, "Data": options.data, "UniqueId": sender}
-                signal_wait_handle(url, message, access)
-                say(f"CloudFormation signaled successfully with {status}.")
+                _signal_handle(url, options, status, sender, access)
             else:
                 stack.signal(options.resource, sender, status, Deadline())
-        log.info("signal_delivered", status=status, to=to, id=sender)
+        log.info("signal_delivered", status=status, to=recipient, id=sender)
     return 0
+
+
+def _default_sender(stack: Stack, *, needs_imds: bool) -> str:
+    """Return the instance's id, or off EC2 the host's name."""
+    seconds = LATE_IMDS_SECONDS if needs_imds else IMDS_SECONDS
+    try:
+        return stack.aws.instance.identity(Deadline(seconds)).id
+    except AgentError:
+        if needs_imds:
+            raise
+        return socket.getfqdn()
+
+
+def _signal_handle(url: str, options: optparse.Values, status: str, sender: str, access: Access) -> None:
+    reason = options.reason
+    if not reason and status == "FAILURE":
+        reason = "Configuration failed."
+
+    message = {"Status": status, "Reason": reason, "Data": options.data, "UniqueId": sender}
+    signal_wait_handle(url, message, access)
+    say(f"CloudFormation signaled successfully with {status}.")
 
 
 def cfn_get_metadata_parser() -> HelperParser:
@@ -149,14 +214,18 @@ def cfn_get_metadata_parser() -> HelperParser:
 
 def cfn_get_metadata(arguments: list[str]) -> int:
     parser = cfn_get_metadata_parser()
-    options, _ = parser.parse_args(arguments)
-    if not (options.stack and options.resource):
+    options, _positionals = parser.parse_args(arguments)
+    if not options.stack or not options.resource:
         raise parser.misuse("give --stack and --resource")
+
     with logged(Layout(), verbose=options.verbose):
-        metadata = Stack(options.stack, access_of(parser, options)).metadata(options.resource, Deadline())
-        if (value := value_at(metadata, options.key)) is None:
+        value = value_at(_read_stack_metadata(parser, options), options.key)
+        if value is None:
             hint = "leave out --key to see all of it"
             raise Missing("not_found", f'the metadata of {options.resource} has no key "{options.key}"', hint)
-    if not say(value if isinstance(value, str) else json.dumps(value, indent=4)):
+
+    text = value if isinstance(value, str) else json.dumps(value, indent=4)
+    is_written = say(text)
+    if not is_written:
         raise AgentError("os_error", "cannot write to stdout")
     return 0

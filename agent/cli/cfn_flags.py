@@ -22,19 +22,23 @@ _EXAMPLES = {
 class HelperParser(optparse.OptionParser):
     def __init__(self, name: str, description: str, positional: str = "") -> None:
         usage = f"%prog [options] {positional}".rstrip()
-        super().__init__(
-            usage, prog=name, description=description, formatter=optparse.IndentedHelpFormatter(2, 34, 100)
-        )
+        formatter = optparse.IndentedHelpFormatter(indent_increment=2, max_help_position=34, width=100)
+        super().__init__(usage, prog=name, description=description, formatter=formatter)
 
-    def add(self, *flags: str, default: Any = "", **details: Any) -> None:
-        self.add_option(*flags, default=default, **details)
+    def add(self, *flags: str, help: str, metavar: str | None = None, default: str = "") -> None:
+        """Add a flag that takes text."""
+        self.add_option(*flags, help=help, metavar=metavar, default=default)
+
+    def add_switch(self, *flags: str, help: str) -> None:
+        self.add_option(*flags, help=help, action="store_true", default=False)
 
     def add_verbose(self) -> None:
-        self.add("-v", "--verbose", action="store_true", default=False, help="write more to the log")
+        self.add_switch("-v", "--verbose", help="write more to the log")
 
-    def add_access(self, *short_url: str) -> None:
+    def add_access(self, *short_url_flags: str) -> None:
+        """Add the flags that say how to reach CloudFormation."""
         self.add("--region", help="default: the stack id's; else the instance's, or us-east-1 with credentials")
-        self.add(*short_url, "--url", help="CloudFormation's endpoint")
+        self.add(*short_url_flags, "--url", help="CloudFormation's endpoint")
         self.add(
             "-f", "--credential-file", metavar="FILE", help="a private file with AWSAccessKeyId= and AWSSecretKey="
         )
@@ -48,7 +52,7 @@ class HelperParser(optparse.OptionParser):
         raise AgentError("bad_usage", message, f"see {self.prog} --help")
 
     def misuse(self, message: str) -> AgentError:
-        """Flags that are missing, or wrong together. Scripts expect exit 1 for those, not 2."""
+        """Return the error for flags that are missing, or wrong together. Scripts expect exit 1 for those, not 2."""
         return AgentError("bad_flags", message, f"see {self.prog} --help")
 
     def print_help(self, file: Any = None) -> None:
@@ -57,11 +61,18 @@ class HelperParser(optparse.OptionParser):
 
 def access_of(parser: HelperParser, options: optparse.Values) -> Access:
     process.hide_secrets_in_argv()
-    signer: Keys | str = options.role
-    if options.credential_file:
-        signer = read_credential_file(options.credential_file)
-    elif not signer and (options.access_key or options.secret_key):
-        if not (options.access_key and options.secret_key):
-            raise parser.misuse("--access-key and --secret-key go together")
-        signer = Keys(options.access_key, options.secret_key)
+    signer = _signer_of(parser, options)
     return Access(signer, options.region, options.url, options.http_proxy, options.https_proxy)
+
+
+def _signer_of(parser: HelperParser, options: optparse.Values) -> Keys | str:
+    """Return the keys to sign with, or the name of a role. With neither, the name is empty."""
+    if options.credential_file:
+        return read_credential_file(options.credential_file)
+    if options.role:
+        return str(options.role)
+    if options.access_key and options.secret_key:
+        return Keys(options.access_key, options.secret_key)
+    if options.access_key or options.secret_key:
+        raise parser.misuse("--access-key and --secret-key go together")
+    return ""

@@ -1,4 +1,4 @@
-"""`doctor`."""
+"""`doctor`: checks, on the instance, all that a boot relies on."""
 
 from __future__ import annotations
 
@@ -15,11 +15,13 @@ from agent.promise.phases import LAUNCH
 from agent.redaction import SECRETS
 from agent.state.request import Request, restore_environment
 from agent.state.store import Store
-from agent.terminal import paint, printable, wants_colour
+from agent.terminal import STDOUT, paint, printable, wants_colour
 from agent.tools.doctor.checkup import checkup
 from agent.tools.doctor.findings import FAILED, OK, WARNING
 
 _COLOURS = {OK: "green", WARNING: "yellow", FAILED: "red"}
+_STATE_WIDTH = 9
+_CHECK_WIDTH = 13
 
 
 def parse_doctor(arguments: list[str]) -> argparse.Namespace:
@@ -30,31 +32,56 @@ def parse_doctor(arguments: list[str]) -> argparse.Namespace:
         "",
         "s3://acme-boot/web/9f2c41d7.yaml --var stage=prod --json",
     )
-    add = parser.add_argument
-    add("config", metavar="CONFIG", nargs="?", default="", help="default: the launch's, which only root can see")
+    parser.add_argument(
+        "config", metavar="CONFIG", nargs="?", default="", help="default: the launch's, which only root can see"
+    )
     parser.add_vars("a var that `run` is given, or that a step captures")
-    add("--json", action="store_true", help="print the findings as JSON")
-    add("--timeout", metavar="D", type=positive_duration, default=30.0, help="for all the checks (default: 30s)")
+    parser.add_switch("--json", help="print the findings as JSON")
+    parser.add_argument(
+        "--timeout", metavar="D", type=positive_duration, default=30.0, help="for all the checks (default: 30s)"
+    )
     return parser.parse_args(arguments)
 
 
 def doctor(arguments: list[str]) -> int:
     options = parse_doctor(arguments)
-    layout, console.silent = Layout(), True
+    console.silent = True
+    layout = Layout()
+    request = _request_to_check(layout, options)
+
+    findings = []
+    for check, finding in checkup(layout, request, Deadline(options.timeout)):
+        masked = {key: SECRETS.mask(text) for key, text in finding._asdict().items()}
+        findings.append({"check": check, **masked})
+    has_failed = any(finding["state"] == FAILED for finding in findings)
+
+    if options.json:
+        say(json.dumps({"ok": not has_failed, "findings": findings}, indent=2))
+    else:
+        for entry in findings:
+            say(_format_finding(entry))
+    return 1 if has_failed else 0
+
+
+def _request_to_check(layout: Layout, options: argparse.Namespace) -> Request:
+    """Return the launch's request, with the flags over it. Its environment becomes this process's."""
     request = Store(layout, LAUNCH).request() or Request()
     restore_environment(request)
-    source = options.config or ("" if is_stream(request.source) else request.source)
-    request = request._replace(source=source, vars={**request.vars, **dict(options.var)})
-    findings = [
-        {"check": check, **{key: SECRETS.mask(text) for key, text in finding._asdict().items()}}
-        for check, finding in checkup(layout, request, Deadline(options.timeout))
-    ]
-    failed = any(finding["state"] == FAILED for finding in findings)
-    if options.json:
-        say(json.dumps({"ok": not failed, "findings": findings}, indent=2))
-        return int(failed)
-    for finding in findings:
-        state = paint(finding["state"].ljust(9), _COLOURS.get(finding["state"], "dim"), wants_colour(1))
-        text = finding["detail"] + (f"\nfix: {finding['fix']}" if finding["fix"] else "")
-        say(f"{state}{finding['check']:13}" + printable(text).replace("\n", "\n" + " " * 22))
-    return int(failed)
+
+    source = options.config
+    # A config that came on a stream cannot be read again.
+    if not source and not is_stream(request.source):
+        source = request.source
+    return request._replace(source=source, vars={**request.vars, **dict(options.var)})
+
+
+def _format_finding(finding: dict[str, str]) -> str:
+    colour = _COLOURS.get(finding["state"], "dim")
+    state = paint(finding["state"].ljust(_STATE_WIDTH), colour, wants_colour(STDOUT))
+    check = finding["check"].ljust(_CHECK_WIDTH)
+
+    text = finding["detail"]
+    if finding["fix"]:
+        text += f"\nfix: {finding['fix']}"
+    indent = " " * (_STATE_WIDTH + _CHECK_WIDTH)
+    return state + check + printable(text).replace("\n", "\n" + indent)

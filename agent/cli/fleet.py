@@ -1,4 +1,4 @@
-"""`fleet`."""
+"""`fleet`: explains failed boots from the evidence that they left."""
 
 from __future__ import annotations
 
@@ -7,21 +7,24 @@ import json
 import os
 import re
 import time
-from typing import Callable
 
 from agent.cli.arguments import Parser, positive_duration
-from agent.cli.output import say, tell
-from agent.durations import show_duration
+from agent.cli.output import say, say_masked
+from agent.durations import DAY, show_duration
 from agent.errors import AgentError, Missing
 from agent.promise.record import FAILED
 from agent.state.boot_line import FOLDER, key_from, stamp_of
-from agent.terminal import printable, wants_colour
+from agent.terminal import ERASE_LINE, STDERR, STDOUT, printable, wants_colour
 from agent.tools.fleet.causes import analyse
 from agent.tools.fleet.places import Place, place_of
-from agent.tools.fleet.reading import LARGEST_STATUS, MOST_FOLDER_KEYS, from_line, read_window
+from agent.tools.fleet.reading import LARGEST_STATUS, MOST_FOLDER_KEYS, Reading, from_line, read_window
 from agent.tools.fleet.screen import one_line, screen
 
-DAY = 86400
+# The first release put these lines in a summary too. They were true only while the instance was there.
+_OUTDATED_SUMMARY_LINE = r"(?m)^(next: .*|  \w+ +pending *)\n"
+_FIRST_PROGRESS_SECONDS = 1
+_LIVE_PROGRESS_SECONDS = 0.1
+_PLAIN_PROGRESS_SECONDS = 5
 
 
 def parse_fleet(arguments: list[str]) -> argparse.Namespace:
@@ -33,13 +36,14 @@ def parse_fleet(arguments: list[str]) -> argparse.Namespace:
         "s3://acme-logs/boot/ --since 2h --group web --json",
         "s3://acme-logs/boot/ i-0123456789abcdef0",
     )
-    add = parser.add_argument
-    add("url", metavar="URL", help="the config's `evidence`, or a folder that holds a copy of it")
-    add("instance", metavar="INSTANCE_ID", nargs="?", help="show that boot, as `status` would have")
-    add("--since", metavar="D", type=positive_duration, default=DAY, help="how far back to look (default: 1d)")
-    add("--group", metavar="NAME", help="only this Auto Scaling group's")
-    add("--json", action="store_true", help="print JSON, with every cause and instance")
-    add("--all-folders", action="store_true", help="list every instance's folder, for failures that left no line")
+    parser.add_argument("url", metavar="URL", help="the config's `evidence`, or a folder that holds a copy of it")
+    parser.add_argument("instance", metavar="INSTANCE_ID", nargs="?", help="show that boot, as `status` would have")
+    parser.add_argument(
+        "--since", metavar="D", type=positive_duration, default=DAY, help="how far back to look (default: 1d)"
+    )
+    parser.add_argument("--group", metavar="NAME", help="only this Auto Scaling group's")
+    parser.add_switch("--json", help="print JSON, with every cause and instance")
+    parser.add_switch("--all-folders", help="list every instance's folder, for failures that left no line")
     options = parser.parse_intermixed_args(arguments)
     if options.instance and not re.fullmatch(r"i-\w+", options.instance):
         parser.error(f'"{options.instance}" is not an instance\'s id')
@@ -48,70 +52,116 @@ def parse_fleet(arguments: list[str]) -> argparse.Namespace:
 
 def fleet(arguments: list[str]) -> int:
     options = parse_fleet(arguments)
-    place, now = place_of(options.url), time.time()
+    place = place_of(options.url)
+    now = time.time()
     since = max(0, now - options.since)
+
     if options.instance:
-        say(_one_boot(place, options.url, options.instance, stamp_of(since), as_json=options.json))
-        return 0
-    reading = read_window(place, stamp_of(since), options.all_folders, _progress())
-    say("\r\x1b[K" if os.isatty(2) else "", fd=2, end="")
-    boots = [boot for boot in reading.boots if options.group in (None, boot.group_name)]
-    found = {**analyse(boots), "skipped": reading.skipped}
-    if options.json:
-        say(json.dumps(found, indent=2))
+        say(_describe_instance(place, options.url, options.instance, stamp_of(since), as_json=options.json))
     else:
-        failed_at = [boot.ended_at for boot in boots if boot.state == FAILED]
-        say(screen(found, failed_at, since, now, colour=wants_colour(1)))
-        if found["causes"]:
-            tell(f"\nnext: bootstrap-agent fleet {options.url} {one_line(found['causes'][0]['instances'][-1])}", fd=1)
-    if reading.skipped:
-        tell(f"note: {reading.skipped} objects were skipped, as damaged or not the agent's")
-    if options.group and (nameless := sum(not boot.group_name for boot in reading.boots)):
-        tell(f"note: {nameless} runs name no group, and were left out")
-    if not reading.has_all_folders:
-        tell(f"note: failures that left no line were looked for in {MOST_FOLDER_KEYS:,} keys only; see --all-folders")
+        _show_fleet(place, options, since, now)
     return 0
 
 
-def _one_boot(place: Place, url: str, instance_id: str, since: str, *, as_json: bool) -> str:
-    """The latest summary has every phase that there had been by then."""
+def _show_fleet(place: Place, options: argparse.Namespace, since: float, now: float) -> None:
+    progress = _Progress()
+    reading = read_window(place, stamp_of(since), options.all_folders, progress.show)
+    progress.erase()
+
+    boots = reading.boots
+    if options.group is not None:
+        boots = [boot for boot in boots if boot.group_name == options.group]
+    analysis = {**analyse(boots), "skipped": reading.skipped}
+
+    if options.json:
+        say(json.dumps(analysis, indent=2))
+    else:
+        failed_at = [boot.ended_at for boot in boots if boot.state == FAILED]
+        say(screen(analysis, failed_at, since, now, colour=wants_colour(STDOUT)))
+        if analysis["causes"]:
+            first_cause = analysis["causes"][0]
+            instance_id = one_line(first_cause["instances"][-1])
+            say_masked(f"\nnext: bootstrap-agent fleet {options.url} {instance_id}", fd=STDOUT)
+
+    _note_what_was_left_out(reading, options.group)
+
+
+def _note_what_was_left_out(reading: Reading, group: str | None) -> None:
+    if reading.skipped:
+        say_masked(f"note: {reading.skipped} objects were skipped, as damaged or not the agent's")
+
+    without_group = [boot for boot in reading.boots if not boot.group_name]
+    if group and without_group:
+        say_masked(f"note: {len(without_group)} runs name no group, and were left out")
+
+    if not reading.has_all_folders:
+        limit = f"{MOST_FOLDER_KEYS:,} keys"
+        say_masked(f"note: failures that left no line were looked for in {limit} only; see --all-folders")
+
+
+def _describe_instance(place: Place, url: str, instance_id: str, since: str, *, as_json: bool) -> str:
     items = list(place.items(f"{instance_id}/"))
     name = "/status.json" if as_json else "/summary.txt"
-    if not (shown := [item for item in items if item.key.endswith(name) and item.size <= LARGEST_STATUS]):
-        return _good_boot(place, instance_id, since, as_json=as_json)
-    text = place.read(max(shown, key=lambda item: item.modified)).decode("utf-8", "replace")
+    summaries = [item for item in items if item.key.endswith(name) and item.size <= LARGEST_STATUS]
+    if not summaries:
+        return _describe_from_line(place, instance_id, since, as_json=as_json)
+
+    # The latest summary has every phase that there had been by then.
+    latest = max(summaries, key=lambda item: item.modified)
+    text = place.read(latest).decode("utf-8", "replace")
     if as_json:
         try:
             return json.dumps(json.loads(text), indent=2)
         except (ValueError, RecursionError):
             raise AgentError("state_unreadable", f"the status of {instance_id} is damaged") from None
-    # The first release wrote these too. They were true only while the instance was there.
-    text = re.sub(r"(?m)^(next: .*|  \w+ +pending *)\n", "", text).rstrip()
-    files = ", ".join(item.key.partition("/")[2] for item in items)
+
+    text = re.sub(_OUTDATED_SUMMARY_LINE, "", text).rstrip()
+    files = ", ".join(item.key.removeprefix(f"{instance_id}/") for item in items)
     return printable(f"{text}\nmore in {url.rstrip('/')}/{instance_id}/: {files}")
 
 
-def _good_boot(place: Place, instance_id: str, since: str, *, as_json: bool) -> str:
-    if not (items := [item for item in place.items(FOLDER, key_from(since)) if f"-{instance_id}-" in item.key]):
+def _describe_from_line(place: Place, instance_id: str, since: str, *, as_json: bool) -> str:
+    """A good boot leaves no folder of evidence, but only its line."""
+    items = [item for item in place.items(FOLDER, key_from(since)) if f"-{instance_id}-" in item.key]
+    if not items:
         hint = "a good boot leaves a line only with `successes: true`, and it is looked for only as far as --since"
         raise Missing("not_found", f"there is no evidence of {instance_id}", hint)
-    if not (boot := from_line(place, items[-1])):
+
+    boot = from_line(place, items[-1])
+    if not boot:
         raise AgentError("state_unreadable", f"the line of {instance_id} is damaged")
     if as_json:
         return json.dumps(boot._asdict(), indent=2)
+
     lines = [f"{boot.phase} {boot.state} on {instance_id} after {show_duration(boot.seconds)} (ended {boot.ended_at})"]
-    lines += [f"{key}: {value}" for key in ("config", "fingerprint", "message") if (value := getattr(boot, key))]
-    lines += [f"  {step['name']}: {show_duration(step['seconds'])}" for step in boot.slowest]
-    return "\n".join(map(one_line, lines))
+    details = {"config": boot.config, "fingerprint": boot.fingerprint, "message": boot.message}
+    for label, value in details.items():
+        if value:
+            lines.append(f"{label}: {value}")
+    for step in boot.slowest:
+        lines.append(f"  {step['name']}: {show_duration(step['seconds'])}")
+    return "\n".join(one_line(line) for line in lines)
 
 
-def _progress() -> Callable[[int], None]:
-    is_live, due = os.isatty(2), time.monotonic() + 1
+class _Progress:
+    """Shows on stderr how many runs have been read, once the reading has taken a while."""
 
-    def show(count: int) -> None:
-        nonlocal due
-        if time.monotonic() >= due:
-            due = time.monotonic() + (0.1 if is_live else 5)
-            say(f"\rread {count:,} runs" if is_live else f"read {count:,} runs\n", fd=2, end="")
+    def __init__(self) -> None:
+        self._is_terminal = os.isatty(STDERR)
+        self._due_at = time.monotonic() + _FIRST_PROGRESS_SECONDS
 
-    return show
+    def show(self, count: int) -> None:
+        now = time.monotonic()
+        if now < self._due_at:
+            return
+
+        if self._is_terminal:
+            self._due_at = now + _LIVE_PROGRESS_SECONDS
+            say(f"\rread {count:,} runs", fd=STDERR, end="")
+        else:
+            self._due_at = now + _PLAIN_PROGRESS_SECONDS
+            say(f"read {count:,} runs", fd=STDERR)
+
+    def erase(self) -> None:
+        if self._is_terminal:
+            say(ERASE_LINE, fd=STDERR, end="")

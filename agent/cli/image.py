@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 
+from agent.cfn.install import install_helpers
 from agent.cfn.logs import remove_logs
 from agent.cli import CFN_HELPERS
 from agent.cli.arguments import Parser, positive_duration, require_root
@@ -12,6 +13,7 @@ from agent.cli.verdict_flags import add_verdict_flags
 from agent.errors import AgentError
 from agent.host import files, systemd
 from agent.host.durable import make_directories
+from agent.host.layout import Layout
 from agent.host.machine import Machine, this_machine
 from agent.promise.phases import PHASES
 from agent.promise.standing import Standing
@@ -20,6 +22,7 @@ from agent.run.ownership import remove_state
 from agent.state.image_flags import save_image_flags
 from agent.state.look import look
 from agent.state.store import Store
+from agent.terminal import STDERR, STDOUT
 from agent.watch.image import AFTER_CLOUD_INIT, REQUIRE_RUN, set_up_image
 
 
@@ -32,9 +35,8 @@ def parse_install(arguments: list[str]) -> argparse.Namespace:
         "--after-cloud-init --ready ecs.service",
         "--require-run 10m",
     )
-    parser.add_argument(
+    parser.add_switch(
         "--after-cloud-init",
-        action="store_true",
         help="have every instance made from this image signal how cloud-init went, whatever its userdata",
     )
     parser.add_argument(
@@ -43,9 +45,8 @@ def parse_install(arguments: list[str]) -> argparse.Namespace:
         type=positive_duration,
         help="on instances made from this image, signal a failure if no run has begun this long after the boot",
     )
-    parser.add_argument(
+    parser.add_switch(
         "--cfn-helpers",
-        action="store_true",
         help="link cfn-init, cfn-signal, cfn-get-metadata and cfn-hup to this program, and give cfn-hup a unit",
     )
     add_verdict_flags(parser)
@@ -57,27 +58,40 @@ def install(arguments: list[str]) -> int:
     machine = this_machine()
     layout = machine.layout
     require_root(layout, "install")
+
     for directory in (layout.settings, layout.state, layout.logs):
         make_directories(directory)
-    if layout.moved:
-        say("would install the units, but BOOTSTRAP_AGENT_ROOT is set")
-    else:
-        for path in systemd.install_units(replace=True):
-            say(f"wrote {path}")
+    _install_units(layout)
     if options.cfn_helpers:
-        from agent.cfn.install import install_helpers
+        _install_cfn_helpers(layout)
 
-        for line in install_helpers(layout, CFN_HELPERS):
-            say(line, fd=2 if line.startswith("warning") else 1)
-    wanted = {REQUIRE_RUN: {"seconds": options.require_run}} if options.require_run else {}
+    wanted: dict[str, dict[str, float]] = {}
+    if options.require_run:
+        wanted[REQUIRE_RUN] = {"seconds": options.require_run}
     if options.after_cloud_init:
         wanted[AFTER_CLOUD_INIT] = {}
         if not (layout.root / "etc/cloud/cloud.cfg").exists():
-            say("warning: cloud-init is not installed; without it, every instance will signal a failure", fd=2)
+            say("warning: cloud-init is not installed; without it, every instance will signal a failure", fd=STDERR)
     save_image_flags(layout, ready=options.ready, ignore=options.ignore, on_failure=options.on_failure)
     set_up_image(machine, wanted)
+
     say("installed")
     return 0
+
+
+def _install_units(layout: Layout) -> None:
+    if layout.moved:
+        say("would install the units, but BOOTSTRAP_AGENT_ROOT is set")
+        return
+
+    written = systemd.install_units(replace=True)
+    for path in written:
+        say(f"wrote {path}")
+
+
+def _install_cfn_helpers(layout: Layout) -> None:
+    for line in install_helpers(layout, CFN_HELPERS):
+        say(line, fd=STDERR if line.startswith("warning") else STDOUT)
 
 
 def parse_clean(arguments: list[str]) -> argparse.Namespace:
@@ -97,6 +111,7 @@ def clean(arguments: list[str]) -> int:
     require_root(layout, "clean")
     if any(_is_in_progress(machine, phase) for phase in PHASES):
         raise AgentError("busy", "a run is in progress", "wait for it: bootstrap-agent status --wait")
+
     mount_points.unseal(layout)
     remove_state(machine)
     files.remove(layout.cfn_metadata)
@@ -104,13 +119,20 @@ def clean(arguments: list[str]) -> int:
     for name in ("identity.json", "credentials.json"):
         files.remove(layout.runtime / name)
     set_up_image(machine, {})
+
     say("removed all state")
     return 0
 
 
 def _is_in_progress(machine: Machine, phase: str) -> bool:
     """A guard that is only retrying may be stopped. A runner that is delivering is still a run."""
-    found, holder = look(machine, Store(machine.layout, phase))[0], machine.lock(phase).holder()
-    if found in (Standing.QUEUED, Standing.RUNNING):
+    standing, _record = look(machine, Store(machine.layout, phase))
+    holder = machine.lock(phase).holder()
+    if standing in (Standing.QUEUED, Standing.RUNNING):
         return True
-    return holder is not None and (found is Standing.ORPHANED or holder != machine.guard(phase).lock.holder())
+    if holder is None:
+        return False
+    if standing is Standing.ORPHANED:
+        # The holder is about to store a verdict.
+        return True
+    return holder != machine.guard(phase).lock.holder()

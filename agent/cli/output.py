@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-import os
+from agent.redaction import SECRETS
+from agent.terminal import STDERR, STDOUT, printable
+from agent.writing import write_all
 
 
-def say(text: str, *, fd: int = 1, end: str = "\n") -> bool:
-    """Tells whether anyone is still reading."""
-    data = (text + end).encode("utf-8", "replace")
+def say(text: str, *, fd: int = STDOUT, end: str = "\n") -> bool:
+    """Print the text as it is. Return whether anyone is still reading."""
     try:
-        while data:
-            data = data[os.write(fd, data) :]
+        write_all(fd, (text + end).encode("utf-8", "replace"))
     except OSError:
         return False
     return True
 
 
-def tell(text: str, *, fd: int = 2) -> None:
-    """For text that may hold a secret, or someone else's control characters."""
-    from agent.redaction import SECRETS
-    from agent.terminal import printable
-
+def say_masked(text: str, *, fd: int = STDERR) -> None:
+    """Print text that may hold a secret, or someone else's control characters."""
     say(printable(SECRETS.mask(text)), fd=fd)

@@ -1,4 +1,4 @@
-"""`policy`."""
+"""`policy`: prints the least IAM policy for a config."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Callable
 
 from agent.cli.arguments import Parser, assignment
 from agent.cli.inputs import CONFIG_HELP, VARS_HELP, names_off_instance
-from agent.cli.output import say, tell
+from agent.cli.output import say, say_masked
 from agent.config.loader import NO_CONFIG
 from agent.inputs.configs import read_config
 from agent.tools.policy import Fleet, Policy, partition_of
@@ -25,27 +25,37 @@ def _parser() -> Parser:
         "s3://acme-boot/web/9f2c41d7.yaml --region eu-west-1 --account 111122223333 --group 'web-*'",
         "web.yaml --group-tag aws:cloudformation:stack-name=web --var tag.Stage=prod",
     )
-    add = parser.add_argument
-    add("config", metavar="CONFIG", nargs="?", help=f"{CONFIG_HELP}; none, for --after-cloud-init alone")
-    add("--source", metavar="URL", type=_like("s3://[^/]+/.+", "s3://BUCKET/KEY"), help="where instances read CONFIG")
-    add("--evidence", metavar="URL", type=_like("s3://[^/]+(/.*)?", "s3://BUCKET/PREFIX/"), help="as given to `run`")
-    add("--region", type=_like("[a-z]+(-[a-z]+)+-[0-9]+", "eu-west-1"), help="allow only this region")
-    add("--account", type=_like("[0-9]{12}", "12 digits"), help="allow only this account")
-    add("--partition", type=_like("aws(-[a-z]+)*", "aws-cn"), help="default: that of the region, else aws")
-    add("--group", metavar="NAME", action="append", default=[], help="act only on this group; * and ? are wildcards")
-    add(
+    parser.add_argument(
+        "config", metavar="CONFIG", nargs="?", help=f"{CONFIG_HELP}; none, for --after-cloud-init alone"
+    )
+    parser.add_argument(
+        "--source",
+        metavar="URL",
+        type=_matching("s3://[^/]+/.+", "s3://BUCKET/KEY"),
+        help="where instances read CONFIG",
+    )
+    parser.add_argument(
+        "--evidence", metavar="URL", type=_matching("s3://[^/]+(/.*)?", "s3://BUCKET/PREFIX/"), help="as given to `run`"
+    )
+    parser.add_argument(
+        "--region", type=_matching("[a-z]+(-[a-z]+)+-[0-9]+", "eu-west-1"), help="allow only this region"
+    )
+    parser.add_argument("--account", type=_matching("[0-9]{12}", "12 digits"), help="allow only this account")
+    parser.add_argument(
+        "--partition", type=_matching("aws(-[a-z]+)*", "aws-cn"), help="default: that of the region, else aws"
+    )
+    parser.add_repeated("--group", metavar="NAME", help="act only on this group; * and ? are wildcards")
+    parser.add_repeated(
         "--group-tag",
         metavar="KEY=VALUE",
         type=assignment,
-        action="append",
-        default=[],
         help="act only on groups with this tag",
     )
-    add("--no-group", action="store_true", help="the instance is in no Auto Scaling group")
-    add(
-        "--imds-tags", action="store_true", help="the launch template shows tags in IMDS, so leave out ec2:DescribeTags"
+    parser.add_switch("--no-group", help="the instance is in no Auto Scaling group")
+    parser.add_switch("--imds-tags", help="the launch template shows tags in IMDS, so leave out ec2:DescribeTags")
+    parser.add_argument(
+        "--other-stack", metavar="NAME", default="", help="allow signals to a stack that the instance is not part of"
     )
-    add("--other-stack", metavar="NAME", default="", help="allow signals to a stack that the instance is not part of")
     parser.add_vars(VARS_HELP)
     return parser
 
@@ -60,7 +70,34 @@ def parse_policy(arguments: list[str]) -> argparse.Namespace:
 
 def policy(arguments: list[str]) -> int:
     options = parse_policy(arguments)
-    fleet = Fleet(
+    fleet = _fleet_of(options)
+    if options.region:
+        os.environ["AWS_REGION"] = options.region
+
+    # An include has to be read as it is today. Any other name that a parameter makes must allow for tomorrow's.
+    given = [*_facts_of(fleet), *options.var]
+    exact_names = names_off_instance(given)
+    loose_names = names_off_instance(given, reads_values=False)
+    if options.config:
+        config = read_config(options.config, exact_names)
+    else:
+        config = read_config("", exact_names, lambda _: NO_CONFIG)
+    loose_names.scope.declared = exact_names.scope.declared
+    loose_names.scope.aws = exact_names.scope.aws
+
+    result = Policy(config, loose_names, fleet)
+    say(json.dumps(result.document, indent=2))
+    for note in result.notes:
+        say_masked(f"note: {note}")
+
+    distinct_gaps = dict.fromkeys(str(gap) for gap in result.gaps)
+    for gap in distinct_gaps:
+        say_masked(f"error: not covered: {gap}")
+    return 1 if result.gaps else 0
+
+
+def _fleet_of(options: argparse.Namespace) -> Fleet:
+    return Fleet(
         partition=options.partition or partition_of(options.region or os.environ.get("AWS_REGION", "")),
         region=options.region or "*",
         account=options.account or "*",
@@ -72,24 +109,17 @@ def policy(arguments: list[str]) -> int:
         source=options.source or "",
         evidence=options.evidence or "",
     )
-    if options.region:
-        os.environ["AWS_REGION"] = options.region
-    facts = [(f"instance.{key}", value) for key in ("region", "account", "partition") if (value := getattr(fleet, key))]
-    given = [*(fact for fact in facts if fact[1] != "*"), *options.var]
-    # An include has to be read as it is today. Any other name that a parameter makes must allow for tomorrow's.
-    exact, loose = names_off_instance(given), names_off_instance(given, reads_values=False)
-    config = read_config(options.config, exact) if options.config else read_config("", exact, lambda _: NO_CONFIG)
-    loose.scope.declared, loose.scope.aws = exact.scope.declared, exact.scope.aws
-    made = Policy(config, loose, fleet)
-    say(json.dumps(made.document, indent=2))
-    for note in made.notes:
-        tell(f"note: {note}")
-    for gap in dict.fromkeys(map(str, made.gaps)):
-        tell(f"error: not covered: {gap}")
-    return int(bool(made.gaps))
 
 
-def _like(pattern: str, example: str) -> Callable[[str], str]:
+def _facts_of(fleet: Fleet) -> list[tuple[str, str]]:
+    """Return what the flags have settled about the instance, as --var would give it."""
+    facts = {"instance.region": fleet.region, "instance.account": fleet.account, "instance.partition": fleet.partition}
+    return [(name, value) for name, value in facts.items() if value not in ("", "*")]
+
+
+def _matching(pattern: str, example: str) -> Callable[[str], str]:
+    """Return an argument type for text that matches the pattern."""
+
     def checked(text: str) -> str:
         if not re.fullmatch(pattern, text):
             raise argparse.ArgumentTypeError(f"write it as {example}")

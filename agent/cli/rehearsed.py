@@ -1,4 +1,4 @@
-"""How `rehearse` starts the agent's processes: the same commands, on its own machine."""
+"""`_rehearsed`: runs one of the agent's commands on the machine that `rehearse` simulates."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`schema`."""
+"""`schema`: prints the config's JSON Schema."""
 
 from __future__ import annotations
 

@@ -1,8 +1,7 @@
-"""What the storage unit runs, early in each later boot."""
+"""`_storage`: rebuilds the instance store. The storage unit runs this, early in each later boot."""
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping, Sequence
 
 from agent.deadline import Deadline
@@ -11,20 +10,24 @@ from agent.host.layout import Layout
 from agent.logs import log, start_logging
 from agent.provision import instance_store
 from agent.provision.tools import Tools
+from agent.terminal import STDERR
+from agent.writing import write_all
 
 SECONDS = 300
 
 
 def storage(_arguments: list[str]) -> int:
-    layout, deadline = Layout(), Deadline(SECONDS)
+    layout = Layout()
+    deadline = Deadline(SECONDS)
     start_logging(layout.agent_log, process="storage")
 
     def run(argv: Sequence[str], *, env: Mapping[str, str], output: process.Sink) -> int:
         return process.run(argv, deadline, output, env=process.environment(None, env))
 
     def show(data: bytes) -> None:
-        os.write(2, data)
+        write_all(STDERR, data)
 
-    changed = instance_store.rebuild(Tools(layout, deadline, show, run, lambda _progress: None))
+    tools = Tools(layout, deadline, show, run, lambda _progress: None)
+    changed = instance_store.rebuild(tools)
     log.info("instance_store_ready", changed=changed)
     return 0

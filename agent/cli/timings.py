@@ -1,14 +1,28 @@
-"""Where a run's time went, as a waterfall."""
+"""Draws where a run's time went, as a waterfall."""
 
 from __future__ import annotations
+
+import itertools
+from typing import NamedTuple
 
 from agent.durations import show_duration
 from agent.state.summary import runs_of
 from agent.state.view import View
 from agent.terminal import Labels, printable
 
-BAR_WIDTH, NAME_WIDTH, MOST_ROWS = 40, 28, 20
-Row = tuple[str, float, float]  # name, start, seconds
+BAR_WIDTH = 40
+NAME_WIDTH = 28
+MOST_ROWS = 20
+
+
+class Row(NamedTuple):
+    name: str
+    start: float
+    seconds: float
+
+    @property
+    def end(self) -> float:
+        return self.start + self.seconds
 
 
 def waterfall(status: View) -> str:
@@ -16,41 +30,62 @@ def waterfall(status: View) -> str:
 
 
 def _draw(phase: str, view: View) -> str:
-    steps = [(s["name"], s["started"], s["seconds"]) for s in view["steps"] if s["started"] is not None]
     verdict_at = view.get("seconds", 0)
-    rows = [
-        ("(start-up and config)", 0.0, min((start for _, start, _ in steps), default=verdict_at)),
-        *_folded(steps),
-    ]
-    if told := [signal["at"] for signal in view["signals"] if signal["state"] == "delivered"]:
-        rows.append(("(signals)", verdict_at, max(0, max(told) - verdict_at)))
-    total = max(verdict_at, *(start + seconds for _, start, seconds in rows)) or 1
-    lines = [f"{phase}: {view['state']}, {_shown(total)}"]
+    rows = _rows_of(view, verdict_at)
+    last_end = max(row.end for row in rows)
+    total = max(verdict_at, last_end) or 1
+
+    lines = [f"{phase}: {view['state']}, {_format_seconds(total)}"]
     labels = Labels(NAME_WIDTH)
-    for name, start, seconds in rows:
-        offset = min(BAR_WIDTH - 1, int(start / total * BAR_WIDTH))
-        bar = " " * offset + "#" * max(1, min(BAR_WIDTH - offset, round(seconds / total * BAR_WIDTH)))
-        lines.append(f"{labels.of(printable(name)):{NAME_WIDTH}} |{bar:{BAR_WIDTH}}| {_shown(seconds):>7}")
+    for row in rows:
+        label = labels.of(printable(row.name))
+        lines.append(f"{label:{NAME_WIDTH}} |{_bar(row, total)}| {_format_seconds(row.seconds):>7}")
     return "\n".join(lines)
 
 
-def _folded(steps: list[Row]) -> list[Row]:
-    """The slowest steps keep their rows. Each run of others between them shares one."""
-    if len(steps) <= MOST_ROWS:
-        return steps
-    slowest = set(sorted(steps, key=lambda row: -row[2])[: MOST_ROWS // 2])
-    rows: list[Row] = []
-    quick: list[Row] = []
-    for row in [*steps, None]:
-        if row is not None and row not in slowest:
-            quick.append(row)
-            continue
-        if len(quick) > 1:
-            start, end = min(r[1] for r in quick), max(r[1] + r[2] for r in quick)
-            quick = [(f"({len(quick)} quick steps)", start, end - start)]
-        rows, quick = rows + quick + ([row] if row else []), []
+def _rows_of(view: View, verdict_at: float) -> list[Row]:
+    started_steps = [step for step in view["steps"] if step["started"] is not None]
+    steps = [Row(step["name"], step["started"], step["seconds"]) for step in started_steps]
+
+    first_step_at = min((step.start for step in steps), default=verdict_at)
+    rows = [Row("(start-up and config)", 0.0, first_step_at)]
+    rows += _fold_quick_steps(steps)
+
+    delivery_times = [signal["at"] for signal in view["signals"] if signal["state"] == "delivered"]
+    if delivery_times:
+        seconds = max(0, max(delivery_times) - verdict_at)
+        rows.append(Row("(signals)", verdict_at, seconds))
     return rows
 
 
-def _shown(seconds: float) -> str:
-    return f"{seconds * 1000:.0f}ms" if seconds < 1 else show_duration(seconds)
+def _fold_quick_steps(steps: list[Row]) -> list[Row]:
+    """Of many steps, the slowest keep their rows. Each run of others between them shares one."""
+    if len(steps) <= MOST_ROWS:
+        return steps
+
+    slowest_first = sorted(steps, key=lambda step: step.seconds, reverse=True)
+    slow_steps = set(slowest_first[: MOST_ROWS // 2])
+
+    rows = []
+    for is_slow, group in itertools.groupby(steps, key=lambda step: step in slow_steps):
+        neighbours = list(group)
+        if is_slow or len(neighbours) == 1:
+            rows += neighbours
+        else:
+            start = min(step.start for step in neighbours)
+            end = max(step.end for step in neighbours)
+            rows.append(Row(f"({len(neighbours)} quick steps)", start, end - start))
+    return rows
+
+
+def _bar(row: Row, total: float) -> str:
+    offset = min(BAR_WIDTH - 1, int(row.start / total * BAR_WIDTH))
+    length = round(row.seconds / total * BAR_WIDTH)
+    length = max(1, min(length, BAR_WIDTH - offset))
+    return (" " * offset + "#" * length).ljust(BAR_WIDTH)
+
+
+def _format_seconds(seconds: float) -> str:
+    if seconds < 1:
+        return f"{seconds * 1000:.0f}ms"
+    return show_duration(seconds)

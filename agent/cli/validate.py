@@ -1,4 +1,4 @@
-"""`validate`."""
+"""`validate`: checks configs, userdata and templates, offline."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 from agent.cfn.template import template_problems
 from agent.cli.arguments import Parser
-from agent.cli.output import say
+from agent.cli.output import say, say_masked
 from agent.cli.parsers import parse_call
 from agent.config.cautions import cautions
 from agent.config.loader import Document, Loader
@@ -16,11 +16,13 @@ from agent.config.problems import ConfigError, Position, Problem
 from agent.config.sources import beside, document_of, is_remote, name_of, read_document, read_source
 from agent.deadline import Deadline
 from agent.errors import AgentError
-from agent.redaction import SECRETS, public_url
+from agent.redaction import public_url
 from agent.steps.options import Expression
-from agent.terminal import printable
+from agent.terminal import STDOUT, printable
 from agent.tools.preflight.checks import Preflight, first_line_problems
 from agent.tools.preflight.forms import Userdata, as_userdata
+
+_INCLUDE_SECONDS = 5
 
 
 def parse_validate(arguments: list[str]) -> argparse.Namespace:
@@ -43,29 +45,36 @@ def parse_validate(arguments: list[str]) -> argparse.Namespace:
 
 def validate(arguments: list[str]) -> int:
     options = parse_validate(arguments)
-    invalid = False
+    code = 0
     for file in options.files:
         problems = _problems(file, dict(options.var))
-        valid = all(problem.warning for problem in problems)
         lines = [str(problem) for problem in problems]
-        if valid:
+
+        is_valid = all(problem.warning for problem in problems)
+        if is_valid:
             lines.append(f"{file}: valid")
-        say(printable(SECRETS.mask("\n".join(lines))))
-        invalid |= not valid
-    return int(invalid)
+        else:
+            code = 1
+        say_masked("\n".join(lines), fd=STDOUT)
+    return code
 
 
 def _problems(file: str, given_vars: Collection[str]) -> list[Problem]:
     if is_remote(file):
         return [Problem(Position(public_url(file)), "validate works offline: download the file first")]
+
     loader = Loader(_local_include, given_vars)
     try:
         saved = read_source(file, None, Deadline())
-        if userdata := as_userdata(name_of(file), saved):
+        userdata = as_userdata(name_of(file), saved)
+        if userdata:
             return _userdata_problems(userdata, given_vars)
+
         document = document_of(file, saved)
-        if (of_template := template_problems(document)) is not None:
-            return of_template
+        problems_as_template = template_problems(document)
+        if problems_as_template is not None:
+            return problems_as_template
+
         plan = loader.load(document)
     except ConfigError as error:
         return loader.problems or error.problems
@@ -82,5 +91,8 @@ def _userdata_problems(userdata: Userdata, given_vars: Collection[str]) -> list[
 
 
 def _local_include(item: Any, parent: Document, _settings: Mapping[str, Any]) -> Document | None:
+    """Read an include, or return None for one that cannot be found offline."""
     source = beside(parent.source, item)
-    return None if isinstance(item, Expression) or is_remote(source) else read_document(source, None, Deadline(5))
+    if isinstance(item, Expression) or is_remote(source):
+        return None
+    return read_document(source, None, Deadline(_INCLUDE_SECONDS))

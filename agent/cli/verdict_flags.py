@@ -9,20 +9,16 @@ from agent.cli.arguments import Parser
 
 
 def add_verdict_flags(parser: Parser) -> None:
-    parser.add_argument(
+    parser.add_repeated(
         "--ready",
         metavar="TARGET",
         type=_ready_target,
-        action="append",
-        default=[],
         help="also wait for this: a unit, an http(s):// URL, tcp://host:port or a path; may be repeated",
     )
-    parser.add_argument(
+    parser.add_repeated(
         "--ignore",
         metavar="NAME",
         type=_unit_or_module,
-        action="append",
-        default=[],
         help="a unit, or a module of cloud-init, whose failure is only a warning; may be repeated",
     )
     parser.add_argument(
@@ -34,7 +30,8 @@ def add_verdict_flags(parser: Parser) -> None:
 
 
 def _ready_target(text: str) -> str:
-    from agent.steps.probe import READY_TARGET  # Only now, as a run's guard is armed before any slow import.
+    # This is slow to load, and a run without --ready must not wait for it before its guard is armed.
+    from agent.steps.probe import READY_TARGET
 
     try:
         return str(READY_TARGET.convert(text))
