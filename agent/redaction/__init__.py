@@ -9,12 +9,14 @@ from agent.redaction.stream import MaskedStream
 
 __all__ = ["SECRETS", "MaskedStream", "Secrets", "public_url"]
 
-# One for the process: a secret that any part has seen is masked by every part.
+# There is one registry for the process: a secret that any part has seen is masked by every part.
 SECRETS = Secrets()
 
 
 def public_url(url: str) -> str:
-    """A source as it may be shown: without a password or a query. In an S3 key, ? is an ordinary letter."""
+    """Return a source without its password and its query. In an S3 key, ? is an ordinary letter."""
     if not url.startswith(("https://", "http://")):
         return url
-    return re.sub(r"(?<=://)[^/]*@", "", re.split("[?#]", url)[0], count=1)
+
+    without_query = re.split("[?#]", url)[0]
+    return re.sub(r"(?<=://)[^/]*@", "", without_query, count=1)

@@ -12,7 +12,8 @@ from urllib.parse import quote, quote_plus
 # A piece or a by-product of a secret that is shorter than this says nothing, and would garble every log.
 SHORTEST_PIECE = 4
 _SHORTEST_BASE64_PART = 6
-_ANSI_C_ESCAPES = {9: "\\t", 10: "\\n", 13: "\\r", 39: "\\'", 92: "\\\\"}
+_LARGEST_PORT_LIKE_NUMBER = 99_999
+_ANSI_C_ESCAPES = str.maketrans({"\t": "\\t", "\n": "\\n", "\r": "\\r", "'": "\\'", "\\": "\\\\"})
 
 
 def encode(text: str) -> bytes:
@@ -20,24 +21,29 @@ def encode(text: str) -> bytes:
 
 
 def forms_of(secret: str, *, with_lines: bool = True) -> list[bytes]:
-    """The value itself, each of its lines, and its quoted and encoded forms."""
+    """Return the value itself, each of its lines, and its quoted and encoded forms."""
     secret = secret.strip()
     if not secret:
         return []
+
     data = encode(secret)
     forms = [*_shell_forms(secret), *_base64_forms(data)]
     forms += [repr(secret)[1:-1], json.dumps(secret)[1:-1], json.dumps(secret, ensure_ascii=False)[1:-1]]
     forms += [quote(data, safe=""), quote(data), quote_plus(data)]
     if with_lines:
         forms += [line.strip() for line in secret.splitlines()]
+
     decoded = _decoded(data)
     forms += [line.strip() for line in decoded.splitlines()]
-    forms.append(decoded.partition(":")[2].strip())  # of user:password, as in a token of ECR's
+    # A token of ECR's stands for user:password.
+    _user, _, password = decoded.partition(":")
+    forms.append(password.strip())
+
     return [data, *(encode(form) for form in forms if len(form) >= SHORTEST_PIECE)]
 
 
 def texts_in(value: object) -> Iterator[str]:
-    """Each text in nested data that is long enough to mask. So is a number that is longer than any port."""
+    """Yield each text in nested data that is long enough to mask, and each number that is longer than any port."""
     if isinstance(value, dict):
         value = list(value.values())
     if isinstance(value, (list, tuple)):
@@ -45,27 +51,33 @@ def texts_in(value: object) -> Iterator[str]:
             yield from texts_in(item)
     elif isinstance(value, str) and len(value.strip()) >= SHORTEST_PIECE:
         yield value
-    elif isinstance(value, int) and value > 99_999:
+    elif isinstance(value, int) and value > _LARGEST_PORT_LIKE_NUMBER:
         yield str(value)
 
 
 def _shell_forms(secret: str) -> Iterator[str]:
+    """Yield the value as each of these quotes it."""
     yield secret.replace("'", "'\\''")  # set -x
     yield secret.replace("'", "'\"'\"'")  # the quote filter
     yield re.sub(r'["$`\\]', r"\\\g<0>", secret)  # export -p
     yield re.sub(r"""^[#~]|(?<=[:=])~|[ !"$&'()*,;<>?\[\\\]^`{|}]""", r"\\\g<0>", secret)  # printf %q
-    yield "".join(map(_ansi_c_quoted, encode(secret)))  # any of bash's, where the locale cannot print it
-    yield secret.translate(_ANSI_C_ESCAPES)  # and where only its control characters cannot be printed
+
+    # bash uses $'...' for what it cannot print: any byte beyond ASCII in the C locale, or only control characters.
+    yield "".join(_ansi_c_quoted(byte) for byte in encode(secret))
+    yield secret.translate(_ANSI_C_ESCAPES)
 
 
 def _ansi_c_quoted(byte: int) -> str:
     if byte in _ANSI_C_ESCAPES:
         return _ANSI_C_ESCAPES[byte]
-    return chr(byte) if 32 <= byte < 127 else f"\\{byte:03o}"
+    character = chr(byte)
+    if character.isascii() and character.isprintable():
+        return character
+    return f"\\{byte:03o}"
 
 
 def _decoded(data: bytes) -> str:
-    """What a secret that is stored in base64 stands for, if that is text."""
+    """Return what a secret that is stored in base64 stands for, if that is text."""
     with contextlib.suppress(ValueError):
         text = base64.b64decode(b"".join(data.split()), validate=True).decode()
         if "".join(text.split()).isprintable():
@@ -74,7 +86,7 @@ def _decoded(data: bytes) -> str:
 
 
 def _base64_forms(data: bytes) -> Iterator[str]:
-    """Alone; and inside a longer text such as user:password, where it can begin at any of three offsets."""
+    """Encode the value alone, and as part of a longer text, in which it can begin at any of three offsets."""
     yield base64.b64encode(data).decode().rstrip("=")
     for offset in range(3):
         encoded = base64.b64encode(bytes(offset) + data).decode()

@@ -13,7 +13,8 @@ from agent.redaction import names
 from agent.redaction.forms import SHORTEST_PIECE, encode, forms_of, texts_in
 from agent.redaction.stream import LONGEST_LINE, MaskedStream
 
-MOST_PRINTED = 100  # each slows all masking a little, and a loop can print any number
+# Each value that a shell printed slows all masking a little, and a loop can print any number of them.
+MOST_PRINTED = 100
 _ORDINARY_WORD = re.compile(rb"[A-Za-z][a-z]{0,14}|[0-9]{1,8}")
 
 
@@ -21,10 +22,13 @@ class Secrets:
     """What is added is a secret: it is masked, and `is_in` finds it. What is hidden is a guess, and is only masked."""
 
     def __init__(self) -> None:
-        # Replaced, never changed, so that other threads can read it without a lock.
+        # This is replaced and never changed, so that other threads can read it without a lock.
         self.known: tuple[bytes, ...] = ()
-        self.is_complete: bool | None = None  # whether all that the instance's runs have used are known, once asked
-        self.withholds_output = False  # a step could print a secret that an earlier process had, and this one lacks
+        # This says whether every secret that the instance's runs have used is known. It is None until that is asked.
+        self.is_complete: bool | None = None
+        # This is set when a step could print a secret that an earlier process had, and this one lacks.
+        self.withholds_output = False
+
         self._added: dict[bytes, None] = {}
         self._hidden: dict[bytes, None] = {}
         self._printed: dict[bytes, list[bytes]] = {}
@@ -34,24 +38,24 @@ class Secrets:
         self._register(self._added, forms_of(secret, with_lines=with_lines))
 
     def add_pieces(self, value: object) -> None:
-        """The texts in something that was made from a secret."""
-        self._register(self._added, (form for text in texts_in(value) for form in forms_of(text)))
+        """Add the texts in something that was made from a secret."""
+        self._register(self._added, _forms_in(value))
 
     def add_value(self, value: object) -> None:
-        """A capture, which need not be text."""
+        """Add a capture, which need not be text."""
         if isinstance(value, str):
             self.add(value)
         else:
             self.add_pieces(value)
 
     def add_document(self, text: str) -> None:
-        """A secret that may be JSON, whose fields a script could print one by one."""
+        """Add a secret that may be JSON, whose fields a script could print one by one."""
         self.add(text)
         with contextlib.suppress(ValueError, RecursionError):
             self.add_pieces(json.loads(text))
 
     def add_documents(self, value: object) -> None:
-        """The same for each text in a reply from AWS."""
+        """Add each text in a reply from AWS, as a secret that may be JSON."""
         for text in texts_in(value):
             self.add_document(text)
 
@@ -63,43 +67,48 @@ class Secrets:
                 self.add(parts.query)
 
     def is_in(self, value: object) -> bool:
-        """Whether a value that no expression made, such as a command's output, holds a secret."""
-        for text in [value] if isinstance(value, str) else texts_in(value):
+        """Return whether a value that no expression made, such as a command's output, holds a secret."""
+        texts = [value] if isinstance(value, str) else texts_in(value)
+        for text in texts:
             data = encode(text)
-            if names.SIGNED_QUERY.search(data) or any(_stands_in(form, data) for form in tuple(self._added)):
+            if names.SIGNED_QUERY.search(data):
+                return True
+            if any(_occurs_in(form, data) for form in tuple(self._added)):
                 return True
         return False
 
     def hide(self, values: Iterable[str]) -> None:
-        self._register(self._hidden, (form for text in texts_in(list(values)) for form in forms_of(text)))
+        self._register(self._hidden, _forms_in(list(values)))
 
     def hide_named(self, data: object) -> None:
         """Mask what is called a secret in a script, an environment or any nested data."""
         self.hide(named_secrets(data))
 
     def hide_traced(self, log: bytes) -> None:
-        """For a log of which only the end is shown: a value may be used there long after it was assigned."""
+        """Mask the secrets that a whole log traces. Its end, which is shown, may use one long after it was assigned."""
         self.hide_printed([found.value for found in names.in_output(b"\n" + log)])
 
     def hide_printed(self, values: Sequence[bytes]) -> None:
-        """Once there are too many, the first ones and the latest are kept."""
+        """Mask values that a shell printed. Once there are too many, the first ones and the latest are kept."""
         new = [value for value in dict.fromkeys(values) if value not in self._printed]
         new = [value for value in new if SHORTEST_PIECE <= len(value) <= LONGEST_LINE]
         if not new:
             return
+        if len(new) > MOST_PRINTED:
+            new = [*new[:MOST_PRINTED], new[-1]]
+
         with self._lock:
-            for value in new[:MOST_PRINTED] + new[MOST_PRINTED:][-1:]:
+            for value in new:
                 if len(self._printed) >= MOST_PRINTED:
                     self._printed.popitem()
-                text = value.decode("utf-8", "replace")
-                self._printed[value] = [form for piece in (text, *named_secrets(text)) for form in forms_of(piece)]
+                self._printed[value] = _forms_of_printed(value)
             self._publish()
 
     def mask(self, text: str) -> str:
         return MaskedStream(self).feed(encode(text), last=True).decode("utf-8", "replace")
 
     def mask_again(self, masked: bytes) -> bytes:
-        """For secrets that were added since. It makes no guesses, which on a long log would hold up the evidence."""
+        """Mask the secrets that were added since. This makes no guesses, as on a long log they would take long."""
         for form in sorted(self._added, key=len, reverse=True):
             masked = masked.replace(form, names.MASK)
         return masked
@@ -112,12 +121,28 @@ class Secrets:
                 self._publish()
 
     def _publish(self) -> None:
-        printed = [form for forms in self._printed.values() for form in forms]
-        self.known = tuple({**self._added, **self._hidden, **dict.fromkeys(printed)})
+        known = [*self._added, *self._hidden]
+        for forms in self._printed.values():
+            known += forms
+        self.known = tuple(dict.fromkeys(known))
+
+
+def _forms_in(value: object) -> Iterator[bytes]:
+    for text in texts_in(value):
+        yield from forms_of(text)
+
+
+def _forms_of_printed(value: bytes) -> list[bytes]:
+    """The value may be a document, such as JSON, that names secrets of its own."""
+    text = value.decode("utf-8", "replace")
+    forms = forms_of(text)
+    for secret in named_secrets(text):
+        forms += forms_of(secret)
+    return forms
 
 
 def named_secrets(data: object) -> Iterator[str]:
-    """The values in nested data whose key says that they are secret, and those that its texts write out."""
+    """Yield the values in nested data whose key says that they are secret, and those that its texts write out."""
     if isinstance(data, dict):
         for key, value in data.items():
             if isinstance(value, str) and names.is_secret_name(str(key)) and names.may_be_secret(encode(value)):
@@ -126,14 +151,17 @@ def named_secrets(data: object) -> Iterator[str]:
     elif isinstance(data, (list, tuple)):
         for before, item in zip(["", *data], data):
             is_after_flag = isinstance(before, str) and before.startswith("-") and not str(item).startswith("-")
-            yield from named_secrets({before: item} if is_after_flag else item)
+            if is_after_flag:
+                yield from named_secrets({before: item})
+            else:
+                yield from named_secrets(item)
     elif isinstance(data, str):
         for found in names.in_script(encode(data)):
             value = found.value.decode("utf-8", "replace")
             yield from texts_in([value, unquote(value)])
 
 
-def _stands_in(form: bytes, text: bytes) -> bool:
+def _occurs_in(form: bytes, text: bytes) -> bool:
     """A secret's field may be an ordinary word, such as postgres. In a longer name or a path, that is chance."""
     if form not in text:
         return False

@@ -6,8 +6,11 @@ INIT = "AWS::CloudFormation::Init"
 
 
 def metadata(host, init, **siblings):
-    """WORK/ in it stands for the host's work directory."""
-    text = json.dumps({INIT: init, **{f"AWS::CloudFormation::{key}": value for key, value in siblings.items()}})
+    """Return a resource's Metadata. WORK/ in it stands for the host's work directory."""
+    document = {INIT: init}
+    for key, value in siblings.items():
+        document[f"AWS::CloudFormation::{key}"] = value
+    text = json.dumps(document)
     return json.loads(text.replace("WORK/", f"{host.work}/"))
 
 

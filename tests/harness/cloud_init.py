@@ -32,6 +32,7 @@ def start_cloud_init(host, script, *, config=None, at_every_boot=False, **variab
     if at_every_boot:
         config["cloud_final_modules"] = [["scripts-user", "always"]]
         variables["AT_EVERY_BOOT"] = "1"
+
     userdata = f"#!/bin/sh\n{textwrap.dedent(script)}\n"
     _write(host, "run/cloud-init/.instance-id", "i-1")
     _write(host, "var/lib/cloud/instance/user-data.txt", userdata)
@@ -39,14 +40,14 @@ def start_cloud_init(host, script, *, config=None, at_every_boot=False, **variab
     _write(host, "var/lib/cloud/instance/cloud-config.txt", json.dumps(config))
     _write(host, "var/lib/cloud/instance/sem/consume_data", "")
     (host.root / "var/log").mkdir(exist_ok=True)
+
     program = _write(host, "usr/bin/cloud-init", PROGRAM)
     program.chmod(0o755)
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    return host.spawn("modules", program=[program], env=variables, **quiet)
+    return host.spawn("modules", program=[program], env=variables, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 
 
 def leave_scripts_begun(host, at=None):
-    """As an earlier boot leaves things once cloud-init has begun the scripts, which it then never runs again."""
+    """Leave things as a boot does once cloud-init has begun the scripts, which it then never runs again."""
     semaphore = _write(host, "var/lib/cloud/instance/sem/config_scripts_user", "1: 1")
     written_at = at or time.time() - 60
     os.utime(semaphore, (written_at, written_at))

@@ -18,24 +18,28 @@ from harness.host import Host
 from harness.invariants import check_invariants
 
 PHASES = ("launch", "on_service", "on_terminate")
-ENDINGS = {"good": "true", "failing": "exit 3", "dying": "kill -9 $PPID"}  # how the last step ends
+ENDINGS = {"good": "true", "failing": "exit 3", "dying": "kill -9 $PPID"}  # The last step ends with one of these.
 ROLES = ("runner", "guard", "watcher")
 PATIENCE_SECONDS = 150
 
 
 @dataclasses.dataclass(frozen=True)
 class Blow:
-    how: str  # kill, term, freeze, power cut, or aws
+    how: str  # This is kill, term, freeze, power cut or aws.
     victim: str = "runner"
-    at: int = 0  # how many points to let pass first, since the last blow
-    restart: bool = False  # start `resume` beside whatever survives, as the boot unit may
-    seconds: float = 0  # of a freeze
+    at: int = 0  # This many points are let pass first, since the last blow.
+    restart: bool = False  # This starts `resume` beside whatever survives, as the boot unit may.
+    seconds: float = 0  # A freeze lasts this long.
     fault: Optional[Fault] = None
 
     def __str__(self):
         if self.fault:
             return f"{self.fault.kind} {self.fault.service} {self.fault.times} times"
-        return self.how if self.how == "power cut" else f"{self.how} the {self.victim}" + ", resume" * self.restart
+        if self.how == "power cut":
+            return self.how
+        if self.restart:
+            return f"{self.how} the {self.victim}, resume"
+        return f"{self.how} the {self.victim}"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,14 +47,14 @@ class Trial:
     phase: str
     ending: str
     blows: tuple
-    kinds: tuple = ("write", "call")  # the points that count
-    whose: tuple = ROLES  # and the processes whose writes count
-    health: bool = False  # a check that always passes
+    kinds: tuple = ("write", "call")  # Only points of these kinds count.
+    whose: tuple = ROLES  # Only the writes of these processes count.
+    health: bool = False  # This adds a health check that always passes.
 
 
 class Point(NamedTuple):
     kind: str
-    pid: int  # 0 for a call, as AWS cannot tell
+    pid: int  # This is 0 for a call, as AWS cannot tell who made it.
     what: str
     release: Callable[[], None]
 
@@ -79,27 +83,36 @@ def play(directory, trial):
 def play_until_struck(directory, trial):
     """The phase may end before its blows are due. It is then played again, with the blows sooner."""
     attempt = 0
-    while not play(directory / str(attempt), trial):
+    while True:
+        was_struck = play(directory / str(attempt), trial)
+        if was_struck:
+            return
+
         assert any(blow.at for blow in trial.blows), "the phase reached no point at all"
         sooner = tuple(dataclasses.replace(blow, at=blow.at // 2) for blow in trial.blows)
-        trial, attempt = dataclasses.replace(trial, blows=sooner), attempt + 1
+        trial = dataclasses.replace(trial, blows=sooner)
+        attempt += 1
 
 
 class Life:
     def __init__(self, host, aws, trial):
-        self.host, self.aws, self.trial = host, aws, trial
+        self.host = host
+        self.aws = aws
+        self.trial = trial
         self.strikes = []
-        self.first_call = 0  # the calls before it belong to the launch that led up to the phase
+        self.first_call = 0  # The calls before this one belong to the launch that led up to the phase.
         self._points = queue.Queue()
         self._passed = 0
         self._resumes_left = 0
         self._thaws = []
         self._notes = []
+
+        hooks = [Hook("bootstrap-launch")]
+        if trial.phase == "on_terminate":
+            hooks.append(Hook("bootstrap-drain", "terminate"))
+        warm_pool = "Running" if trial.phase == "on_service" else None
         aws.add_stack()
-        drain = [Hook("bootstrap-drain", "terminate")] if trial.phase == "on_terminate" else []
-        aws.add_group(
-            hooks=[Hook("bootstrap-launch"), *drain], warm_pool="Running" if trial.phase == "on_service" else None
-        )
+        aws.add_group(hooks=hooks, warm_pool=warm_pool)
 
     def config(self):
         steps = [
@@ -107,14 +120,17 @@ class Life:
             {"name": "beside", "needs": [], "file": "WORK/beside", "content": "x"},
             {"name": "last", "run": f"echo last >> $WORK/ran; {ENDINGS[self.trial.ending]}"},
         ]
-        config = {"steps" if self.trial.phase == "launch" else self.trial.phase: steps}
+        key = "steps" if self.trial.phase == "launch" else self.trial.phase
+        config = {key: steps}
         if self.trial.health:
             config["health"] = {"check": "/", "every": 0.2, "failures": 1}
         return config
 
     def view(self, status):
+        if self.trial.phase == "launch":
+            return status
         absent = {"state": "never_ran", "signals": []}
-        return status if self.trial.phase == "launch" else status["phases"].get(self.trial.phase, absent)
+        return status["phases"].get(self.trial.phase, absent)
 
     def timeline(self):
         calls = [(c.time, f"{c.action}: {c.status} {c.fault or ''}") for c in self.aws.calls if c.service != "imds"]
@@ -132,7 +148,10 @@ class Life:
         with self._holding_points(address):
             self._begin()
             give_up = time.monotonic() + PATIENCE_SECONDS
-            while self._take_point() or not self._is_over():
+            while True:
+                had_point = self._take_point()
+                if not had_point and self._is_over():
+                    return
                 assert time.monotonic() < give_up, "a listener was never answered"
 
     def _begin(self):
@@ -156,12 +175,15 @@ class Life:
 
         def on_call(call, moment):
             # A read changes nothing at AWS, so one moment is enough for it. Most of IMDS is read in one burst.
-            reads = call.service == "imds" or call.action.startswith("Describe")
-            counts = call.service != "imds" or "identity/document" in call.action
-            if counts and not (reads and moment == "after"):
-                released = threading.Event()
-                self._points.put(Point("call", 0, f"{moment} {call.action}", released.set))
-                released.wait(30)
+            is_read = call.service == "imds" or call.action.startswith("Describe")
+            if is_read and moment == "after":
+                return
+            if call.service == "imds" and "identity/document" not in call.action:
+                return
+
+            released = threading.Event()
+            self._points.put(Point("call", 0, f"{moment} {call.action}", released.set))
+            released.wait(30)
 
         with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
             listener.bind("\0" + address)
@@ -179,7 +201,7 @@ class Life:
                     self._points.get().release()
 
     def _take_point(self):
-        """Returns whether there was one."""
+        """Let the next point pass, or strike at it. Return whether there was one."""
         self._thaw()
         try:
             point = self._points.get(timeout=0.1)
@@ -199,21 +221,28 @@ class Life:
             return False
         if point.kind == "write":
             return any(point.pid in self._pids(role) for role in self.trial.whose)
+        if "runner" in self.trial.whose:
+            return True
         # The guard makes calls only once the runner is gone.
-        return "runner" in self.trial.whose or ("last" in self.host.lines("ran") and not self._pids("runner"))
+        return "last" in self.host.lines("ran") and not self._pids("runner")
 
     def _pids(self, role):
         """The runners and guards of this phase alone: the launch's may linger into the next."""
         phase = self.trial.phase
         if role == "watcher":
             return self.host.processes("resume")
-        by_name = self.host.processes("_run" if role == "runner" else "_guard", phase)
-        return by_name + (self.host.processes("run") if (role, phase) == ("runner", "launch") else [])
+        if role == "guard":
+            return self.host.processes("_guard", phase)
+
+        runners = self.host.processes("_run", phase)
+        if phase == "launch":
+            runners += self.host.processes("run")
+        return runners
 
     def _strike(self, blow, point):
         pids = self._pids(blow.victim)
         if not pids and blow.how in ("kill", "term", "freeze"):
-            return  # it has not started yet, or has not been replaced: the blow waits for the next point
+            return  # The victim has not started, or has not been replaced. The blow waits for the next point.
         self._passed = 0
         self._notes.append((time.time(), f"*** {blow}, {point.what}"))
         if blow.how == "aws":

@@ -26,13 +26,14 @@ def _archive(name):
 class Example(NamedTuple):
     name: str
     tags: dict
-    objects: dict  # by URL, beside those in S3_FOLDER
+    objects: dict  # These are by URL, and come beside those in S3_FOLDER.
     parameters: dict
     secure_parameters: dict
     secrets: dict
-    lives: tuple  # to play after the launch
+    lives: tuple  # These are played after the launch.
     run_flags: tuple = ()
-    replies: tuple = ()  # for --reply. The simulator has too little of EC2 for these, so tests/peers boots them
+    # These are for --reply. The simulator has too little of EC2 for such examples, so tests/peers boots them.
+    replies: tuple = ()
 
     @property
     def path(self):
@@ -50,20 +51,28 @@ class Example(NamedTuple):
             "--secure-parameter": self.secure_parameters,
             "--secret": self.secrets,
         }
-        flags = [f"{flag}={key}={value}" for flag, values in given.items() for key, value in values.items()]
+
+        flags = [f"--s3={S3_FOLDER}"]
+        for flag, values in given.items():
+            flags += [f"{flag}={key}={value}" for key, value in values.items()]
         flags += [f"--reply={call}={json.dumps(reply)}" for call, reply in self.replies]
-        return [f"--s3={S3_FOLDER}", *flags, *(f"--life={life}" for life in self.lives), "--", *self.run_flags]
+        flags += [f"--life={life}" for life in self.lives]
+        return [*flags, "--", *self.run_flags]
 
     def put_in(self, aws):
         """The same data, for a test that has a simulated AWS of its own."""
         files = [path for path in S3_FOLDER.rglob("*") if path.is_file()]
         objects = {f"s3://{path.relative_to(S3_FOLDER)}": path.read_bytes() for path in files}
-        for url, content in {**objects, **self.objects}.items():
-            aws.s3.put(*url.removeprefix("s3://").split("/", 1), content)
+        objects.update(self.objects)
+        for url, content in objects.items():
+            bucket, _, key = url.removeprefix("s3://").partition("/")
+            aws.s3.put(bucket, key, content)
         aws.s3.create("acme-logs")
         aws.instance.tags.update(self.tags)
-        for name, value in {**self.parameters, **self.secure_parameters}.items():
-            aws.parameters.put(name, value, name in self.secure_parameters)
+        for name, value in self.parameters.items():
+            aws.parameters.put(name, value)
+        for name, value in self.secure_parameters.items():
+            aws.parameters.put(name, value, secure=True)
         for name, value in self.secrets.items():
             aws.secrets.put(name, value)
 

@@ -16,15 +16,18 @@ from typing import NamedTuple
 COMMAND = str(Path(sys.executable).with_name("bootstrap-agent"))
 STARTUP = str(Path(__file__).with_name("startup"))
 STAND_INS = Path(__file__).with_name("stand-ins")
+_POLL_SECONDS = 0.03
 
 
 def until(condition, seconds=60):
     """Wait for a condition, and return what it gave."""
     limit = time.monotonic() + seconds
-    while not (value := condition()):
+    while True:
+        value = condition()
+        if value:
+            return value
         assert time.monotonic() < limit, f"it never came true: {condition}"
-        time.sleep(0.03)
-    return value
+        time.sleep(_POLL_SECONDS)
 
 
 def allow(seconds, mishap):
@@ -33,7 +36,7 @@ def allow(seconds, mishap):
     until(lambda: mishap() or time.monotonic() > limit, seconds + 60)
 
 
-def _read(pid, name):
+def _read_proc(pid, name):
     try:
         with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
             return file.read()
@@ -42,12 +45,15 @@ def _read(pid, name):
 
 
 def _fields(pid, name):
-    return set(_read(pid, name).split(b"\0"))
+    return set(_read_proc(pid, name).split(b"\0"))
 
 
 def _catches(pid, number):
-    mask = re.search(rb"SigCgt:\s*(\w+)", _read(pid, "status"))
-    return bool(mask and int(mask[1], 16) & 1 << (number - 1))
+    mask = re.search(rb"SigCgt:\s*(\w+)", _read_proc(pid, "status"))
+    if not mask:
+        return False
+    bit = 1 << (number - 1)
+    return bool(int(mask[1], 16) & bit)
 
 
 class Result(NamedTuple):
@@ -62,13 +68,15 @@ class Result(NamedTuple):
 
 class Host:
     def __init__(self, directory, variables):
-        self.directory, self.root, self.work = directory, directory / "root", directory / "work"
+        self.directory = directory
+        self.root = directory / "root"
+        self.work = directory / "work"
         self.state = self.root / "var/lib/bootstrap-agent"
         self.runtime = self.root / "run/bootstrap-agent"
         self.work.mkdir(parents=True)
         self._started = []
         self._refused = directory / "refused-addresses"
-        # Built from nothing, so that no credential, profile or proxy of the developer's gets in.
+        # The environment is built from nothing, so that no credential, profile or proxy of the developer's gets in.
         self.env = {
             "PATH": f"{Path(COMMAND).parent}:{STAND_INS}:/usr/bin:/bin",
             "BOOTSTRAP_AGENT_ROOT": str(self.root),
@@ -92,8 +100,8 @@ class Host:
         if isinstance(text, dict):
             text = json.dumps(text)
         if isinstance(text, str):
-            text = textwrap.dedent(text).replace("$WORK/", "\0").replace("WORK/", f"{self.work}/")
-            text = text.replace("\0", "$WORK/").encode()
+            text = re.sub(r"(?<!\$)WORK/", lambda _: f"{self.work}/", textwrap.dedent(text))
+            text = text.encode()
         path.write_bytes(text)
         return str(path)
 
@@ -103,8 +111,15 @@ class Host:
         tag.write_text(f"{instance_id}\n")
 
     def spawn(self, *arguments, env=None, program=(COMMAND,), **options):
-        options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
-        variables = {name: value for name, value in {**self.env, **(env or {})}.items() if value is not None}
+        """Start the command. A variable that is None in `env` is unset. The other options are Popen's."""
+        options.setdefault("stdin", subprocess.DEVNULL)
+        options.setdefault("stdout", subprocess.PIPE)
+        options.setdefault("stderr", subprocess.PIPE)
+
+        variables = dict(self.env)
+        variables.update(env or {})
+        variables = {name: value for name, value in variables.items() if value is not None}
+
         # A session of its own has no terminal, like userdata.
         process = subprocess.Popen(
             [*program, *map(str, arguments)], env=variables, cwd=self.directory, start_new_session=True, **options
@@ -115,9 +130,13 @@ class Host:
     def agent(self, *arguments, input=None, **options):
         if input is not None:
             options["stdin"] = subprocess.PIPE
+        if isinstance(input, str):
+            input = input.encode()
+
         process = self.spawn(*arguments, **options)
-        streams = process.communicate(input.encode() if isinstance(input, str) else input)
-        result = Result(process.returncode, *((stream or b"").decode() for stream in streams))
+        stdout, stderr = process.communicate(input)
+        result = Result(process.returncode, (stdout or b"").decode(), (stderr or b"").decode())
+
         assert "Traceback" not in result.output, result.output
         assert "internal_error" not in result.output, result.output + self.read_log()
         return result
@@ -127,8 +146,9 @@ class Host:
 
     def start(self, config, *flags, **options):
         """Begin a run, and do not wait for it."""
-        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        return self.spawn("run", self.config(config), *flags, **{**quiet, **options})
+        options.setdefault("stdout", subprocess.DEVNULL)
+        options.setdefault("stderr", subprocess.DEVNULL)
+        return self.spawn("run", self.config(config), *flags, **options)
 
     def succeed(self, config, *flags, **options):
         """Run a config that must work, and return its steps by name."""
@@ -143,7 +163,7 @@ class Host:
         return self._run_that_ended("failed", flags)["reason"]
 
     def _run_that_ended(self, state, flags):
-        """From status.json where that holds it, which saves a start of Python."""
+        """Read the run from status.json where that holds it, which saves a start of Python."""
         if "--again" in flags:
             return self.status()["rerun"]
         published = self.published()
@@ -154,13 +174,14 @@ class Host:
 
     def steps(self, rerun=False):
         status = self.status()
-        return {step["name"]: step for step in (status["rerun"] if rerun else status)["steps"]}
+        run = status["rerun"] if rerun else status
+        return {step["name"]: step for step in run["steps"]}
 
     def signals(self):
         return {entry["target"]: entry["state"] for entry in self.status()["signals"]}
 
     def published(self):
-        """status.json, which is cheap enough to poll."""
+        """Read status.json, which is cheap enough to poll."""
         try:
             return json.loads((self.state / "status.json").read_text())
         except (FileNotFoundError, NotADirectoryError):
@@ -193,11 +214,13 @@ class Host:
 
     def processes(self, *words):
         """The pids of what this host started, found by a variable that only it sets, with those words in the argv."""
-        mark, wanted, found = f"TEST_HOST={self.directory}".encode(), {word.encode() for word in words}, []
+        mark = f"TEST_HOST={self.directory}".encode()
+        wanted = {word.encode() for word in words}
+        pids = []
         for pid in filter(str.isdecimal, os.listdir("/proc")):
             if mark in _fields(pid, "environ") and wanted <= _fields(pid, "cmdline"):
-                found.append(int(pid))
-        return found
+                pids.append(int(pid))
+        return pids
 
     def signal(self, pids, number):
         for pid in pids:
@@ -206,10 +229,14 @@ class Host:
 
     def kill_everything(self):
         """All are frozen before any is killed, so that none sees another die."""
-        while pids := self.processes():
+        while True:
+            pids = self.processes()
+            if not pids:
+                break
             for number in (signal.SIGSTOP, signal.SIGKILL):
                 self.signal({*pids, *self.processes()}, number)
             time.sleep(0.01)
+
         for process in self._started:
             process.kill()
             process.wait()
@@ -222,7 +249,8 @@ class Host:
         shutil.rmtree(self.root / "run", ignore_errors=True)
 
     def nudge_watcher(self):
-        """Have the watcher look at IMDS now, rather than within five seconds."""
+        """Have the watcher poll IMDS now, rather than within five seconds."""
         until(lambda: '"watching"' in self.read_log())
-        # One that is still starting would die of the signal, and is about to look anyway.
-        self.signal([pid for pid in self.processes("resume") if _catches(pid, signal.SIGHUP)], signal.SIGHUP)
+        # A watcher that is still starting would die of the signal, and is about to poll anyway.
+        watchers = [pid for pid in self.processes("resume") if _catches(pid, signal.SIGHUP)]
+        self.signal(watchers, signal.SIGHUP)

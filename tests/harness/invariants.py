@@ -5,10 +5,14 @@ LAUNCHED = ("bootstrap-launch", "CONTINUE")
 
 def check_invariants(life):
     view = life.view(life.host.status())
-    if view["state"] == "never_ran":  # it died before its first record, as if the userdata had not begun
-        assert (life.host.lines("ran"), life.aws.group.results, life.aws.stack.signals) == ([], [], [])
+    if view["state"] == "never_ran":
+        # The runner died before its first record, so all must be as if the userdata had not begun.
+        assert life.host.lines("ran") == []
+        assert life.aws.group.results == []
+        assert life.aws.stack.signals == []
         assert life.host.marker() is None
         return
+
     assert view["state"] in ("succeeded", "failed")
     succeeded = view["state"] == "succeeded"
     _one_verdict(life, view["state"])
@@ -32,7 +36,9 @@ def _one_verdict(life, state):
     """Every attempt counts, and not only those that AWS accepted."""
     phase = life.trial.phase
     good_news = state == "succeeded" or phase == "on_terminate"
-    status, result = ("SUCCESS", "CONTINUE") if good_news else ("FAILURE", "ABANDON")
+    status = "SUCCESS" if good_news else "FAILURE"
+    result = "CONTINUE" if good_news else "ABANDON"
+
     assert {call.params["Status"] for call in life.aws.calls if call.action == "SignalResource"} == {status}
     assert life.aws.stack.signals == [status]
     assert {call.params["LifecycleActionResult"] for call in _calls(life, "CompleteLifecycleAction")} == {result}
@@ -42,11 +48,16 @@ def _one_verdict(life, state):
 
 def _success_is_proved(life, view):
     assert life.trial.ending == "good"
-    assert (life.host.lines("ran"), life.host.lines("beside")) == (["first", "last"], ["x"])
+    assert life.host.lines("ran") == ["first", "last"]
+    assert life.host.lines("beside") == ["x"]
     assert {step["state"] for step in view["steps"]} == {"succeeded"}
-    if not _blows(life, "power cut"):  # the next boot cannot know of a blow that left no trace
-        for blow, ran, _ in life.strikes:
-            assert not (blow.how in ("kill", "term") and blow.victim == "runner" and ran == ["first"])
+
+    if _blows(life, "power cut"):
+        return  # The next boot cannot know of a blow that left no trace.
+    for strike in life.strikes:
+        ended_the_runner = strike.blow.how in ("kill", "term") and strike.blow.victim == "runner"
+        if ended_the_runner:
+            assert strike.ran != ["first"]
 
 
 def _removal_is_earned(life, succeeded):

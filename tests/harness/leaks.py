@@ -11,7 +11,7 @@ _PIECE = 8
 
 
 class Generator:
-    """Seeded. A secret is made of cores that occur nowhere else, so that even a part of one is noticed."""
+    """Makes secrets from a seed. Each is made of cores that occur nowhere else, so that even a part is noticed."""
 
     def __init__(self, seed):
         self._random = random.Random(seed)
@@ -22,14 +22,18 @@ class Generator:
         return self.cores[-1]
 
     def awkward(self):
-        """With characters that quoting and encoding change. Some are longer than a line of base64."""
+        """Make a secret with characters that quoting and encoding change. Some are longer than a line of base64."""
         secret = self.plain()
         for _ in range(self._random.choice([1, 2, 6])):
-            secret += "".join(self._random.choices(_AWKWARD, k=self._random.randint(1, 3))) + self.plain()
+            count = self._random.randint(1, 3)
+            secret += "".join(self._random.choices(_AWKWARD, k=count))
+            secret += self.plain()
         return secret
 
     def found_in(self, text):
-        pieces = [piece for core in self.cores for piece in (core[:_PIECE], core[_PIECE:])]
+        pieces = []
+        for core in self.cores:
+            pieces += [core[:_PIECE], core[_PIECE:]]
         return [piece for piece in pieces if piece in text or piece.upper() in text or piece[::-1] in text]
 
 
@@ -40,7 +44,7 @@ def prepare(host, aws):
 
 
 def exits(host, aws):
-    """By name, each text that has left the instance, or that an ordinary user can read on it."""
+    """Return by name each text that has left the instance, or that an ordinary user can read on it."""
     texts = {f"s3:{key}": aws.s3.get("logs", key).decode() for key in aws.s3.keys("logs")}
     texts["wait handle"] = json.dumps(aws.wait_handle_signals)
     texts["calls"] = repr([call.params for call in aws.calls if call.service in ("cloudformation", "autoscaling")])
@@ -57,12 +61,19 @@ def files_under(directory, *, only_public=False):
     for path in directory.rglob("*"):
         try:
             mode = path.stat().st_mode
-            if stat.S_ISREG(mode) and (mode & stat.S_IROTH or not only_public):
+            is_wanted = mode & stat.S_IROTH or not only_public
+            if stat.S_ISREG(mode) and is_wanted:
                 texts[str(path.relative_to(directory))] = path.read_text(errors="replace")
-        except FileNotFoundError:  # the guard was replacing it
+        except FileNotFoundError:  # The guard was replacing the file.
             continue
     return texts
 
 
 def leaks(generator, texts):
-    return {place: found for place, text in texts.items() if (found := generator.found_in(text))}
+    """Return, by the name of each text that has any, the pieces of secrets in it."""
+    leaked = {}
+    for place, text in texts.items():
+        pieces = generator.found_in(text)
+        if pieces:
+            leaked[place] = pieces
+    return leaked

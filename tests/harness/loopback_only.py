@@ -2,15 +2,26 @@
 
 import _socket
 import os
+import sys
+
+
+def _is_loopback(host):
+    if host in (None, "", "localhost", "::1"):
+        return True
+    return host.startswith("127.") and host.replace(".", "").isdigit()
 
 
 def _check(host):
-    host = host.decode() if isinstance(host, bytes) else host
-    if host not in (None, "", "localhost", "::1") and not (host.startswith("127.") and host.replace(".", "").isdigit()):
-        if path := os.environ.get("TEST_REFUSED_ADDRESSES"):
-            with open(path, "a") as file:
-                file.write(f"{host}\n")
-        raise ConnectionRefusedError(f"a test may not reach {host}")
+    if isinstance(host, bytes):
+        host = host.decode()
+    if _is_loopback(host):
+        return
+
+    path = os.environ.get("TEST_REFUSED_ADDRESSES")
+    if path:
+        with open(path, "a") as file:
+            file.write(f"{host}\n")
+    raise ConnectionRefusedError(f"a test may not reach {host}")
 
 
 def _audit(event, arguments):
@@ -21,6 +32,4 @@ def _audit(event, arguments):
 
 
 def install_for_good():
-    import sys
-
     sys.addaudithook(_audit)

@@ -20,7 +20,8 @@ _RESOURCES = {
 
 class Ec2:
     def __init__(self, url):
-        self.url, self._one_at_a_time = url, threading.Lock()
+        self.url = url
+        self._one_at_a_time = threading.Lock()
         self.session = boto3.session.Session("testing", "testing", region_name="us-east-1")
         self.client = self.session.client("ec2", endpoint_url=url)
         self.vpc = self.client.create_vpc(CidrBlock="10.0.0.0/16")["Vpc"]["VpcId"]
@@ -33,31 +34,40 @@ class Ec2:
 
     def launch(self, aws):
         """Make the simulated instance one of moto's, in a stack and a group."""
-        aws.instance.id, aws.fallback = self.instance(), self._serve
+        aws.instance.id = self.instance()
+        aws.fallback = self._serve
         aws.add_stack()
         aws.add_group(hooks=[Hook("bootstrap-launch")])
 
     def make(self, kind, zone="us-east-1a", **tags):
-        client = self.client
-        made = {
-            "volume": lambda: client.create_volume(Size=1, AvailabilityZone=zone)["VolumeId"],
-            "address": lambda: client.allocate_address(Domain="vpc")["AllocationId"],
-            "interface": lambda: client.create_network_interface(SubnetId=self.subnet)["NetworkInterface"][
-                "NetworkInterfaceId"
-            ],
-            "table": lambda: client.create_route_table(VpcId=self.vpc)["RouteTable"]["RouteTableId"],
-        }[kind]()
-        client.create_tags(Resources=[made], Tags=[{"Key": key, "Value": value} for key, value in tags.items()])
-        return made
+        resource_id = self._create(kind, zone)
+        tag_list = [{"Key": key, "Value": value} for key, value in tags.items()]
+        self.client.create_tags(Resources=[resource_id], Tags=tag_list)
+        return resource_id
 
-    def holder(self, thing):
-        if thing.startswith("vol-"):
-            [found] = self.client.describe_volumes(VolumeIds=[thing])["Volumes"]
-            return next((one["InstanceId"] for one in found["Attachments"]), None)
-        if thing.startswith("eni-"):
-            [found] = self.client.describe_network_interfaces(NetworkInterfaceIds=[thing])["NetworkInterfaces"]
-            return found.get("Attachment", {}).get("InstanceId") or None
-        return self.client.describe_addresses(AllocationIds=[thing])["Addresses"][0].get("InstanceId") or None
+    def holder(self, resource_id):
+        """Return the instance that the resource is attached to, or None."""
+        if resource_id.startswith("vol-"):
+            [volume] = self.client.describe_volumes(VolumeIds=[resource_id])["Volumes"]
+            attachments = volume["Attachments"]
+            return attachments[0]["InstanceId"] if attachments else None
+        if resource_id.startswith("eni-"):
+            reply = self.client.describe_network_interfaces(NetworkInterfaceIds=[resource_id])
+            [interface] = reply["NetworkInterfaces"]
+            return interface.get("Attachment", {}).get("InstanceId") or None
+        address = self.client.describe_addresses(AllocationIds=[resource_id])["Addresses"][0]
+        return address.get("InstanceId") or None
+
+    def _create(self, kind, zone):
+        if kind == "volume":
+            return self.client.create_volume(Size=1, AvailabilityZone=zone)["VolumeId"]
+        if kind == "address":
+            return self.client.allocate_address(Domain="vpc")["AllocationId"]
+        if kind == "interface":
+            reply = self.client.create_network_interface(SubnetId=self.subnet)
+            return reply["NetworkInterface"]["NetworkInterfaceId"]
+        assert kind == "table"
+        return self.client.create_route_table(VpcId=self.vpc)["RouteTable"]["RouteTableId"]
 
     def _serve(self, aws, request):
         with self._one_at_a_time:
@@ -71,7 +81,7 @@ class Ec2:
             return Reply(reply.status_code, reply.content)
 
     def _authorize(self, aws, request):
-        """On each resource that the call acts on. A route's target is not one."""
+        """Enforce the policy on each resource that the call acts on. A route's target is not one."""
         named = {request.params[key]: kind for key, kind in _RESOURCES.items() if key in request.params}
         if request.call.action.endswith("Route"):
             named = {request.params["RouteTableId"]: "route-table"}
@@ -83,7 +93,8 @@ class Ec2:
             policy.authorize(aws, request)
 
     def _refuse_if_held(self, request):
-        action, params = request.call.action, request.params
+        action = request.call.action
+        params = request.params
         if action == "AttachVolume" and self.holder(params["VolumeId"]):
             raise AwsError(400, "VolumeInUse", "It is already attached to an instance")
         if action == "AttachNetworkInterface" and self.holder(params["NetworkInterfaceId"]):

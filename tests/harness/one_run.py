@@ -13,24 +13,33 @@ def outcomes(host, steps, **options):
     named = [{**step, "name": f"case-{number}", "ignore_errors": True} for number, step in enumerate(steps)]
     result = host.run({"steps": named}, **options)
     assert result.code == 0, result.output
-    return [
-        f"{step['reason']['message']}; {step['reason']['hint']}" if step["reason"] else step["changed"]
-        for step in host.published()["steps"]
-    ]
+    return [_outcome_of(step) for step in host.published()["steps"]]
+
+
+def _outcome_of(step):
+    reason = step["reason"]
+    if reason:
+        return f"{reason['message']}; {reason['hint']}"
+    return step["changed"]
 
 
 def check(host, changing, failing=(), **options):
     """Each of `changing` must change something, and nothing when it comes again. `failing` has (step, its error)."""
-    got = outcomes(host, [*changing, *changing, *(step for step, _ in failing)], **options)
-    assert got[: 2 * len(changing)] == [True] * len(changing) + [False] * len(changing), got
-    for outcome, (step, expected) in zip(got[2 * len(changing) :], failing):
+    failing_steps = [step for step, _error in failing]
+    results = outcomes(host, [*changing, *changing, *failing_steps], **options)
+
+    count = len(changing)
+    assert results[:count] == [True] * count, results
+    assert results[count : 2 * count] == [False] * count, results
+    for outcome, (step, expected) in zip(results[2 * count :], failing):
         assert expected in str(outcome), (step, outcome)
 
 
 def in_namespaces(script, command):
     """A program that runs the script and then the command, with mounts and a network of their own."""
     unshare = ["unshare", "--mount", "--net"]
-    if subprocess.run([*unshare, "true"], capture_output=True).returncode != 0:
+    probe = subprocess.run([*unshare, "true"], capture_output=True)
+    if probe.returncode != 0:
         pytest.skip("this machine allows no namespaces")
     return [*unshare, "sh", "-ec", f'{script}\n"$@"', "sh", command]
 

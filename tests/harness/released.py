@@ -10,11 +10,11 @@ from agent.tools.simulator import Hook
 
 FOLDER = Path(__file__).parents[1] / "released"
 HOOKS = [Hook("bootstrap-launch"), Hook("bootstrap-drain", "terminate")]
-WORK = "/recorded-work"  # stands for the $WORK of the host that was recorded
+WORK = "/recorded-work"  # This stands for the $WORK of the host that was recorded.
 BUCKET = "logs"
 EVIDENCE = f"s3://{BUCKET}/boot/"
 EXAMPLES = sorted(FOLDER.glob("examples/*.yaml"))
-# All that would otherwise depend on the machine or the instance.
+# These fix all that would otherwise depend on the machine or the instance.
 _FACTS = {"host.arch": "x86_64", "instance.region": "us-east-1", "tag.Stage": "prod", "home": "/srv/demo"}
 _OBJECTS = [
     "acme-config/web/nginx.conf",
@@ -29,7 +29,8 @@ _OBJECTS = [
 def restore(host, state):
     """Give the host that state, as it would find it after a power cut."""
     shutil.copytree(state, host.state)
-    for request in host.state.glob("runs/*/request.json"):  # the simulator is at another port each time
+    # The simulator is at another port each time.
+    for request in host.state.glob("runs/*/request.json"):
         text = re.sub(r"http://127\.0\.0\.1:\d+", host.env["AWS_ENDPOINT_URL"], request.read_text())
         request.write_text(text.replace(WORK, str(host.work)))
 
@@ -58,7 +59,8 @@ def open_whole(host, standing):
 
 def put_inputs(aws):
     for name in _OBJECTS:
-        aws.s3.put(*name.split("/", 1), name.encode())
+        bucket, _, key = name.partition("/")
+        aws.s3.put(bucket, key, name.encode())
     aws.parameters.put("/prod/web/release", f"1.4.2:{'a' * 64}")
     aws.parameters.put("/prod/orders/db-host", "orders.db.internal")
     aws.parameters.put("/ci/agent-token", "a-token", secure=True)

@@ -32,7 +32,7 @@ def install():
         real(thread)
 
     sys.addaudithook(on_event)
-    threading.Thread.start = start  # not every Python raises an audit event for this
+    threading.Thread.start = start  # Not every Python raises an audit event for this.
 
 
 class Shortages:

@@ -18,7 +18,8 @@ def multipart(*parts):
     lines = ['Content-Type: multipart/mixed; boundary="==B=="', "MIME-Version: 1.0", ""]
     for part in parts:
         if isinstance(part, str):
-            part = ("text/x-shellscript" if part.startswith("#!") else "text/cloud-config", part)
+            content_type = "text/x-shellscript" if part.startswith("#!") else "text/cloud-config"
+            part = (content_type, part)
         content_type, text, *disposition = part
         lines += ["--==B==", f"Content-Type: {content_type}"]
         lines += [f"Content-Disposition: attachment; {words}" for words in disposition]

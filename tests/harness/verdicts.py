@@ -2,11 +2,13 @@
 
 from harness.host import until
 
-FAILURE, SUCCESS = ["FAILURE", "ABANDON"], ["SUCCESS", "CONTINUE"]
+FAILURE = ["FAILURE", "ABANDON"]
+SUCCESS = ["SUCCESS", "CONTINUE"]
 
 
 def heard(fleet):
-    """Waits for both. A signal that the stack refused counts too."""
+    """Wait until both have been told, and return what they heard. A signal that the stack refused counts too."""
     until(lambda: fleet.stack.signals and fleet.group.results)
     sent = {call.params["Status"] for call in fleet.calls if call.action == "SignalResource"}
-    return [*sent, *(result for _, result in fleet.group.results)]
+    results = [result for _hook, result in fleet.group.results]
+    return [*sent, *results]

@@ -49,9 +49,13 @@ class Boot(NamedTuple):
     looked_up: list
     argv: str
 
+    def text_at(self, place):
+        [text] = [text for name, text in self.texts.items() if name.endswith(place)]
+        return text
+
 
 def with_base64_decoded(text):
-    """And each run of base64 in it, from each offset, so that a leak in that form is seen too."""
+    """Add each run of base64 in the text, decoded from each offset, so that a leak in that form is seen too."""
     decoded = []
     for run in re.findall(r"[A-Za-z0-9+/]{12,}", text):
         for start in range(4):
@@ -147,23 +151,24 @@ def test_no_secret_is_in_any_text_that_leaves(boot):
 
 @pytest.mark.parametrize("place", ["steps.log", "diagnostics.txt", "summary.txt", "failed.json", "console", "logs"])
 def test_the_rest_of_the_output_is_there(boot, place):
-    [text] = [text for name, text in boot.texts.items() if name.endswith(place)]
-    assert "visible" in text and "***" in text
+    text = boot.text_at(place)
+    assert "visible" in text
+    assert "***" in text
 
 
 @pytest.mark.parametrize("place", ["bootstrap-agent/status.json", "wait handle", "status", "console", "failed.json"])
 def test_the_failed_line_is_shown_without_its_password(boot, place):
-    [text] = [text for name, text in boot.texts.items() if name.endswith(place)]
+    text = boot.text_at(place)
     assert "false --password ***" in text
 
 
 def test_a_timeout_names_its_programs(boot):
-    [status] = [text for name, text in boot.texts.items() if name.endswith("bootstrap-agent/status.json")]
+    status = boot.text_at("bootstrap-agent/status.json")
     assert re.search(r"still running: (sleep, )?sh", status)
 
 
 def test_nothing_that_leaves_can_drive_a_terminal(boot):
-    [steps_log] = [text for name, text in boot.texts.items() if name.endswith("steps.log")]
+    steps_log = boot.text_at("steps.log")
     assert r"\x1b]0;title\x07" in steps_log
     raw = [place for place, text in boot.texts.items() if "\x1b" in text]
     assert [place for place in raw if not place.startswith("bootstrap-agent/steps/")] == []
@@ -171,11 +176,13 @@ def test_nothing_that_leaves_can_drive_a_terminal(boot):
 
 def test_a_secret_that_was_looked_up_is_not_stored_even_for_root(boot):
     assert "runs/launch/values.json" in boot.stored
-    assert [(name, core) for name, text in boot.stored.items() for core in boot.looked_up if core in text] == []
+    for name, text in boot.stored.items():
+        assert [core for core in boot.looked_up if core in text] == [], name
 
 
 def test_the_process_list_shows_no_var_and_no_password_of_a_url(boot):
-    assert "--wait-handle" in boot.argv and boot.generator.found_in(boot.argv) == []
+    assert "--wait-handle" in boot.argv
+    assert boot.generator.found_in(boot.argv) == []
 
 
 def test_the_evidence_masks_a_secret_that_was_printed_before_it_was_looked_up(host, fleet):
@@ -193,7 +200,7 @@ def test_the_evidence_masks_a_secret_that_was_printed_before_it_was_looked_up(ho
     assert "found ***" in texts[f"s3:boot/{fleet.instance.id}/steps.log"]
 
 
-def test_cfn_inits_logs_hold_no_secret_and_clean_removes_them(offline):
+def test_cfn_inits_logs_hold_no_secret(offline):
     generator = Generator(4)
     command = f'echo "$DB_PASSWORD"; printf "\\033[2J"; set -x; false --token {generator.plain()}'
     commands = {"join": {"command": command, "env": {"DB_PASSWORD": generator.awkward()}}}
@@ -201,10 +208,19 @@ def test_cfn_inits_logs_hold_no_secret_and_clean_removes_them(offline):
     result = offline.agent("cfn-init", "-v", metadata_file(offline, {"config": {"commands": commands}}))
 
     logs = files_under(offline.root / "var/log")
-    assert (result.code, leaks(generator, {**logs, "output": result.output})) == (1, {})
+    assert result.code == 1
+    assert leaks(generator, {**logs, "output": result.output}) == {}
     assert "***\n\\x1b[2J+ false --token ***" in logs["cfn-init-cmd.log"]
+
+
+def test_clean_removes_cfn_inits_logs(offline):
+    commands = {"join": {"command": "echo refused; false"}}
+    assert offline.agent("cfn-init", "-v", metadata_file(offline, {"config": {"commands": commands}})).code == 1
+    assert "refused" in (offline.root / "var/log/cfn-init-cmd.log").read_text()
     (offline.root / "var/log/cfn-init-cmd.log.1").write_text("rotated")
+
     assert offline.agent("clean").code == 0
+
     assert files_under(offline.root / "var/log") == {}
 
 
@@ -230,8 +246,10 @@ def test_the_journals_fields_are_masked_and_are_text(offline):
     offline.succeed({"steps": steps}, program=in_namespaces(has_journal, COMMAND), env=env)
 
     journal = (offline.work / "journal").read_text()
-    assert "step_failure_ignored" in journal and "/dev/null" in journal
-    assert generator.found_in(journal) == [] and "\x1b" not in journal
+    assert "step_failure_ignored" in journal
+    assert "/dev/null" in journal
+    assert generator.found_in(journal) == []
+    assert "\x1b" not in journal
 
 
 def test_the_process_list_shows_no_secret_key_of_cfn_init(host, aws):

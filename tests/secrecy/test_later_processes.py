@@ -72,7 +72,8 @@ def test_a_secret_whose_old_version_is_gone_gives_todays_with_a_warning(host, fl
 
     result = reboot_at_the_cut(host, {"vars": {"db": "{{ secret('db') }}"}, "steps": [show, CUT_ONCE, show]}, make_anew)
 
-    assert (result.code, host.lines("seen")) == (0, generator.cores)
+    assert result.code == 0
+    assert host.lines("seen") == generator.cores
     assert "value changed input=secret:db" in result.output
 
 
@@ -189,8 +190,16 @@ def test_a_secret_among_the_health_checks_arguments_is_refused_even_if_the_launc
     assert "every user could read in the process list" in result.output
 
 
-@pytest.mark.parametrize("trouble", ["none", "rotated", "denied", "derived"])
-def test_after_a_reboot_output_is_masked_or_else_stays_on_the_instance(host, fleet, generator, trouble):
+@pytest.mark.parametrize(
+    ("trouble", "shown"),
+    [
+        ("none", "db.internal ***"),
+        ("rotated", "db.internal ***"),
+        ("denied", "its output stays on the instance"),
+        ("derived", "its output stays on the instance"),
+    ],
+)
+def test_after_a_reboot_output_is_masked_or_else_stays_on_the_instance(host, fleet, generator, trouble, shown):
     def meanwhile():
         if trouble == "rotated":
             fleet.secrets.put("db", generator.plain())
@@ -198,9 +207,8 @@ def test_after_a_reboot_output_is_masked_or_else_stays_on_the_instance(host, fle
             fleet.inject(Fault("deny", "secretsmanager"))
 
     fleet.secrets.put("db", generator.plain())
-    content = "{{ vars.db.host }} {{ vars.db.password | FILTER }}".replace(
-        "FILTER", "upper" if trouble == "derived" else "quote"
-    )
+    filter_name = "upper" if trouble == "derived" else "quote"
+    content = "{{ vars.db.host }} {{ vars.db.password | " + filter_name + " }}"
     config = {
         "evidence": {"to": EVIDENCE, "files": ["WORK/app.conf"]},
         "vars": {"db": {"host": "db.internal", "password": "{{ secret('db') }}"}},
@@ -211,6 +219,5 @@ def test_after_a_reboot_output_is_masked_or_else_stays_on_the_instance(host, fle
 
     texts = {**exits(host, fleet), "output": result.output}
     assert leaks(generator, texts) == {}
-    is_masked = trouble in ("none", "rotated")
-    assert ("db.internal ***" if is_masked else "its output stays on the instance") in texts["console"]
+    assert shown in texts["console"]
     assert "db.internal " in host.agent("logs").stdout

@@ -15,8 +15,11 @@ from agent.terminal import printable
 def streamed(secrets, text, size):
     stream = MaskedStream(secrets)
     data = text.encode()
-    shown = [stream.feed(data[start : start + size]) for start in range(0, len(data), size)]
-    return b"".join([*shown, stream.feed(b"", last=True)]).decode()
+    shown = b""
+    for start in range(0, len(data), size):
+        shown += stream.feed(data[start : start + size])
+    shown += stream.feed(b"", last=True)
+    return shown.decode()
 
 
 def knowing(*values):
@@ -97,14 +100,15 @@ def test_output_that_explains_a_failure_is_left_alone(text):
 @pytest.mark.parametrize("value", ["plain-Zq81", 'it\'s "Zq81" $x', "one Zq81\ntwo Zq81\n\nZq81", "Zq81\té"])
 def test_what_a_real_shell_traces_is_masked_in_its_later_uses_too(shell, value, tmp_path):
     if shell == "sh" and "\n" in value:
-        value = value.replace("\n", " ")  # dash does not show where a value of several lines ends
+        value = value.replace("\n", " ")  # dash does not show where a value of several lines ends.
     (tmp_path / "value").write_text(value)
     script = 'export TOKEN="$(cat value)"; SECRET=$(cat value); : "$TOKEN" "--with=$SECRET" visible'
     trace = subprocess.run([shell, "-xc", script], cwd=tmp_path, capture_output=True, text=True, env={}).stderr
 
     shown = Secrets().mask(trace)
 
-    assert "Zq81" in trace and "Zq81" not in shown
+    assert "Zq81" in trace
+    assert "Zq81" not in shown
     assert "visible" in shown
 
 

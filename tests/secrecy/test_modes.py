@@ -2,6 +2,8 @@
 
 import os
 import struct
+from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 from harness import Host
@@ -45,6 +47,12 @@ REFUSED = {
 }
 
 
+class Boot(NamedTuple):
+    work: Path
+    outcomes: dict
+    has_acls: bool
+
+
 def at(path, step):
     places = {"PATH": str(path), "PARENT": str(path.parent)}
     return {key: places.get(str(value), value) for key, value in step.items()}
@@ -57,7 +65,7 @@ def make(path, permissions):
 
 
 def give_acl(path):
-    """user::rw-, user:12345:r--, group::r--, mask::r-- and other::r--, in the kernel's format."""
+    """Set user::rw-, user:12345:r--, group::r--, mask::r-- and other::r--, in the kernel's format."""
     entries = [(0x01, 6, -1), (0x02, 4, 12345), (0x04, 4, -1), (0x10, 4, -1), (0x20, 4, -1)]
     acl = struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *entry) for entry in entries)
     try:
@@ -69,7 +77,7 @@ def give_acl(path):
 
 @pytest.fixture(scope="module")
 def boot(tmp_path_factory):
-    """One run of every case. It gives the directory, each case's outcome, and whether there are ACLs here."""
+    """One run that has a step for every case."""
     with SimulatedAws() as aws, Host(tmp_path_factory.mktemp("modes"), aws.environment()) as host:
         aws.secrets.put("db", PASSWORD)
         aws.s3.put("files", "app.conf", SECRET.encode())
@@ -84,19 +92,24 @@ def boot(tmp_path_factory):
             steps[name] = at(host.work / name, step)
             make(host.work / name, 0o644)
         has_acls = give_acl(host.work / "prefix-acl/app.conf")
-        return host.work, dict(zip(steps, outcomes(host, list(steps.values())))), has_acls
+
+        results = outcomes(host, list(steps.values()))
+        return Boot(host.work, dict(zip(steps, results)), has_acls)
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_a_file_with_a_secret_is_closed_to_others_unless_its_mode_is_given(boot, case):
-    work, outcome, has_acls = boot
-    if "acl" in case and not has_acls:
+    if "acl" in case and not boot.has_acls:
         pytest.skip("this filesystem has no ACLs")
-    assert (outcome[case], mode(work / case)) == (True, CASES[case][2])
+    _step, _mode_before, mode_after = CASES[case]
+
+    assert boot.outcomes[case] is True
+    assert mode(boot.work / case) == mode_after
 
 
 @pytest.mark.parametrize("case", REFUSED)
 def test_an_edit_puts_no_secret_in_a_file_that_everyone_reads(boot, case):
-    work, outcome, _ = boot
-    assert "which every user can read" in outcome[case] and 'mode: "0644"' in outcome[case]
-    assert ((work / case).read_text(), mode(work / case)) == ("old\n", "0644")
+    assert "which every user can read" in boot.outcomes[case]
+    assert 'mode: "0644"' in boot.outcomes[case]
+    assert (boot.work / case).read_text() == "old\n"
+    assert mode(boot.work / case) == "0644"
