@@ -14,6 +14,9 @@ from agent.host.layout import Layout
 
 SHELL = ("bash", "-e", "-o", "pipefail")
 _NAMES_ITSELF = re.compile(r"\$\{?0|BASH_SOURCE|__file__|argv\[0\]")
+# A file with no #! line that is started by its path, as under flock, is run by plain sh, which goes on after a failure.
+# This brings back bash and its options. It ends in no newline, so that every line keeps its number.
+_RESTORE_SHELL = '[ -n "${BASH_VERSION-}" ] || exec bash "$0" "$@"; set -e -o pipefail; '
 
 
 def interpreter_of(script: str) -> list[str]:
@@ -31,11 +34,17 @@ def as_argv(command: str | Sequence[str], user: pwd.struct_passwd | None, layout
         yield command
         return
 
+    interpreter: Sequence[str] = interpreter_of(command)
+    may_start_itself = _NAMES_ITSELF.search(command) is not None
+    if not interpreter:
+        interpreter = SHELL
+        if may_start_itself:
+            command = _RESTORE_SHELL + command
+
     with contextlib.ExitStack() as stack:
         path = ""
-        if _NAMES_ITSELF.search(command):
-            # The script may start itself again, as under flock, so it must be where it can be executed.
-            # It may also not do that, so a full disk must not stop it.
+        if may_start_itself:
+            # The script must then be where it can be executed. That is only a guess, so a full disk must not stop it.
             with contextlib.suppress(OSError):
                 if _is_noexec(layout.runtime):
                     layout.scripts.mkdir(0o711, exist_ok=True)
@@ -44,7 +53,6 @@ def as_argv(command: str | Sequence[str], user: pwd.struct_passwd | None, layout
             path = stack.enter_context(private_file(command, user, layout))
 
         # The interpreter is started by name, as /run is often mounted noexec.
-        interpreter = interpreter_of(command) or SHELL
         yield [*interpreter, path]
 
 
