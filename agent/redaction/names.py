@@ -58,15 +58,20 @@ _READS_A_SECRET = re.compile(rb"get-secret-value|--with-decryption|get-login-pas
 
 
 class Found(NamedTuple):
+    """A value that may be a secret, and where it stands in a text."""
+
     start: int
     end: int
-    value: bytes  # without its quoting
+    value: bytes  # This is without its quoting.
 
 
 def is_secret_name(name: str) -> bool:
-    """For a variable, a flag, a header or a key. Only its end counts: PASSWORD_FILE holds no password."""
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])|-", "_", name[-_LONGEST_NAME:]).lower().strip("_")
-    return bool(_SECRET_NAME.search(words)) and not _SWITCH_NAME.match(words)
+    """Judge the name of a variable, a flag, a header or a key. Only its end counts: PASSWORD_FILE is no secret."""
+    separated = re.sub(r"(?<=[a-z])(?=[A-Z])|-", "_", name[-_LONGEST_NAME:])
+    snake_case = separated.lower().strip("_")
+    if _SWITCH_NAME.match(snake_case):
+        return False
+    return _SECRET_NAME.search(snake_case) is not None
 
 
 def may_name_a_secret(var: str) -> bool:
@@ -82,14 +87,14 @@ def may_be_secret(value: bytes) -> bool:
 
 
 def credentials_in(text: bytes) -> Iterator[tuple[int, int]]:
-    """The spans that are secret in any text: in a URL, and in an Authorization header."""
+    """Yield the spans that are secret in any text: in a URL, and in an Authorization header."""
     for pattern in (SIGNED_QUERY, URL_PASSWORD, _AUTHORIZATION):
         for match in pattern.finditer(text):
             yield match.span(1)
 
 
 def in_script(text: bytes) -> Iterator[Found]:
-    """The secrets that are written out in a script or a file of settings."""
+    """Yield the secrets that are written out in a script or a file of settings."""
     yield from _named_values(text, 0, len(text), is_expanded=False)
     yield from _settings(text)
     for match in URL_PASSWORD.finditer(text):
@@ -98,10 +103,14 @@ def in_script(text: bytes) -> Iterator[Found]:
 
 
 def mask_script(text: str) -> str:
-    """The same in every process, whichever secrets it knows, so it may be used to make a step's name."""
+    """Mask the secrets that a script writes out.
+
+    The result does not depend on which secrets this process knows, so it may be used to make a step's name.
+    """
     data = encode(text)
     spans = [(found.start, found.end) for found in in_script(data)]
     spans += [match.span(1) for match in SIGNED_QUERY.finditer(data)]
+
     shown = []
     position = 0
     for start, end in sorted(spans):
@@ -112,27 +121,35 @@ def mask_script(text: str) -> str:
 
 
 def in_output(text: bytes) -> Iterator[Found]:
-    """The secrets that a shell has printed. A line counts only if the text has the line break before it."""
+    """Yield the secrets that a shell has printed. A line counts only if the text has the line break before it."""
     position = 0
     has_read_secret = False
     while line := _SHELL_LINE.search(text, position):
-        end = _rest_of_line(text, line.end())
-        found = []
+        end = _end_of_line(text, line.end())
         start = line.start()
+        values = []
+
         assignment = _ASSIGNMENT.match(text, start)
         if assignment and (has_read_secret or is_secret_name(assignment[1].decode())):
             # dash quotes nothing, so the value is all that follows.
-            found.append(_value_at(text, assignment.end(), _REST_OF_LINE))
-            start = found[0].end
-        found += _named_values(text, start, end, is_expanded=True)
-        yield from (one for one in found if may_be_secret(one.value))
+            assigned = _value_at(text, assignment.end(), _REST_OF_LINE)
+            values.append(assigned)
+            start = assigned.end
+        values += _named_values(text, start, end, is_expanded=True)
+
+        # A quoted value may go on beyond its line.
+        position = end
+        for found in values:
+            position = max(position, found.end)
+            if may_be_secret(found.value):
+                yield found
+
         # The commands of a substitution are traced with a further +, just before the assignment of its result.
         is_substitution = text.startswith(b"++", line.end() - 1)
         if assignment or not is_substitution:
             has_read_secret = False
         elif _READS_A_SECRET.search(text, line.end(), end):
             has_read_secret = True
-        position = max([end, *(one.end for one in found)])
 
 
 def _settings(text: bytes) -> Iterator[Found]:
@@ -144,50 +161,73 @@ def _settings(text: bytes) -> Iterator[Found]:
             yield Found(*match.span(match.lastgroup), value)
 
 
-def _rest_of_line(text: bytes, start: int) -> int:
+def _end_of_line(text: bytes, start: int) -> int:
     end = text.find(b"\n", start)
     return len(text) if end < 0 else end
 
 
 def _named_values(text: bytes, position: int, end: int, *, is_expanded: bool) -> Iterator[Found]:
+    """Yield each value that follows a secret's name. Text that `is_expanded` is a shell's trace, not a script."""
+    word = _TRACED_WORD if is_expanded else _SCRIPT_WORD
     while candidate := _CANDIDATE.search(text, position, end):
         position = candidate.end()
-        found = _value_after(text, candidate, _TRACED_WORD if is_expanded else _SCRIPT_WORD)
+        found = _value_after(text, candidate, word)
         if not found:
             continue
         position = max(position, found.end)
-        is_single_quoted = text[found.start - 1 : found.start] == b"'"
-        is_computed = not (is_expanded or is_single_quoted) and re.search(
-            rb"(?<!\\)[$`]", text[found.start : found.end]
-        )
-        if may_be_secret(found.value) and not is_computed and not found.value[:1].isspace():
+
+        if not is_expanded and _is_computed(text, found):
+            continue
+        if may_be_secret(found.value) and not found.value[:1].isspace():
             yield found
+
+
+def _is_computed(script: bytes, found: Found) -> bool:
+    """A value that a script takes from a variable or a command is not written out."""
+    is_single_quoted = script[found.start - 1 : found.start] == b"'"
+    if is_single_quoted:
+        return False
+    return re.search(rb"(?<!\\)[$`]", script[found.start : found.end]) is not None
 
 
 def _value_after(text: bytes, candidate: re.Match[bytes], word: re.Pattern[bytes]) -> Found | None:
     name_end = candidate.start("joint")
-    backwards = _NAME_BACKWARDS.match(text[max(0, name_end - _LONGEST_NAME) : name_end][::-1])
-    assert backwards
-    name_start = name_end - backwards.end()
+    name_start = _start_of_name(text, name_end)
     name = text[name_start:name_end].decode()
     if not is_secret_name(name):
         return None
+
     joint = candidate["joint"]
     start = candidate.end()
-    quote = text[max(0, name_start - 1) : name_start]
-    is_in_quotes = quote in (b"'", b'"')
+    before_name = text[max(0, name_start - 1) : name_start]
+
     if joint.isspace():
-        takes_a_value = name.startswith("-") and not text.startswith((b"-", b"\\\n"), start)
-        return _value_at(text, start, word) if takes_a_value else None
+        is_flag = name.startswith("-")
+        if not is_flag or text.startswith((b"-", b"\\\n"), start):
+            return None
+        return _value_at(text, start, word)
+
     if joint == b": ":
-        is_header = is_in_quotes and ("-" in name or name.lower() == "authorization")
-        if not is_header:
+        is_in_quotes = before_name in (b"'", b'"')
+        is_header_name = "-" in name or name.lower() == "authorization"
+        if not is_in_quotes or not is_header_name:
             return None
         scheme = _SCHEME.match(text, start)
-        return _value_at(text, scheme.end() if scheme else start, _SCRIPT_WORD)
-    if joint == b"=" and quote == b"'" and word is _TRACED_WORD:  # bash quotes the whole of --password=VALUE
+        if scheme:
+            start = scheme.end()
+        return _value_at(text, start, _SCRIPT_WORD)
+
+    # In a trace, bash quotes the whole of --password=VALUE.
+    if joint == b"=" and before_name == b"'" and word is _TRACED_WORD:
         return _quoted(text, start, _SINGLE_QUOTED)
     return _value_at(text, start, word)
+
+
+def _start_of_name(text: bytes, name_end: int) -> int:
+    before = text[max(0, name_end - _LONGEST_NAME) : name_end]
+    name_backwards = _NAME_BACKWARDS.match(before[::-1])
+    assert name_backwards
+    return name_end - name_backwards.end()
 
 
 def _value_at(text: bytes, start: int, unquoted: re.Pattern[bytes]) -> Found:

@@ -2,6 +2,8 @@
 
 import base64
 import json
+from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 from harness import Host
@@ -23,11 +25,17 @@ CASES = {
     "read_back": ({"run": "cat $WORK/db.json"}, "0600"),
     "encoded": ({"run": "base64 $WORK/db.json"}, "0600"),
     "sensitive": ({"run": "echo minted", "sensitive": True}, "0600"),
-    # First, as each field of a capture that holds a secret is one from then on.
+    # This comes first, as each field of a capture that holds a secret is one from then on.
     "ecr_endpoint": ({**ECR, "query": "authorizationData[0].proxyEndpoint"}, "0644"),
     "ecr_reply": (ECR, "0600"),
     "ecr_token": ({**ECR, "query": "authorizationData[0].authorizationToken"}, "0600"),
 }
+
+
+class Boot(NamedTuple):
+    work: Path
+    steps: dict
+    output: str
 
 
 @pytest.fixture(scope="module")
@@ -47,22 +55,22 @@ def boot(tmp_path_factory):
         steps.append({"name": "secret argv", "run": ["echo", "{{ vars.read_back }}"], "ignore_errors": True})
         result = host.run({"steps": steps})
         assert result.code == 0, result.output
-        return host.work, host.steps(), result.output
+        return Boot(host.work, host.steps(), result.output)
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_a_capture_closes_a_file_only_if_it_holds_a_secret(boot, case):
-    assert mode(boot[0] / case) == CASES[case][1]
+    _step, expected_mode = CASES[case]
+    assert mode(boot.work / case) == expected_mode
 
 
 def test_only_a_secret_is_refused_as_an_argument(boot):
-    steps = boot[1]
-    assert steps["plain argv"]["state"] == "succeeded"
-    assert "process list" in steps["secret argv"]["reason"]["message"]
+    assert boot.steps["plain argv"]["state"] == "succeeded"
+    assert "process list" in boot.steps["secret argv"]["reason"]["message"]
 
 
 def test_an_ecr_token_is_masked_and_so_is_the_password_in_it(boot):
-    assert "login *** ***" in boot[2]
+    assert "login *** ***" in boot.output
 
 
 CHANGED_DEFAULTS = """
@@ -83,8 +91,10 @@ def test_validate_warns_of_an_edit_that_may_be_refused(offline):
     result = offline.agent("validate", offline.config(CHANGED_DEFAULTS))
 
     warned = [line for line in result.stdout.splitlines() if "if every user can read" in line]
-    assert (result.code, len(warned)) == (0, 2), result.output
-    assert "/etc/through-a-var" in warned[0] and "/etc/sensitive" in warned[1]
+    assert result.code == 0, result.output
+    assert len(warned) == 2, result.output
+    assert "/etc/through-a-var" in warned[0]
+    assert "/etc/sensitive" in warned[1]
 
 
 def test_rehearse_shows_what_a_secret_does_to_a_file_and_to_the_health_check(offline):
@@ -107,6 +117,7 @@ def test_a_secret_is_refused_in_fstab(offline):
 def test_a_default_name_that_writes_out_no_secret_can_still_be_referred_to(offline):
     scripts = ["TOKEN=$(echo a)", "DB_PASSWORD=$HOME true --now", "true postgres://app:$HOME@db"]
     names = [f"run {script}" for script in scripts]
-    steps = [*({"run": script} for script in scripts), {"run": "true", "needs": names}]
+    steps = [{"run": script} for script in scripts]
+    steps.append({"run": "true", "needs": names})
 
     assert names[0] in offline.succeed({"steps": steps})
