@@ -53,13 +53,14 @@ def boot(machine, debian):
 def assert_failed_for(machine, aws, code, words):
     assert_failure(machine, aws)
     reason = json.loads(machine.read("/var/lib/bootstrap-agent/status.json"))["reason"]
-    assert (reason["code"], reason["step"]) == (code, "cloud-init")
+    assert reason["code"] == code
+    assert reason["step"] == "cloud-init"
     assert words in reason["message"]
 
 
 def success(machine, aws, boot):
-    aws.instance.pending_time -= datetime.timedelta(seconds=500)  # so that a heartbeat is due
-    boot(HOLD, apt_update=False)  # a deprecated key, which is a warning
+    aws.instance.pending_time -= datetime.timedelta(seconds=500)  # This makes a heartbeat due.
+    boot(HOLD, apt_update=False)  # The key is deprecated, which is a warning.
     wait_until_held(machine)
     machine.wait_until(lambda: any(call.action == "RecordLifecycleActionHeartbeat" for call in aws.calls), "a beat")
     assert verdicts_tried(aws) == set()
@@ -79,7 +80,7 @@ def failing_module(machine, aws, boot):
 
 
 def hang(machine, aws, boot):
-    machine.configure("deadline: 30s")  # it counts from before cloud-init, which a busy host is slow to start
+    machine.configure("deadline: 30s")  # It counts from before cloud-init, which a busy host is slow to start.
     boot("sleep 600")
     assert_failed_for(machine, aws, "deadline_exceeded", "deadline of 30s")
 

@@ -38,8 +38,11 @@ def deploy(aws, greeting):
 
 @pytest.fixture
 def image(machine, aws, tmp_path):
-    archive, member = io.BytesIO(), tarfile.TarInfo("serve")
-    member.size, member.mode, member.uname = len(SERVE), 0o755, "shop"
+    archive = io.BytesIO()
+    member = tarfile.TarInfo("serve")
+    member.size = len(SERVE)
+    member.mode = 0o755
+    member.uname = "shop"
     with tarfile.open(fileobj=archive, mode="w:gz") as tar:
         tar.addfile(member, io.BytesIO(SERVE))
     aws.s3.put("releases", "shop.tar.gz", archive.getvalue())
@@ -48,7 +51,7 @@ def image(machine, aws, tmp_path):
     # Stands for the image's build, and gives one account a group that the template does not list.
     build_steps = "bootcmd: [bootstrap-agent install --cfn-helpers, usermod -aG audio games]\n"
     machine.write("/etc/cloud/cloud.cfg.d/95-image.cfg", build_steps)
-    set_default_environment(machine.root, aws.environment())  # for cfn-hup's unit
+    set_default_environment(machine.root, aws.environment())  # cfn-hup's unit needs these.
     aws.stack.resource_status["Template"] = "CREATE_COMPLETE"
     return machine
 
@@ -85,13 +88,14 @@ def test_with_its_userdata_unchanged_and_then_an_update(image, aws):
     image.boot(deploy(aws, "hello"))
     image.wait_for_cloud_init()
 
-    assert (aws.stack.signals, aws.group.results) == (["SUCCESS"], []), image.run("cat /var/log/cfn-init*").stdout
+    assert aws.stack.signals == ["SUCCESS"], image.run("cat /var/log/cfn-init*").stdout
+    assert aws.group.results == [], image.run("cat /var/log/cfn-init*").stdout
     assert_applied(image)
 
     deploy(aws, "goodbye")
-    image.run("systemctl restart cfn-hup")  # so that it polls now
+    image.run("systemctl restart cfn-hup")  # The restart makes it poll now.
 
-    wait_for_polling(image, 3)  # its action has restarted it too
+    wait_for_polling(image, 3)  # Its action has restarted it too.
     wait_for_starts(image, [*FIRST_STARTS, "file", "source"])
     assert image.read("/tmp/who") == "shop goodbye\n"
     assert image.read("/var/log/cfn-hup.log").count("action succeeded") == 1

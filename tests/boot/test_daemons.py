@@ -28,7 +28,7 @@ def test_a_daemon_outlives_the_unit_that_ran_its_step(machine, aws, owner):
     assert_success(machine, aws)
     machine.wait_for_cloud_init()
 
-    for _ in range(3):  # it stops ticking once it cannot print
+    for _ in range(3):  # It stops ticking once it cannot print.
         machine.run("rm -f /run/ticks")
         machine.wait_for_file("/run/ticks")
 

@@ -28,7 +28,7 @@ def test_a_success_that_cannot_be_stored_is_a_failure(machine, aws):
     machine.boot()
 
     wait_for_listeners(machine, aws)
-    machine.run(f"umount --lazy {STATE}")  # the marker is still owed
+    machine.run(f"umount --lazy {STATE}")  # The marker is still owed.
 
     assert_failure(machine, aws)
     assert machine.status()["reason"]["code"] == "state_unwritable"

@@ -52,11 +52,13 @@ def test_it_waits_for_a_run_then_repeats_upgrades_and_uninstalls(machine, aws, w
     wait_for_listeners(machine, aws)
     machine.wait_for_cloud_init()
     machine.wait_until(lambda: machine.unit(WATCHER) == "active", "the watcher")
-    footprint, watcher = machine.run(FOOTPRINT).stdout, machine.unit(WATCHER, "MainPID")
+    footprint = machine.run(FOOTPRINT).stdout
+    watcher = machine.unit(WATCHER, "MainPID")
 
     machine.run(f"{INSTALL} -- --cfn-helpers")
 
-    assert (machine.run(FOOTPRINT).stdout, machine.unit(WATCHER, "MainPID")) == (footprint, watcher)
+    assert machine.run(FOOTPRINT).stdout == footprint
+    assert machine.unit(WATCHER, "MainPID") == watcher
 
     alter(wheelhouse, {"agent/__init__.py": '__version__ = "99"\n', f"agent/host/units/{WATCHER}": "# of 99\n"})
     machine.run(f"umask 077; {INSTALL}")
@@ -64,7 +66,8 @@ def test_it_waits_for_a_run_then_repeats_upgrades_and_uninstalls(machine, aws, w
     as_nobody = "setpriv --reuid=nobody --clear-groups --regid=nogroup bootstrap-agent"
     assert machine.run(f"{as_nobody} status >/dev/null; {as_nobody} --version").stdout == "bootstrap-agent 99\n"
     unit = machine.read(f"/etc/systemd/system/{WATCHER}")
-    assert "# of 99" in unit and '"/opt/bootstrap-agent/bin/python"' in unit
+    assert "# of 99" in unit
+    assert '"/opt/bootstrap-agent/bin/python"' in unit
     assert len(machine.run("ls /opt/bootstrap-agent.builds").stdout.split()) == 1
     machine.run("/opt/aws/bin/cfn-signal --help")
     machine.run("ls /opt/bootstrap-agent/lib/*/site-packages/boto3/s3/__pycache__/transfer.*")
@@ -91,7 +94,8 @@ def test_a_failed_upgrade_leaves_an_install_that_boots(machine, aws, wheelhouse)
     fails_late = "_install = install\ndef install(arguments):\n    return _install(arguments) + 1\n"
     alter(wheelhouse, {"agent/cli/image.py": fails_late, f"agent/host/units/{WATCHER}": "# new\n"})
     output = refused(machine, INSTALL)
-    assert f"wrote /etc/systemd/system/{WATCHER}" in output and "the earlier install is as it was" in output
+    assert f"wrote /etc/systemd/system/{WATCHER}" in output
+    assert "the earlier install is as it was" in output
 
     alter(wheelhouse, {"agent/__init__.py": "# damaged on the way\n"}, rehash=False)
     assert "is damaged" in refused(machine, INSTALL)

@@ -100,9 +100,10 @@ def test_needrestart_restarts_other_services_but_not_a_detached_run(machine, aws
     machine.configure(f"steps: [{{run: systemctl start app}}, {{run: '{HOLD}'}}]")
     machine.boot(DETACH)
     wait_until_held(machine)
-    app, ours = machine.unit("app", "MainPID"), machine.agent_processes()
+    app = machine.unit("app", "MainPID")
+    ours = machine.agent_processes()
 
-    machine.run(f"{UPGRADE_LIBC}; needrestart -l -r a")  # as after unattended-upgrades, on Ubuntu
+    machine.run(f"{UPGRADE_LIBC}; needrestart -l -r a")  # Ubuntu does this after unattended-upgrades.
 
     assert machine.unit("app", "MainPID") != app
     assert machine.unit("bootstrap-agent-run@launch", "MainPID") in map(str, ours)

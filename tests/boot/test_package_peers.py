@@ -24,7 +24,7 @@ FAILED = "failed"
 class Case(NamedTuple):
     wanted: list[str]
     packages: list[Made]
-    expected: str = ""  # where it is known beforehand
+    expected: str = ""  # It is given where it is known beforehand.
 
     def renamed(self, prefix):
         def each(names):
@@ -54,7 +54,8 @@ KNOWN_FOR_APT = {
 
 def generate(seed):
     chance = random.Random(seed)
-    names, virtual = list("abcde"), ["v", "w"]
+    names = list("abcde")
+    virtual = ["v", "w"]
     present = set(chance.sample(names, chance.randint(2, 3)))
 
     def some(choices, odds):
@@ -114,7 +115,8 @@ def ask_the_tool(machine, tool, cases, before):
         pins = [text for text in case.wanted if "=" in text and text not in missing and isinstance(tool, Dnf)]
         if missing:
             script += f"{tool.install(missing + pins)} >&2 || echo {name}\n"
-    failed, versions = machine.run(script).stdout.split(), tool.versions(machine)
+    failed = machine.run(script).stdout.split()
+    versions = tool.versions(machine)
     machine.run(f"rm -r {tool.database}; tar -xPf /root/database.tar; rm -f /var/cache/apt/*.bin")
     assert tool.versions(machine) == before
     return failed, versions
@@ -131,7 +133,7 @@ def test_package_does_as_the_tool_does_but_loses_nothing(machine, tmp_path, debi
         cases.update({**KNOWN, **(KNOWN_FOR_APT if isinstance(tool, Apt) else {})})
     cases = {name: case.renamed(f"{name}-") for name, case in cases.items()}
     prepare = tool.publish(machine, tmp_path, [package for case in cases.values() for package in case.packages])
-    machine.patience = 900  # each wait is for all the cases
+    machine.patience = 900  # Each wait is for all the cases.
     machine.boot(NO_AGENT)
     machine.wait_for_cloud_init()
     machine.run(prepare)
@@ -152,8 +154,9 @@ def test_package_does_as_the_tool_does_but_loses_nothing(machine, tmp_path, debi
         # To dnf, a package that obsoletes another stands for it.
         unmet = isinstance(tool, Apt) and not all(is_there(case, text, by_tool) for text in case.wanted)
         if name in tool_failed or lost or unmet:
-            assert (outcome, of(case, by_agent)) == (FAILED, of(case, before)), story
-            assert f"{name}-" in outcomes[name], story  # it names a package
+            assert outcome == FAILED, story
+            assert of(case, by_agent) == of(case, before), story
+            assert f"{name}-" in outcomes[name], story  # It names a package.
             assert set(lost) <= set(re.findall(r"[\w-]+", outcomes[name])) or "would move" in outcomes[name], story
         else:
             assert of(case, by_agent) == of(case, by_tool), story

@@ -68,7 +68,7 @@ def test_apt_installs_what_is_missing_through_locks_flaky_mirrors_and_a_cut(mach
     machine.write("/srv/holder.py", HOLDER)
     machine.write("/etc/apt/sources.list", "deb [trusted=yes] http://127.0.0.1:8099 ./\n")
     machine.write("/etc/apt/apt.conf.d/90-test", 'Acquire::Retries "0";\n')
-    machine.write("/etc/tool.conf", "ours")  # dpkg would ask which to keep
+    machine.write("/etc/tool.conf", "ours")  # dpkg would ask which to keep.
     launch = {
         "mirror": {"run": "python3 /srv/mirror.py >/dev/null 2>&1"},
         "hold": {"run": hold("/var/lib/dpkg/lock-frontend")},
@@ -130,7 +130,7 @@ def test_users_and_groups_are_made_once_and_only_added_to(machine):
     # The first holds the lock until the agent has had to try again.
     locking = "echo -n 1 >/etc/group.lock; (until grep -q retrying $LOG; do sleep 0.1; done; rm /etc/group.lock) &"
     lock = {"run": locking, "env": {"LOG": "/var/log/bootstrap-agent/agent.jsonl"}}
-    machine.write("/etc/passwd.lock", "")  # as a power cut leaves it
+    machine.write("/etc/passwd.lock", "")  # A power cut leaves it so.
     host("touch", "--date=2001-01-01", machine.on_disk("/etc/passwd.lock"))
     machine.configure(config_of({"lock": lock, **launch, "as": {"run": "id -Gn >~/groups", "as": "app"}}))
     machine.boot()
@@ -139,9 +139,12 @@ def test_users_and_groups_are_made_once_and_only_added_to(machine):
     assert set(outcomes(machine.status()).values()) == {CHANGED}
     assert machine.read("/home/app/groups").split() == ["app", "docker", "ops"]
     users = {line.split(":")[0]: line.split(":") for line in machine.read("/etc/passwd").splitlines()}
-    assert (users["app"][6], users["ops"][3], users["ops"][6]) == ("/bin/bash", "4200", "/bin/sh")
+    assert users["app"][6] == "/bin/bash"
+    assert users["ops"][3] == "4200"
+    assert users["ops"][6] == "/bin/sh"
     assert int(users["consul"][2]) < 1000
-    assert (users["metrics"][2], users["metrics"][6]) == ("420", "/sbin/nologin")
+    assert users["metrics"][2] == "420"
+    assert users["metrics"][6] == "/sbin/nologin"
     assert machine.run("stat -c %U:%G /opt/deep /opt/deep/consul").stdout.split() == ["root:root", "consul:consul"]
     assert not machine.exists("/home/metrics")
 

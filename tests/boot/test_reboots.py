@@ -32,7 +32,8 @@ steps:
     machine.boot()
 
     assert_success(machine, aws)
-    [before], [after] = machine.read("/root/before").split(), machine.read("/root/after").split()
+    [before] = machine.read("/root/before").split()
+    [after] = machine.read("/root/after").split()
     assert before != after
     assert machine.boots == 2
 

@@ -108,7 +108,8 @@ def test_a_service_is_started_once_restarted_once_and_never_waited_for_in_vain(m
     )
     assert [starts(machine, name) for name in ("app", "job", "sidecar", "old-rules")] == [2, 1, 1, 2]
     for name, enabled in (("sidecar", "enabled"), ("ecs", "disabled")):
-        assert (machine.unit(name), machine.unit(name, "UnitFileState")) == ("inactive", enabled)
+        assert machine.unit(name) == "inactive"
+        assert machine.unit(name, "UnitFileState") == enabled
 
 
 def test_the_deadlock_is_seen_when_cloud_init_is_one_process_and_detaching_ends_it(machine, aws):

@@ -37,7 +37,8 @@ class Downloads(BaseHTTPRequestHandler):
 @pytest.fixture
 def web(machine):
     """An HTTPS server that the guest trusts. It gives each of its `replies` once."""
-    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority = trustme.CA()
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     authority.issue_cert("127.0.0.1").configure_cert(context)
     machine.write("/etc/ssl/certs/ca-certificates.crt", authority.cert_pem.bytes())
     with HTTPServer(("127.0.0.1", 0), Downloads) as server:
@@ -118,12 +119,15 @@ def test_a_wrong_digest_a_dead_server_or_a_failed_install_runs_nothing(machine, 
 
     dead = machine.run("PATH=/root/bin:$PATH sh /root/from-https", check=False)
 
-    assert (dead.returncode, web.replies) == (1, [])
+    assert dead.returncode == 1
+    assert web.replies == []
     assert "cannot download the wheelhouse\n" in dead.stderr
     assert not machine.exists("/root/installer-ran")
 
     from_s3 = machine.run("PATH=/root/bin:$PATH sh /root/from-s3", check=False)
 
-    assert (from_s3.returncode, machine.exists("/root/installer-ran")) == (7, True)
+    assert from_s3.returncode == 7
+    assert machine.exists("/root/installer-ran")
     assert machine.read("/root/aws-calls").startswith("s3 cp --only-show-errors s3://boot/wheelhouse.tar.gz /")
-    assert (machine.exists("/root/agent-ran"), aws.calls) == (False, [])
+    assert not machine.exists("/root/agent-ran")
+    assert aws.calls == []

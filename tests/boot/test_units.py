@@ -48,7 +48,8 @@ def test_the_units_report_ready_and_show_what_they_are_doing(machine, aws):
     wait_until_held(machine)
 
     for unit in (RUNNER, GUARD):
-        assert (machine.unit(unit, "Type"), machine.unit(unit)) == ("notify", "active")
+        assert machine.unit(unit, "Type") == "notify"
+        assert machine.unit(unit) == "active"
     machine.wait_until(lambda: "migrate" in machine.unit(RUNNER, "StatusText"), "the runner's status line")
     machine.wait_until(lambda: "waiting" in machine.unit(GUARD, "StatusText"), "the guard's status line")
     release(machine)

@@ -17,8 +17,8 @@ from harness.cfn import metadata_file
 from harness.one_run import outcomes
 
 SEEDS = range(2 * int(os.environ.get("PEER_SEEDS", "1")))
-CASES = 50  # in each run of the agent
-LAST_TIME = 1_600_000_000  # no generated time is later, so a later one is that of the unpacking
+CASES = 50  # Each run of the agent takes this many.
+LAST_TIME = 1_600_000_000  # No generated time is later, so a later one is that of the unpacking.
 SHORT_NAMES = ["a", "b", "lib", "app.conf", ".hidden", "with space", "né", "日本", "-dash", "BZh", "back\\slash", "*"]
 LONG_NAMES = ["l" * 99, "m" * 100, "n" * 101, "é" * 120]
 ENVIRONMENT = {"PATH": os.environ["PATH"], "LC_ALL": "C.UTF-8", "TZ": "UTC"}
@@ -28,7 +28,7 @@ class Case(NamedTuple):
     archive: Path
     made_by: str
     strip: int
-    judge: list  # the command that unpacks it in the current directory
+    judge: list  # This command unpacks it in the current directory.
 
 
 class Found(NamedTuple):
@@ -37,13 +37,14 @@ class Found(NamedTuple):
     mode: object
     modified: object
     owner: object
-    first_name: str  # of its hard links
+    first_name: str  # This is the first name among its hard links.
 
 
 def grow(directory, rng, names, depth, files):
     directory.mkdir()
     for name in rng.sample(names, rng.randint(2 if depth == 0 else 0, 5)):
-        path, kind = directory / name, rng.choice(["file"] * 4 + ["directory"] * 3 + ["link", "hard link", "sparse"])
+        path = directory / name
+        kind = rng.choice(["file"] * 4 + ["directory"] * 3 + ["link", "hard link", "sparse"])
         if kind == "directory" and depth < 2:
             grow(path, rng, names, depth + 1, files)
             continue
@@ -65,7 +66,8 @@ def dress(path, rng, modes):
     owner = rng.choice([(0, 0), (1, 1), (4321, 8765)])
     if os.geteuid() == 0:
         os.lchown(path, *owner)
-    mode, modified = rng.choice(modes), rng.randrange(400_000_000 * 10**9, LAST_TIME * 10**9)
+    mode = rng.choice(modes)
+    modified = rng.randrange(400_000_000 * 10**9, LAST_TIME * 10**9)
     if not path.is_symlink():
         path.chmod(mode)
     os.utime(path, ns=(modified, modified), follow_symlinks=False)
@@ -74,7 +76,9 @@ def dress(path, rng, modes):
 def make_tar(place, rng, may_strip):
     form = rng.choice(["gnu", "gnu", "oldgnu", "posix", "posix", "ustar", "v7"])
     is_rich = form not in ("ustar", "v7")
-    grow(place / "top", rng, SHORT_NAMES + LONG_NAMES * is_rich, 0, files := [])
+    files = []
+    name_choices = SHORT_NAMES + LONG_NAMES if is_rich else SHORT_NAMES
+    grow(place / "top", rng, name_choices, 0, files)
     options = [f"--format={form}", *rng.choice([[], ["-z"], ["-z"], ["-j"], ["-J"], ["--zstd"], ["--lzma"]])]
     extras = ["--numeric-owner", "--blocking-factor=1", "--hard-dereference", "--owner=daemon", "--mtime=@0"]
     extras += ["--sparse", "--label=backup", "--incremental"] if is_rich else []
@@ -104,8 +108,9 @@ def make_zip(place, rng):
     options += [extra for extra in ["-X", "-D", "-fz"] if rng.random() < 0.25]
     directory, name = rng.choice([("top", "."), (".", "top")])
     (place / "top").chmod(0o755)
-    (place / "top/one").touch()  # with -D, directories alone would make no zip
-    archive, elsewhere = place / "archive.zip", {**ENVIRONMENT, "TZ": "EST5"}
+    (place / "top/one").touch()  # With -D, directories alone would make no zip.
+    archive = place / "archive.zip"
+    elsewhere = {**ENVIRONMENT, "TZ": "EST5"}
     subprocess.run(["zip", "-qry", *options, archive, name], cwd=place / directory, env=elsewhere, check=True)
     if rng.random() < 0.3:
         options.append("after a launcher")
@@ -122,15 +127,18 @@ def is_accepted(case, directory):
 
 
 def survey(top):
-    found, first_names = {}, {}
+    found = {}
+    first_names = {}
     for path in sorted(top.rglob("*")):
-        name, facts = str(path.relative_to(top)), path.lstat()
+        name = str(path.relative_to(top))
+        facts = path.lstat()
         kind = {stat.S_IFDIR: "directory", stat.S_IFLNK: "link", stat.S_IFREG: "file"}[stat.S_IFMT(facts.st_mode)]
         content = (
             os.readlink(path) if kind == "link" else kind == "file" and hashlib.sha1(path.read_bytes()).hexdigest()
         )
         modified = facts.st_mtime_ns if facts.st_mtime <= LAST_TIME + 86400 else "now"
-        owner, first_name = (facts.st_uid, facts.st_gid), first_names.setdefault(facts.st_ino, name)
+        owner = (facts.st_uid, facts.st_gid)
+        first_name = first_names.setdefault(facts.st_ino, name)
         found[name] = Found(kind, content, stat.S_IMODE(facts.st_mode), modified, owner, first_name)
     return found
 
@@ -139,7 +147,9 @@ def as_documented(found, step):
     """What the tool made, after the differences in modes and owners."""
     mode = found.mode
     if found.kind != "link":
-        mode = (mode if step == "sources" else mode & 0o755) | (0o700 if found.kind == "directory" else 0o400)
+        if step != "sources":
+            mode &= 0o755
+        mode |= 0o700 if found.kind == "directory" else 0o400
     return found._replace(mode=mode, owner=found.owner if step == "sources" else (os.geteuid(), os.getegid()))
 
 
@@ -157,7 +167,7 @@ def leave_an_older_release(case, rng, *directories):
 
 @pytest.fixture
 def place():
-    with tempfile.TemporaryDirectory(dir="/dev/shm") as top:  # in memory, as each step syncs its filesystem
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as top:  # It is in memory, as each step syncs its filesystem.
         yield Path(top)
 
 
@@ -176,9 +186,11 @@ def url(place):
 @pytest.mark.parametrize("step", ["fetch", "sources"])
 @pytest.mark.parametrize("seed", SEEDS)
 def test_it_gives_what_tar_and_unzip_give(offline, place, url, seed, step):
-    cases, were_there = {}, {}
+    cases = {}
+    were_there = {}
     for number in range(CASES):
-        rng, here = random.Random(f"{step} {seed} {number}"), place / str(number)
+        rng = random.Random(f"{step} {seed} {number}")
+        here = place / str(number)
         here.mkdir()
         cases[here] = make_zip(here, rng) if rng.random() < 0.3 else make_tar(here, rng, may_strip=step == "fetch")
         over_another = rng.random() < 0.3
@@ -207,7 +219,8 @@ def test_it_gives_what_tar_and_unzip_give(offline, place, url, seed, step):
     for (here, case), result in zip(cases.items(), results):
         story = f"case {here.name}: {case.made_by}, strip {case.strip}: {result}"
         is_whole = is_accepted(case, here / "theirs")
-        ours, theirs = survey(here / "ours"), survey(here / "theirs")
+        ours = survey(here / "ours")
+        theirs = survey(here / "theirs")
         if not is_whole or set(theirs) <= {"left behind"}:
             assert isinstance(result, str), story
             assert all((here / "ours" / n).read_text() == "older" for n in ours if n not in were_there[here]), story
@@ -215,9 +228,9 @@ def test_it_gives_what_tar_and_unzip_give(offline, place, url, seed, step):
         assert result is True, story
         expected = {name: as_documented(found, step) for name, found in theirs.items()}
         for name in set(expected) & set(ours):
-            if name in were_there[here]:  # a difference: it keeps its mode and its owner
+            if name in were_there[here]:  # The agent differs: such a directory keeps its mode and its owner.
                 expected[name] = expected[name]._replace(mode=0o755, owner=(os.geteuid(), os.getegid()), modified="now")
-            elif expected[name].kind == "link" and case.judge[0] == "unzip":  # a difference: unzip sets no link's time
+            elif expected[name].kind == "link" and case.judge[0] == "unzip":  # unzip sets no link's time.
                 expected[name] = expected[name]._replace(modified=ours[name].modified)
         differing = {name for name in {*ours, *expected} if ours.get(name) != expected.get(name)}
         assert not differing, (story, [(name, ours.get(name), expected.get(name)) for name in sorted(differing)[:2]])

@@ -63,7 +63,8 @@ def test_ten_agents_get_a_volume_each_and_the_eleventh_is_told_why(ec2, tmp_path
         policy = printed_policy(hosts[0], clouds[0], configs[0])
         for aws in clouds:
             ec2.launch(aws)
-            aws.policy, aws.on_call = policy, functools.partial(hold_the_first_claim, aws)
+            aws.policy = policy
+            aws.on_call = functools.partial(hold_the_first_claim, aws)
         racers = [host.spawn("run", config, program=WITH_DEVICE) for host, config in zip(hosts, configs)]
         outputs = [racer.communicate() for racer in racers]
         assert [racer.returncode for racer in racers] == [0] * 10, outputs
@@ -72,7 +73,8 @@ def test_ten_agents_get_a_volume_each_and_the_eleventh_is_told_why(ec2, tmp_path
         got = {host.lines("got")[0]: aws.instance.id for host, aws in zip(hosts[:10], clouds)}
         assert got == {volume: ec2.holder(volume) for volume in volumes}
         assert [aws.stack.signals for aws in clouds] == [["SUCCESS"]] * 10 + [["FAILURE"]]
-        assert "is free, of 10" in late.output and list(map(ec2.holder, strangers)) == [None, None]
+        assert "is free, of 10" in late.output
+        assert list(map(ec2.holder, strangers)) == [None, None]
 
 
 @pytest.mark.parametrize("kind", ["address", "interface"])
@@ -86,12 +88,14 @@ def test_a_lost_reply_and_a_second_run_claim_no_second_one(ec2, host, aws, kind)
     for flags in ([], ["--again"]):
         result = host.agent("run", config, *flags)
         assert result.code == 0, result.output
-        assert [thing for thing in things if ec2.holder(thing)] == host.lines("got") and lost.hits == 1
+        assert [thing for thing in things if ec2.holder(thing)] == host.lines("got")
+        assert lost.hits == 1
 
 
 @needs_root
 def test_it_waits_for_a_predecessor_and_then_for_the_device(ec2, host, aws):
-    volume, predecessor = ec2.make("volume", Pool=ec2.vpc), ec2.instance()
+    volume = ec2.make("volume", Pool=ec2.vpc)
+    predecessor = ec2.instance()
     ec2.client.attach_volume(VolumeId=volume, InstanceId=predecessor, Device="/dev/xvdh")
     ec2.launch(aws)
     step = {"attach": "volume", "id": volume, "device": "/dev/xvdz", "timeout": 20}
@@ -102,7 +106,8 @@ def test_it_waits_for_a_predecessor_and_then_for_the_device(ec2, host, aws):
     ec2.client.detach_volume(VolumeId=volume, InstanceId=predecessor, Device="/dev/xvdh")
 
     assert b"there is no device /dev/xvdz" in b"".join(runner.communicate())
-    assert (ec2.holder(volume), aws.stack.signals) == (aws.instance.id, ["FAILURE"])
+    assert ec2.holder(volume) == aws.instance.id
+    assert aws.stack.signals == ["FAILURE"]
 
 
 @needs_root
@@ -115,7 +120,8 @@ def test_sdh_is_xvdh_and_an_empty_list_of_ids_is_not_any(ec2, host, aws):
 
     result = host.agent("run", config, program=WITH_DEVICE)
 
-    assert "the list is empty" in result.output and ec2.holder(free) is None
+    assert "the list is empty" in result.output
+    assert ec2.holder(free) is None
 
 
 def test_the_nat_example_takes_over_the_address_and_the_routes(ec2, host, aws):
@@ -127,10 +133,13 @@ def test_the_nat_example_takes_over_the_address_and_the_routes(ec2, host, aws):
 
     host.succeed(without_host_steps("nat-instance.yaml", {"aws", "attach"}))
 
-    me, tables = aws.instance.id, ec2.client.describe_route_tables(RouteTableIds=[new, old])["RouteTables"]
+    me = aws.instance.id
+    tables = ec2.client.describe_route_tables(RouteTableIds=[new, old])["RouteTables"]
     assert [route["InstanceId"] for table in tables for route in table["Routes"] if "InstanceId" in route] == [me, me]
     attribute = ec2.client.describe_instance_attribute(InstanceId=me, Attribute="sourceDestCheck")
-    assert (ec2.holder(address), attribute["SourceDestCheck"]["Value"], aws.stack.signals) == (me, False, ["SUCCESS"])
+    assert ec2.holder(address) == me
+    assert not attribute["SourceDestCheck"]["Value"]
+    assert aws.stack.signals == ["SUCCESS"]
 
 
 @needs_root
@@ -148,7 +157,9 @@ def test_the_search_example_takes_a_volume_and_is_named_for_it(ec2, host, aws):
 
     result = host.agent("run", config, program=WITH_DEVICE)
 
-    assert (result.code, ec2.holder(volume)) == (0, aws.instance.id), result.output
+    assert result.code == 0, result.output
+    assert ec2.holder(volume) == aws.instance.id, result.output
     settings = yaml.safe_load((host.work / "elasticsearch.yml").read_text())
-    assert (settings["node.name"], settings["gateway.expected_data_nodes"]) == ("data-3", 2)
+    assert settings["node.name"] == "data-3"
+    assert settings["gateway.expected_data_nodes"] == 2
     assert host.lines("certs/tls.key") == ["the tls.key"]

@@ -144,7 +144,9 @@ def test_objects_of_every_shape_arrive_and_the_tools_agree_about_them(host, aws,
 
     local = host.config({"steps": steps[-1:]})
     wrong = from_laptop(host, "fingerprint", local, AWS_SECRET_ACCESS_KEY="mistyped")
-    assert (wrong.code, wrong.stdout, "SignatureDoesNotMatch" in wrong.stderr) == (1, "", True)
+    assert wrong.code == 1
+    assert wrong.stdout == ""
+    assert "SignatureDoesNotMatch" in wrong.stderr
 
 
 def test_a_broken_release_leaves_evidence_under_object_lock_and_is_rolled_back(host, aws, minio, s3):
@@ -160,14 +162,17 @@ def test_a_broken_release_leaves_evidence_under_object_lock_and_is_rolled_back(h
         config = put_config(s3, host, "boot", {"evidence": "s3://logs/boot/", "steps": steps})
         return f"s3://boot/web.yaml?versionId={config['VersionId']}"
 
-    good, broken = publish("good"), publish("broken")
+    good = publish("good")
+    broken = publish("broken")
     s3.delete_object(Bucket="boot", Key="app")
     give_role(host, aws, minio, broken)
 
     aws.add_stack()
-    assert (host.agent("run", broken).code, aws.stack.signals) == (1, ["FAILURE"])
+    assert host.agent("run", broken).code == 1
+    assert aws.stack.signals == ["FAILURE"]
     stored = s3.get_object(Bucket="logs", Key=f"boot/{aws.instance.id}/status.json")
-    assert (json.load(stored["Body"])["state"], stored["ObjectLockMode"]) == ("failed", "GOVERNANCE")
+    assert json.load(stored["Body"])["state"] == "failed"
+    assert stored["ObjectLockMode"] == "GOVERNANCE"
 
     host.cut_power()
     host.agent("clean")
@@ -214,7 +219,7 @@ def test_the_simulator_answers_as_minio_does(minio):
 
     def stocked(s3):
         s3.put_object(Bucket="alike", Key="empty", Body=b"")
-        s3.close()  # after an empty body, botocore misreads MinIO's next reply on that connection
+        s3.close()  # After an empty body, botocore misreads MinIO's next reply on that connection.
         return s3, s3.put_object(Bucket="alike", Key="k", Body=b"abc")["VersionId"]
 
     theirs = make_client("s3", minio, ADMIN)

@@ -23,7 +23,8 @@ def client(moto_url, host, monkeypatch):
 
 def put_objects(client, host, tmp_path):
     """Returns the steps that fetch them, the large one, and the others by key."""
-    s3, large = client("s3"), random.Random(1).randbytes(1 << 20) * 9 + b"the end"
+    s3 = client("s3")
+    large = random.Random(1).randbytes(1 << 20) * 9 + b"the end"
     s3.create_bucket(Bucket="releases")
     (tmp_path / "large").write_bytes(large)
     s3.upload_file(str(tmp_path / "large"), "releases", "large")
@@ -43,7 +44,9 @@ def put_objects(client, host, tmp_path):
 
 def test_objects_and_lookups_arrive_whole_and_a_failure_leaves_masked_evidence(client, host, aws, tmp_path):
     fetches, large, contents = put_objects(client, host, tmp_path)
-    s3, ssm, secrets = client("s3"), client("ssm"), client("secretsmanager")
+    s3 = client("s3")
+    ssm = client("ssm")
+    secrets = client("secretsmanager")
     s3.create_bucket(Bucket="logs")
     for value in ("old", "né"):
         ssm.put_parameter(Name="/app/name", Value=value, Type="String", Overwrite=True)
@@ -79,8 +82,10 @@ def test_objects_and_lookups_arrive_whole_and_a_failure_leaves_masked_evidence(c
         assert found == contents
     assert not (host.work / "absent").exists()
     assert host.lines("values") == list(lookups.values())
-    assert reason["code"] == "not_found" and "s3://logs/absent" in reason["message"]
+    assert reason["code"] == "not_found"
+    assert "s3://logs/absent" in reason["message"]
     keys = [entry["Key"] for entry in s3.list_objects_v2(Bucket="logs")["Contents"]]
     evidence = "".join(s3.get_object(Bucket="logs", Key=key)["Body"].read().decode() for key in keys)
-    assert "old\n***\nno parameter" in evidence and "hunter" not in evidence
+    assert "old\n***\nno parameter" in evidence
+    assert "hunter" not in evidence
     assert not {"s3", "ssm", "secretsmanager"} & {call.service for call in aws.calls}

@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from harness.one_run import outcomes
 
 SEEDS = range(2 * int(os.environ.get("PEER_SEEDS", "1")))
-CASES = 25  # in each run of the agent
+CASES = 25  # Each run of the agent takes this many.
 UNPACKED = Path(__file__).parents[2] / ".cache/sshd"
 USERS = ["ann", "bob", "eve"]
 NOBODY = 65534
@@ -90,7 +90,8 @@ def with_blocks(rng, place):
 def an_edit(rng):
     """The step's options, its keyword and value, and the user whose block it is for."""
     keyword = rng.choice(list(SETTINGS))
-    value, user = rng.choice(SETTINGS[keyword]), rng.choice([None, None, None, *USERS])
+    value = rng.choice(SETTINGS[keyword])
+    user = rng.choice([None, None, None, *USERS])
     step = {"line": f"{keyword} {value}", "match": rf"^[#\s]*{keyword}\s"}
     is_absent = keyword in list(SETTINGS)[-2:]
     if user:
@@ -104,12 +105,15 @@ def an_edit(rng):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_an_edit_changes_one_setting_for_those_it_is_meant_for(offline, place, seed):
-    cases, steps = [], []
+    cases = []
+    steps = []
     for number in range(CASES):
-        rng, config = random.Random(f"{seed} {number}"), place / f"config-{number}"
+        rng = random.Random(f"{seed} {number}")
+        config = place / f"config-{number}"
         text, blocks = with_blocks(rng, place)
         step, keyword, value, meant_for = an_edit(rng)
-        if "match" not in step and blocks and not list(blocks.values())[-1]:  # an empty last block is not guessed at
+        ends_with_empty_block = bool(blocks) and not list(blocks.values())[-1]
+        if "match" not in step and ends_with_empty_block:  # An empty last block is not guessed at.
             step["section"] = ""
         config.write_text(text)
         config.chmod(0o644)

@@ -76,7 +76,8 @@ def test_a_verdict_survives_a_power_cut_as_it_is_first_sent(vm, aws):
     vm.boot()
     vm.wait_until_off()
     aws.on_call = None
-    assert (aws.stack.signals, aws.group.results) == ([], [])
+    assert aws.stack.signals == []
+    assert aws.group.results == []
 
     vm.power_on()
 

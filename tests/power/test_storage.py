@@ -101,7 +101,7 @@ def patch(image, offset, data):
 def test_volumes_binds_shares_and_swap_are_set_up_once_and_come_back_at_boot(vm, tmp_path):
     for serial in ("data", "late", "swap"):
         vm.add_disk(serial, 64, nvme=False)
-    patch(tmp_path / "data.img", 0, os.urandom(64 << 20))  # as a new encrypted volume may read
+    patch(tmp_path / "data.img", 0, os.urandom(64 << 20))  # A new encrypted volume may read so.
     vm.write("/etc/fstab", "# ours\n/dev/gone /data ext4 nofail,noauto 0 0\n/dev/gone2 /data/ ext4 noauto 0 0")
     vm.write("/etc/exports", "/srv 127.0.0.1(rw,fsid=0,no_root_squash,no_subtree_check)\n")
     vm.write("/etc/nfs.conf.d/quick.conf", "[nfsd]\ngrace-time=10\nlease-time=10\n")
@@ -144,7 +144,7 @@ def test_volumes_binds_shares_and_swap_are_set_up_once_and_come_back_at_boot(vm,
     )
     assert vm.run("ls -A /var/swap").stdout == "file\n"
 
-    vm.reboot()  # with no server for the share
+    vm.reboot()  # The share has no server in this boot.
     wait_for(vm, "systemctl is-active basic.target")
 
     assert vm.read("/opt/my builds/file") == "kept\n"
@@ -191,11 +191,13 @@ def test_the_instance_store_is_striped_kept_over_a_reboot_and_rebuilt_before_ser
 
     vm.reboot()
     on_boot, found = next_boot()
-    assert (on_boot["state"], found) == ("succeeded", f"{ready} job")
+    assert on_boot["state"] == "succeeded"
+    assert found == f"{ready} job"
 
     stop_and_start()
     on_boot, found = next_boot()
-    assert (on_boot["state"], found) == ("succeeded", ready)
+    assert on_boot["state"] == "succeeded"
+    assert found == ready
     assert vm.read("/etc/fstab") == fstab
     assert "ordering cycle" not in vm.run("journalctl --boot").stdout
 

@@ -16,11 +16,11 @@ from .guest import RUN_THE_AGENT, Guest
 from .nspawn import nspawn
 from .overlay import inside
 
-REBOOTED = 133  # under --keep-unit, nspawn leaves the restart to its caller
+REBOOTED = 133  # Under --keep-unit, nspawn leaves the restart to its caller.
 
 
 class Machine(Guest):
-    patience = 240  # one wait may be for dozens of steps, on a busy machine
+    patience = 240  # One wait may be for dozens of steps, on a busy machine.
 
     def __init__(self, root: Path, console: Path, environment: Mapping[str, str], network: Path) -> None:
         super().__init__(root, console, environment)

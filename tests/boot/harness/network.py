@@ -17,7 +17,7 @@ CLONE_NEWNET = 0x40000000
 @contextmanager
 def private_network() -> Iterator[Path]:
     """Moves this thread, and so all that it starts, to a new network namespace, and yields its path."""
-    libc = ctypes.CDLL(None, use_errno=True)  # os.unshare and os.setns came with Python 3.12
+    libc = ctypes.CDLL(None, use_errno=True)  # os.unshare and os.setns came only with Python 3.12.
     namespace = Path(f"/proc/{os.getpid()}/task/{threading.get_native_id()}/ns/net")
     with namespace.open("rb") as original:
         _check(libc.unshare(CLONE_NEWNET))

@@ -21,5 +21,5 @@ def nspawn(root: Path) -> Iterator[list[str]]:
         command = ["systemd-nspawn", "--quiet", *OPTIONS, f"--machine={name}", f"--directory={root}"]
         # A sync in the guest would wait for all of the host's disks.
         yield [*in_cgroup, "env", "SYSTEMD_SUPPRESS_SYNC=1", "setpriv", "--pdeathsig=TERM", *command]
-    with suppress(OSError):  # nspawn leaves this behind where /run is not a tmpfs
+    with suppress(OSError):  # nspawn leaves this behind where /run is not a tmpfs.
         Path("/run/systemd/nspawn/propagate", name).rmdir()

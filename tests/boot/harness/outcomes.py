@@ -7,7 +7,9 @@ from typing import Any
 
 from .guest import Guest
 
-CHANGED, SAME, SKIPPED = "changed", "same", "skipped"
+CHANGED = "changed"
+SAME = "same"
+SKIPPED = "skipped"
 
 Steps = dict[str, dict[str, Any]]
 
@@ -22,7 +24,9 @@ def outcomes(run: dict[str, Any]) -> dict[str, str]:
     def outcome(step: dict[str, Any]) -> str:
         if step["state"] == "failed":
             return f"{step['reason']['message']}; {step['reason'].get('hint', '')}"
-        return (CHANGED if step["changed"] else SAME) if step["state"] == "succeeded" else step["state"]
+        if step["state"] != "succeeded":
+            return step["state"]
+        return CHANGED if step["changed"] else SAME
 
     return {step["name"]: outcome(step) for step in run["steps"]}
 

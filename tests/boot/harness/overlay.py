@@ -16,7 +16,9 @@ from .commands import host
 def overlay(layers: Sequence[Path], changes: Path | None = None) -> Iterator[Path]:
     """Mounts `layers`, lowest first. What is written is kept in `changes`, or thrown away."""
     scratch = Path(mkdtemp(prefix="overlay-", dir=CACHE))
-    root, work, upper = scratch / "root", scratch / "work", changes or scratch / "changes"
+    root = scratch / "root"
+    work = scratch / "work"
+    upper = changes or scratch / "changes"
     for directory in (root, work, upper):
         directory.mkdir(exist_ok=True)
     upper.chmod(0o755)

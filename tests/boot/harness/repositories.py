@@ -10,7 +10,7 @@ from typing import NamedTuple
 from .commands import host
 from .guest import Guest
 
-Versions = dict[str, str]  # of what is installed, by name
+Versions = dict[str, str]  # This maps each installed package's name to its version.
 
 
 class Made(NamedTuple):
@@ -20,7 +20,7 @@ class Made(NamedTuple):
     depends: tuple[str, ...] = ()  # "name", or "name >= 2"
     provides: tuple[str, ...] = ()
     conflicts: tuple[str, ...] = ()
-    replaces: tuple[str, ...] = ()  # it conflicts with these too
+    replaces: tuple[str, ...] = ()  # It conflicts with these too.
     installed: str = ""  # "manual" or "auto"
 
 

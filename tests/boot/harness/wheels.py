@@ -11,7 +11,8 @@ from .cache import cached
 from .commands import host
 
 CHECKOUT = Path(__file__).parents[3]
-BUILDER, INSTALLER = CHECKOUT / "packaging/wheelhouse.py", CHECKOUT / "packaging/install.sh"
+BUILDER = CHECKOUT / "packaging/wheelhouse.py"
+INSTALLER = CHECKOUT / "packaging/install.sh"
 
 
 def build_wheelhouse(version: str) -> Path:

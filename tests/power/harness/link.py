@@ -20,7 +20,7 @@ class Link:
     def send(self, kind: str, **fields: object) -> None:
         # The first newline ends any message that a reboot cut short.
         line = f"\n{json.dumps({'kind': kind, **fields})}\n"
-        with self._writing, suppress(OSError, ValueError):  # the other end has lost power
+        with self._writing, suppress(OSError, ValueError):  # The other end has lost power.
             self._writer.write(line.encode())
             self._writer.flush()
 
@@ -54,7 +54,7 @@ class Link:
         self.send("data", id=identifier, data="")
 
     def _deliver(self, identifier: str, data: bytes) -> None:
-        with suppress(KeyError, OSError):  # this end has closed it already
+        with suppress(KeyError, OSError):  # This end has closed it already.
             if data:
                 self._connections[identifier].sendall(data)
             else:

@@ -38,7 +38,7 @@ def command(
     return [
         *("setpriv", "--pdeathsig=KILL", *QEMU, *(KVM if _kvm_works(kernel) else TCG)),
         *("-kernel", str(kernel), "-append", " ".join([KERNEL_ARGUMENTS, *arguments])),
-        *("-smbios", f"type=2,asset={asset_tag}"),  # where Nitro shows the instance id
+        *("-smbios", f"type=2,asset={asset_tag}"),  # Nitro shows the instance id here.
         *("-device", "virtio-rng-pci"),
         *("-chardev", f"file,id=console,path={console},append=on", "-serial", "chardev:console"),
         *("-chardev", f"socket,id=relay,fd={relay_fd}"),

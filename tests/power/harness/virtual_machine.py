@@ -41,7 +41,7 @@ DIAGNOSE = "journalctl -n 150 -o short-monotonic; tail -n 40 /var/log/bootstrap-
 
 
 class VirtualMachine(Guest):
-    patience = 600  # without KVM, a boot takes a minute on an idle host
+    patience = 600  # Without KVM, a boot takes a minute on an idle host.
 
     def __init__(self, root: Path, scratch: Path, environment: Mapping[str, str], instance_id: str) -> None:
         super().__init__(root, scratch / "console", environment)
@@ -87,7 +87,7 @@ class VirtualMachine(Guest):
                 kernel, self._kernel_arguments, self._disks, self._console, theirs.fileno(), self._instance_id
             )
             self._qemu = subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()])
-        with ours:  # the two files keep it open
+        with ours:  # The two files keep it open.
             self._link = Link(ours.makefile("rb"), ours.makefile("wb"))
         threading.Thread(target=self._serve, args=(self._link,), daemon=True).start()
         self.wait_until(lambda: self.boots >= following or not self.is_on, "the guest to boot")
@@ -129,7 +129,8 @@ class VirtualMachine(Guest):
 
     def _execute(self, argv: list[str]) -> Result[str]:
         assert self.is_on, "the guest is off"
-        identifier, boot = uuid.uuid4().hex, self.boots
+        identifier = uuid.uuid4().hex
+        boot = self.boots
         self._link.send("run", id=identifier, argv=argv)
         self.wait_until(lambda: identifier in self._results or self.boots != boot or not self.is_on, argv[-1])
         return Result(argv, *self._results.pop(identifier, (255, "", "the guest went down")))
