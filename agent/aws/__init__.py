@@ -1,1 +1,1 @@
-"""IMDS, credentials, S3 and HTTP: the only importers of requests and boto3."""
+"""Access to IMDS, AWS and the web. No other package imports requests or boto3."""

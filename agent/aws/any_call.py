@@ -1,4 +1,4 @@
-"""Makes any call: again while that is safe, page after page, or until a waiter is satisfied."""
+"""Makes any AWS call that a step names, with its retries, its pages or its waiter."""
 
 from __future__ import annotations
 
@@ -22,13 +22,17 @@ from agent.errors import AgentError, Throttled, Transient
 from agent.retry import retry
 
 LARGEST_BODY = 1 << 20
-LONGEST_POLL = 5
-REPLY_SECONDS = 60  # botocore's own default
-SETTLING_SECONDS = 60  # for EC2 to know of something that is new
+BLOCK_BYTES = 1 << 16
+FIRST_POLL_SECONDS = 1.0
+LONGEST_POLL_SECONDS = 5
+REPLY_SECONDS = 60  # This is botocore's own default.
+SETTLING_SECONDS = 60  # EC2 may take this long to know of a new resource.
 _NOT_CONNECTED = (urllib3.exceptions.NewConnectionError, urllib3.exceptions.ConnectTimeoutError)
 
 
 class Caller:
+    """Calls one operation, in one region, under one deadline."""
+
     def __init__(
         self,
         aws: Aws,
@@ -39,7 +43,7 @@ class Caller:
         may_repeat: bool,
         expected: Collection[str] = (),
     ) -> None:
-        """An error code that is `expected` is an answer, and is not asked again."""
+        """An error code that is in `expected` counts as an answer, so the call is not retried for it."""
         self._aws = aws
         self._operation = operation
         self._deadline = deadline
@@ -49,60 +53,71 @@ class Caller:
         self._settling = deadline.at_most(SETTLING_SECONDS)
 
     def all_pages(self, request: dict[str, Any]) -> Any:
-        """As in the CLI, a request that names its own page or limit gets that one page."""
+        """Return every page as one reply. As in the CLI, a request that names a page or a limit gets that one page."""
         paging = self._operation.paging()
-        starts = paging["input_token"] if paging else []
-        own = {*([starts] if isinstance(starts, str) else starts), paging and paging.get("limit_key")} & set(request)
-        if own or not paging:
-            return as_data(self._once_settled(**request))
-        paginator: Any = botocore.paginate.Paginator
+        if not paging or _does_its_own_paging(request, paging):
+            return as_data(self._call_until_settled(**request))
+
+        paginator_class: Any = botocore.paginate.Paginator
         with translated(str(self._operation)):
-            pages = paginator(self._once_settled, paging, self._operation.model).paginate(**request)
+            paginator = paginator_class(self._call_until_settled, paging, self._operation.model)
+            pages = paginator.paginate(**request)
             return as_data(pages.build_full_result())
 
-    def until(self, name: str, request: dict[str, Any], show: Callable[[str], None]) -> Any:
-        """For as long as the deadline allows, and not for the waiter's own number of tries."""
-        waiter, pause = self._operation.waiter(name), 0.5
+    def wait_until(self, name: str, request: dict[str, Any], show_progress: Callable[[str], None]) -> Any:
+        """Poll until the named waiter is satisfied. The deadline bounds this, not the waiter's own number of tries."""
+        waiter = self._operation.waiter(name)
+        pause = FIRST_POLL_SECONDS
         while True:
-            error = None
-            try:
-                reply = self.once(**request)
-            except AgentError as raised:
-                if not (refusal := _refusal(raised)):
-                    raise
-                error, reply = raised, refusal.response
-            acceptor = next((one for one in waiter.acceptors if one.matcher_func(reply)), None)
-            if acceptor and acceptor.state == "success":
-                return as_data({} if error else reply)
-            if acceptor and acceptor.state == "failure":
+            reply, error = self._reply_or_error(request)
+            acceptor = _matching_acceptor(waiter, reply)
+            if acceptor is None:
+                if error and not self._may_be_too_new(error):
+                    raise error
+            elif acceptor.state == "success":
+                return {} if error else as_data(reply)
+            elif acceptor.state == "failure":
                 raise AgentError("step_failed", f"{name} can no longer come true. {acceptor.explanation}")
-            if error and not acceptor and not self._may_be_too_new(error):
-                raise error
-            show(f"waiting for {name}")
-            self._deadline.sleep(pause := min(2 * pause, waiter.delay, LONGEST_POLL))
+
+            show_progress(f"waiting for {name}")
+            pause = min(pause, waiter.delay, LONGEST_POLL_SECONDS)
+            self._deadline.sleep(pause)
+            pause *= 2
             if self._deadline.stopped():
                 raise AgentError("timeout", f"{name} has not come true", "look at the resource, or raise the timeout")
 
-    def once(self, /, **request: Any) -> Any:
-        operation = self._operation
+    def call(self, /, **request: Any) -> Any:
+        """Get one reply, retrying for as long as a repeat can do no harm."""
         self._aws.await_role(self._deadline)
+        return retry(lambda: self._attempt(request), self._deadline.at_most(OUTAGE_SECONDS))
 
-        def attempt() -> Any:
-            seconds = self._reply_seconds(request)
-            try:
-                with self._client() as client:
-                    reply = self._aws.send(client, operation.method, request, self._deadline, seconds)
-                    with translated(str(operation)), sockets.within(self._deadline.at_most(seconds)):
-                        return {key: _read(value) for key, value in reply.items()}
-            except Transient as error:
-                if error.answer in self._expected:
-                    raise AgentError(error.code, error.message, answer=error.answer) from error
-                if self._may_repeat or not _may_have_arrived(error):
-                    raise
-                hint = "if it is safe to make twice, add idempotent: true"
-                raise AgentError("reply_lost", f"{error.message}; it may have taken effect", hint) from error
+    def _attempt(self, request: dict[str, Any]) -> Any:
+        try:
+            return self._send(request)
+        except Transient as error:
+            if error.answer in self._expected:
+                raise AgentError(error.code, error.message, answer=error.answer) from error
+            if self._may_repeat or not _may_have_arrived(error):
+                raise
+            hint = "if it is safe to make twice, add idempotent: true"
+            raise AgentError("reply_lost", f"{error.message}; it may have taken effect", hint) from error
 
-        return retry(attempt, self._deadline.at_most(OUTAGE_SECONDS))
+    def _send(self, request: dict[str, Any]) -> dict[str, Any]:
+        seconds = self._reply_seconds(request)
+        with self._client() as client:
+            reply = self._aws.send(client, self._operation.method, request, self._deadline, seconds)
+            with translated(str(self._operation)), sockets.within(self._deadline.at_most(seconds)):
+                return _with_streams_read(reply)
+
+    def _reply_or_error(self, request: dict[str, Any]) -> tuple[Any, AgentError | None]:
+        """A waiter may be waiting for an error, so AWS's error reply is returned like any other."""
+        try:
+            return self.call(**request), None
+        except AgentError as error:
+            client_error = _client_error_behind(error)
+            if client_error is None:
+                raise
+            return client_error.response, error
 
     def _client(self) -> contextlib.AbstractContextManager[Any]:
         """A kept connection may be dead, as after an address is attached. A call with one chance gets a new one."""
@@ -115,12 +130,15 @@ class Caller:
         """A call that does work, such as lambda.Invoke, has all of the step's time. Others keep some for a retry."""
         if not self._operation.is_safe_to_repeat(request):
             return math.inf
-        return max(http.READ_SECONDS, min(REPLY_SECONDS, self._deadline.remaining() / 2))
+        half_of_the_rest = self._deadline.remaining() / 2
+        return max(http.READ_SECONDS, min(REPLY_SECONDS, half_of_the_rest))
 
-    def _once_settled(self, /, **request: Any) -> Any:
+    def _call_until_settled(self, /, **request: Any) -> Any:
+        """Like `call`, but also retry while EC2 may not yet know of a new resource."""
+
         def attempt() -> Any:
             try:
-                return self.once(**request)
+                return self.call(**request)
             except AgentError as error:
                 if self._may_be_too_new(error):
                     raise Transient(error.code, error.message, error.hint, answer=error.answer) from error
@@ -130,27 +148,52 @@ class Caller:
 
     def _may_be_too_new(self, error: AgentError) -> bool:
         """EC2 is eventually consistent: for a while it may not know this instance, or what a step has just made."""
-        is_unknown = error.answer.endswith(".NotFound") or error.answer == "InvalidInstanceID"
-        is_expected = error.answer in self._expected
-        return self._operation.service == "ec2" and is_unknown and not is_expected and not self._settling.stopped()
+        if self._operation.service != "ec2":
+            return False
+        if error.answer in self._expected or self._settling.stopped():
+            return False
+        return error.answer.endswith(".NotFound") or error.answer == "InvalidInstanceID"
 
 
 def as_data(value: Any) -> Any:
-    """As the CLI would print it."""
+    """Turn a reply into the JSON data that the AWS CLI would print."""
     if isinstance(value, dict):
         return {key: as_data(item) for key, item in value.items() if key != "ResponseMetadata"}
     if isinstance(value, list):
-        return list(map(as_data, value))
+        return [as_data(item) for item in value]
     if isinstance(value, bytes):
         return base64.b64encode(value).decode()
-    return value.isoformat() if isinstance(value, datetime.datetime) else value
+    if isinstance(value, datetime.datetime):
+        return value.isoformat()
+    return value
 
 
-def _read(value: Any) -> Any:
-    if not hasattr(value, "read"):
-        return value
+def _does_its_own_paging(request: dict[str, Any], paging: dict[str, Any]) -> bool:
+    tokens = paging["input_token"]
+    if isinstance(tokens, str):
+        tokens = [tokens]
+    names_a_page = any(token in request for token in tokens)
+    return names_a_page or paging.get("limit_key") in request
+
+
+def _matching_acceptor(waiter: Any, reply: Any) -> Any:
+    for acceptor in waiter.acceptors:
+        if acceptor.matcher_func(reply):
+            return acceptor
+    return None
+
+
+def _with_streams_read(reply: dict[str, Any]) -> dict[str, Any]:
+    fields = dict(reply)
+    for key, value in reply.items():
+        if hasattr(value, "read"):
+            fields[key] = _read_stream(value)
+    return fields
+
+
+def _read_stream(stream: Any) -> str:
     data = bytearray()
-    while block := value.read(1 << 16):
+    while block := stream.read(BLOCK_BYTES):
         data += block
         if len(data) > LARGEST_BODY:
             raise AgentError("step_failed", "the reply's body is over 1 MiB", "use a fetch step")
@@ -163,12 +206,20 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__ or error.__context__
 
 
-def _refusal(error: AgentError) -> Any:
-    return next((cause for cause in _causes(error) if isinstance(cause, botocore.exceptions.ClientError)), None)
+def _client_error_behind(error: AgentError) -> Any:
+    """Return botocore's exception for AWS's error reply, or None if AWS did not reply."""
+    for cause in _causes(error):
+        if isinstance(cause, botocore.exceptions.ClientError):
+            return cause
+    return None
 
 
 def _may_have_arrived(error: Transient) -> bool:
-    if refusal := _refusal(error):
-        return not isinstance(error, Throttled) and refusal.response["ResponseMetadata"]["HTTPStatusCode"] >= 500
+    """Tell whether AWS may have acted on the request, though the call failed."""
+    client_error = _client_error_behind(error)
+    if client_error is not None:
+        status = client_error.response["ResponseMetadata"]["HTTPStatusCode"]
+        return status >= 500 and not isinstance(error, Throttled)
+
     never_connected = any(isinstance(cause, _NOT_CONNECTED) for cause in _causes(error))
     return error.code == "unreachable" and not never_connected

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import random
 import re
 from collections.abc import Mapping, Sequence
@@ -11,45 +10,79 @@ from typing import Any, Callable, NamedTuple
 from agent.aws import operations
 from agent.aws.any_call import Caller
 from agent.aws.connection import Aws
+from agent.backoff import attempts
 from agent.deadline import Deadline
 from agent.errors import AgentError, Missing
 from agent.promise import bounds
 
-LATE_SECONDS = 20  # for tags that were set just now
-# Another instance has won, or it has gone; or ours is not yet known to be running.
-_LOST = {
-    *("VolumeInUse", "IncorrectState", "Resource.AlreadyAssociated", "InvalidNetworkInterface.InUse"),
-    *("InvalidVolume.NotFound", "InvalidAllocationID.NotFound", "InvalidNetworkInterfaceID.NotFound"),
-    *("IncorrectInstanceState", "InvalidInstanceID", "InvalidInstanceID.NotFound"),
+LATE_TAG_SECONDS = 20  # A listing may take this long to show tags that were set just now.
+MOST_NAMED = 3  # A message names this many of the resources that are taken.
+# After one of these errors, a later attempt may work.
+_PASSING_ERRORS = {
+    # Another instance has won the race.
+    "VolumeInUse",
+    "IncorrectState",
+    "Resource.AlreadyAssociated",
+    "InvalidNetworkInterface.InUse",
+    # The resource has gone since it was listed.
+    "InvalidVolume.NotFound",
+    "InvalidAllocationID.NotFound",
+    "InvalidNetworkInterfaceID.NotFound",
+    # EC2 does not yet know that this instance is running.
+    "IncorrectInstanceState",
+    "InvalidInstanceID",
+    "InvalidInstanceID.NotFound",
 }
 
 
 class Kind(NamedTuple):
-    describe: str
-    listed_under: str
+    """EC2's names for one kind of resource."""
+
+    describe: str  # The operation that lists them.
+    listed_under: str  # The field of its reply that holds the list.
     id_filter: str
-    claim: str
-    resource: str  # in an ARN
+    claim: str  # The operation that attaches one.
+    resource: str  # The type, as an ARN has it.
     id_prefix: str
 
 
 KINDS = {
-    "volume": Kind("DescribeVolumes", "Volumes", "volume-id", "AttachVolume", "volume", "vol-"),
-    "address": Kind("DescribeAddresses", "Addresses", "allocation-id", "AssociateAddress", "elastic-ip", "eipalloc-"),
+    "volume": Kind(
+        describe="DescribeVolumes",
+        listed_under="Volumes",
+        id_filter="volume-id",
+        claim="AttachVolume",
+        resource="volume",
+        id_prefix="vol-",
+    ),
+    "address": Kind(
+        describe="DescribeAddresses",
+        listed_under="Addresses",
+        id_filter="allocation-id",
+        claim="AssociateAddress",
+        resource="elastic-ip",
+        id_prefix="eipalloc-",
+    ),
     "interface": Kind(
-        *("DescribeNetworkInterfaces", "NetworkInterfaces", "network-interface-id"),
-        *("AttachNetworkInterface", "network-interface", "eni-"),
+        describe="DescribeNetworkInterfaces",
+        listed_under="NetworkInterfaces",
+        id_filter="network-interface-id",
+        claim="AttachNetworkInterface",
+        resource="network-interface",
+        id_prefix="eni-",
     ),
 }
 
 
-class Thing(NamedTuple):
+class Resource(NamedTuple):
+    """A volume, an address or an interface, as a listing shows it."""
+
     id: str
     tags: dict[str, str]
     address: str = ""
-    device: str = ""  # where its holder has it
-    holder: str = ""  # an instance, or else what keeps it from being free
-    is_ready: bool = True  # and not still on its way in
+    device: str = ""  # The name or index at which its holder has it.
+    holder: str = ""  # An instance, or whatever else keeps it from being free.
+    is_ready: bool = True  # False while it is still being attached.
     is_leaving: bool = False
 
 
@@ -62,123 +95,191 @@ class Wanted(NamedTuple):
 
 class Claim:
     def __init__(self, aws: Aws, wanted: Wanted, deadline: Deadline) -> None:
-        self._aws, self._wanted, self._deadline, self._kind = aws, wanted, deadline, KINDS[wanted.kind]
+        self._aws = aws
+        self._wanted = wanted
+        self._deadline = deadline
+        self._kind = KINDS[wanted.kind]
+
         facts = aws.instance.identity(deadline.at_most(bounds.IMDS)).facts()
-        self._me, self._zone, self._region = facts["id"], facts["zone"], facts["region"]
-        self._asked_for = ""  # it may be ours already, however free the listing still shows it
+        self._instance_id = facts["id"]
+        self._zone = facts["zone"]
+        self._region = facts["region"]
 
-    def make(self, show: Callable[[str], None]) -> tuple[Thing, bool]:
-        """The one that is now ours, and whether it had to be claimed."""
-        late, why, has_asked = self._deadline.at_most(LATE_SECONDS), "", False
-        for tries in itertools.count(1):
+        # The resource that was last asked for may be ours already, however free the listing still shows it.
+        self._pending_id = ""
+
+    def make(self, show_progress: Callable[[str], None]) -> tuple[Resource, bool]:
+        """Return the resource that is now ours, and whether it had to be claimed."""
+        tag_deadline = self._deadline.at_most(LATE_TAG_SECONDS)
+        waiting_for = ""
+        has_asked = False
+        for _ in attempts(self._deadline, first=0.3, longest=5, jitter=random.random):
             try:
-                things = self._look()
-                if (ours := next(filter(self._is_ours, things), None)) and ours.is_ready:
+                resources = self._list()
+                ours = self._find_ours(resources)
+                if ours is None:
+                    waiting_for = self._ask_for_one(resources)
+                elif ours.is_ready:
                     return ours, has_asked
-                why = f"{ours.id} is still being attached" if ours else self._try(things)
-                has_asked |= bool(self._asked_for)
+                else:
+                    waiting_for = f"{ours.id} is still being attached"
             except AgentError:
-                if not (why and self._deadline.stopped()):
-                    raise
-            else:
-                if not things and late.stopped():
-                    raise Missing("not_found", why, "check the tags or the ids, and the zone")
-            show(why)
-            self._deadline.sleep(bounds.backoff(tries, 0.3, 5, random.random()))
-            if self._deadline.stopped():
-                break
-        raise AgentError("timeout", why, "add one, or raise the timeout for a predecessor that is slow to let go")
+                # A call that the deadline cut short says less than the attempt before it.
+                if waiting_for and self._deadline.stopped():
+                    show_progress(waiting_for)
+                    break
+                raise
 
-    def _try(self, things: Sequence[Thing]) -> str:
-        """Asks for one, if any is free. Returns what there is to wait for."""
-        if any(thing.id == self._asked_for and thing.holder for thing in things):
-            self._asked_for = ""
-        free = [thing.id for thing in things if not thing.holder]
-        if not (self._asked_for or free):
-            return self._why_none(things)
-        # At random, so that a fleet that starts together does not queue for the first.
-        chosen, may_be_ours = self._asked_for or random.choice(free), bool(self._asked_for)
-        self._asked_for = chosen
+            if self._pending_id:
+                has_asked = True
+            if not resources and tag_deadline.stopped():
+                raise Missing("not_found", waiting_for, "check the tags or the ids, and the zone")
+            show_progress(waiting_for)
+
+        hint = "add one, or raise the timeout for a predecessor that is slow to let go"
+        raise AgentError("timeout", waiting_for, hint)
+
+    def _find_ours(self, resources: Sequence[Resource]) -> Resource | None:
+        wanted_device = _device_suffix(self._wanted.device)
+        for resource in resources:
+            if resource.holder != self._instance_id or resource.is_leaving:
+                continue
+            if not wanted_device or wanted_device == _device_suffix(resource.device):
+                return resource
+        return None
+
+    def _ask_for_one(self, resources: Sequence[Resource]) -> str:
+        """Ask for a resource, if any is free. Return what there is to wait for."""
+        is_pending_taken = any(resource.id == self._pending_id and resource.holder for resource in resources)
+        if is_pending_taken:
+            self._pending_id = ""
+        if self._pending_id:
+            return self._ask_for(self._pending_id, is_repeat=True)
+
+        free_ids = [resource.id for resource in resources if not resource.holder]
+        if not free_ids:
+            return self._why_none_is_free(resources)
+        # The choice is random, so that a fleet that starts together does not queue for the first.
+        return self._ask_for(random.choice(free_ids), is_repeat=False)
+
+    def _ask_for(self, resource_id: str, *, is_repeat: bool) -> str:
+        self._pending_id = resource_id
         try:
-            self._caller(self._kind.claim, may_repeat=False).once(**self._request(chosen))
+            caller = self._caller(self._kind.claim, may_repeat=False)
+            caller.call(**self._claim_request(resource_id))
         except AgentError as error:
-            if error.code != "reply_lost" and not (may_be_ours and error.answer == "InvalidParameterValue"):
-                if error.answer not in _LOST:
-                    raise
-                self._asked_for = chosen if may_be_ours else ""
-            return f"{chosen} could not be had: {error.answer or 'the reply was lost'}"
-        return f"{chosen} is still being attached"
+            # EC2 may refuse a repeat because the first request has worked.
+            is_refused_repeat = is_repeat and error.answer == "InvalidParameterValue"
+            may_have_worked = error.code == "reply_lost" or is_refused_repeat
+            if not may_have_worked and error.answer not in _PASSING_ERRORS:
+                raise
+            if not may_have_worked and not is_repeat:
+                self._pending_id = ""
+            return f"{resource_id} could not be had: {error.answer or 'the reply was lost'}"
+        return f"{resource_id} is still being attached"
 
-    def _is_ours(self, thing: Thing) -> bool:
-        wanted, has = (re.sub("^(/dev/)?(sd|xvd)", "", name) for name in (self._wanted.device, thing.device))
-        return thing.holder == self._me and not thing.is_leaving and wanted in ("", has)
-
-    def _why_none(self, things: Sequence[Thing]) -> str:
+    def _why_none_is_free(self, resources: Sequence[Resource]) -> str:
         wanted = self._wanted
-        which = " ".join([*(f"{key}={value}" for key, value in wanted.tags.items()), *wanted.ids])
-        where = "" if wanted.kind == "address" else f" in {self._zone}"
-        if not things:
-            return f"there is no {wanted.kind} with {which}{where}"
-        held = ", ".join(f"{thing.id} ({thing.holder})" for thing in things[:3])
-        if len(things) > 3:
-            held += ", ..."
-        return f"no {wanted.kind} with {which}{where} is free, of {len(things)}: {held}"
-
-    def _look(self) -> list[Thing]:
-        wanted, kind = self._wanted, self._kind
-        # To a filter, * and ? are wildcards.
-        filters = {f"tag:{k}": [v.translate({ord(c): f"\\{c}" for c in "\\*?"})] for k, v in wanted.tags.items()}
-        if wanted.ids:
-            filters[kind.id_filter] = list(wanted.ids)
+        criteria = [f"{key}={value}" for key, value in wanted.tags.items()]
+        criteria.extend(wanted.ids)
+        description = f"{wanted.kind} with {' '.join(criteria)}"
         if wanted.kind != "address":
-            filters["availability-zone"] = [self._zone]
-        request = {"Filters": [{"Name": name, "Values": values} for name, values in filters.items()]}
-        listed = self._caller(kind.describe, may_repeat=True).all_pages(request).get(kind.listed_under, [])
-        return [_PARSERS[wanted.kind](one) for one in listed]
+            description += f" in {self._zone}"
+        if not resources:
+            return f"there is no {description}"
 
-    def _request(self, thing_id: str) -> dict[str, Any]:
-        wanted, request = self._wanted, {"InstanceId": self._me}
+        holders = [f"{resource.id} ({resource.holder})" for resource in resources[:MOST_NAMED]]
+        if len(resources) > MOST_NAMED:
+            holders.append("...")
+        return f"no {description} is free, of {len(resources)}: {', '.join(holders)}"
+
+    def _list(self) -> list[Resource]:
+        caller = self._caller(self._kind.describe, may_repeat=True)
+        reply = caller.all_pages({"Filters": self._filters()})
+        parse = _PARSERS[self._wanted.kind]
+        return [parse(entry) for entry in reply.get(self._kind.listed_under, [])]
+
+    def _filters(self) -> list[dict[str, Any]]:
+        wanted = self._wanted
+        filters = []
+        for key, value in wanted.tags.items():
+            filters.append({"Name": f"tag:{key}", "Values": [_escape_wildcards(value)]})
+        if wanted.ids:
+            filters.append({"Name": self._kind.id_filter, "Values": list(wanted.ids)})
+        if wanted.kind != "address":
+            filters.append({"Name": "availability-zone", "Values": [self._zone]})
+        return filters
+
+    def _claim_request(self, resource_id: str) -> dict[str, Any]:
+        wanted = self._wanted
         if wanted.kind == "volume":
-            return {**request, "VolumeId": thing_id, "Device": wanted.device}
-        if wanted.kind == "address":  # by default, EC2 would take it from its holder
-            return {**request, "AllocationId": thing_id, "AllowReassociation": False}
-        return {**request, "NetworkInterfaceId": thing_id, "DeviceIndex": int(wanted.device)}
+            return {"InstanceId": self._instance_id, "VolumeId": resource_id, "Device": wanted.device}
+        if wanted.kind == "address":
+            # By default, EC2 would take the address from its holder.
+            return {"InstanceId": self._instance_id, "AllocationId": resource_id, "AllowReassociation": False}
+        return {"InstanceId": self._instance_id, "NetworkInterfaceId": resource_id, "DeviceIndex": int(wanted.device)}
 
     def _caller(self, name: str, *, may_repeat: bool) -> Caller:
-        return Caller(self._aws, operations.find(f"ec2.{name}"), self._deadline, self._region, may_repeat=may_repeat)
+        operation = operations.find(f"ec2.{name}")
+        return Caller(self._aws, operation, self._deadline, self._region, may_repeat=may_repeat)
 
 
-def _tags(pairs: Sequence[Mapping[str, str]]) -> dict[str, str]:
+def _device_suffix(device: str) -> str:
+    """Return what tells devices apart: /dev/sdh and /dev/xvdh are the same one."""
+    return re.sub("^(/dev/)?(sd|xvd)", "", device)
+
+
+def _escape_wildcards(value: str) -> str:
+    """An EC2 filter takes * and ? for wildcards, unless a backslash comes first."""
+    return re.sub(r"([\\*?])", r"\\\1", value)
+
+
+def _parse_tags(pairs: Sequence[Mapping[str, str]]) -> dict[str, str]:
     return {pair["Key"]: pair.get("Value", "") for pair in pairs}
 
 
-def _attached(thing: Thing, instance_id: str, device: str, state: str) -> Thing:
-    is_leaving = state in ("detaching", "detached")
-    return thing._replace(holder=instance_id, device=device, is_ready=state == "attached", is_leaving=is_leaving)
+def _attached(resource: Resource, instance_id: str | None, device: str, state: str) -> Resource:
+    return resource._replace(
+        holder=instance_id or "a service",
+        device=device,
+        is_ready=state == "attached",
+        is_leaving=state in ("detaching", "detached"),
+    )
 
 
-def _volume(found: Mapping[str, Any]) -> Thing:
-    thing = Thing(found["VolumeId"], _tags(found.get("Tags", ())))
-    if found.get("MultiAttachEnabled"):  # two could win a race for it
-        return thing._replace(holder="Multi-Attach")
-    for one in found.get("Attachments", ()):
-        if one["State"] != "detached":
-            return _attached(thing, one.get("InstanceId") or "a service", one.get("Device", ""), one["State"])
-    return thing._replace(holder="" if found["State"] == "available" else found["State"])
+def _unattached(resource: Resource, state: str) -> Resource:
+    if state == "available":
+        return resource
+    return resource._replace(holder=state)
 
 
-def _address(found: Mapping[str, Any]) -> Thing:
-    holder = found.get("InstanceId") or found.get("NetworkInterfaceId") or found.get("AssociationId", "")
-    return Thing(found["AllocationId"], _tags(found.get("Tags", ())), found.get("PublicIp", ""), holder=holder)
+def _parse_volume(entry: Mapping[str, Any]) -> Resource:
+    volume = Resource(entry["VolumeId"], _parse_tags(entry.get("Tags", ())))
+    if entry.get("MultiAttachEnabled"):
+        # Two instances could both win a race for it.
+        return volume._replace(holder="Multi-Attach")
+
+    for attachment in entry.get("Attachments", ()):
+        if attachment["State"] != "detached":
+            return _attached(volume, attachment.get("InstanceId"), attachment.get("Device", ""), attachment["State"])
+    return _unattached(volume, entry["State"])
 
 
-def _interface(found: Mapping[str, Any]) -> Thing:
-    thing = Thing(found["NetworkInterfaceId"], _tags(found.get("TagSet", ())), found.get("PrivateIpAddress", ""))
-    if (one := found.get("Attachment")) and one.get("Status") != "detached":
-        return _attached(
-            thing, one.get("InstanceId") or "a service", str(one.get("DeviceIndex")), one.get("Status", "")
-        )
-    return thing._replace(holder="" if found["Status"] == "available" else found["Status"])
+def _parse_address(entry: Mapping[str, Any]) -> Resource:
+    tags = _parse_tags(entry.get("Tags", ()))
+    holder = entry.get("InstanceId") or entry.get("NetworkInterfaceId") or entry.get("AssociationId", "")
+    return Resource(entry["AllocationId"], tags, entry.get("PublicIp", ""), holder=holder)
 
 
-_PARSERS = {"volume": _volume, "address": _address, "interface": _interface}
+def _parse_interface(entry: Mapping[str, Any]) -> Resource:
+    tags = _parse_tags(entry.get("TagSet", ()))
+    interface = Resource(entry["NetworkInterfaceId"], tags, entry.get("PrivateIpAddress", ""))
+
+    attachment = entry.get("Attachment")
+    if attachment and attachment.get("Status") != "detached":
+        device = str(attachment.get("DeviceIndex"))
+        return _attached(interface, attachment.get("InstanceId"), device, attachment.get("Status", ""))
+    return _unattached(interface, entry["Status"])
+
+
+_PARSERS = {"volume": _parse_volume, "address": _parse_address, "interface": _parse_interface}

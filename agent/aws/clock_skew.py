@@ -1,4 +1,4 @@
-"""Signing by AWS's clock, once a refusal has shown ours to be wrong. botocore has no setting for that."""
+"""Signs by AWS's clock, once an error reply has shown ours to be wrong. botocore has no setting for that."""
 
 from __future__ import annotations
 
@@ -9,27 +9,34 @@ from typing import Any
 
 import botocore.auth
 
-LARGEST_SKEW = 120
+LARGEST_SKEW_SECONDS = 120
 
 
 class _AwsClock:
-    ahead = 0.0
+    """A mixin for botocore's signers, which corrects the time that they sign."""
+
+    seconds_ahead = 0.0
 
     def _modify_request_before_signing(self, request: Any) -> None:
         with contextlib.suppress(AttributeError, TypeError):
-            request.context["timestamp"] = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(time.time() + _AwsClock.ahead))
+            aws_time = time.gmtime(time.time() + _AwsClock.seconds_ahead)
+            request.context["timestamp"] = time.strftime("%Y%m%dT%H%M%SZ", aws_time)
         super()._modify_request_before_signing(request)  # type: ignore[misc]
 
 
-def learn(date: str) -> bool:
-    """Tells whether the refused request was signed with a time that was off."""
-    with contextlib.suppress(TypeError, ValueError):
-        ahead = email.utils.parsedate_to_datetime(date).timestamp() - time.time()
-        if abs(ahead - _AwsClock.ahead) > LARGEST_SKEW:
-            _AwsClock.ahead = ahead
-            _correct_signers()
-            return True
-    return False
+def correct_from(date_header: str) -> bool:
+    """Adopt the time of AWS's reply if ours is far from it. Tell whether it was."""
+    try:
+        aws_time = email.utils.parsedate_to_datetime(date_header).timestamp()
+    except (TypeError, ValueError):
+        return False
+
+    seconds_ahead = aws_time - time.time()
+    if abs(seconds_ahead - _AwsClock.seconds_ahead) <= LARGEST_SKEW_SECONDS:
+        return False
+    _AwsClock.seconds_ahead = seconds_ahead
+    _correct_signers()
+    return True
 
 
 def _correct_signers() -> None:
@@ -37,5 +44,6 @@ def _correct_signers() -> None:
     with contextlib.suppress(AttributeError, KeyError, TypeError):
         signers: Any = botocore.auth.AUTH_TYPE_MAPS
         for name in ("v4", "s3v4"):
-            if not issubclass(signers[name], _AwsClock):
-                signers[name] = type(signers[name].__name__, (_AwsClock, signers[name]), {})
+            signer = signers[name]
+            if not issubclass(signer, _AwsClock):
+                signers[name] = type(signer.__name__, (_AwsClock, signer), {})

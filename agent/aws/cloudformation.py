@@ -1,4 +1,4 @@
-"""CloudFormation calls. They can carry the instance's identity instead of a role's signature, as cfn-signal's do."""
+"""Calls CloudFormation. Like cfn-signal's, a call can carry the instance's identity in place of a signature."""
 
 from __future__ import annotations
 
@@ -10,16 +10,21 @@ from urllib.parse import urlencode
 
 from agent.aws import http
 from agent.aws.connection import Aws
-from agent.aws.instance import NoCredentials
+from agent.aws.instance import Identity, NoCredentials
 from agent.aws.routes import signal_route
 from agent.deadline import Deadline
 from agent.errors import AgentError, Denied, Transient
 
+IDENTITY_SECONDS = 5
+LARGEST_REPLY = 4 << 20
+
 
 class Route(NamedTuple):
+    """Where a call goes, and how it proves who is calling."""
+
     region: str
-    signed: bool = False  # by keys or a role, in place of the instance's identity
-    or_role: bool = False  # whether the instance's role is tried when its identity does not work
+    signed: bool = False  # Whether keys or a role sign it, in place of the instance's identity.
+    or_role: bool = False  # Whether the instance's role is tried when its identity does not work.
 
 
 def signal_resource(
@@ -38,56 +43,74 @@ def signal_resource(
 
 
 def call(aws: Aws, route: Route, action: str, deadline: Deadline, **request: Any) -> Any:
-    """One attempt."""
-
-    def signed() -> Any:
-        operation = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", action).lower()
-        return aws.call("cloudformation", operation, deadline, region=route.region, **request)
-
+    """Make one attempt at a call, by the route's way of proving who is calling."""
     if route.signed:
         aws.await_role(deadline)
-        return signed()
+        return _call_signed(aws, route, action, deadline, request)
+
     try:
         return call_as_instance(aws, action, deadline, route.region, **request)
     except AgentError as error:
         if isinstance(error, Denied):
-            error.hint = f"an instance reaches only its own stack, unless it has cloudformation:{action}"
-            error.hint += "" if route.or_role else " and --role names its role"
-        if not route.or_role or not (isinstance(error, Denied) or error.code == "imds_unreachable"):
+            error.hint = _denial_hint(route, action)
+        role_may_help = isinstance(error, Denied) or error.code == "imds_unreachable"
+        if not (route.or_role and role_may_help):
             raise
         try:
-            return signed()
+            return _call_signed(aws, route, action, deadline, request)
         except NoCredentials:
             raise error from None
 
 
 def call_as_instance(aws: Aws, action: str, deadline: Deadline, region: str = "", **request: str) -> Any:
-    """One attempt. Needs no IAM, and reaches only the stack that the instance belongs to."""
-    identity = aws.instance.signed_identity(
-        deadline.at_most(min(5, deadline.remaining() / 2))
-    )  # the role needs time too
+    """Make one attempt. It needs no IAM, and reaches only the stack that the instance belongs to."""
+    # Half of the time is kept for a second attempt, with the role.
+    identity_seconds = min(IDENTITY_SECONDS, deadline.remaining() / 2)
+    identity = aws.instance.signed_identity(deadline.at_most(identity_seconds))
     region = region or aws.own_region(deadline)
-    document = base64.b64encode(identity.document.rstrip().encode()).decode()
-    headers = {
-        "Accept": "application/json",
-        "Authorization": f"CFN_V1 {document}:{''.join(identity.signature.split())}",
-    }
+
+    headers = {"Accept": "application/json", "Authorization": _authorization(identity)}
     query = urlencode({"Action": action, "Version": "2010-05-15", "ContentType": "JSON", **request})
     with signal_route("cloudformation") as variables:
         endpoint = aws.endpoint("cloudformation", deadline, region, variables)
         url = f"{endpoint.rstrip('/')}/?{query}"
         with http.request("GET", url, deadline, headers=headers, variables=variables) as response:
-            body = http.read_body(response, deadline, 4 << 20)
+            body = http.read_body(response, deadline, LARGEST_REPLY)
+    return _parse_reply(action, response.status_code, body)
+
+
+def _call_signed(aws: Aws, route: Route, action: str, deadline: Deadline, request: dict[str, Any]) -> Any:
+    snake_case_action = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", action).lower()
+    return aws.call("cloudformation", snake_case_action, deadline, region=route.region, **request)
+
+
+def _denial_hint(route: Route, action: str) -> str:
+    hint = f"an instance reaches only its own stack, unless it has cloudformation:{action}"
+    if not route.or_role:
+        hint += " and --role names its role"
+    return hint
+
+
+def _authorization(identity: Identity) -> str:
+    document = base64.b64encode(identity.document.rstrip().encode()).decode()
+    signature = "".join(identity.signature.split())
+    return f"CFN_V1 {document}:{signature}"
+
+
+def _parse_reply(action: str, status: int, body: bytes) -> dict[str, Any]:
+    subject = f"cloudformation:{action}"
     try:
         reply = dict(json.loads(body or "{}"))
     except (ValueError, TypeError):
-        if response.status_code == 200 and action.encode() not in body:  # a proxy's page is no receipt
-            raise Transient("aws_error", f"cloudformation:{action}: the reply is not from AWS") from None
+        # A proxy's own page is no proof that CloudFormation has heard.
+        if status == 200 and action.encode() not in body:
+            raise Transient("aws_error", f"{subject}: the reply is not from AWS") from None
         reply = {}
-    if response.status_code != 200:
-        from agent.aws.refusals import refusal_error  # it needs botocore, which `aws.endpoint` has loaded
+    if status == 200:
+        return reply
 
-        error = reply.get("Error") or {}
-        subject = f"cloudformation:{action}"
-        raise refusal_error(subject, response.status_code, error.get("Code", ""), error.get("Message", ""))
-    return reply
+    # This needs botocore, which must not load before the guard is armed. `Aws.endpoint` has loaded it by now.
+    from agent.aws.refusals import refusal_error
+
+    error = reply.get("Error") or {}
+    raise refusal_error(subject, status, error.get("Code", ""), error.get("Message", ""))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import hashlib
 import os
 import tempfile
@@ -25,19 +24,21 @@ BLOCK_BYTES = 1 << 20
 WEB_OUTAGE_SECONDS = 120
 MOST_RESTARTS = 3
 
-Progress = Callable[[int, int], None]
+Progress = Callable[[int, int], None]  # It is told the bytes so far, and the bytes in all.
 
 
 class Downloaded(NamedTuple):
     size: int
     version: str
-    sha256: str  # empty unless it was asked for
-    encryption: str = ""  # S3's name for it; under some, the ETag is not the object's MD5
-    encoding: str = ""  # a web server's Content-Encoding, which has not been undone
+    sha256: str  # It may be empty unless it was asked for.
+    encryption: str = ""  # S3's name for it. Under some, the ETag is not the object's MD5.
+    encoding: str = ""  # A web server's Content-Encoding, which has not been undone.
 
 
 def source_of(url: str) -> str | Object:
-    return Object.parse(url) if url.startswith("s3://") else url
+    if url.startswith("s3://"):
+        return Object.parse(url)
+    return url
 
 
 def download(
@@ -52,38 +53,46 @@ def download(
     early: Priority | None = None,
 ) -> Downloaded:
     """Fill an open file. `progress` may raise to end that. An `early` download gives up if it cannot begin."""
-    source, priority = source_of(source) if isinstance(source, str) else source, early or Priority()
-    with contextlib.nullcontext() if early else priority.due():
+    if isinstance(source, str):
+        source = source_of(source)
+    is_early = early is not None
+    priority = early or Priority()
+
+    with contextlib.ExitStack() as stack:
+        if not is_early:
+            stack.enter_context(priority.due())
         if isinstance(source, str):
-            patience = _Patience(deadline, WEB_OUTAGE_SECONDS)
-            attempt = functools.partial(_from_web, source, fd, patience, progress, headers, priority)
-            return attempt() if early else retry(attempt, patience.deadline)
+            return _WebDownload(source, fd, deadline, progress, priority, headers).run(is_early=is_early)
+
         aws.await_role(deadline)
         for _ in range(MOST_RESTARTS):
+            object_download = _ObjectDownload(aws, source, fd, deadline, progress, priority)
             try:
-                with s3.explained(source):
-                    return _ObjectDownload(aws, source, fd, deadline, progress, priority).run(hashed, bool(early))
+                with s3.with_hints(source):
+                    return object_download.run(hashed=hashed, is_early=is_early)
             except AgentError as error:
-                if error.answer != "PreconditionFailed":
+                was_replaced_meanwhile = error.answer == "PreconditionFailed"
+                if not was_replaced_meanwhile:
                     raise
     raise AgentError("download_failed", f"{source} keeps changing while it is read", "give each build its own key")
 
 
 class _TooLarge(Exception):
-    pass
+    """Ends a download that has passed its limit."""
 
 
 def download_small(aws: Aws, source: str | Object, most: int, deadline: Deadline) -> tuple[bytes, str]:
-    """The content and its version. Of a larger one, just enough to show that it is, and no version."""
+    """Return the content and its version. A source of over `most` bytes gives one byte more, and no version."""
 
-    def watch_size(done: int, _total: int) -> None:
+    def check_size(done: int, _total: int) -> None:
         if done > most:
             raise _TooLarge
 
     with tempfile.TemporaryFile() as file:
-        version = ""
-        with contextlib.suppress(_TooLarge):
-            version = download(aws, source, file.fileno(), deadline, progress=watch_size).version
+        try:
+            version = download(aws, source, file.fileno(), deadline, progress=check_size).version
+        except _TooLarge:
+            version = ""
         return file.read(most + 1), version
 
 
@@ -96,145 +105,213 @@ def check_digest(url: str, expected: str | None, actual: str) -> None:
         )
 
 
-class _Patience:
-    """A bound on an outage, not on a download: getting further than before starts it again."""
+class _OutageTimer:
+    """Bounds an outage, not a download: its deadline starts again whenever the download gets further than before."""
 
     def __init__(self, outer: Deadline, seconds: float) -> None:
-        self._seconds, self._furthest = seconds, 0
-        self.outer, self.deadline = outer, outer.at_most(seconds)
+        self.deadline = outer.at_most(seconds)
+        self._seconds = seconds
+        self._furthest = 0
 
-    def reached(self, position: int) -> None:
+    def note_progress(self, position: int) -> None:
         if position > self._furthest:
             self._furthest = position
             self.deadline.reset(self._seconds)
 
 
-def _from_web(
-    url: str, fd: int, patience: _Patience, progress: Progress, headers: Mapping[str, str] | None, priority: Priority
-) -> Downloaded:
-    os.ftruncate(fd, 0)
-    digest, size = hashlib.sha256(), 0
-    with http.get(url, patience.outer, headers) as response:
-        for chunk in http.chunks(response):
-            size = _write_at(fd, chunk, size)
-            digest.update(chunk)
-            patience.reached(size)
-            progress(size, http.content_length(response))
-            if http.has_an_end(response):  # or a server that tires of waiting would seem to have finished
-                priority.give_way(patience.outer)
-    encryption = response.headers.get("x-amz-server-side-encryption", "")
-    encoding = response.headers.get("Content-Encoding", "").lower()
-    return Downloaded(size, http.version_of(response) or digest.hexdigest(), digest.hexdigest(), encryption, encoding)
+class _WebDownload:
+    """One GET of a URL, which starts again from the first byte if it breaks."""
+
+    def __init__(
+        self,
+        url: str,
+        fd: int,
+        deadline: Deadline,
+        progress: Progress,
+        priority: Priority,
+        headers: Mapping[str, str] | None,
+    ) -> None:
+        self._url = url
+        self._fd = fd
+        self._deadline = deadline
+        self._progress = progress
+        self._priority = priority
+        self._headers = headers
+        self._outage = _OutageTimer(deadline, WEB_OUTAGE_SECONDS)
+
+    def run(self, *, is_early: bool) -> Downloaded:
+        if is_early:
+            return self._attempt()
+        return retry(self._attempt, self._outage.deadline)
+
+    def _attempt(self) -> Downloaded:
+        os.ftruncate(self._fd, 0)
+        digest = hashlib.sha256()
+        size = 0
+        with http.get(self._url, self._deadline, self._headers) as response:
+            for chunk in http.chunks(response):
+                size = _write_at(self._fd, chunk, size)
+                digest.update(chunk)
+                self._outage.note_progress(size)
+                self._progress(size, http.content_length(response))
+                # With no known end, a server that tires of waiting for us would seem to have finished.
+                if http.has_known_end(response):
+                    self._priority.give_way(self._deadline)
+
+        return Downloaded(
+            size=size,
+            version=http.version_of(response) or digest.hexdigest(),
+            sha256=digest.hexdigest(),
+            encryption=response.headers.get("x-amz-server-side-encryption", ""),
+            encoding=response.headers.get("Content-Encoding", "").lower(),
+        )
 
 
 class _ObjectDownload:
-    """Ranged GETs side by side, all pinned to the ETag of the first. Memory does not grow with the object."""
+    """Ranged GETs side by side, all pinned to the ETag of the first. Memory does not grow with the object.
+
+    Worker threads write the parts into the file. The calling thread follows them from the first byte, and hashes.
+    """
 
     def __init__(
         self, aws: Aws, source: Object, fd: int, deadline: Deadline, progress: Progress, priority: Priority
     ) -> None:
-        self._aws, self._source, self._fd, self._progress, self._priority = aws, source, fd, progress, priority
+        self._aws = aws
+        self._source = source
         self._request = s3.request_for(source)
-        self._deadline = Deadline(parent=deadline)  # our own, so that we can cancel it
-        self._etag, self._size = "", 0
-        self._received: dict[int, int] = {}  # for each part's start, the position that it has reached
+        self._fd = fd
+        self._progress = progress
+        self._priority = priority
+        self._deadline = Deadline(parent=deadline)  # It is our own, so that we can cancel it.
+
+        # The first reply gives these.
+        self._etag = ""
+        self._size = 0
+
+        # The threads share these.
+        self._unclaimed_starts: Iterator[int] = iter(())
+        self._reached: dict[int, int] = {}  # For each part's start, the position that the part has reached.
         self._done_bytes = 0
-        self._starts: Iterator[int] = iter(())
         self._failure: BaseException | None = None
         self._changed = threading.Condition()
 
-    def run(self, hashed: bool, early: bool) -> Downloaded:
+    def run(self, *, hashed: bool, is_early: bool) -> Downloaded:
         os.ftruncate(self._fd, 0)
-        first = self._open_first() if early else retry(self._open_first, self._deadline.at_most(OUTAGE_SECONDS))
-        if self._size <= self._first_length(first):
-            self._fetch_part(0, self._size, first)
-            digest = self._follow(hashed)
+        if is_early:
+            first_reply = self._open_first_part()
         else:
-            digest = self._fetch_side_by_side(first, hashed)
-        return Downloaded(self._size, self._etag.strip('"'), digest, first.get("ServerSideEncryption", ""))
+            first_reply = retry(self._open_first_part, self._deadline.at_most(OUTAGE_SECONDS))
 
-    def _open_first(self) -> Any:
+        if self._size <= _length_of(first_reply):
+            self._fetch_part(0, self._size, first_reply)
+            digest = self._follow_parts(hashed)
+        else:
+            digest = self._fetch_side_by_side(first_reply, hashed)
+        return Downloaded(self._size, self._etag.strip('"'), digest, first_reply.get("ServerSideEncryption", ""))
+
+    def _open_first_part(self) -> Any:
         try:
             reply = self._get(Range=f"bytes=0-{PART_BYTES - 1}")
         except AgentError as error:
             if error.answer != "InvalidRange":
                 raise
-            reply = self._get()  # an empty object has no first byte
+            reply = self._get()  # An empty object has no first byte.
+
         self._etag = reply.get("ETag", "")
-        self._size = int(reply.get("ContentRange", "").rpartition("/")[2] or self._first_length(reply))
+        total = reply.get("ContentRange", "").rpartition("/")[2]
+        self._size = int(total) if total else _length_of(reply)
         return reply
 
-    @staticmethod
-    def _first_length(reply: Any) -> int:
-        return int(reply.get("ContentLength", 0))
+    def _fetch_side_by_side(self, first_reply: Any, hashed: bool) -> str:
+        later_starts = range(_length_of(first_reply), self._size, PART_BYTES)
+        self._unclaimed_starts = iter(later_starts)
 
-    def _fetch_side_by_side(self, first: Any, hashed: bool) -> str:
-        starts = range(self._first_length(first), self._size, PART_BYTES)
-        self._starts = iter(starts)
-        workers = [
-            threading.Thread(target=self._work, args=[first if number == 0 else None], daemon=True)
-            for number in range(min(PARTS_AT_ONCE, len(starts) + 1))
-        ]
+        workers = [threading.Thread(target=self._work, args=[first_reply], daemon=True)]
+        for _ in range(min(PARTS_AT_ONCE - 1, len(later_starts))):
+            workers.append(threading.Thread(target=self._work, daemon=True))
         for worker in workers:
             worker.start()
+
         try:
-            return self._follow(hashed)
+            return self._follow_parts(hashed)
         finally:
             # Once this returns, no part writes again: the caller may reuse or close the file.
             self._deadline.cancel(Stopped("download_failed", "another part failed"))
             for worker in workers:
                 worker.join()
 
-    def _work(self, first: Any) -> None:
+    def _work(self, first_reply: Any = None) -> None:
+        """Fetch parts until none is left. A failure is handed to the calling thread."""
         try:
-            if first:
-                self._fetch_part(0, self._first_length(first), first)
-            while True:
+            if first_reply:
+                self._fetch_part(0, _length_of(first_reply), first_reply)
                 # The first worker needs no slot, so that no other download can bring this one to a stop.
-                with contextlib.nullcontext() if first else self._priority.part_slot(self._deadline):
-                    if (start := next(self._starts, None)) is None:
-                        return
-                    self._fetch_part(start, min(start + PART_BYTES, self._size))
+                for start in self._unclaimed_starts:
+                    self._fetch_part(start, self._end_of_part(start))
+            else:
+                self._fetch_parts_in_slots()
         except BaseException as error:
             with self._changed:
                 self._failure = self._failure or error
                 self._changed.notify()
 
-    def _fetch_part(self, start: int, end: int, opened: Any = None) -> None:
-        """A broken part goes on from the byte where it broke."""
-        patience, replies = _Patience(self._deadline, OUTAGE_SECONDS), [opened] if opened else []
-        self._received[start] = start
+    def _fetch_parts_in_slots(self) -> None:
+        while True:
+            with self._priority.part_slot(self._deadline):
+                start = next(self._unclaimed_starts, None)
+                if start is None:
+                    return
+                self._fetch_part(start, self._end_of_part(start))
+
+    def _end_of_part(self, start: int) -> int:
+        return min(start + PART_BYTES, self._size)
+
+    def _fetch_part(self, start: int, end: int, open_reply: Any = None) -> None:
+        """Fetch one part, at first from `open_reply` if there is one. It resumes at the byte where it broke."""
+        outage = _OutageTimer(self._deadline, OUTAGE_SECONDS)
+        self._reached[start] = start
 
         def attempt() -> None:
+            nonlocal open_reply
             try:
-                reply = replies.pop() if replies else self._get_range(self._received[start], end)
-                self._read_part(reply, start, end, patience)
+                reply = open_reply or self._get_range(self._reached[start], end)
+                open_reply = None
+                self._read_part(reply, start, end, outage)
             except Transient:
-                self._deadline.check()  # a part that was called off has not failed
+                self._deadline.check()  # A part that was called off has not failed.
                 raise
 
-        retry(attempt, patience.deadline)
+        retry(attempt, outage.deadline)
 
-    def _read_part(self, reply: Any, start: int, end: int, patience: _Patience) -> None:
+    def _read_part(self, reply: Any, start: int, end: int, outage: _OutageTimer) -> None:
+        # This needs botocore, which a download from the web must not have to load.
         from agent.aws.refusals import translated
 
-        position = self._received[start]
+        position = self._reached[start]
         with contextlib.closing(reply["Body"]) as body, translated(f"cannot read {self._source}"):
             while block := body.read(BLOCK_BYTES):
                 position = _write_at(self._fd, block, position)
-                patience.reached(position)
-                self._note(start, position)
+                outage.note_progress(position)
+                self._note_progress(start, position)
+                self._priority.give_way(self._deadline)
+                self._deadline.check()
         if position != end:
             raise Transient("download_failed", f"cannot read {self._source}: the body was cut short")
 
     def _get_range(self, start: int, end: int) -> Any:
-        if start == end:  # only the end of the reply was lost
+        if start == end:
+            # Every byte has come, and only the end of the reply was lost.
             return {"Body": open(os.devnull, "rb")}
+
+        request = {"Range": f"bytes={start}-{end - 1}"}
         # A version cannot change, but for the one called "null", which is put while versioning is off.
         can_change = self._source.version_id in (None, "null")
-        pin = {"IfMatch": self._etag} if self._etag and can_change else {}
-        reply = self._get(Range=f"bytes={start}-{end - 1}", **pin)
-        if not reply.get("ContentRange", "bytes 0-").startswith(f"bytes {start}-"):
+        if self._etag and can_change:
+            request["IfMatch"] = self._etag
+        reply = self._get(**request)
+
+        content_range = reply.get("ContentRange", "bytes 0-")
+        if not content_range.startswith(f"bytes {start}-"):
             reply["Body"].close()
             raise AgentError("download_failed", f"cannot read {self._source}: the server ignores ranges")
         return reply
@@ -242,38 +319,58 @@ class _ObjectDownload:
     def _get(self, **request: Any) -> Any:
         return self._aws.call("s3", "get_object", self._deadline, **self._request, **request)
 
-    def _note(self, start: int, position: int) -> None:
+    def _note_progress(self, start: int, position: int) -> None:
         with self._changed:
-            self._done_bytes += position - self._received[start]
-            self._received[start] = position
+            self._done_bytes += position - self._reached[start]
+            self._reached[start] = position
             self._changed.notify()
         self._progress(self._done_bytes, self._size)
-        self._priority.give_way(self._deadline)
-        self._deadline.check()
 
-    def _follow(self, hashed: bool) -> str:
+    def _follow_parts(self, hashed: bool) -> str:
         """Wait for the parts in order, hashing each from the page cache as it arrives."""
-        digest, part, position, flushed = hashlib.sha256(), 0, 0, 0
+        digest = hashlib.sha256()
+        part_start = 0
+        position = 0
+        flushed = 0
         while position < self._size:
-            with self._changed:
-                while (ready := self._received.get(part, part)) == position:
-                    if position > part and position in self._received:
-                        part = position
-                    elif self._failure:
-                        raise self._failure
-                    else:
-                        self._changed.wait(POLL_SECONDS)
-                if self._failure:
-                    raise self._failure
-            while hashed and position < ready:
-                block = os.pread(self._fd, min(BLOCK_BYTES, ready - position), position)
-                digest.update(block)
-                position += len(block)
-            position = ready
+            part_start, reached = self._await_bytes_after(part_start, position)
+            if hashed:
+                for block in _read_blocks(self._fd, position, reached):
+                    digest.update(block)
+            position = reached
+
             if position - flushed >= PART_BYTES:
                 _start_writeback(self._fd, flushed, position - flushed)
                 flushed = position
         return digest.hexdigest() if hashed else ""
+
+    def _await_bytes_after(self, part_start: int, position: int) -> tuple[int, int]:
+        """Wait for the byte at `position`. Return the start of its part, and how far that part has got."""
+        with self._changed:
+            while True:
+                if self._failure:
+                    raise self._failure
+                reached = self._reached.get(part_start, part_start)
+                if reached != position:
+                    return part_start, reached
+
+                has_next_part_begun = position > part_start and position in self._reached
+                if has_next_part_begun:
+                    part_start = position
+                else:
+                    self._changed.wait(POLL_SECONDS)
+
+
+def _length_of(reply: Any) -> int:
+    return int(reply.get("ContentLength", 0))
+
+
+def _read_blocks(fd: int, start: int, end: int) -> Iterator[bytes]:
+    position = start
+    while position < end:
+        block = os.pread(fd, min(BLOCK_BYTES, end - position), position)
+        yield block
+        position += len(block)
 
 
 def _start_writeback(fd: int, start: int, length: int) -> None:
@@ -284,8 +381,10 @@ def _start_writeback(fd: int, start: int, length: int) -> None:
 
 
 def _write_at(fd: int, data: bytes, position: int) -> int:
-    view = memoryview(data)
-    while view:
-        written = os.pwrite(fd, view, position)
-        view, position = view[written:], position + written
+    """Write all of the data, and return the position after it. The threads share the file, so none may seek."""
+    unwritten = memoryview(data)
+    while unwritten:
+        count = os.pwrite(fd, unwritten, position)
+        unwritten = unwritten[count:]
+        position += count
     return position

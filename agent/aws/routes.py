@@ -1,7 +1,8 @@
-"""The proxy, the trust and the endpoint that a request goes by.
+"""Chooses the proxy, the trusted certificates and the endpoint for a request.
 
 The config's `env` may hold the only way out of a private subnet. It may as well name a proxy or a CA bundle that a
-later step was to set up. So a signal that finds no way by it is next tried by what the agent was started with.
+later step was to set up. So a signal that cannot get through with those variables is next tried with the ones that
+the agent was started with.
 """
 
 from __future__ import annotations
@@ -31,18 +32,20 @@ _avoids_config: dict[str, bool] = {}
 
 @contextlib.contextmanager
 def signal_route(destination: str) -> Iterator[Mapping[str, str] | None]:
-    """The variables for one try of a signal; None for the environment as it is."""
+    """Yield the variables for one attempt at a signal, or None for the environment as it is."""
     own = own_environment()
     configured = agent_environment(os.environ)
     if own == configured:
         yield None
         return
+
     avoids_config = _avoids_config.get(destination, False)
+    config_sets_endpoint = own.get(_ANY_ENDPOINT) != configured.get(_ANY_ENDPOINT)
     try:
         if avoids_config:
             yield own
-        elif destination in SIGNAL_SERVICES and own.get(_ANY_ENDPOINT) != configured.get(_ANY_ENDPOINT):
-            # That is for the steps' own store, such as MinIO, which would answer a signal with a refusal.
+        elif destination in SIGNAL_SERVICES and config_sets_endpoint:
+            # That endpoint is for the steps' own store, such as MinIO, which would answer a signal with a refusal.
             yield {**configured, _ANY_ENDPOINT: own.get(_ANY_ENDPOINT, "")}
         else:
             yield None
@@ -61,21 +64,26 @@ def endpoint_in(variables: Mapping[str, str], service: str) -> str | None:
 
 
 def proxies_in(variables: Mapping[str, str], url: str) -> dict[str, str]:
-    """As botocore would choose them, if these were the environment."""
+    """Return the proxies that botocore would choose, if these variables were the environment."""
     proxies = {}
     for kind in ("http", "https", "no"):
         value = variables.get(f"{kind}_proxy") or variables.get(f"{kind.upper()}_PROXY")
         if value:
             proxies[kind] = value
+
     is_exempt = urllib.request.proxy_bypass_environment(urlsplit(url).netloc, proxies)  # type: ignore[attr-defined]
     return {} if is_exempt else proxies
 
 
 def ca_bundle(variables: Mapping[str, str]) -> str | bool:
-    """The system's roots before certifi's: they hold the site's own, and outlast our site-packages."""
+    """Return the file of trusted certificates, or True for certifi's.
+
+    The system's roots come before certifi's, as they include the site's own, and outlast our site-packages.
+    """
     for name in ("AWS_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE"):
         if variables.get(name):
             return variables[name]
+
     system = ssl.get_default_verify_paths()
     if os.path.isfile(system.openssl_cafile):
         return system.openssl_cafile
@@ -86,10 +94,17 @@ def ca_bundle(variables: Mapping[str, str]) -> str | bool:
 
 @functools.cache
 def _as_one_file(directory: str, changed_at: int) -> str | bool:
-    """Some systems keep their roots only as a directory of hashed names, and botocore takes only a file."""
-    roots = [path.read_bytes() for path in Path(directory).glob("????????.[0-9]") if path.is_file()]
+    """Some systems keep their roots only as a directory of hashed names, and botocore takes only a file.
+
+    `changed_at` is only a key for the cache, so that a directory that has changed is read again.
+    """
+    roots = []
+    for path in Path(directory).glob("????????.[0-9]"):
+        if path.is_file():
+            roots.append(path.read_bytes())
     if not roots:
         return True
+
     descriptor = os.memfd_create("roots")
     os.write(descriptor, b"\n".join(roots))
     return f"/proc/self/fd/{descriptor}"

@@ -1,4 +1,4 @@
-"""What an s3:// URL names. A key is taken as written, as the AWS CLI takes it: nothing in it is percent-decoded."""
+"""Parses s3:// URLs. A key is taken as written, as the AWS CLI takes it: nothing in it is percent-decoded."""
 
 from __future__ import annotations
 
@@ -12,31 +12,39 @@ _BUCKET = re.compile(r"arn:(?:[^:/]*:){4}(?:outpost[/:][^/:]+[/:])?accesspoint[/
 
 class Location(NamedTuple):
     bucket: str
-    key: str  # or a prefix
+    key: str  # It may also be a prefix.
 
     @classmethod
     def parse(cls, url: str) -> Location:
         path = url.removeprefix("s3://")
         bucket = _BUCKET.findall(path)[0]
-        return cls(bucket, path[len(bucket) + 1 :])
+        key = path.removeprefix(bucket).removeprefix("/")
+        return cls(bucket, key)
 
     def __str__(self) -> str:
         return f"s3://{self.bucket}/{self.key}"
 
     def folder(self) -> Location:
-        return self._replace(key=f"{self.key.rstrip('/')}/" if self.key.rstrip("/") else "")
+        """Return this place as a prefix: its key ends in one slash, or is empty for the whole bucket."""
+        key = self.key.rstrip("/")
+        if key:
+            key += "/"
+        return Location(self.bucket, key)
 
 
 class Object(NamedTuple):
     bucket: str
     key: str
-    version_id: str | None = None  # None for whichever is the newest
+    version_id: str | None = None  # None stands for the newest version.
 
     @classmethod
     def parse(cls, url: str) -> Object:
-        """Only for a URL that a user wrote. A key from a listing names no version, whatever it holds."""
-        plain, mark, version_id = url.rpartition(VERSION_MARK)
-        return cls(*Location.parse(plain), version_id) if mark else cls(*Location.parse(url))
+        """Parse a URL that a user wrote. A key from a listing names no version, whatever it holds."""
+        version_id = None
+        if VERSION_MARK in url:
+            url, _, version_id = url.rpartition(VERSION_MARK)
+        location = Location.parse(url)
+        return cls(location.bucket, location.key, version_id)
 
     def __str__(self) -> str:
         return f"{self.location}{self.query}"
@@ -47,15 +55,20 @@ class Object(NamedTuple):
 
     @property
     def query(self) -> str:
-        return "" if self.version_id is None else VERSION_MARK + self.version_id
+        if self.version_id is None:
+            return ""
+        return VERSION_MARK + self.version_id
 
     def problem(self) -> str:
-        """Why this can name no object, if it cannot."""
+        """Say why this can name no object, or nothing if it can name one."""
         if self.version_id == "":
             return f"has nothing after {VERSION_MARK}: give the version's id, which needs a bucket with versioning"
-        if self.version_id and (self.key.endswith("/") or not self.key):
+        names_a_prefix = self.key.endswith("/") or not self.key
+        if self.version_id and names_a_prefix:
             return f"is a prefix, and {VERSION_MARK} names a version of one object: remove it, or name an archive"
-        return "" if self.key else "needs a key after the bucket"
+        if not self.key:
+            return "needs a key after the bucket"
+        return ""
 
 
 def is_prefix(url: str) -> bool:

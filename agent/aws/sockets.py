@@ -28,9 +28,9 @@ from agent.deadline import POLL_SECONDS, Deadline
 
 CONNECT_SECONDS = 4
 KEEPALIVE_SECONDS = 10
-DEAD_SECONDS = 30  # for which the other end has acknowledged nothing
+DEAD_SECONDS = 30  # A connection is given up once the other end has acknowledged nothing for this long.
 
-# boto3 and requests have no way to hand a deadline down, so it goes around them.
+# boto3 and requests have no way to hand a deadline down, so it travels in this variable.
 _current: contextvars.ContextVar[Deadline] = contextvars.ContextVar("deadline")
 
 
@@ -44,12 +44,14 @@ def within(deadline: Deadline) -> Iterator[None]:
         _current.reset(token)
 
 
-def _check(deadline: Deadline) -> None:
+def _raise_if_stopped(deadline: Deadline) -> None:
     if deadline.stopped():
         raise socket.timeout("timed out")
 
 
 class _Socket(socket.socket):
+    """Under a deadline, its real timeout is one slice, and the timeout that it was given bounds a silence."""
+
     _deadline: Deadline | None = None
     _longest_silence: float | None = None
 
@@ -71,23 +73,30 @@ class _Socket(socket.socket):
         return self._in_slices(super().send, *arguments)
 
     def sendall(self, data: Any, flags: int = 0) -> None:
-        left = memoryview(data).cast("B")
-        while left:
-            left = left[self.send(left, flags) :]
+        unsent = memoryview(data).cast("B")
+        while unsent:
+            count = self.send(unsent, flags)
+            unsent = unsent[count:]
 
     def _in_slices(self, operation: Callable[..., Any], *arguments: Any) -> Any:
         if not self._deadline:
             return operation(*arguments)
+
         self._deadline = _current.get(self._deadline)
         began = time.monotonic()
         while True:
-            _check(self._deadline)
+            _raise_if_stopped(self._deadline)
             try:
                 return operation(*arguments)
             except socket.timeout as error:
-                silent = self._longest_silence is not None and time.monotonic() - began >= self._longest_silence
-                if silent or error.errno:  # with an errno, it is the kernel that has given up
+                has_kernel_given_up = bool(error.errno)  # The end of a slice has no errno.
+                if has_kernel_given_up or self._is_silent_too_long(began):
                     raise
+
+    def _is_silent_too_long(self, since: float) -> bool:
+        if self._longest_silence is None:
+            return False
+        return time.monotonic() - since >= self._longest_silence
 
 
 class _TlsSocket(_Socket, ssl.SSLSocket):
@@ -95,7 +104,7 @@ class _TlsSocket(_Socket, ssl.SSLSocket):
         self._in_slices(super().do_handshake, block)
 
 
-# For every context, as urllib3 1.26 stops checking an https proxy's name when it is handed one of ours.
+# This is set for every context, as urllib3 1.26 stops checking an https proxy's name when it is handed one of ours.
 # A socket that is made outside `within` behaves as it always did.
 ssl.SSLContext.sslsocket_class = _TlsSocket
 
@@ -115,13 +124,13 @@ urllib3.util.connection.create_connection = _create_connection
 
 
 def connect(host: str, port: int, deadline: Deadline, seconds: float) -> socket.socket:
-    """To the first of the host's addresses that answers. Each gets `seconds`."""
+    """Connect to the first of the host's addresses that answers. Each gets `seconds`."""
     failure = OSError(f"{host} has no address")
-    for family, kind, protocol, _, address in _look_up(host, port, deadline):
+    for family, kind, protocol, _, address in _resolve(host, port, deadline):
         try:
             with contextlib.ExitStack() as unless_connected:
                 connection = unless_connected.enter_context(_Socket(family, kind, protocol))
-                _reach(connection, address, deadline.at_most(seconds))
+                _connect_to(connection, address, deadline.at_most(seconds))
                 connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 _keep_alive(connection)
                 with within(deadline):
@@ -145,42 +154,52 @@ def _keep_alive(connection: socket.socket) -> None:
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, DEAD_SECONDS * 1000)
 
 
-def _reach(connection: socket.socket, address: Any, deadline: Deadline) -> None:
-    _check(deadline)
+def _connect_to(connection: socket.socket, address: Any, deadline: Deadline) -> None:
+    _raise_if_stopped(deadline)
     connection.setblocking(False)
     status = connection.connect_ex(address)
     if status == errno.EINPROGRESS:
         writable = select.poll()
         writable.register(connection, select.POLLOUT)
         while not writable.poll(POLL_SECONDS * 1000):
-            _check(deadline)
+            _raise_if_stopped(deadline)
         status = connection.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
     if status:
         raise OSError(status, os.strerror(status))
 
 
-def _look_up(host: str, port: int, deadline: Deadline) -> Any:
+def _resolve(host: str, port: int, deadline: Deadline) -> Any:
     """The resolver cannot be interrupted, so it gets a thread. Without one, resolv.conf's timeouts are the bound."""
-    _check(deadline)
-    with contextlib.suppress(ValueError):
-        ipaddress.ip_address(host)
+    _raise_if_stopped(deadline)
+    if _is_ip_address(host):
         return socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+
     answers: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
-    def ask() -> None:
+    def ask_resolver() -> None:
         try:
             answers.put(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
         except Exception as error:
             answers.put(error)
 
-    asker = threading.Thread(target=ask, daemon=True)
-    with contextlib.suppress(RuntimeError):
-        asker.start()
-    if not asker.ident:
-        ask()
+    thread = threading.Thread(target=ask_resolver, daemon=True)
+    with contextlib.suppress(RuntimeError):  # The machine may have no thread to spare.
+        thread.start()
+    if thread.ident is None:
+        ask_resolver()
+
     while answers.empty():
-        _check(deadline)
-        asker.join(POLL_SECONDS)
-    if isinstance(answer := answers.get(), Exception):
+        _raise_if_stopped(deadline)
+        thread.join(POLL_SECONDS)
+    answer = answers.get()
+    if isinstance(answer, Exception):
         raise answer
     return answer
+
+
+def _is_ip_address(host: str) -> bool:
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        return False
+    return True

@@ -1,4 +1,4 @@
-"""How downloads share memory and the network: one whose step is due goes before one that began early."""
+"""Shares memory and the network among downloads: one whose step is due goes before one that began early."""
 
 from __future__ import annotations
 
@@ -13,13 +13,15 @@ PARTS_AT_ONCE = 8
 # A download that is over sooner than this holds no other up, so that many small ones still go side by side.
 QUICK_SECONDS = 1
 
-# So that many large objects take no more memory than two. An early download never holds a slot that a due one needs.
-_due_slots, _early_slots = threading.BoundedSemaphore(PARTS_AT_ONCE), threading.BoundedSemaphore(PARTS_AT_ONCE)
+# A part needs a slot, so that many large objects take no more memory than two.
+# There are two sets, so that an early download never holds a slot that a due one needs.
+_due_slots = threading.BoundedSemaphore(PARTS_AT_ONCE)
+_early_slots = threading.BoundedSemaphore(PARTS_AT_ONCE)
 _due_since: dict[Priority, float] = {}
 
 
 class Priority:
-    """Of one download. It is early, except inside `due`."""
+    """The priority of one download. It counts as early, except inside `due`."""
 
     @contextlib.contextmanager
     def due(self) -> Iterator[None]:
@@ -30,8 +32,8 @@ class Priority:
             del _due_since[self]
 
     def give_way(self, deadline: Deadline) -> None:
-        """Between two reads of an early download: wait while a due one needs the network."""
-        while self not in _due_since and _a_due_one_is_slow():
+        """Hold an early download back, between two reads, while a due one needs the network."""
+        while self not in _due_since and _is_a_due_download_slow():
             deadline.check()
             deadline.sleep(POLL_SECONDS)
 
@@ -39,14 +41,17 @@ class Priority:
     def part_slot(self, deadline: Deadline) -> Iterator[None]:
         while True:
             slots = _due_slots if self in _due_since else _early_slots
-            if slots.acquire(timeout=POLL_SECONDS):
+            has_slot = slots.acquire(timeout=POLL_SECONDS)
+            if has_slot:
                 break
             deadline.check()
+
         try:
             yield
         finally:
             slots.release()
 
 
-def _a_due_one_is_slow() -> bool:
-    return any(time.monotonic() - since > QUICK_SECONDS for since in _due_since.copy().values())
+def _is_a_due_download_slow() -> bool:
+    start_times = _due_since.copy().values()  # Other threads change the original.
+    return any(time.monotonic() - since > QUICK_SECONDS for since in start_times)

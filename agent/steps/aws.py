@@ -66,7 +66,7 @@ class CallAws(Action):
         request = self._request(operation, context)
         try:
             if self.waiter:
-                reply = caller.until(self.waiter, request, lambda text: setattr(context, "progress", text))
+                reply = caller.wait_until(self.waiter, request, lambda text: setattr(context, "progress", text))
             else:
                 reply = caller.all_pages(request)
         except AgentError as error:
