@@ -171,10 +171,7 @@ def _exchange(
 
 
 def _proxies(url: str, variables: Mapping[str, str] | None) -> dict[str, str]:
-    if variables is None:
-        proxies = requests.utils.get_environ_proxies(url)
-    else:
-        proxies = routes.proxies_in(variables, url)
+    proxies = requests.utils.get_environ_proxies(url) if variables is None else routes.proxies_in(variables, url)
     return {scheme: _with_scheme(proxy) for scheme, proxy in proxies.items()}
 
 

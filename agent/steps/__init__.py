@@ -1,1 +1,1 @@
-"""One module a step kind: a frozen dataclass of its options, and what it does."""
+"""The step kinds. Each has a module with a frozen dataclass, which declares its options and does its work."""

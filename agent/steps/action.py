@@ -1,4 +1,4 @@
-"""What every step kind is, and what it is given."""
+"""The base class of every step kind, and the context that a step runs in."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from agent.state.run import Run
     from agent.steps.prefetched import Prefetched
 
-MOST_STRAGGLERS = 4
+MOST_STRAGGLERS = 4  # A timeout names this many of the programs that were still running.
 
 
 class Skip(Exception):
@@ -36,41 +36,46 @@ class Reboot(Exception):
 
 @dataclasses.dataclass
 class Context:
-    """One attempt at a step."""
+    """What one attempt at a step is given, and what it reports back."""
 
     name: str
     layout: Layout
     deadline: Deadline
     aws: Aws
-    env: Mapping[str, str]  # the config's own `env`
-    output: process.Sink  # the step's log
-    register: Path | None  # where running commands are noted for the guard
+    env: Mapping[str, str]  # The config's own `env`.
+    output: process.Sink  # The step's log.
+    register: Path | None  # The file in which running commands are noted for the guard.
     prefetcher: Prefetched
-    has_changed: Callable[[str], bool]  # whether the earlier step of that name changed anything
-    render: Callable[[str, str], tuple[str, bool]]  # (template, its name) to (text, whether it holds a secret)
-    note_input: Callable[[str, str], None]  # the name and version of something that was read from AWS
-    secret_options: frozenset[str] = frozenset()  # the options whose values came from a secret
-    health: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # the check, as the watcher will make it
-    launch: Run | None = None  # the run itself, for the few steps that need its record
-    meanwhile: Callable[[], None] = lambda: None  # to be called again and again while cloud-init is awaited
-    item_key: str = ""  # tells the items of one step apart
+    has_changed: Callable[[str], bool]  # Tells whether the earlier step of that name changed anything.
+    render: Callable[[str, str], tuple[str, bool]]  # From (template, its name) to (text, whether it holds a secret).
+    note_input: Callable[[str, str], None]  # Takes the name and the version of something that was read from AWS.
+    secret_options: frozenset[str] = frozenset()  # The options whose values came from a secret.
+    health: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # The check, as the watcher will make it.
+    launch: Run | None = None  # The run itself, for the few steps that need its record.
+    meanwhile: Callable[[], None] = lambda: None  # It is called again and again while cloud-init is awaited.
+    item_key: str = ""  # It tells the items of one step apart.
     is_sensitive: bool = False
-    stragglers: list[str] = dataclasses.field(default_factory=list)  # what was running when a command was stopped
-    progress: str = ""  # shown while the step runs
-    captured: dict[str, Any] = dataclasses.field(default_factory=dict)  # become vars if the step succeeds
-    ran_command: bool = False  # then the disks are synced before the step counts as finished
+
+    # The step sets the rest.
+    stragglers: list[str] = dataclasses.field(default_factory=list)  # What was running when a command was stopped.
+    progress: str = ""  # It is shown while the step runs.
+    captured: dict[str, Any] = dataclasses.field(default_factory=dict)  # These become vars if the step succeeds.
+    ran_command: bool = False  # If so, the disks are synced before the step counts as finished.
 
     @property
     def tools(self) -> Tools:
-        return Tools(self.layout, self.deadline, self.output, self.run, self._show_progress, self.warn)
+        return Tools(self.layout, self.deadline, self.output, self.run, self.show_progress, self.warn)
 
-    def _show_progress(self, text: str) -> None:
+    def show_progress(self, text: str) -> None:
         self.progress = text
 
     def warn(self, warning: str) -> None:
-        """Log it, and keep it for `status`."""
+        """Log a warning, and keep it for `status`."""
         warning = SECRETS.mask(warning)
-        if self.launch is None or self.launch.warn(warning):
+        is_new = True
+        if self.launch is not None:
+            is_new = self.launch.warn(warning)
+        if is_new:
             log.warning("step_warning", step=self.name, detail=warning)
 
     def run(
@@ -86,22 +91,39 @@ class Context:
     ) -> int:
         """Run a command, by default into the step's log, and return its exit status."""
         self.ran_command = True
+        variables = dict(self.env)
+        if env:
+            variables.update(env)
+
+        def before_stop(tree: ProcessTree) -> None:
+            # A command with a deadline of its own is only a probe, and its end is not the step's.
+            if deadline is None:
+                self.stragglers = _program_names(tree)
+
         return process.run(
             argv,
             deadline or self.deadline,
             output or self.output,
             stdout=stdout,
-            env=process.environment(user, {**self.env, **(env or {})}),
+            env=process.environment(user, variables),
             user=user,
             cwd=cwd,
             register=self.register,
-            before_stop=self._note_stragglers if deadline is None else lambda _: None,  # else it is only one look
+            before_stop=before_stop,
         )
 
-    def _note_stragglers(self, tree: ProcessTree) -> None:
-        """Names only: an argument may be a secret that the script has fetched for itself."""
-        lines = [argv for argv in tree.command_lines() if "/script-" not in argv[-1]][:MOST_STRAGGLERS]
-        self.stragglers = list(dict.fromkeys(os.path.basename(argv[0].partition(" ")[0]) for argv in lines))
+
+def _program_names(tree: ProcessTree) -> list[str]:
+    """Return only names, as an argument may be a secret that the script has fetched for itself."""
+    # The shell that runs the step's own script tells the user nothing.
+    command_lines = [argv for argv in tree.command_lines() if "/script-" not in argv[-1]]
+    names = []
+    for argv in command_lines[:MOST_STRAGGLERS]:
+        program = argv[0].partition(" ")[0]
+        name = os.path.basename(program)
+        if name not in names:
+            names.append(name)
+    return names
 
 
 @dataclasses.dataclass(frozen=True)
@@ -122,11 +144,14 @@ class Action:
         return cls.repeatable
 
     def why_skip(self) -> str:
-        """Judged before the first attempt only, as one that failed may have left just what this looks for."""
+        """Return a reason to skip the step, if there is one.
+
+        It is asked before the first attempt only, as one that failed may have left just what this looks for.
+        """
         return ""
 
     def apply(self, context: Context) -> bool:
-        """Look, change only the difference, and tell whether anything changed."""
+        """Inspect the host, change only the difference, and tell whether anything changed."""
         raise NotImplementedError
 
     def rehearse(self, context: Context) -> None:
@@ -134,7 +159,7 @@ class Action:
 
     @classmethod
     def conflicts(cls, given: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-        """Options that are each valid but wrong together, as (key, message). Any may still be an Expression."""
+        """Yield (key, message) for options that are each valid but wrong together. Any may still be an Expression."""
         return iter(())
 
 

@@ -1,3 +1,5 @@
+"""The `aws` step, which makes one AWS call and can capture its reply."""
+
 from __future__ import annotations
 
 import json
@@ -36,27 +38,24 @@ class CallAws(Action):
 
     @classmethod
     def conflicts(cls, given: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-        key = "aws"
-        try:
-            operation = operations.find(given["aws"])
-            if given.get(key := "waiter"):
-                operation.waiter(given[key])
-            if not isinstance(given.get(key := "with"), Expression):
-                key = key if key in given else "aws"
-                operation.request(given.get("with", {}), lambda value: isinstance(value, Expression))
-            if given.get(key := "query") and not isinstance(given[key], Expression):
-                _check_functions(jmespath.compile(given[key]).parsed)
-        except (AgentError, ValueError) as error:
-            yield key, " ".join(str(error).rstrip("^ ").split())
+        problem = _first_problem(given)
+        if problem:
+            yield problem
         if "capture_error" in given and not given.get("allow"):
             yield "capture_error", "goes with allow, which names the codes"
 
     @classmethod
     def is_repeatable(cls, given: Mapping[str, Any]) -> bool:
-        operation, parameters = operations.find(given["aws"]), given.get("with", {})
-        if isinstance(parameters, Expression):  # so it may have any
-            parameters = operation.model.input_shape.members if operation.model.input_shape else ()
-        return BOOLEAN.convert(given.get("idempotent", False)) or operation.is_safe_to_repeat(parameters)
+        operation = operations.find(given["aws"])
+        if BOOLEAN.convert(given.get("idempotent", False)):
+            return True
+
+        parameters = given.get("with", {})
+        if isinstance(parameters, Expression):
+            # The expression may yield any parameter that the operation takes.
+            input_shape = operation.model.input_shape
+            parameters = input_shape.members if input_shape else ()
+        return operation.is_safe_to_repeat(parameters)
 
     def apply(self, context: Context) -> bool:
         operation = operations.find(self.aws)
@@ -64,9 +63,10 @@ class CallAws(Action):
         region = self.region or _default_region(context)
         caller = Caller(context.aws, operation, context.deadline, region, may_repeat=may_repeat, expected=self.allow)
         request = self._request(operation, context)
+
         try:
             if self.waiter:
-                reply = caller.wait_until(self.waiter, request, lambda text: setattr(context, "progress", text))
+                reply = caller.wait_until(self.waiter, request, context.show_progress)
             else:
                 reply = caller.all_pages(request)
         except AgentError as error:
@@ -74,6 +74,7 @@ class CallAws(Action):
         return self.take_reply(reply, context)
 
     def take_reply(self, reply: Any, context: Context) -> bool:
+        """Judge and capture a reply, and tell whether the call changed anything. A rehearsal calls this too."""
         operation = operations.find(self.aws)
         failures = operation.failures_in(reply)
         # A reply may report one failure twice, as a count and as a list, so allowing either is enough.
@@ -81,22 +82,19 @@ class CallAws(Action):
         if failures and not allowed:
             hint = f"to go on, and read the reply in a capture, add allow: {failures[0]}"
             raise failure(f"{operation} was accepted, but its reply has {failures[0]}", hint)
+
         if self.capture:
             SECRETS.add_documents(list(operation.secrets_in(reply)))
-            try:
-                picked = jmespath.search(self.query, reply) if self.query else reply
-            except ValueError as error:  # its own words may quote the reply
-                raise failure(f"query: it does not fit the reply ({type(error).__name__})") from None
-            if _size_of(picked) > LARGEST_CAPTURE:
-                raise failure("its reply is more than the 1 MiB that capture takes", "pick less of it with query")
-            context.captured[self.capture] = picked
+            context.captured[self.capture] = self._pick(reply)
         if self.capture_error:
             context.captured[self.capture_error] = allowed[0] if allowed else ""
         return not operation.only_reads
 
     def take_error(self, error: AgentError, context: Context) -> bool:
+        """Capture an error that is allowed, and raise any other. A rehearsal calls this too."""
         if error.answer not in self.allow:
             raise error
+
         context.output(f"{error.message}\n".encode())
         if self.capture:
             context.captured[self.capture] = None
@@ -104,15 +102,65 @@ class CallAws(Action):
             context.captured[self.capture_error] = error.answer
         return False
 
+    def _pick(self, reply: Any) -> Any:
+        """Return the part of the reply that is to be captured."""
+        picked = reply
+        if self.query:
+            try:
+                picked = jmespath.search(self.query, reply)
+            except ValueError as error:
+                # JMESPath's own message is left out, as it may quote a secret from the reply.
+                raise failure(f"query: it does not fit the reply ({type(error).__name__})") from None
+
+        if _size_of(picked) > LARGEST_CAPTURE:
+            raise failure("its reply is more than the 1 MiB that capture takes", "pick less of it with query")
+        return picked
+
     def _request(self, operation: operations.Operation, context: Context) -> dict[str, Any]:
-        """Its tokens are the same for each attempt of this step in this run, even after a reboot."""
+        """Its idempotency tokens are the same for each attempt of this step in this run, even after a reboot."""
         assert context.launch
         request = operation.request(self.with_ or {})
         seed = json.dumps([context.launch.record.started_at, context.name, context.item_key, request], sort_keys=True)
-        for name in set(operation.tokens) - set(request):
-            instance_id = context.aws.instance.identity(context.deadline).id
-            request[name] = str(uuid.uuid5(uuid.NAMESPACE_OID, instance_id + seed))
+        for name in operation.tokens:
+            if name not in request:
+                instance_id = context.aws.instance.identity(context.deadline).id
+                request[name] = str(uuid.uuid5(uuid.NAMESPACE_OID, instance_id + seed))
         return request
+
+
+def _first_problem(given: Mapping[str, Any]) -> tuple[str, str] | None:
+    """Check the options against the operation's model. Return the first that is wrong, as (key, message)."""
+    waiter = given.get("waiter")
+    parameters = given.get("with", {})
+    query = given.get("query")
+
+    key = "aws"  # This follows the option that is being checked.
+    try:
+        operation = operations.find(given["aws"])
+        if waiter:
+            key = "waiter"
+            operation.waiter(waiter)
+        if not isinstance(parameters, Expression):
+            key = "with" if "with" in given else "aws"
+            operation.request(parameters, lambda value: isinstance(value, Expression))
+        if query and not isinstance(query, Expression):
+            key = "query"
+            _check_functions(jmespath.compile(query).parsed)
+    except (AgentError, ValueError) as error:
+        # JMESPath's message has several lines, and the last is a caret that points at the fault.
+        words = str(error).rstrip("^ ").split()
+        return key, " ".join(words)
+    return None
+
+
+def _check_functions(node: Any) -> None:
+    """Refuse an unknown function now. JMESPath itself looks a function up only when it comes to it."""
+    if not isinstance(node, dict):
+        return
+    if node["type"] == "function_expression" and node["value"] not in jmespath.functions.Functions.FUNCTION_TABLE:
+        raise ValueError(f"there is no function {node['value']}()")
+    for child in node["children"]:
+        _check_functions(child)
 
 
 def _size_of(value: Any) -> int:
@@ -121,16 +169,7 @@ def _size_of(value: Any) -> int:
 
 
 def _default_region(context: Context) -> str:
-    """The instance's, whatever `env` sets for the sake of other steps."""
+    """Return the instance's region, whatever `env` sets for the sake of other steps."""
     if imds.is_disabled():
         return context.aws.region(context.deadline)
     return context.aws.own_region(context.deadline)
-
-
-def _check_functions(node: Any) -> None:
-    """JMESPath itself looks a function up only when it comes to it."""
-    if isinstance(node, dict):
-        if node["type"] == "function_expression" and node["value"] not in jmespath.functions.Functions.FUNCTION_TABLE:
-            raise ValueError(f"there is no function {node['value']}()")
-        for child in node["children"]:
-            _check_functions(child)

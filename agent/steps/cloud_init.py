@@ -1,3 +1,5 @@
+"""The built-in step that waits for cloud-init to end, and then judges how the userdata went."""
+
 from __future__ import annotations
 
 import contextlib
@@ -47,7 +49,7 @@ class AwaitCloudInit(Action):
 
     def apply(self, context: Context) -> bool:
         assert context.launch
-        _CloudInitWait(context.launch, context).see_it_through()
+        _CloudInitWait(context.launch, context).wait_and_judge()
         return False
 
 
@@ -59,7 +61,7 @@ class _CloudInitWait:
         self._cloud_init = CloudInit(context.layout)
         self._scripts = ScriptTracker(self._cloud_init)
 
-    def see_it_through(self) -> None:
+    def wait_and_judge(self) -> None:
         run = self._run
         run.machine.hold_shutdowns()
         self._await_its_end()
@@ -101,14 +103,17 @@ class _CloudInitWait:
         return begun
 
     def _await_its_end(self) -> None:
-        """Or a shutdown, or the deadline."""
+        """Wait for cloud-init to end, for a shutdown, or for the deadline."""
         deadline = self._context.deadline
         for polls in itertools.count():
             heed_second_run(self._run)
             if self._cloud_init.has_result() or shutdown.announced(self._layout) or deadline.stopped():
                 return
-            if polls % POLLS_A_SCAN == 0 and not self._scripts.find_cloud_init() and not self._cloud_init.is_at_work():
-                return
+            if polls % POLLS_A_SCAN == 0:
+                is_running = self._scripts.find_cloud_init()
+                if not is_running and not self._cloud_init.is_at_work():
+                    return
+
             self._scripts.observe()
             if self._scripts.last and self._scripts.is_script_running:
                 self._context.progress = f"script {self._scripts.last.path.name}"
@@ -125,24 +130,26 @@ class _CloudInitWait:
         if not (has_begun_its_only_run or (begun is Shutdown.POWER_OFF and is_in_last_stage)):
             return
         self._context.progress = "the system is going down, once the scripts have ended"
-        patience = self._context.deadline.at_most(bounds.SCRIPT_IN_SHUTDOWN)
-        while not (patience.stopped() or self._cloud_init.has_result()) and self._scripts.find_cloud_init():
+        wait_deadline = self._context.deadline.at_most(bounds.SCRIPT_IN_SHUTDOWN)
+        while not (wait_deadline.stopped() or self._cloud_init.has_result()) and self._scripts.find_cloud_init():
             self._scripts.observe()
-            patience.sleep(POLL_SECONDS)
+            wait_deadline.sleep(POLL_SECONDS)
 
     def _await_stragglers(self) -> None:
         """What the userdata has set going may take a moment to show itself: a second `run`, or a shutdown."""
         deadline = self._context.deadline
-        patience = deadline.at_most(START_SECONDS)
-        while not patience.stopped() and self._is_run_starting():
+        wait_deadline = deadline.at_most(START_SECONDS)
+        while not wait_deadline.stopped() and self._is_run_starting():
             heed_second_run(self._run)
-            patience.sleep(POLL_SECONDS)
-        patience = deadline.at_most(POWER_STATE_SECONDS if self._records().setting("power_state") else 0)
-        while not patience.stopped() and self._cloud_init.processes() and not shutdown.announced(self._layout):
-            patience.sleep(POLL_SECONDS)
-        patience = deadline.at_most(POWER_STATE_SECONDS if self._run.machine.has_units() else 0)
-        while not patience.stopped() and shutdown.is_delayed() and not shutdown.begun(self._layout):
-            patience.sleep(POLL_SECONDS)
+            wait_deadline.sleep(POLL_SECONDS)
+
+        wait_deadline = deadline.at_most(POWER_STATE_SECONDS if self._records().setting("power_state") else 0)
+        while not wait_deadline.stopped() and self._cloud_init.processes() and not shutdown.announced(self._layout):
+            wait_deadline.sleep(POLL_SECONDS)
+
+        wait_deadline = deadline.at_most(POWER_STATE_SECONDS if self._run.machine.has_units() else 0)
+        while not wait_deadline.stopped() and shutdown.is_delayed() and not shutdown.begun(self._layout):
+            wait_deadline.sleep(POLL_SECONDS)
 
     def _is_run_starting(self) -> bool:
         return any("run" in argv for _, argv in commands_named("bootstrap-agent", self._layout.root))
@@ -150,9 +157,9 @@ class _CloudInitWait:
     def _await_reboot(self) -> None:
         """The next boot's scripts count too, and no step may be cut off. If it is called off, the launch goes on."""
         self._context.progress = "waiting for its reboot"
-        patience = self._context.deadline.at_most(shutdown.NEAR_SECONDS + POWER_STATE_SECONDS)
-        while not patience.stopped() and shutdown.scheduled(self._layout) and not shutdown.announced(self._layout):
-            patience.sleep(POLL_SECONDS)
+        wait_deadline = self._context.deadline.at_most(shutdown.NEAR_SECONDS + POWER_STATE_SECONDS)
+        while not wait_deadline.stopped() and shutdown.scheduled(self._layout) and not shutdown.announced(self._layout):
+            wait_deadline.sleep(POLL_SECONDS)
         self._context.deadline.check()
         if shutdown.begun(self._layout):
             raise _going_down()
@@ -166,7 +173,8 @@ class _CloudInitWait:
             history = reboots.History.from_json(run.store.private(CLOUD_INIT_HISTORY))
             is_first_boot = run.record.boots == 1
             findings = judge.judge_launch(records, host, history, is_first_boot=is_first_boot)
-            self._store_history(records, host, judge.lasting_failures(records, history, is_first_boot=is_first_boot))
+            lasting_failures = judge.lasting_failures(records, history, is_first_boot=is_first_boot)
+            self._store_history(records, host, lasting_failures)
         else:
             findings = judge.judge_later_boot(records, host)
         findings = judge.with_ignored(findings, run.request.ignore)
@@ -180,7 +188,7 @@ class _CloudInitWait:
         is_reboot_required = any((self._layout.root / path).exists() for path in _REBOOT_MARKERS)
         unfinished = "" if has_ended else reboots.module_at_work(records, script_module, is_reboot_required)
         history = reboots.history_of(records, failures, has_ended=has_ended, unfinished_module=unfinished)
-        sync_disks()  # Or a power cut could keep this record and lose the scripts' work.
+        sync_disks()  # Otherwise a power cut could keep this record and lose the scripts' work.
         self._run.save_private(CLOUD_INIT_HISTORY, history._asdict())
 
     def _records(self) -> Records:
@@ -205,7 +213,8 @@ class _CloudInitWait:
     def _still_at_work(self) -> AgentError:
         host = judge.Host(last_script=self._scripts.last.path.name if self._scripts.last else "")
         message = f"cloud-init was still {judge.place_of(self._records(), host)}"
-        if programs := self._scripts.running_programs():
+        programs = self._scripts.running_programs()
+        if programs:
             message += f"; still running: {', '.join(programs)}"
         self._explain(Finding(message, script=host.last_script))
         return AgentError(

@@ -1,3 +1,5 @@
+"""The `directory` step."""
+
 from __future__ import annotations
 
 import contextlib
@@ -11,8 +13,11 @@ from agent.deadline import Deadline
 from agent.host import files
 from agent.host.accounts import find_owner
 from agent.host.durable import make_directories
+from agent.provision.instance_store import note_directories
 from agent.steps.action import Action, Context
 from agent.steps.options import BOOLEAN, MODE, OWNER, PATH, option
+
+_ANY_ID = -1  # To chown, this means that the user or the group is to stay as it is.
 
 
 @dataclass(frozen=True)
@@ -34,37 +39,46 @@ class Directory(Action):
             yield "recursive", "needs an owner: the mode is never set on what is in it"
 
     def apply(self, context: Context) -> bool:
-        path, owner = files.resolve(Path(self.directory)), find_owner(self.owner)
+        path = files.resolve(Path(self.directory))
+        owner = find_owner(self.owner)
         files.make_parents(path, owner)
-        made = make_directories(path)
+        was_made = make_directories(path)
+
         fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
         try:
-            changed = files.set_attributes(fd, owner, self.mode) or made
-            if self.recursive and owner and _give_contents(fd, owner, context.deadline):
-                changed = context.ran_command = True  # so that the disks are synced
+            have_attributes_changed = files.set_attributes(fd, owner, self.mode)
+            have_contents_changed = False
+            if self.recursive and owner:
+                have_contents_changed = _chown_contents(fd, owner, context.deadline)
         finally:
             os.close(fd)
+
+        if have_contents_changed:
+            context.ran_command = True  # This has the disks synced before the step counts as finished.
         if context.layout.instance_store.exists():
-            from agent.provision.instance_store import note_directories
-
             note_directories(context.layout, str(path))
-        return changed
+        return was_made or have_attributes_changed or have_contents_changed
 
 
-def _give_contents(top: int, owner: tuple[int, int], deadline: Deadline) -> bool:
-    """By open directories, so that one that is swapped for a link meanwhile leads nowhere."""
-
-    def refuse(error: OSError) -> None:
-        if not isinstance(error, FileNotFoundError):
-            raise error
-
+def _chown_contents(top_fd: int, owner: tuple[int, int], deadline: Deadline) -> bool:
+    """Walk by open directories, so that one that is swapped for a link meanwhile leads nowhere."""
     changed = False
-    for _, folders, names, fd in os.fwalk(dir_fd=top, onerror=refuse):
+    for _, directory_names, file_names, fd in os.fwalk(dir_fd=top_fd, onerror=_raise_unless_gone):
         deadline.check()
-        for name in (*folders, *names):
+        for name in directory_names + file_names:
             with contextlib.suppress(FileNotFoundError):
-                found = os.stat(name, dir_fd=fd, follow_symlinks=False)
-                if any(wanted not in (-1, has) for wanted, has in zip(owner, (found.st_uid, found.st_gid))):
+                status = os.stat(name, dir_fd=fd, follow_symlinks=False)
+                if not _is_owned_by(status, owner):
                     os.chown(name, *owner, dir_fd=fd, follow_symlinks=False)
                     changed = True
     return changed
+
+
+def _is_owned_by(status: os.stat_result, owner: tuple[int, int]) -> bool:
+    uid, gid = owner
+    return uid in (_ANY_ID, status.st_uid) and gid in (_ANY_ID, status.st_gid)
+
+
+def _raise_unless_gone(error: OSError) -> None:
+    if not isinstance(error, FileNotFoundError):
+        raise error

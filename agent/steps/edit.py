@@ -1,3 +1,5 @@
+"""The `edit` step, which changes one line of a file or merges data into it."""
+
 from __future__ import annotations
 
 import contextlib
@@ -16,18 +18,22 @@ from agent.provision.line_edit import section_by_chance, with_line
 from agent.steps.action import Action, Context, failure
 from agent.steps.options import DATA, LINE, MODE, OWNER, PATH, TEXT, Invalid, ValueType, mapping_of, one_of, option
 
+_BYTE_ORDER_MARK = "\ufeff"
 
-def _pattern(value: Any) -> re.Pattern[str]:
+
+def _parse_pattern(value: Any) -> re.Pattern[str]:
     try:
         return re.compile(LINE.convert(value))
     except re.error as error:
         raise Invalid(f"is not a regular expression: {error}") from None
 
 
-def _section(value: Any) -> str:
+def _parse_section(value: Any) -> str:
     if isinstance(value, list):
         raise Invalid("must be a name, without the brackets")
-    return str(LINE.convert(value)) if TEXT.convert(value) else ""
+    if not TEXT.convert(value):
+        return ""
+    return str(LINE.convert(value))
 
 
 def _adds_secret(context: Context) -> bool:
@@ -36,9 +42,9 @@ def _adds_secret(context: Context) -> bool:
 
 def _refuse_public_file(path: Path) -> None:
     """Closing the file could break whatever reads the rest of it, as with /etc/hosts. So its owner must choose."""
-    found = files.regular_file(path)
-    if found and found.st_mode & stat.S_IROTH:
-        mode = stat.S_IMODE(found.st_mode)
+    status = files.regular_file(path)
+    if status and status.st_mode & stat.S_IROTH:
+        mode = stat.S_IMODE(status.st_mode)
         raise failure(
             f"it would put a secret in {path}, which every user can read",
             f'close the file with mode: "0640" and an owner; or keep it open with mode: "{mode:04o}"',
@@ -58,12 +64,12 @@ class Edit(Action):
     edit: str = option(PATH, "The file.")
     line: str | None = option(LINE, "The literal line that it must hold, once. Added if nothing matches.", None)
     match: re.Pattern[str] | None = option(
-        ValueType("regular expression", _pattern, {"type": "string"}),
+        ValueType("regular expression", _parse_pattern, {"type": "string"}),
         "Lines to replace: the first becomes `line`, and the rest in its section are dropped.",
         None,
     )
     section: str | None = option(
-        ValueType("text", _section, TEXT.schema),
+        ValueType("text", _parse_section, TEXT.schema),
         "Where the line belongs: an INI section's name, an ssh block's first line, or `\"\"` for above them all. "
         "A missing one is added.",
         None,
@@ -79,10 +85,14 @@ class Edit(Action):
 
     @classmethod
     def conflicts(cls, given: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-        if ("line" in given) == ("merge" in given):
+        has_line = "line" in given
+        has_merge = "merge" in given
+        if has_line == has_merge:
             yield "edit", "needs either line or merge"
-        elif "merge" in given:
-            yield from ((key, "goes with line, not with merge") for key in ("match", "section") if key in given)
+        elif has_merge:
+            for key in ("match", "section"):
+                if key in given:
+                    yield key, "goes with line, not with merge"
         elif "format" in given:
             yield "format", "goes with merge"
 
@@ -91,30 +101,45 @@ class Edit(Action):
         is_secret = _adds_secret(context)
         if is_secret and self.mode is None:
             _refuse_public_file(path)
-        # Bytes that are not UTF-8 pass through untouched.
-        old = path.read_bytes().decode("utf-8", "surrogateescape") if files.regular_file(path) else ""
-        new = self._merged(old) if self.line is None else with_line(old, self.line, self.match, self.section, path)
-        self._warn_of_chance(context, old, path)
-        data = new.encode("utf-8", "surrogateescape")
+
+        old_text = ""
+        if files.regular_file(path):
+            # Bytes that are not UTF-8 pass through untouched.
+            old_text = path.read_bytes().decode("utf-8", "surrogateescape")
+
+        if self.line is not None:
+            new_text = with_line(old_text, self.line, self.match, self.section, path)
+            self._warn_of_unplanned_section(context, self.line, old_text, path)
+        elif self._is_yaml():
+            new_text = self._merged_yaml(old_text)
+        else:
+            new_text = self._merged_json(old_text)
+
+        data = new_text.encode("utf-8", "surrogateescape")
         return files.write(path, data, find_owner(self.owner), self.mode, is_secret=is_secret)
 
     def rehearse(self, context: Context) -> None:
         if self.mode is None and _adds_secret(context):
             context.output(b"it adds a secret and has no mode: it fails if everyone can read the file\n")
 
-    def _warn_of_chance(self, context: Context, text: str, path: Path) -> None:
-        if self.line is None or self.match is None or self.section is not None:
+    def _warn_of_unplanned_section(self, context: Context, line: str, text: str, path: Path) -> None:
+        if self.match is None or self.section is not None:
             return
-        if last := section_by_chance(text, self.line, self.match, path):
-            context.warn(f'nothing in {path} matches, so the line went to its last section, "{last}"')
+        last_section = section_by_chance(text, line, self.match, path)
+        if last_section:
+            context.warn(f'nothing in {path} matches, so the line went to its last section, "{last_section}"')
 
-    def _merged(self, text: str) -> str:
-        if self.format == "yaml" or (not self.format and self.edit.endswith((".yaml", ".yml"))):
-            return self._merged_yaml(text)
+    def _is_yaml(self) -> bool:
+        if self.format:
+            return self.format == "yaml"
+        return self.edit.endswith((".yaml", ".yml"))
+
+    def _merged_json(self, text: str) -> str:
         try:
             json.dumps(self.merge, allow_nan=False)
         except ValueError:
             raise failure("merge holds an infinity or a NaN, which JSON cannot", "check its expressions") from None
+
         try:
             return with_merged(text, self.merge or {})
         except NotAnObject:
@@ -123,17 +148,20 @@ class Edit(Action):
             raise failure(f"{self.edit} is not JSON: {error}", "mend it, or replace it with a file step") from None
 
     def _merged_yaml(self, text: str) -> str:
+        # This loads a YAML library, which is slow, and which no other edit needs.
         from agent.provision import yaml_edit
 
         if not self.format:
-            with contextlib.suppress(ValueError, RecursionError):  # a file of JSON stays so, whatever its name
-                if json.loads(text.removeprefix("\ufeff")) is not None:
+            # A file that holds JSON stays JSON, whatever its name.
+            with contextlib.suppress(ValueError, RecursionError):
+                document = json.loads(text.removeprefix(_BYTE_ORDER_MARK))
+                if document is not None:
                     return with_merged(text, self.merge or {})
+
         try:
             return yaml_edit.with_merged(text, self.merge or {})
         except NotAnObject:
             raise failure(f"{self.edit} does not hold a YAML mapping", "replace it with a file step") from None
         except (ValueError, RecursionError) as error:
-            raise failure(
-                f"cannot merge into {self.edit}: {error}", "mend it, or replace it with a file step"
-            ) from None
+            message = f"cannot merge into {self.edit}: {error}"
+            raise failure(message, "mend it, or replace it with a file step") from None

@@ -1,3 +1,5 @@
+"""The `file` step."""
+
 from __future__ import annotations
 
 from dataclasses import dataclass
@@ -39,18 +41,23 @@ class File(Action):
         is_secret = "content" in context.secret_options
         data = self.content.encode("utf-8", "surrogateescape")
         changed = files.write(Path(self.file), data, find_owner(self.owner), self.mode, is_secret=is_secret)
-        if setting := self._lasting_setting(context):
+
+        setting = self._sysctl_to_keep(context)
+        if setting:
             sysctl.keep(context.layout, setting, data, is_secret=is_secret)
         return changed
 
     def rehearse(self, context: Context) -> None:
         if self.mode is None and "content" in context.secret_options:
             context.output(SECRET_FILE_NOTE)
-        if self._lasting_setting(context):
+        if self._sysctl_to_keep(context):
             context.output(b"it is also kept in /etc/sysctl.d, for later boots\n")
 
-    def _lasting_setting(self, context: Context) -> str:
-        """What a later phase sets, such as a drain, is for that boot alone."""
+    def _sysctl_to_keep(self, context: Context) -> str:
+        """Return the name of the kernel setting that later boots should get too, if this file is one.
+
+        What a phase after the launch sets, such as a drain, is for that boot alone.
+        """
         if context.launch and context.launch.record.phase in (LAUNCH, RERUN):
             return sysctl.setting_at(self.file)
         return ""

@@ -1,3 +1,5 @@
+"""The `group` step."""
+
 from __future__ import annotations
 
 from dataclasses import dataclass
@@ -6,10 +8,11 @@ from agent.provision import users
 from agent.steps.action import Action, Context
 from agent.steps.options import BOOLEAN, matching, option, whole_number
 
-# Not a number alone, which tools would take for an id.
+# A name cannot be only digits, which tools would take for an id.
 NEW_ACCOUNT = matching(
     "name", r"(?![0-9]+$)[A-Za-z0-9_][A-Za-z0-9_.@$-]{0,31}", "a name such as app, of at most 32 characters"
 )
+# The largest 32-bit number is left out, as the kernel takes it for no id at all.
 ACCOUNT_NUMBER = whole_number(0, 2**32 - 2)
 
 

@@ -1,7 +1,8 @@
-"""The health check. The launch, the watcher and the last look before a removal all make this same one."""
+"""The health check. The launch, the watcher and the last check before a removal all run this same code."""
 
 from __future__ import annotations
 
+import pwd
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,10 +18,11 @@ from agent.host.scripts import as_argv
 from agent.redaction import SECRETS, public_url
 from agent.state.request import KEY_VARIABLES, agent_environment
 from agent.steps.action import Context
-from agent.steps.probe import complaint
+from agent.steps.probe import run_probe
 from agent.steps.wait import Wait
 
-_ACCOUNT = ("HOME", "USER", "LOGNAME")
+_ALWAYS_INHERITED = ("PATH", "LANG", "LC_ALL")
+_ACCOUNT_VARIABLES = ("HOME", "USER", "LOGNAME")
 
 
 @dataclass(frozen=True)
@@ -32,42 +34,56 @@ class HealthGate(Wait):
         return super().apply(context)
 
     def rehearse(self, context: Context) -> None:
-        if names := ", ".join(context.health.get("left_out", ())):
+        names = ", ".join(context.health.get("left_out", ()))
+        if names:
             context.output(f"[the check gets no secret that it does not name; health.env can add: {names}]\n".encode())
 
-    def look(self, context: Context) -> str | None:
+    def probe(self, context: Context) -> str | None:
         return check_health(context.health, context.layout, context.deadline, context.output, context.register)
 
 
 def inherited(command: object) -> dict[str, str]:
-    """What a check keeps of the launch's environment, which a unit would not have. The rest may hold secrets."""
-    wanted = {"PATH", "LANG", "LC_ALL", *re.findall(r"\$\{?(\w+)", str(command))} - {*_ACCOUNT, *KEY_VARIABLES}
-    return {name: value for name, value in process.environment(None, {}).items() if name in wanted}
+    """Return what a check keeps of the launch's environment, which a unit lacks. The rest may hold secrets."""
+    names = set(_ALWAYS_INHERITED)
+    names.update(re.findall(r"\$\{?(\w+)", str(command)))
+    names.difference_update(_ACCOUNT_VARIABLES, KEY_VARIABLES)
+    return {name: value for name, value in process.environment(None, {}).items() if name in names}
 
 
 def unused(variables: Iterable[str], command: str | Sequence[str]) -> list[str]:
-    """Those that the command does not name."""
-    words = set(re.findall(r"\w+", command if isinstance(command, str) else " ".join(command)))
-    return [name for name in variables if name not in words]
+    """Return the variables that the command does not name."""
+    text = command if isinstance(command, str) else " ".join(command)
+    named = set(re.findall(r"\w+", text))
+    return [name for name in variables if name not in named]
 
 
 def check_health(
     settings: Mapping[str, Any], layout: Layout, deadline: Deadline, output: process.Sink, register: Path | None = None
 ) -> str | None:
-    """What is wrong; empty if it passes, and None if the check could not be made."""
+    """Return what is wrong: nothing if the check passes, and None if it could not be made."""
     deadline = deadline.at_most(settings["timeout"], Stopped("timeout", "no answer in time"))
+    check = settings["check"]
 
-    def run(command: Any) -> int:
+    def run_command(command: Any) -> int:
         user = find_user(settings["as_"]) if settings["as_"] else None
-        own = process.environment(user, {})
-        if settings.get("in_unit"):  # the watcher will have no more than this, so nor may the launch
-            own = {**agent_environment(own), **{name: own[name] for name in _ACCOUNT if name in own}}
+        env = _command_environment(settings, user)
         with as_argv(command, user, layout) as argv:
-            return process.run(argv, deadline, output, env={**own, **settings["env"]}, user=user, register=register)
+            return process.run(argv, deadline, output, env=env, user=user, register=register)
 
-    answer = complaint(settings["check"], deadline, run)
-    if answer and settings.get("is_secret") and isinstance(settings["check"], str):
+    problem = run_probe(check, deadline, run_command)
+    has_secret_address = settings.get("is_secret") and isinstance(check, str)
+    if problem and has_secret_address:
         # The watcher has looked nothing up, so it cannot tell which part of the address is the secret.
-        SECRETS.hide([settings["check"], public_url(settings["check"])])
-        return SECRETS.mask(answer)
-    return answer
+        SECRETS.hide([check, public_url(check)])
+        return SECRETS.mask(problem)
+    return problem
+
+
+def _command_environment(settings: Mapping[str, Any], user: pwd.struct_passwd | None) -> dict[str, str]:
+    whole = process.environment(user, {})
+    if not settings.get("in_unit"):
+        return {**whole, **settings["env"]}
+
+    # The watcher's unit will have no more than these, so the launch must pass the check with no more either.
+    account = {name: whole[name] for name in _ACCOUNT_VARIABLES if name in whole}
+    return {**agent_environment(whole), **account, **settings["env"]}

@@ -6,7 +6,7 @@ import importlib
 
 from agent.steps.action import Action
 
-# A kind's module is loaded only by a config that uses it.
+# Each kind's class, in the module that has the kind's name.
 _CLASSES = {
     "run": "Run",
     "file": "File",
@@ -29,5 +29,7 @@ KINDS = tuple(_CLASSES)
 
 
 def action_of(kind: str) -> type[Action]:
-    action: type[Action] = getattr(importlib.import_module(f"agent.steps.{kind}"), _CLASSES[kind])
+    """Load a kind's module only now, so that a boot pays for none that its config does not use."""
+    module = importlib.import_module(f"agent.steps.{kind}")
+    action: type[Action] = getattr(module, _CLASSES[kind])
     return action

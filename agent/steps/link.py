@@ -1,3 +1,5 @@
+"""The `link` step."""
+
 from __future__ import annotations
 
 import os
@@ -20,13 +22,16 @@ class Link(Action):
     to: str = option(LINE, "What it points to. This may be relative, and need not exist.")
 
     def apply(self, context: Context) -> bool:
-        path = files.resolve(Path(self.link).parent) / Path(self.link).name
+        # Only the directory is resolved, as the link itself must not be followed.
+        link = Path(self.link)
+        path = files.resolve(link.parent) / link.name
         if path.is_symlink():
             if os.readlink(path) == self.to:
                 return False
         elif path.exists():
             what = "directory" if path.is_dir() else "file"
             raise failure(f"{path} is a real {what}, not a link", "move it away in an earlier step")
+
         make_directories(path.parent)
         with scratch_name(path.parent, str(path)) as scratch:
             scratch.unlink(missing_ok=True)

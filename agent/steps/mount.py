@@ -1,3 +1,5 @@
+"""The `mount` step, and the built-in step that rebuilds the instance store after a stop."""
+
 from __future__ import annotations
 
 import os
@@ -12,8 +14,10 @@ from agent.steps.action import Action, Context, Skip, failure
 from agent.steps.options import BOOLEAN, LINE, PATH, Expression, Invalid, ValueType, list_of, matching, option
 
 
-def _point(value: Any) -> str:
-    if not os.path.normpath(path := PATH.convert(value)).strip("/"):
+def _parse_mount_point(value: Any) -> str:
+    path = PATH.convert(value)
+    is_root = os.path.normpath(path).strip("/") == ""
+    if is_root:
         raise Invalid("cannot be /")
     return str(path)
 
@@ -32,7 +36,7 @@ class Mount(Action):
 
     takes_turns = "fstab"
 
-    mount: str = option(ValueType("path", _point, PATH.schema), "The mount point. It is made if missing.")
+    mount: str = option(ValueType("path", _parse_mount_point, PATH.schema), "The mount point. It is made if missing.")
     from_: str = option(
         _SOURCE,
         "A device, by the name it was attached with; `instance-store`, for all local disks as one; "
@@ -58,6 +62,7 @@ class Mount(Action):
     def conflicts(cls, given: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         if isinstance(given["from"], Expression):
             return
+
         kind = mounts.kind_of(given["from"])
         if kind in ("bind", "share") and given.get("format") is True:
             yield "format", f"goes only with a device or {INSTANCE_STORE}"
@@ -68,12 +73,15 @@ class Mount(Action):
 
     def apply(self, context: Context) -> bool:
         self._refuse_secrets(context)
-        may_format = self.from_ == INSTANCE_STORE if self.format is None else self.format
+        may_format = self.format
+        if may_format is None:
+            may_format = self.from_ == INSTANCE_STORE
+
         wanted = mounts.Wanted(self.mount, self.from_, self.type, ",".join(self.options), may_format, self.optional)
         try:
             return instance_store.mount(context.tools, wanted)
-        except Missing as absent:
-            raise Skip(absent.message) from None
+        except Missing as error:
+            raise Skip(error.message) from None
 
     def rehearse(self, context: Context) -> None:
         self._refuse_secrets(context)
@@ -104,6 +112,10 @@ class RebuildInstanceStore(Action):
 
 def may_use_instance_store(options: Mapping[str, Any]) -> bool:
     source = options["from"]
-    if isinstance(source, Expression):  # a slash in the text around it rules that out
-        return "/" not in source.partition("{")[0] + source.rpartition("}")[2]
-    return bool(source == INSTANCE_STORE)
+    if not isinstance(source, Expression):
+        return bool(source == INSTANCE_STORE)
+
+    # An expression may yield anything, but a slash in the text around it rules out the instance store.
+    text_before = source.partition("{")[0]
+    text_after = source.rpartition("}")[2]
+    return "/" not in text_before and "/" not in text_after

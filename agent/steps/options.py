@@ -7,7 +7,7 @@ import functools
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Callable, NamedTuple
 from urllib.parse import urlsplit
 
@@ -15,6 +15,8 @@ from agent.durations import parse_duration
 from agent.errors import suggestion
 
 LARGEST_TEMPLATE = 4 << 20
+_TRUE_WORDS = ("true", "yes", "on")
+_FALSE_WORDS = ("false", "no", "off")
 
 
 class Plain(str):
@@ -26,20 +28,22 @@ class Expression(str):
 
 
 class Invalid(ValueError):
+    """A value does not fit its type. The message is written to follow the option's name."""
+
     def __init__(self, message: str, path: tuple[object, ...] = ()) -> None:
         super().__init__(message)
-        self.path = path  # the keys and indexes that lead to the bad part
+        self.path = path  # The keys and indexes that lead to the bad part.
 
 
 class ValueType(NamedTuple):
     label: str
     parse: Callable[[Any], Any]
     schema: Mapping[str, Any]
-    shell: bool = False  # a string here, or under `run`, is shell text and never expanded
-    block: type | None = None  # the dataclass that a mapping here is read by
+    shell: bool = False  # If so, a string here or under `run` is shell text, and is never expanded.
+    block: type | None = None  # The dataclass that a mapping here is read into.
 
     def convert(self, value: Any) -> Any:
-        """Raises Invalid. What is not expanded yet passes, to be converted when it is."""
+        """Parse a value, or raise Invalid. An expression passes as it is, and is converted once it is expanded."""
         if isinstance(value, Expression):
             return value
         try:
@@ -51,13 +55,13 @@ class ValueType(NamedTuple):
 
 
 class Option(NamedTuple):
-    name: str  # in the config
-    attribute: str
+    name: str  # The key in the config.
+    attribute: str  # The field of the dataclass.
     type: ValueType
     help: str
     default: Any
-    literal: bool  # needed before any step runs, so it cannot be an expression
-    names_steps: bool  # holds names of steps that must finish first
+    literal: bool  # If so, it is needed before any step runs, and cannot be an expression.
+    names_steps: bool  # If so, it holds the names of steps that must finish first.
 
     @property
     def required(self) -> bool:
@@ -72,40 +76,53 @@ def option(
     literal: bool = False,
     names_steps: bool = False,
 ) -> Any:
-    """A dataclass field. A trailing underscore in its name, as in `as_`, is not part of the key."""
-    return dataclasses.field(default=default, metadata={"option": (type, help, default, literal, names_steps)})
+    """Declare an option as a dataclass field. A trailing underscore in its name, as in `as_`, is not part of the key."""
+    # The names are not known until the class has been made, so `options_of` fills them in.
+    unnamed = Option("", "", type, help, default, literal, names_steps)
+    return dataclasses.field(default=default, metadata={"option": unnamed})
 
 
 def options_of(block: type) -> dict[str, Option]:
+    """Return a dataclass's options by key. The cache is apart, as mypy does not take a class for hashable."""
     return _options_of(block)
 
 
 @functools.cache
 def _options_of(block: type) -> dict[str, Option]:
-    fields = [field for field in dataclasses.fields(block) if "option" in field.metadata]
-    return {f.name.rstrip("_"): Option(f.name.rstrip("_"), f.name, *f.metadata["option"]) for f in fields}
+    options = {}
+    for field in dataclasses.fields(block):
+        if "option" in field.metadata:
+            name = field.name.rstrip("_")
+            options[name] = field.metadata["option"]._replace(name=name, attribute=field.name)
+    return options
 
 
 def is_null(value: object) -> bool:
-    return value is None or (isinstance(value, Plain) and value in ("", "~", "null"))
+    if isinstance(value, Plain):
+        return value in ("", "~", "null")
+    return value is None
 
 
 def as_text(value: object) -> str:
     if isinstance(value, str):
         return str(value)
-    return "" if value is None else json.dumps(value, ensure_ascii=False)
+    if value is None:
+        return ""
+    return json.dumps(value, ensure_ascii=False)
 
 
-def _text(value: Any) -> str:
-    if isinstance(value, (dict, list)):
-        raise Invalid(f"must be text, not a {'list' if isinstance(value, list) else 'mapping'}: put it in quotes")
+def _parse_text(value: Any) -> str:
+    if isinstance(value, list):
+        raise Invalid("must be text, not a list: put it in quotes")
+    if isinstance(value, dict):
+        raise Invalid("must be text, not a mapping: put it in quotes")
     if isinstance(value, Plain) and is_null(value):
         raise Invalid('has no value: write "" for empty text, or put the word in quotes')
     return as_text(value)
 
 
-def _line(value: Any) -> str:
-    text = _text(value)
+def _parse_line(value: Any) -> str:
+    text = _parse_text(value)
     if not text.strip():
         raise Invalid("must not be empty")
     if re.search("[\0\n\r]", text):
@@ -113,27 +130,32 @@ def _line(value: Any) -> str:
     return text
 
 
-def _argument(value: Any) -> str:
-    if "\0" in (text := _text(value)):
+def _parse_argument(value: Any) -> str:
+    text = _parse_text(value)
+    if "\0" in text:
         raise Invalid("cannot hold a NUL character")
     return text
 
 
-def _path(value: Any) -> str:
-    if not (text := _line(value)).startswith("/"):
+def _parse_path(value: Any) -> str:
+    text = _parse_line(value)
+    if not text.startswith("/"):
         raise Invalid(f'"{text}" must be an absolute path')
     return text
 
 
-def _boolean(value: Any) -> bool:
-    word = _text(value).lower()
-    if word not in ("true", "yes", "on", "false", "no", "off"):
-        raise Invalid(f'must be true or false, not "{value}"')
-    return word in ("true", "yes", "on")
+def _parse_boolean(value: Any) -> bool:
+    word = _parse_text(value).lower()
+    if word in _TRUE_WORDS:
+        return True
+    if word in _FALSE_WORDS:
+        return False
+    raise Invalid(f'must be true or false, not "{value}"')
 
 
-def _mode(value: Any) -> int:
-    if isinstance(value, Plain) or not isinstance(value, str):
+def _parse_mode(value: Any) -> int:
+    is_quoted = isinstance(value, str) and not isinstance(value, Plain)
+    if not is_quoted:
         digits = value if re.fullmatch("[0-7]{3,4}", str(value)) else "644"
         raise Invalid(f'must be quoted, as YAML tools disagree on such numbers: mode: "{digits:0>4}"')
     if not re.fullmatch("0?[0-7]{3,4}", value):
@@ -141,25 +163,33 @@ def _mode(value: Any) -> int:
     return int(value, 8)
 
 
-def _data(value: Any) -> Any:
-    """A plain scalar is a number, a boolean or null only if it would be written back just as it was typed."""
+def _parse_data(value: Any) -> Any:
     if isinstance(value, dict):
-        return {str(key): _data(item) for key, item in value.items()}
+        return {str(key): _parse_data(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_data(item) for item in value]
-    if not isinstance(value, Plain):
-        return value
-    if is_null(value):
+        return [_parse_data(item) for item in value]
+    if isinstance(value, Plain):
+        return _parse_plain(value)
+    return value
+
+
+def _parse_plain(text: Plain) -> Any:
+    """A plain scalar is a number or a boolean only if it would be written back just as it was typed."""
+    if is_null(text):
         return None
     try:
-        typed = json.loads(value)
+        parsed = json.loads(text)
     except ValueError:
-        return str(value)
-    exact = isinstance(typed, (int, float)) and json.dumps(typed) == value and abs(typed) != math.inf and typed == typed
-    return typed if exact else str(value)
+        return str(text)
+
+    is_finite_float = isinstance(parsed, float) and math.isfinite(parsed)
+    is_number_or_boolean = is_finite_float or isinstance(parsed, int)
+    if is_number_or_boolean and json.dumps(parsed) == text:
+        return parsed
+    return str(text)
 
 
-def _each(item: ValueType, values: Mapping[Any, Any]) -> dict[Any, Any]:
+def _convert_each(item: ValueType, values: Mapping[Any, Any]) -> dict[Any, Any]:
     converted = {}
     for key, value in values.items():
         try:
@@ -169,9 +199,15 @@ def _each(item: ValueType, values: Mapping[Any, Any]) -> dict[Any, Any]:
     return converted
 
 
+def _convert_items(item: ValueType, values: Sequence[Any]) -> tuple[Any, ...]:
+    by_index = dict(enumerate(values))
+    return tuple(_convert_each(item, by_index).values())
+
+
 def matching(label: str, pattern: str, example: str) -> ValueType:
     def parse(value: Any) -> str:
-        if not re.fullmatch(pattern, text := _line(value)):
+        text = _parse_line(value)
+        if not re.fullmatch(pattern, text):
             raise Invalid(f'"{text}" is not valid: write {example}')
         return text
 
@@ -180,32 +216,41 @@ def matching(label: str, pattern: str, example: str) -> ValueType:
 
 def whole_number(least: int, most: int) -> ValueType:
     def parse(value: Any) -> int:
-        text = _text(value)
-        if not re.fullmatch("[0-9]{1,18}", text) or not least <= int(text) <= most:
-            raise Invalid(f'must be a whole number from {least} to {most}, not "{text}"')
-        return int(text)
+        text = _parse_text(value)
+        is_number = re.fullmatch("[0-9]{1,18}", text)
+        if is_number and least <= int(text) <= most:
+            return int(text)
+        raise Invalid(f'must be a whole number from {least} to {most}, not "{text}"')
 
     return ValueType("number", parse, {"type": "integer", "minimum": least, "maximum": most})
 
 
-def one_of(*words: str) -> ValueType:
+def one_of(*choices: str) -> ValueType:
     def parse(value: Any) -> str:
-        if (text := _text(value)) not in words:
-            raise Invalid(f'must be {" or ".join(words)}, not "{text}"; {suggestion(text, list(words))}'.rstrip("; "))
-        return text
+        text = _parse_text(value)
+        if text in choices:
+            return text
 
-    return ValueType(" or ".join(f"`{word}`" for word in words), parse, {"enum": list(words)})
+        message = f'must be {" or ".join(choices)}, not "{text}"'
+        advice = suggestion(text, list(choices))
+        if advice:
+            message += f"; {advice}"
+        raise Invalid(message)
+
+    label = " or ".join(f"`{choice}`" for choice in choices)
+    return ValueType(label, parse, {"enum": list(choices)})
 
 
 def list_of(item: ValueType) -> ValueType:
-    """One item needs no brackets."""
+    """A list of one item may be written without its brackets."""
 
     def parse(value: Any) -> tuple[Any, ...]:
-        if not isinstance(value, (list, tuple)):
-            return (item.convert(value),)
-        return tuple(_each(item, dict(enumerate(value))).values())
+        if isinstance(value, (list, tuple)):
+            return _convert_items(item, value)
+        return (item.convert(value),)
 
-    return ValueType(f"list of {item.label}", parse, {"anyOf": [item.schema, {"type": "array", "items": item.schema}]})
+    schema = {"anyOf": [item.schema, {"type": "array", "items": item.schema}]}
+    return ValueType(f"list of {item.label}", parse, schema)
 
 
 def mapping_of(item: ValueType, key: ValueType | None = None) -> ValueType:
@@ -215,62 +260,87 @@ def mapping_of(item: ValueType, key: ValueType | None = None) -> ValueType:
         if not isinstance(value, dict):
             raise Invalid("must be a mapping, such as {NAME: value}")
         if key:
-            _each(key, {name: str(name) for name in value})
-        return {str(name): converted for name, converted in _each(item, value).items()}
+            _convert_each(key, {name: str(name) for name in value})  # This raises if a key is not valid.
+        converted = _convert_each(item, value)
+        return {str(name): converted[name] for name in converted}
 
-    names = {"propertyNames": {"pattern": key.schema["pattern"]}} if key else {}
-    return ValueType("mapping", parse, {"type": ["object", "null"], "additionalProperties": item.schema, **names})
+    schema: dict[str, Any] = {"type": ["object", "null"], "additionalProperties": item.schema}
+    if key:
+        schema["propertyNames"] = {"pattern": key.schema["pattern"]}
+    return ValueType("mapping", parse, schema)
 
 
 def url(*schemes: str) -> ValueType:
-    label = " or ".join(f"{scheme}://" for scheme in schemes)
+    prefixes = tuple(f"{scheme}://" for scheme in schemes)
+    label = " or ".join(prefixes)
 
     def parse(value: Any) -> str:
-        text = _line(value)
-        if not text.startswith(tuple(f"{scheme}://" for scheme in schemes)):
+        text = _parse_line(value)
+        if not text.startswith(prefixes):
             raise Invalid(f"must start with {label}")
+
         if text.startswith("s3://"):
             if not re.match(r"s3://([A-Za-z0-9._-]{1,255}(/|$)|arn:[^/]*:accesspoint[/:])", text):
                 raise Invalid("needs a bucket's name after s3://")
-        elif not urlsplit(text).hostname or urlsplit(text).port == 0:
+            return text
+
+        address = urlsplit(text)
+        if not address.hostname or address.port == 0:
             raise Invalid("needs a host after ://")
         return text
 
     return ValueType(f"{label} URL", parse, {"type": "string", "pattern": f"^({'|'.join(schemes)})://"})
 
 
-def _duration(value: Any) -> float:
-    if not (seconds := parse_duration(_text(value))):
+def _parse_pause(value: Any) -> float:
+    return parse_duration(_parse_text(value))
+
+
+def _parse_duration(value: Any) -> float:
+    seconds = _parse_pause(value)
+    if not seconds:
         raise Invalid("must be more than zero")
     return seconds
 
 
-def _command(value: Any) -> str | tuple[str, ...]:
+def _parse_command(value: Any) -> str | tuple[str, ...]:
     if isinstance(value, dict):
         raise Invalid('must be text or a list. A command that holds ": " needs quotes, or a block after "run: |"')
-    if not isinstance(value, list):
-        if not (script := _argument(value)).strip():
-            raise Invalid("must not be empty")
-        return script
-    argv = tuple(_each(ARGUMENT, dict(enumerate(value))).values())
-    if not argv or not argv[0] or argv[0].startswith(("-", "!")):
+    if isinstance(value, list):
+        return _parse_argv(value)
+
+    script = _parse_argument(value)
+    if not script.strip():
+        raise Invalid("must not be empty")
+    return script
+
+
+def _parse_argv(values: list[Any]) -> tuple[str, ...]:
+    argv = _convert_items(ARGUMENT, values)
+    program = argv[0] if argv else ""
+    if not program or program.startswith(("-", "!")):
         raise Invalid("as a list must start with a program. A shell test such as [ -f x ] needs quotes around it")
     return argv
 
 
 _SCALAR = {"type": ["string", "number", "boolean"]}
-TEXT = ValueType("text", _text, _SCALAR)
-LINE = ValueType("text", _line, _SCALAR)
-ARGUMENT = ValueType("text", _argument, _SCALAR)
-PATH = ValueType("path", _path, {"type": "string", "pattern": "^/"})
-BOOLEAN = ValueType("boolean", _boolean, {"type": "boolean"})
-MODE = ValueType("quoted octal", _mode, {"type": "string", "pattern": "^0?[0-7]{3,4}$"})
+TEXT = ValueType("text", _parse_text, _SCALAR)
+LINE = ValueType("text", _parse_line, _SCALAR)
+ARGUMENT = ValueType("text", _parse_argument, _SCALAR)
+PATH = ValueType("path", _parse_path, {"type": "string", "pattern": "^/"})
+BOOLEAN = ValueType("boolean", _parse_boolean, {"type": "boolean"})
+MODE = ValueType("quoted octal", _parse_mode, {"type": "string", "pattern": "^0?[0-7]{3,4}$"})
+
 _DURATION = r"^([0-9.]+[dhmsDHMS]?|[Pp][Tt]?[0-9.]+[dhmsDHMS][Tt]?)([0-9.]+[hmsHMS])*$"
-DURATION = ValueType("duration", _duration, {"type": ["string", "number"], "pattern": _DURATION, "minimum": 0})
-PAUSE = ValueType("duration", lambda value: parse_duration(_text(value)), DURATION.schema)
-DATA = ValueType("any", _data, {})
-COMMAND = ValueType("script or list", _command, {"anyOf": [_SCALAR, {"type": "array", "items": _SCALAR}]}, shell=True)
+DURATION = ValueType("duration", _parse_duration, {"type": ["string", "number"], "pattern": _DURATION, "minimum": 0})
+PAUSE = ValueType("duration", _parse_pause, DURATION.schema)
+
+DATA = ValueType("any", _parse_data, {})
+COMMAND = ValueType(
+    "script or list", _parse_command, {"anyOf": [_SCALAR, {"type": "array", "items": _SCALAR}]}, shell=True
+)
 IDENTIFIER = matching("name", "[A-Za-z_][A-Za-z0-9_]*", "letters, digits and _, with no digit first")
+
 _ACCOUNT = r"[A-Za-z0-9_][A-Za-z0-9_.@$-]*"
 ACCOUNT = matching("name", _ACCOUNT, "a name such as app")
 OWNER = matching("user or user:group", f"{_ACCOUNT}|({_ACCOUNT})?:{_ACCOUNT}", "app, app:app or :app")

@@ -1,4 +1,7 @@
-"""A script that ends in `cfn-signal -e $?` exits 0, however it went. Its signal is then the word on that."""
+"""Finds a failure that a script has reported with its own cfn-signal.
+
+A script that ends in `cfn-signal -e $?` exits 0 however it went, so only its signal tells.
+"""
 
 from __future__ import annotations
 

@@ -1,3 +1,5 @@
+"""The `package` step."""
+
 from __future__ import annotations
 
 from dataclasses import dataclass
@@ -9,8 +11,9 @@ from agent.steps.action import Action, Context
 from agent.steps.options import LINE, ValueType, list_of, option
 
 
-def _package(value: Any) -> str:
-    Package.parse(text := LINE.convert(value))
+def _parse_package(value: Any) -> str:
+    text = LINE.convert(value)
+    Package.parse(text)  # This raises if the text names no package.
     return str(text)
 
 
@@ -21,9 +24,11 @@ class InstallPackages(Action):
     takes_turns = "package"
 
     package: tuple[str, ...] = option(
-        list_of(ValueType("package", _package, {"type": "string"})),
+        list_of(ValueType("package", _parse_package, {"type": "string"})),
         "Names, `name=version`, or absolute paths of .deb or .rpm files.",
     )
 
     def apply(self, context: Context) -> bool:
-        return bool(packages.install(context.tools, [Package.parse(text) for text in self.package], mark=True))
+        wanted = [Package.parse(text) for text in self.package]
+        installed = packages.install(context.tools, wanted, mark=True)
+        return bool(installed)

@@ -12,6 +12,8 @@ DOWNLOADS_AT_ONCE = 16
 
 
 class Early(NamedTuple):
+    """A download that was made before its step was due."""
+
     path: Path
     downloaded: Downloaded
 
@@ -20,4 +22,7 @@ class Prefetched(Protocol):
     def take(
         self, step: str, url: str, deadline: Deadline, progress: Progress | None = None, version: str | None = None
     ) -> Early | None:
-        """The source as it is now, if that was fetched. `version` comes from a fresh listing."""
+        """Hand over the early download, if there is one and the source has not changed since.
+
+        `version` comes from a fresh listing.
+        """

@@ -1,3 +1,5 @@
+"""The built-in step for `--ready`, which waits for a unit, a URL or a path."""
+
 from __future__ import annotations
 
 from dataclasses import dataclass
@@ -39,7 +41,8 @@ class Ready(Action):
         return False
 
     def _refuse_deadlock(self, context: Context) -> None:
-        if chain := jobs.deadlock(context.tools, self.ready):
+        chain = jobs.deadlock(context.tools, self.ready)
+        if chain:
             message = f"{' is ordered after '.join(chain)}, which is waiting for this run, so it would never start"
             raise failure(message, "add --detach or --after-cloud-init")
 
@@ -47,8 +50,8 @@ class Ready(Action):
         """A unit that has failed is given a little time, as something else may be about to start it again."""
         grace = None
         while True:
-            unit = self._look(context)
-            if unit and (unit.has_done_its_work or (unit.is_up and not is_newly_up(unit))):
+            unit = self._read_state(context)
+            if unit and _is_ready(unit):
                 return
             if unit and unit.has_failed:
                 grace = grace or context.deadline.at_most(STEADY_SECONDS)
@@ -60,7 +63,7 @@ class Ready(Action):
             if context.deadline.stopped():
                 raise Transient("timeout", context.progress, "find out why it is not up")
 
-    def _look(self, context: Context) -> UnitState | None:
+    def _read_state(self, context: Context) -> UnitState | None:
         try:
             [unit] = unit_states([self.ready], context.deadline)
         except Transient as error:
@@ -69,3 +72,9 @@ class Ready(Action):
         state = "does not exist" if unit.LoadState == "not-found" else f"is {unit.ActiveState} ({unit.SubState})"
         context.progress = f"{unit.Id} {state}"
         return unit
+
+
+def _is_ready(unit: UnitState) -> bool:
+    if unit.has_done_its_work:
+        return True
+    return unit.is_up and not is_newly_up(unit)

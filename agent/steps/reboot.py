@@ -1,3 +1,5 @@
+"""The `reboot` step."""
+
 from __future__ import annotations
 
 from dataclasses import dataclass
@@ -7,7 +9,7 @@ from agent.steps.action import Action, Context, Reboot
 from agent.steps.options import BOOLEAN, Invalid, ValueType, option
 
 
-def _true(value: Any) -> bool:
+def _parse_true(value: Any) -> bool:
     if not BOOLEAN.convert(value):
         raise Invalid("must be true: use `when` to reboot only sometimes")
     return True
@@ -19,7 +21,7 @@ class RebootHost(Action):
 
     alone = True
 
-    reboot: bool = option(ValueType("`true`", _true, {"const": True}), "Always `true`.")
+    reboot: bool = option(ValueType("`true`", _parse_true, {"const": True}), "Always `true`.")
 
     def apply(self, context: Context) -> bool:
         raise Reboot

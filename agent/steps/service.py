@@ -1,3 +1,5 @@
+"""The `service` step, which starts, restarts or stops a systemd unit."""
+
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
@@ -38,26 +40,42 @@ class Service(Action):
             yield "restart_on", "does not go with state: stopped"
 
     def apply(self, context: Context) -> bool:
-        tools, name = context.tools, self.service
-        units.reload_systemd(tools)
+        units.reload_systemd(context.tools)
         if self.state == "stopped":
-            unit = units.look(tools, name)
-            if not (unit.exists or unit.is_up or self.enabled):
-                raise Skip(f"there is no unit {unit.Id}")
-            switched = self.enabled is not None and units.set_enabled(tools, name, self.enabled)
-            return units.stop(tools, name, block=self.block) or switched
-        switched = units.set_enabled(tools, name, self.enabled is not False)
-        if any(map(context.has_changed, self.restart_on or ())):
-            units.restart(tools, name, block=self.block)
-            return True
-        restarted = self.restart_on is None and self._restart_if_stale(context)
-        if restarted and not self.block:
-            return True
-        return units.start(tools, name, block=self.block) or restarted or switched
+            return self._stop(context)
+        return self._start(context)
 
     def rehearse(self, context: Context) -> None:
         if self.state == "started" and self.restart_on is None:
             context.output(b"it has no restart_on: before service, it is restarted if its own settings have changed\n")
+
+    def _stop(self, context: Context) -> bool:
+        unit = units.look(context.tools, self.service)
+        is_absent = not unit.exists and not unit.is_up
+        if is_absent and not self.enabled:
+            raise Skip(f"there is no unit {unit.Id}")
+
+        has_enablement_changed = False
+        if self.enabled is not None:
+            has_enablement_changed = units.set_enabled(context.tools, self.service, self.enabled)
+        was_stopped = units.stop(context.tools, self.service, block=self.block)
+        return was_stopped or has_enablement_changed
+
+    def _start(self, context: Context) -> bool:
+        enabled = True if self.enabled is None else self.enabled
+        has_enablement_changed = units.set_enabled(context.tools, self.service, enabled)
+
+        was_restarted = False
+        if self.restart_on is None:
+            was_restarted = self._restart_if_stale(context)
+        elif any(context.has_changed(step) for step in self.restart_on):
+            units.restart(context.tools, self.service, block=self.block)
+            return True
+        if was_restarted and not self.block:
+            return True
+
+        was_started = units.start(context.tools, self.service, block=self.block)
+        return was_started or was_restarted or has_enablement_changed
 
     def _restart_if_stale(self, context: Context) -> bool:
         """A package starts its daemon as it is installed, before a later step has written the settings."""
@@ -65,7 +83,10 @@ class Service(Action):
         record = context.launch.record
         records = all_records(context.layout)
         may_restart = is_before_service(record, records)
-        since = records.get(LAUNCH, record).started_at if may_restart else record.started_at
+        since = record.started_at
+        if may_restart and LAUNCH in records:
+            since = records[LAUNCH].started_at
+
         restarted = False
         for unit, path in unit_settings.stale_units(context.tools, self.service, since):
             if may_restart and unit.is_restartable:
@@ -81,7 +102,7 @@ class Service(Action):
 
 
 def is_before_service(record: Record, records: Mapping[str, Record]) -> bool:
-    """Whether this run comes before the instance has taken any traffic, so that a restart disturbs no one."""
+    """Tell whether this run comes before the instance has taken any traffic, so that a restart disturbs no one."""
     if record.phase == RERUN:
         return LAUNCH in records and records[LAUNCH].state == FAILED
     return record.phase in (LAUNCH, ON_SERVICE)

@@ -1,3 +1,5 @@
+"""The `swap` step."""
+
 from __future__ import annotations
 
 import re
@@ -10,11 +12,17 @@ from agent.steps.action import Action, Context
 from agent.steps.options import LINE, PATH, Invalid, ValueType, option
 
 _SIZE = r"([0-9]{1,9}(?:\.[0-9]{1,20})?) ?([MGT])(?:i?B)?"
+_MEBIBYTES_IN = {"M": 1, "G": 1024, "T": 1024 * 1024}
 
 
-def _size(value: Any) -> int:
-    found = re.fullmatch(_SIZE, text := LINE.convert(value))
-    if not found or not (mebibytes := int(float(found[1]) * 1024 ** "MGT".index(found[2]))):
+def _parse_size(value: Any) -> int:
+    text = LINE.convert(value)
+    match = re.fullmatch(_SIZE, text)
+    mebibytes = 0
+    if match:
+        number, unit = match.groups()
+        mebibytes = int(float(number) * _MEBIBYTES_IN[unit])
+    if not mebibytes:
         raise Invalid(f'"{text}" is not a size: write 512M or 2G')
     return mebibytes * swap.MIB
 
@@ -27,7 +35,7 @@ class Swap(Action):
 
     swap: str = option(PATH, "A device, by the name it was attached with, or a file. A device is waited for.")
     size: int | None = option(
-        ValueType("size", _size, {"type": "string", "pattern": f"^{_SIZE}$"}),
+        ValueType("size", _parse_size, {"type": "string", "pattern": f"^{_SIZE}$"}),
         "Of a file, such as `512M` or `2G`, in powers of 1024. Needed to make one.",
         None,
     )

@@ -1,3 +1,5 @@
+"""The built-in step that checks the units which the userdata starts or configures."""
+
 from __future__ import annotations
 
 import contextlib
@@ -42,10 +44,12 @@ class CheckUnits(Action):
         intent = _intent(run)
         units = _states(_JUDGED_UNITS, context.deadline)
         jobs = jobs_among(units, intent)
-        if _await_starts(run, [unit for unit in units if unit.Id in jobs], context):
+        has_waited = _await_starts(run, [unit for unit in units if unit.Id in jobs], context)
+        if has_waited:
             units = _states(_JUDGED_UNITS, context.deadline)
             jobs = jobs_among(units, intent)
         _heed_shutdown(run)
+
         is_codedeploy_declared = run.request.listening.codedeploy
         problems = list(
             judge_units(units, jobs, ignored=run.request.ignore, is_codedeploy_declared=is_codedeploy_declared)
@@ -53,6 +57,7 @@ class CheckUnits(Action):
         warnings = [problem for problem in problems if not problem.is_failure]
         for problem in warnings[:MOST_WARNINGS]:
             warn(run, problem.message)
+
         failures = [problem for problem in problems if problem.is_failure]
         if failures:
             name = failures[0].unit.Id
@@ -63,7 +68,7 @@ class CheckUnits(Action):
 
 
 def show_journal(unit: str, context: Context) -> None:
-    """It goes in the step's log and not in the reason, which anyone on the host may read."""
+    """The journal goes in the step's log and not in the reason, which anyone on the host may read."""
     lines = journal_lines(f"--unit={unit}", JOURNAL_LINES, Deadline(SPARE_SECONDS)).encode()
     SECRETS.hide_traced(lines)
     context.output(lines)
@@ -84,17 +89,17 @@ def _has_changed(path: Path, since: float) -> bool:
 
 
 def _await_starts(run: Run, jobs: list[UnitState], context: Context) -> bool:
-    """Such a unit may be ordered after cloud-final, and so be starting only now. Tells whether there was a wait."""
-    patience = context.deadline.at_most(min(START_SECONDS, context.deadline.remaining() - SPARE_SECONDS))
+    """Such a unit may be ordered after cloud-final, and so be starting only now. Tell whether there was a wait."""
+    wait_deadline = context.deadline.at_most(min(START_SECONDS, context.deadline.remaining() - SPARE_SECONDS))
     began = run.clock.now()
     has_waited = False
-    while not patience.stopped() and not shutdown.announced(run.machine.layout):
+    while not wait_deadline.stopped() and not shutdown.announced(run.machine.layout):
         unsettled = [unit.Id for unit in jobs if is_unsettled(unit, run.clock.now() - began)]
         if not unsettled:
             break
         has_waited = True
         context.progress = f"watching {', '.join(unsettled)}"
-        patience.sleep(PAUSE_SECONDS)
+        wait_deadline.sleep(PAUSE_SECONDS)
         jobs = _states(tuple(unit.Id for unit in jobs), context.deadline)
     context.deadline.check()
     return has_waited

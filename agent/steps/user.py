@@ -1,3 +1,5 @@
+"""The `user` step."""
+
 from __future__ import annotations
 
 from dataclasses import dataclass
