@@ -1,4 +1,7 @@
-"""Secrets are not stored, only where they are. A process that did not look them up reads them again, to mask them."""
+"""Lets a process mask the secrets that another one looked up.
+
+Secrets are not stored, only where they are. So such a process reads them again.
+"""
 
 from __future__ import annotations
 
@@ -25,21 +28,28 @@ class SecretSources:
     """What another process needs to mask the secrets of a run."""
 
     def __init__(self) -> None:
-        self.literals: list[str] = []  # written out in the config, which is stored anyway
-        self.has_sensitive = False  # such a step, or the userdata, had secrets that are nowhere to be read
-        self.has_derived = False  # an expression made a secret into something else
-        self._versions: dict[tuple[str, str], list[str]] = {}  # by kind and name
-        self._keys: dict[str, list[str]] = {}  # of the secrets that were only ever read by key
+        self.literals: list[str] = []  # These are written out in the config, which is stored anyway.
+        self.has_sensitive = False  # A sensitive step, or the userdata, had secrets that cannot be read again.
+        self.has_derived = False  # An expression has made a secret into something else.
+        self._versions: dict[tuple[str, str], list[str]] = {}  # The versions that were read, by kind and name.
+        self._keys: dict[str, list[str]] = {}  # The keys of each secret that was only ever read by key.
         self._lock = threading.Lock()
 
     def note(self, kind: str, name: str, versions: Sequence[str], keys: Sequence[str] | None) -> None:
+        """Note that these versions were read: either these keys of them, or with None the whole."""
         with self._lock:
             is_new = (kind, name) not in self._versions
-            self._versions[kind, name] = sorted({*self._versions.get((kind, name), ()), *versions})
-            if kind == "secret" and keys is None:
+            earlier_versions = self._versions.get((kind, name), [])
+            self._versions[kind, name] = sorted({*earlier_versions, *versions})
+            if kind != "secret":
+                return
+
+            was_only_read_by_key = is_new or name in self._keys
+            if keys is None:
                 self._keys.pop(name, None)
-            elif kind == "secret" and keys and (is_new or name in self._keys):
-                self._keys[name] = sorted({*self._keys.get(name, ()), *keys})
+            elif keys and was_only_read_by_key:
+                earlier_keys = self._keys.get(name, [])
+                self._keys[name] = sorted({*earlier_keys, *keys})
 
     def stored(self) -> dict[str, Any]:
         with self._lock:
@@ -57,13 +67,22 @@ class SecretSources:
             key = f"{kind}:{name}"
             # The first release stored only the version that it read last.
             last_read = [saved["inputs"][key]] if key in saved["inputs"] else []
-            self.note(kind, name, saved.get("versions", {}).get(key, last_read), saved.get("keys", {}).get(name))
-        self.literals = list(dict.fromkeys([*self.literals, *saved.get("literals", ())]))
-        self.has_sensitive |= bool(saved.get("sensitive"))
-        self.has_derived |= bool(saved.get("derived"))
+            versions = saved.get("versions", {}).get(key, last_read)
+            keys = saved.get("keys", {}).get(name)
+            self.note(kind, name, versions, keys)
+
+        all_literals = [*self.literals, *saved.get("literals", ())]
+        self.literals = list(dict.fromkeys(all_literals))
+        if saved.get("sensitive"):
+            self.has_sensitive = True
+        if saved.get("derived"):
+            self.has_derived = True
 
     def read_again(self, aws: Aws, deadline: Deadline) -> bool:
-        """Mask today's value of each, and each that was used: a program keeps the old one after a rotation."""
+        """Mask each secret as it is now, and as it was when it was used. Tell whether all could be read.
+
+        The old values matter because a program keeps using one after a rotation.
+        """
         has_all = True
         for (kind, name), versions in self._versions.items():
             try:
@@ -71,7 +90,8 @@ class SecretSources:
                 self._mask(kind, name, current.text)
                 for version in versions:
                     if version != current.version:
-                        self._mask(kind, name, parameters.read_version(aws, kind, name, version, deadline).text)
+                        earlier = parameters.read_version(aws, kind, name, version, deadline)
+                        self._mask(kind, name, earlier.text)
             except AgentError as error:
                 log.warning("secret_unreadable", error=error.message)
                 has_all = False
@@ -85,12 +105,15 @@ class SecretSources:
 
 
 def mask_keys(text: str, keys: Iterable[str]) -> None:
-    """The whole, and only these of its fields: the others, such as a database's name, are in every log."""
+    """Mask the whole secret, and only these of its fields. The others, such as a database's name, are in every log."""
     SECRETS.add(text, with_lines=False)
     with contextlib.suppress(ValueError, TypeError):
         fields = dict(json.loads(text))
-        SECRETS.hide_named(fields)  # a password is one even if only the user's name was asked for
-        for value in (fields[key] for key in keys if key in fields):
+        SECRETS.hide_named(fields)  # A password is a secret even if only the user's name was asked for.
+        for key in keys:
+            if key not in fields:
+                continue
+            value = fields[key]
             SECRETS.add(value if isinstance(value, str) else json.dumps(value))
             SECRETS.add_pieces(value)
 
@@ -101,26 +124,33 @@ def relearn(aws: Aws, layout: Layout, deadline: Deadline) -> None:
     is_readable = True
     for phase in PHASES:
         try:
-            if saved := Store(layout, phase).private("values"):
+            saved = Store(layout, phase).private("values")
+            if saved:
                 sources.restore(saved)
                 _mask_captures(saved["captures"])
                 hide_named_values(saved)
         except (Unreadable, *DAMAGE):
             is_readable = False
+
     SECRETS.hide(sources.literals)
-    has_all = sources.read_again(aws, deadline) and is_readable and not sources.has_derived
+    has_read_all = sources.read_again(aws, deadline)
+    has_all = has_read_all and is_readable and not sources.has_derived
     SECRETS.withholds_output = not has_all
     SECRETS.is_complete = has_all and not sources.has_sensitive
 
 
 def hide_named_values(saved: Mapping[str, Any]) -> None:
     """Mask each capture, var and variable that is named as a secret, though nothing marked its source as one."""
-    values = [value for name, (value, _) in saved["captures"].items() if names.is_secret_name(name)]
+    values = []
+    for name, (value, _) in saved["captures"].items():
+        if names.is_secret_name(name):
+            values.append(value)
     for key, settled in saved.get("settled", {}).items():
         kind, _, name = key.partition(".")
         holds_only_a_name = kind == "vars" and names.may_name_a_secret(name)
         if names.is_secret_name(name) and not holds_only_a_name:
             values.append(settled.get("value"))
+
     SECRETS.hide(text for text in texts_in(values) if names.may_be_secret(encode(text)))
 
 

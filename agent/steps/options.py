@@ -76,7 +76,7 @@ def option(
     literal: bool = False,
     names_steps: bool = False,
 ) -> Any:
-    """Declare an option as a dataclass field. A trailing underscore in its name, as in `as_`, is not part of the key."""
+    """Declare an option as a field. A trailing underscore in its name, as in `as_`, is not part of the key."""
     # The names are not known until the class has been made, so `options_of` fills them in.
     unnamed = Option("", "", type, help, default, literal, names_steps)
     return dataclasses.field(default=default, metadata={"option": unnamed})
