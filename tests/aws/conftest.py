@@ -1,4 +1,4 @@
-"""For tests of the clients inside the test's own process."""
+"""Fixtures for tests that call the clients inside the test's own process."""
 
 import os
 import ssl
@@ -23,7 +23,8 @@ def connection(aws, monkeypatch):
 @pytest.fixture
 def tls(connection, tmp_path, monkeypatch):
     """A server's context, with a certificate that the agent trusts."""
-    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority = trustme.CA()
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     authority.issue_cert("127.0.0.1").configure_cert(context)
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
     monkeypatch.setenv("AWS_CA_BUNDLE", str(tmp_path / "ca.pem"))

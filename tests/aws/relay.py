@@ -6,6 +6,8 @@ import socket
 import socketserver
 import threading
 
+BLOCK_BYTES = 65536
+
 
 class Relay(socketserver.ThreadingTCPServer):
     """Passes bytes to a port on loopback. As a proxy, it passes them to the port that a CONNECT names."""
@@ -14,8 +16,12 @@ class Relay(socketserver.ThreadingTCPServer):
 
     def __init__(self, port, tls=None, proxy=False):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.target, self.tls, self.proxy, self.connections = port, tls, proxy, 0
-        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_address[1]}"
+        self.target = port
+        self.tls = tls
+        self.proxy = proxy
+        self.connections = 0
+        scheme = "https" if tls else "http"
+        self.url = f"{scheme}://127.0.0.1:{self.server_address[1]}"
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
     def __exit__(self, *_):
@@ -25,21 +31,43 @@ class Relay(socketserver.ThreadingTCPServer):
 
 class _Handler(socketserver.BaseRequestHandler):
     def handle(self):
-        relay, near = self.server, self.request
+        relay = self.server
         relay.connections += 1
         with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+            client = self.request
             if relay.tls:
-                near = stack.enter_context(relay.tls.wrap_socket(near, server_side=True))
-            port, head = relay.target, b""
-            while relay.proxy and b"\r\n\r\n" not in head and (data := near.recv(65536)):
-                head += data
+                client = stack.enter_context(relay.tls.wrap_socket(client, server_side=True))
+
+            port = relay.target
+            head = _read_head(client) if relay.proxy else b""
             if head.startswith(b"CONNECT"):
-                port, head = int(head.split()[1].rpartition(b":")[2]), b""
-                near.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
-            far = stack.enter_context(socket.create_connection(("127.0.0.1", port)))
-            far.sendall(head.replace(f"http://127.0.0.1:{port}".encode(), b"", 1))
-            while True:
-                source = select.select([near, far], [], [])[0][0]
-                if not (data := source.recv(65536)):
-                    return
-                (far if source is near else near).sendall(data)
+                address = head.split()[1]
+                port = int(address.rpartition(b":")[2])
+                head = b""
+                client.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+
+            server = stack.enter_context(socket.create_connection(("127.0.0.1", port)))
+            # A proxy is asked for a whole URL, and a server for only its path.
+            server.sendall(head.replace(f"http://127.0.0.1:{port}".encode(), b"", 1))
+            _copy_both_ways(client, server)
+
+
+def _read_head(client):
+    head = b""
+    while b"\r\n\r\n" not in head:
+        data = client.recv(BLOCK_BYTES)
+        if not data:
+            break
+        head += data
+    return head
+
+
+def _copy_both_ways(client, server):
+    while True:
+        readable, _, _ = select.select([client, server], [], [])
+        source = readable[0]
+        destination = server if source is client else client
+        data = source.recv(BLOCK_BYTES)
+        if not data:
+            return
+        destination.sendall(data)

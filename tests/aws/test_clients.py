@@ -4,37 +4,48 @@ import ssl
 
 import pytest
 import trustme
+from harness import Host
 from relay import Relay
 
 from agent.aws import http
 from agent.aws.refusals import refusal_error
 from agent.deadline import Deadline
 from agent.errors import AgentError, Throttled, Transient
+from agent.tools.simulator import Hook, SimulatedAws
 from agent.tools.simulator.server import Reply
 
 
-def imported_by(host, config, *flags):
-    result = host.run(config, *flags, env={"PYTHONPROFILEIMPORTTIME": "1"})
-    assert result.code == 0 and "Warning" not in result.stderr, result.output
+@pytest.fixture(scope="module")
+def imported(tmp_path_factory):
+    """The modules that a small boot loads, in order."""
+    config = "steps: [{run: 'true'}, {edit: WORK/a.json, merge: {a: 1}}]"
+    with SimulatedAws() as aws, Host(tmp_path_factory.mktemp("imports"), aws.environment()) as host:
+        aws.add_stack()
+        aws.add_group(hooks=[Hook("bootstrap-launch")])
+        result = host.run(config, "--wait-handle", aws.wait_handle(), env={"PYTHONPROFILEIMPORTTIME": "1"})
+    assert result.code == 0, result.output
+    assert "Warning" not in result.stderr, result.output
     return [line.split()[-1] for line in result.stderr.splitlines() if line.startswith("import time:")]
 
 
-def test_a_boot_loads_only_what_it_uses_and_nothing_slow_before_its_guard(host, fleet):
-    config = "steps: [{run: 'true'}, {edit: WORK/a.json, merge: {a: 1}}]"
-    modules = imported_by(host, config, "--wait-handle", fleet.wait_handle())
-    assert not {"jinja2", "tarfile"} & set(modules)
-    others = ("ruamel", "agent.aws.operations", "agent.aws.any_call", "agent.aws.claims", "agent.config.cautions")
-    assert [name for name in modules if name.startswith(others)] == []
-    assert "agent.provision.json_edit" in modules
-    assert modules.index("agent.run.ownership") < modules.index("requests")
+def test_a_boot_loads_only_what_it_uses(imported):
+    assert "agent.provision.json_edit" in imported
+    assert "jinja2" not in imported
+    assert "tarfile" not in imported
+    unused = ("ruamel", "agent.aws.operations", "agent.aws.any_call", "agent.aws.claims", "agent.config.cautions")
+    assert [name for name in imported if name.startswith(unused)] == []
+
+
+def test_a_boot_loads_nothing_slow_before_its_guard(imported):
+    assert imported.index("agent.run.ownership") < imported.index("requests")
 
 
 def test_only_a_step_gets_the_whole_of_ec2s_model(connection):
-    def operations(for_steps):
+    def operations(*, for_steps):
         return connection.clients(for_steps=for_steps).get("ec2", "eu-west-1").meta.service_model.operation_names
 
-    assert operations(False) == ["DescribeTags"]
-    assert "CreateTags" in operations(True)
+    assert operations(for_steps=False) == ["DescribeTags"]
+    assert "CreateTags" in operations(for_steps=True)
 
 
 @pytest.mark.parametrize(
@@ -54,12 +65,12 @@ def test_botocore_says_which_refusals_pass(connection, service, operation, answe
     assert type(refusal_error("a call", 400, answer, "", model)) is kind
 
 
-@pytest.mark.parametrize("kept_as", ["one file", "hashed names"])
-def test_the_systems_roots_are_trusted(aws, connection, tmp_path, monkeypatch, kept_as):
+@pytest.mark.parametrize("file_name", ["cert.pem", "5ed36f99.0"], ids=["one file", "hashed names"])
+def test_the_systems_roots_are_trusted(aws, connection, tmp_path, monkeypatch, file_name):
     authority = trustme.CA()
     server = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     authority.issue_cert("127.0.0.1").configure_cert(server)
-    authority.cert_pem.write_to_path(tmp_path / ("cert.pem" if kept_as == "one file" else "5ed36f99.0"))
+    authority.cert_pem.write_to_path(tmp_path / file_name)
     paths = ssl.get_default_verify_paths()._replace(openssl_cafile=str(tmp_path / "cert.pem"), capath=str(tmp_path))
     monkeypatch.setattr(ssl, "get_default_verify_paths", lambda: paths)
     for name in ("REQUESTS_CA_BUNDLE", "SSL_CERT_FILE"):

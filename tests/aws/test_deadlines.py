@@ -1,6 +1,5 @@
 """A deadline reaches the socket. No test measures time: a call that ignored its deadline would succeed, or hang."""
 
-import contextlib
 import os
 import socket
 import sys
@@ -12,6 +11,7 @@ import trustme
 from relay import Relay
 
 from agent.aws import http, imds, sockets
+from agent.aws.refusals import translated
 from agent.deadline import Deadline
 from agent.errors import AgentError, Stopped, Transient
 from agent.tools.simulator import Fault
@@ -22,16 +22,14 @@ CALLED_OFF = Stopped("terminated", "called off")
 
 @pytest.fixture
 def only_the_deadline(monkeypatch):
-    """Puts every other bound out of reach."""
+    """Put every other bound out of reach."""
     monkeypatch.setattr(http, "READ_SECONDS", 3600)
     monkeypatch.setattr(imds, "ATTEMPT_SECONDS", 3600)
     monkeypatch.setattr(sockets, "CONNECT_SECONDS", 3600)
 
 
-def soon_cancelled():
-    deadline = Deadline()
-    threading.Timer(0.2, deadline.cancel, [CALLED_OFF]).start()
-    return deadline
+def cancel_soon(deadline):
+    threading.Timer(0.1, deadline.cancel, [CALLED_OFF]).start()
 
 
 def get(url, deadline):
@@ -40,13 +38,11 @@ def get(url, deadline):
 
 
 def calls(aws, connection, url):
-    """One of each sort, by the service that it reaches."""
+    """Return a call of each sort, with the service that it reaches."""
     aws.parameters.put("/p", "value")
     aws.s3.put("b", "k", b"x" * 1000)
 
     def read_object(deadline):
-        from agent.aws.refusals import translated
-
         body = connection.call("s3", "get_object", deadline, Bucket="b", Key="k")["Body"]
         with translated("the body"):
             return body.read()
@@ -63,7 +59,7 @@ def assert_each_stall_is_given_up(aws, service, call):
         assert call(Deadline())
         deadline = Deadline()
         fault = aws.inject(Fault(kind, service, delay=0.03))
-        aws.on_call = lambda *_, deadline=deadline: threading.Timer(0.1, deadline.cancel, [CALLED_OFF]).start()
+        aws.on_call = lambda *_, deadline=deadline: cancel_soon(deadline)
         with pytest.raises(Transient, match="timed out"):
             call(deadline)
         assert fault.hits == 1
@@ -94,8 +90,9 @@ def test_a_cancelled_read_of_imds_ends(aws, connection, only_the_deadline):
 
 
 def test_nothing_is_sent_late_even_on_a_connection_that_is_open(aws, connection):
-    every = [call for _, call in calls(aws, connection, aws.url)]
-    for call in [*every, lambda deadline: connection.imds.text("instance-id", deadline)]:
+    every_call = [call for _, call in calls(aws, connection, aws.url)]
+    every_call.append(lambda deadline: connection.imds.text("instance-id", deadline))
+    for call in every_call:
         assert call(Deadline())
         before = len(aws.calls)
         with pytest.raises(Transient):
@@ -104,39 +101,66 @@ def test_nothing_is_sent_late_even_on_a_connection_that_is_open(aws, connection)
         assert len(aws.calls) == before + 1
 
 
-def test_a_lookup_a_connection_a_tunnel_and_a_handshake_end_too(connection, only_the_deadline, monkeypatch):
-    def assert_given_up(url):
-        for deadline in (soon_cancelled, lambda: Deadline(0.2)):
-            with pytest.raises(Transient, match="timed out"):
-                get(url, deadline())
-
-    with socket.create_server(("127.0.0.1", 0)) as mute, socket.create_server(("127.0.0.1", 0), backlog=0) as full:
-        assert_given_up(f"https://127.0.0.1:{mute.getsockname()[1]}")
-        with socket.create_connection(full.getsockname()):  # the kernel now drops what else comes
-            assert_given_up(f"http://127.0.0.1:{full.getsockname()[1]}")
-        monkeypatch.setenv("https_proxy", f"http://127.0.0.1:{mute.getsockname()[1]}")
-        assert_given_up("https://127.0.0.1:9")
-    with contextlib.ExitStack() as stack:
-        over = threading.Event()
-        stack.callback(over.set)
-        monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: over.wait())
-        assert_given_up("http://localhost:9")
+def assert_ends_with_its_deadline(url):
+    cancelled = Deadline()
+    cancel_soon(cancelled)
+    with pytest.raises(Transient, match="timed out"):
+        get(url, cancelled)
+    with pytest.raises(Transient, match="timed out"):
+        get(url, Deadline(0.2))
 
 
-def test_a_certificate_must_be_trusted_and_name_the_server_and_the_proxy(aws, connection, tls, monkeypatch):
-    with Relay(aws.port, tls) as secure, Relay(aws.port, tls, proxy=True) as proxy:
-        misnamed = secure.url.replace("127.0.0.1", "localhost")
-        monkeypatch.setenv("AWS_ENDPOINT_URL", misnamed)
-        with pytest.raises(AgentError, match=r"match"):
+@pytest.fixture
+def silent_port():
+    """A port that takes connections, and never says anything."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        yield server.getsockname()[1]
+
+
+def test_a_stalled_handshake_ends(connection, only_the_deadline, silent_port):
+    assert_ends_with_its_deadline(f"https://127.0.0.1:{silent_port}")
+
+
+def test_a_stalled_tunnel_ends(connection, only_the_deadline, silent_port, monkeypatch):
+    monkeypatch.setenv("https_proxy", f"http://127.0.0.1:{silent_port}")
+    assert_ends_with_its_deadline("https://127.0.0.1:9")
+
+
+def test_a_stalled_connect_ends(connection, only_the_deadline):
+    # One connection fills the backlog, and the kernel then drops whatever else comes.
+    with socket.create_server(("127.0.0.1", 0), backlog=0) as server, socket.create_connection(server.getsockname()):
+        assert_ends_with_its_deadline(f"http://127.0.0.1:{server.getsockname()[1]}")
+
+
+def test_a_stalled_name_lookup_ends(connection, only_the_deadline, monkeypatch):
+    test_is_over = threading.Event()
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: test_is_over.wait())
+    try:
+        assert_ends_with_its_deadline("http://localhost:9")
+    finally:
+        test_is_over.set()
+
+
+def test_a_certificate_must_name_the_server(aws, connection, tls, monkeypatch):
+    with Relay(aws.port, tls) as secure:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", secure.url.replace("127.0.0.1", "localhost"))
+        with pytest.raises(AgentError, match="match"):
             connection.call("ssm", "get_parameter", Deadline(), Name="/p")
+
+
+def test_a_certificate_must_name_the_proxy(aws, connection, tls, monkeypatch):
+    with Relay(aws.port, tls) as secure, Relay(aws.port, tls, proxy=True) as proxy:
         monkeypatch.setenv("https_proxy", proxy.url.replace("127.0.0.1", "localhost"))
-        with pytest.raises(AgentError, match=r"match"):
+        with pytest.raises(AgentError, match="match"):
             get(secure.url, Deadline())
-        monkeypatch.delenv("https_proxy")
-        trustme.CA().cert_pem.write_to_path(os.environ["AWS_CA_BUNDLE"])
-        with pytest.raises(AgentError) as caught:
-            get(secure.url, Deadline())
-        assert (type(caught.value), "AWS_CA_BUNDLE" in caught.value.hint) == (AgentError, True)
+
+
+def test_a_certificate_that_is_not_trusted_is_refused_for_good(aws, connection, tls):
+    trustme.CA().cert_pem.write_to_path(os.environ["AWS_CA_BUNDLE"])
+    with Relay(aws.port, tls) as secure, pytest.raises(AgentError) as caught:
+        get(secure.url, Deadline())
+    assert type(caught.value) is AgentError
+    assert "AWS_CA_BUNDLE" in caught.value.hint
 
 
 @pytest.mark.parametrize("kind", [*STALLS, "short_body"])
@@ -145,8 +169,12 @@ def test_a_patient_call_gives_up_a_bad_reply_and_asks_again(aws, connection, mon
     monkeypatch.setattr(sockets, "CONNECT_SECONDS", 0.5)
     aws.parameters.put("/p", "x" * 3000)
     aws.inject(Fault(kind, "ssm", times=1, delay=0.1))
-    assert connection.call_patiently("ssm", "get_parameter", Deadline(), Name="/p")["Parameter"]["Value"] == "x" * 3000
-    assert [call.fault for call in aws.calls if call.service == "ssm"][:2] == [kind, None]
+
+    reply = connection.call_patiently("ssm", "get_parameter", Deadline(), Name="/p")
+
+    assert reply["Parameter"]["Value"] == "x" * 3000
+    faults = [call.fault for call in aws.calls if call.service == "ssm"]
+    assert faults[:2] == [kind, None]
 
 
 def test_a_signal_needs_no_thread_and_no_import(host, fleet, tls, tmp_path):
@@ -159,7 +187,8 @@ def test_a_signal_needs_no_thread_and_no_import(host, fleet, tls, tmp_path):
         def refuse(*_):
             raise RuntimeError("can't start new thread")
 
-        aws, deadline = Aws(None), Deadline(60)
+        aws = Aws(None)
+        deadline = Deadline(60)
         instance = aws.instance.identity(deadline).id
         aws.load_signal_clients(s3=True)
         threading.Thread.start = refuse

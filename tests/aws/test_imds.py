@@ -22,11 +22,20 @@ def test_the_default_addresses(monkeypatch):
     assert imds.endpoint() == "http://[fd00:ec2::254]"
 
 
-def test_every_passing_fault_is_ridden_out_with_no_error_page_as_a_value_and_no_try_through_a_proxy(host, fleet):
+def test_passing_faults_are_ridden_out_and_no_error_page_becomes_a_value(host, fleet):
     for kind in ("reset", "throttle", "error"):
         fleet.inject(Fault(kind, "imds", "token", times=1))
     for kind in ("unauthorized", "short_body", "hang", "error"):
         fleet.inject(Fault(kind, "imds", "meta-data/instance-type", times=1))
+
+    host.succeed(WRITE_ID)
+
+    assert host.lines("id") == [f"{fleet.instance.id} {fleet.instance.type} -"]
+    assert fleet.stack.signals == ["SUCCESS"]
+
+
+def test_imds_is_never_asked_through_a_proxy_even_after_a_fault(host, fleet):
+    fleet.inject(Fault("reset", "imds", "token", times=1))
     # The rest of AWS goes by another name, so that no_proxy exempts it and not IMDS.
     host.env.update(AWS_ENDPOINT_URL=fleet.url.replace("127.0.0.1", "localhost"), no_proxy="localhost")
     with socket.create_server(("127.0.0.1", 0)) as proxy:
@@ -46,7 +55,7 @@ def test_imds_over_ipv6(tmp_path):
         pytest.skip("this machine has no IPv6 loopback")
     with SimulatedAws(host="::1") as aws, Host(tmp_path, aws.environment()) as host:
         aws.add_stack()
-        aws.instance.role = None  # so that all rests on what IMDS says of the instance
+        aws.instance.role = None  # Now the signal rests wholly on what IMDS says of the instance.
         host.succeed(WRITE_ID, env={"AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE": "IPv6"})
         assert aws.stack.signals == ["SUCCESS"]
 
@@ -56,7 +65,8 @@ def test_steps_do_not_wait_for_a_late_imds(host, fleet):
     runner = host.start("steps: [{run: touch $WORK/ran}]")
     host.wait_for_file("ran")
     fleet.clear_faults()
-    assert (runner.wait(), fleet.stack.signals) == (0, ["SUCCESS"])
+    assert runner.wait() == 0
+    assert fleet.stack.signals == ["SUCCESS"]
 
 
 def test_an_imds_that_is_turned_off_is_a_failure_that_the_wait_handle_still_hears(host, aws):
@@ -65,9 +75,17 @@ def test_an_imds_that_is_turned_off_is_a_failure_that_the_wait_handle_still_hear
     assert [body["Status"] for body in aws.wait_handle_signals] == ["FAILURE"]
 
 
-def test_late_credentials_are_waited_for_and_expired_ones_replaced(host, fleet):
+def test_late_credentials_are_waited_for(host, fleet):
     fleet.s3.put("b", "k", b"data")
     fleet.inject(Fault("absent", "imds", "*security-credentials*", times=8))
+
+    host.succeed("steps: [{fetch: s3://b/k, to: WORK/k}]")
+
+    assert host.lines("k") == ["data"]
+
+
+def test_expired_credentials_are_replaced(host, fleet):
+    fleet.s3.put("b", "k", b"data")
     runner = host.start("steps: [{fetch: s3://b/k, to: WORK/k}, {wait: WORK/go}]")
     host.wait_for_file("k")
     fleet.instance.expire_credentials()
@@ -85,4 +103,5 @@ def test_credentials_are_refreshed_before_they_expire(host, fleet):
     runner.kill()
     until(lambda: fleet.group.results)
     assert (host.runtime / "credentials.json").read_text() != saved
-    assert not [call for call in fleet.calls if call.error and "Expired" in call.error]
+    errors = [call.error for call in fleet.calls if call.error]
+    assert not any("Expired" in error for error in errors)

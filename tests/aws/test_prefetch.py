@@ -23,10 +23,10 @@ def staging(tmp_path):
 @pytest.fixture
 def prefetcher(connection, staging, monkeypatch):
     monkeypatch.setattr(download, "PART_BYTES", 1000)
-    monkeypatch.setattr(http, "READ_SECONDS", 3600)  # so that what hangs is never given up
-    made = Prefetcher(connection, staging)
-    yield made
-    made.close()
+    monkeypatch.setattr(http, "READ_SECONDS", 3600)  # A read that hangs is then never given up.
+    prefetcher = Prefetcher(connection, staging)
+    yield prefetcher
+    prefetcher.close()
 
 
 def sizes(staging):
@@ -46,8 +46,11 @@ def expect(aws, prefetcher, key, size):
 
 
 def take(prefetcher, key):
+    """Return the size of the early download, or None if the step would have to fetch the object itself."""
     early = prefetcher.take(key, f"s3://b/{key}", Deadline(60))
-    return early and len(early.path.read_bytes())
+    if early is None:
+        return None
+    return len(early.path.read_bytes())
 
 
 def test_little_room_is_borrowed_and_it_is_given_back_as_the_disk_fills(aws, prefetcher, staging, monkeypatch):
@@ -56,7 +59,8 @@ def test_little_room_is_borrowed_and_it_is_given_back_as_the_disk_fills(aws, pre
     for key, size in {"large": 4500, "taken": 400, "small": 500}.items():
         expect(aws, prefetcher, key, size)
     until(lambda: gets(aws, "large") and sizes(staging) == [400, 500])
-    assert (take(prefetcher, "large"), take(prefetcher, "taken")) == (None, 400)
+    assert take(prefetcher, "large") is None
+    assert take(prefetcher, "taken") == 400
 
     disk.free = 3000
 
@@ -88,14 +92,22 @@ def test_a_step_that_is_due_never_waits_for_the_slots_or_threads_of_later_ones(a
     expect(aws, prefetcher, "queued", 20_000)
     prefetcher.sources_may_have_changed()
 
-    assert (take(prefetcher, "begun"), take(prefetcher, "queued")) == (500, None)
-    assert len(download_small(connection, "s3://b/queued", 20_000, Deadline(60))[0]) == 20_000
+    assert take(prefetcher, "begun") == 500
+    assert take(prefetcher, "queued") is None
+    content, _ = download_small(connection, "s3://b/queued", 20_000, Deadline(60))
+    assert len(content) == 20_000
 
 
 def test_an_early_download_waits_while_a_due_one_is_slow(aws, prefetcher, monkeypatch):
     monkeypatch.setattr(traffic, "QUICK_SECONDS", -1)
     pauses = []
-    monkeypatch.setattr(Deadline, "sleep", lambda self, seconds, sleep=Deadline.sleep: pauses.append(sleep(self, 0.01)))
+    real_sleep = Deadline.sleep
+
+    def counted_sleep(deadline, seconds):
+        real_sleep(deadline, 0.01)
+        pauses.append(seconds)
+
+    monkeypatch.setattr(Deadline, "sleep", counted_sleep)
     with traffic.Priority().due():
         expect(aws, prefetcher, "later", 50_000)
         until(lambda: len(gets(aws, "later")) >= traffic.PARTS_AT_ONCE)

@@ -13,20 +13,28 @@ from agent.errors import AgentError
 
 
 class Handler(http.server.BaseHTTPRequestHandler):
-    """With ?to=URL it redirects, and promises a body that never comes. Else it tells what it was sent."""
+    """With ?to=URL it redirects, and promises a body that never comes. Otherwise it tells what it was sent."""
 
     def do_GET(self):
-        to = self.path if self.path == "/loop" else parse_qs(urlsplit(self.path).query).get("to", [""])[0]
+        location = self._location()
         user = base64.b64decode(self.headers.get("Authorization", "").removeprefix("Basic ")).decode()
         body = f"{self.path} {user or '-'} {self.headers.get('Cookie', '-')}".encode()
-        self.send_response(302 if to else 200)
-        if to:
-            self.send_header("Location", to.encode().decode("latin-1"))
+        if location:
+            self.send_response(302)
+            self.send_header("Location", location.encode().decode("latin-1"))
             self.send_header("Set-Cookie", "seen=1")
+        else:
+            self.send_response(200)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
-        if not to:
+        if not location:
             self.wfile.write(body)
+
+    def _location(self):
+        if self.path == "/loop":
+            return self.path
+        query = parse_qs(urlsplit(self.path).query)
+        return query.get("to", [""])[0]
 
     def log_message(self, *_):
         pass
@@ -55,14 +63,16 @@ def test_what_follows_a_redirect(connection, port, tmp_path, monkeypatch, to, ar
     (tmp_path / "netrc").write_text("default login stranger password unwanted")
     monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
     url = f"http://me:opensesame@127.0.0.1:{port}/latest?to={quote(to.replace('PORT', str(port)))}"
-    assert download_small(connection, url, 1000, Deadline(60))[0].decode() == arrives
+    content, _ = download_small(connection, url, 1000, Deadline(60))
+    assert content.decode() == arrives
 
 
 @pytest.mark.parametrize(
-    ("path", "said"),
+    ("path", "message"),
     [("loop", "redirects in a loop"), ("?to=file:///etc/hostname", "file://"), ("?to=http://[x/", "127.0.0.1")],
 )
-def test_a_redirect_that_leads_nowhere_is_refused_for_good(connection, port, path, said):
+def test_a_redirect_that_leads_nowhere_is_refused_for_good(connection, port, path, message):
     with pytest.raises(AgentError) as caught:
         download_small(connection, f"http://127.0.0.1:{port}/{path}", 1000, Deadline(60))
-    assert (type(caught.value), said in caught.value.message) == (AgentError, True)
+    assert type(caught.value) is AgentError
+    assert message in caught.value.message

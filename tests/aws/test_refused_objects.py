@@ -38,7 +38,8 @@ def test_the_least_policy_can_tell_such_an_object_from_an_absent_one(host, aws):
 def test_the_fingerprint_does_not_call_such_an_object_absent(host, aws, unreadable):
     config = host.config({"steps": [{"fetch": "s3://b/site.conf", "to": "/a", "optional": True}]})
     result = host.agent("fingerprint", config, env={"AWS_REGION": aws.instance.region})
-    assert (result.code, result.stdout) == (1, "")
+    assert result.code == 1
+    assert result.stdout == ""
     assert "AccessDenied" in result.stderr
 
 

@@ -18,24 +18,29 @@ def publish(host, aws, conf):
     template = aws.s3.put("boot", "app.conf", b"{{ vars.word }}{{ ssm('/%s') }}" % conf.encode())
     aws.parameters.put(f"/{conf}", "\n")
     with open(host.config(RELEASE.format(base=base.version, conf=template.version)), "rb") as file:
-        return f"s3://boot/web.yaml?versionId={aws.s3.put('boot', 'web.yaml', file.read()).version}"
+        config = aws.s3.put("boot", "web.yaml", file.read())
+    return f"s3://boot/web.yaml?versionId={config.version}"
 
 
 def test_a_rollback_boots_the_old_config_with_the_role_of_the_new(host, aws, tmp_path):
     aws.s3.versioned.add("boot")
-    good, broken = publish(host, aws, "good"), publish(host, aws, "broken")
+    good = publish(host, aws, "good")
+    broken = publish(host, aws, "broken")
     aws.policy = json.loads(host.agent("policy", broken, env=aws.user_credentials).stdout)
-    in_s3 = {each["Sid"]: each for each in aws.policy["Statement"] if each["Action"][0].startswith("s3:")}
-    assert [each["Action"] for each in in_s3.values()] == [["s3:GetObjectVersion"]]
+    actions = {statement["Sid"]: statement["Action"] for statement in aws.policy["Statement"]}
+    s3_actions = [names for names in actions.values() if names[0].startswith("s3:")]
+    assert s3_actions == [["s3:GetObjectVersion"]]
     aws.policy["Statement"].append({"Effect": "Allow", "Action": "ssm:GetParameter", "Resource": "*/good"})
 
     aws.add_stack()
     with Host(tmp_path / "replaced", {**aws.environment(), "WORK": str(host.work)}) as first:
-        assert (first.agent("run", broken).code, aws.stack.signals) == (1, ["FAILURE"])
+        assert first.agent("run", broken).code == 1
+        assert aws.stack.signals == ["FAILURE"]
     assert host.lines("app.conf") == ["broken"]
 
     aws.add_stack()
-    assert (host.agent("run", good).code, aws.stack.signals) == (0, ["SUCCESS"])
+    assert host.agent("run", good).code == 0
+    assert aws.stack.signals == ["SUCCESS"]
     assert host.lines("app.conf") == ["good"]
 
 
@@ -52,8 +57,9 @@ def test_a_rehearsal_takes_a_version_from_its_flag_or_else_from_the_key(offline)
         "s3://b/k": offline.config("the newest", "new"),
         "s3://b/k?versionId=one": offline.config("the first", "old"),
     }
-    result = offline.agent(
-        "rehearse", "s3://b/web.yaml?versionId=a=b", *(f"--object={u}={f}" for u, f in objects.items())
-    )
+    flags = [f"--object={url}={path}" for url, path in objects.items()]
+
+    result = offline.agent("rehearse", "s3://b/web.yaml?versionId=a=b", *flags)
+
     assert result.code == 0, result.output
     assert 0 < result.stdout.index("the first") < result.stdout.index("the newest")

@@ -78,7 +78,8 @@ def test_a_step_that_is_skipped_for_what_its_own_failure_left_is_warned_of(host)
     steps = host.succeed(config, "--again")
 
     assert steps["build"]["state"] == "skipped"
-    assert ["may have left" in warning for warning in host.status()["rerun"]["warnings"]] == [True]
+    [warning] = host.status()["rerun"]["warnings"]
+    assert "may have left" in warning
 
 
 def test_a_step_that_is_left_out_keeps_its_latest_capture_across_a_run_that_never_reached_it(host):

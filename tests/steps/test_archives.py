@@ -22,7 +22,6 @@ from harness.one_run import in_namespaces, mode, needs_root, owner
 
 from agent.deadline import Deadline
 from agent.errors import AgentError
-from agent.provision import tree_merge
 from agent.provision.archives import extract
 from agent.provision.tree import staged_tree
 
@@ -37,7 +36,7 @@ NOISE = random.Random(1).randbytes(200_000)
 
 @pytest.fixture
 def to():
-    with tempfile.TemporaryDirectory(dir="/dev/shm") as top:  # in memory, as each commit syncs its filesystem
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as top:  # It is in memory, as each commit syncs its filesystem.
         yield Path(top, "to")
 
 
@@ -99,8 +98,10 @@ READABLE = {
 
 @pytest.mark.parametrize("case", READABLE)
 def test_what_tar_and_unzip_read_is_read(to, case):
-    assert (unpack(READABLE[case], to), unpack(READABLE[case], to)) == (True, False)
-    assert (listing(to), (to / "a").read_bytes()) == (["a"], b"1")
+    assert unpack(READABLE[case], to)
+    assert unpack(READABLE[case], to) is False
+    assert listing(to) == ["a"]
+    assert (to / "a").read_bytes() == b"1"
 
 
 @pytest.mark.parametrize("name", ["BZh9", "PK\x03\x04"])
@@ -152,17 +153,20 @@ REFUSED = {
 
 @pytest.mark.parametrize("case", REFUSED)
 def test_a_refusal_names_the_cause_and_changes_nothing(to, case):
-    data, said = REFUSED[case]
+    data, explanation = REFUSED[case]
     unpack(PLAIN, to)
-    with pytest.raises(AgentError, match=said):
+    with pytest.raises(AgentError, match=explanation):
         unpack(data, to)
-    assert (os.listdir(to.parent), os.listdir(to), (to / "a").read_bytes()) == (["to"], ["a"], b"1")
+    assert os.listdir(to.parent) == ["to"]
+    assert os.listdir(to) == ["a"]
+    assert (to / "a").read_bytes() == b"1"
 
 
 def test_an_error_of_the_disk_names_the_file_at_the_target(to):
     with pytest.raises(OSError, match="too long") as raised:
         unpack(tar(("x" * 300, b"")), to)
-    assert (raised.value.filename, to.exists()) == (str(to / ("x" * 300)), False)
+    assert raised.value.filename == str(to / ("x" * 300))
+    assert to.exists() is False
 
 
 def test_roots_link_to_a_directory_inside_the_target_is_written_through(to):
@@ -172,17 +176,20 @@ def test_roots_link_to_a_directory_inside_the_target_is_written_through(to):
         (to / name).symlink_to(target)
     data = tar(("lib/", b""), ("lib/x", b"1"), ("usr/lib/d/y", b"2"), ("abs/d/z", "=> lib/x"))
 
-    assert (unpack(data, to), unpack(data, to)) == (True, False)
+    assert unpack(data, to)
+    assert unpack(data, to) is False
 
     for name in ("out", "gone"):
         with pytest.raises(AgentError, match=f"{name} is a link"):
             unpack(tar((f"{name}/x", b"")), to)
     assert listing(to / "usr") == ["lib/d/y", "lib/d/z", "lib/x"]
-    assert (os.readlink(to / "lib"), mode(to / "usr/lib"), listing(to.parent / "outside")) == ("usr/lib", "0750", [])
+    assert os.readlink(to / "lib") == "usr/lib"
+    assert mode(to / "usr/lib") == "0750"
+    assert listing(to.parent / "outside") == []
 
 
 @needs_root
-def test_another_users_link_is_not(to):
+def test_another_users_link_is_not_written_through(to):
     (to / "real").mkdir(parents=True)
     (to / "theirs").symlink_to("real")
     for name in ("real", "theirs"):
@@ -214,44 +221,70 @@ def test_each_file_gets_what_its_own_directory_gives_and_a_replaced_one_keeps_it
     # user::rwx, user:1234:r-x, group::r-x, mask::r-x, other::r-x
     rules = [(1, 7, -1), (2, 5, 1234), (4, 5, -1), (0x10, 5, -1), (0x20, 5, -1)]
     label = b"system_u:object_r:httpd_sys_content_t:s0\0"
+    acl = b"\2\0\0\0" + b"".join(struct.pack("<HHi", *rule) for rule in rules)
     try:
-        os.setxattr(
-            to / "acl", "system.posix_acl_default", b"\2\0\0\0" + b"".join(struct.pack("<HHi", *r) for r in rules)
-        )
+        os.setxattr(to / "acl", "system.posix_acl_default", acl)
         os.setxattr(to / "www/old", "security.selinux", label)
     except OSError:
         pytest.skip("this filesystem has no ACLs or no labels")
     names = ["top", "new/deep", "www/old", "www/d/f", "plain/old", "plain/d/f", "acl/f"]
     data = tar(*((name, b"new") for name in names), ("www/hard", "=> www/d/f"), ("www/link", "-> old"))
 
-    assert (unpack(data, to, owner=(1234, -1)), unpack(data, to, owner=(1234, -1))) == (True, False)
+    assert unpack(data, to, owner=(1234, -1))
+    assert unpack(data, to, owner=(1234, -1)) is False
 
     assert [owner(to / name)[1] for name in [*names, "www/link"]] == [11, 11, 33, 33, 0, 0, 0, 33]
     assert {owner(to / name)[0] for name in names} == {1234}
     assert [mode(to / name) for name in ("new", "www/d", "plain/d")] == ["2755", "2755", "0755"]
     assert "system.posix_acl_access" in os.listxattr(to / "acl/f")
     assert os.getxattr(to / "www/old", "security.selinux") == label
-    assert ((to / "www/hard").samefile(to / "www/d/f"), list(to.rglob(".*"))) == (True, [])
+    assert (to / "www/hard").samefile(to / "www/d/f")
+    assert list(to.rglob(".*")) == []
 
 
-@pytest.mark.parametrize("moment", ["rename", "_look"])
-def test_an_extract_beside_this_one_may_make_the_same_directories_first(to, monkeypatch, moment):
-    """The other runs whole, just before each call that this one makes to look at a name or to take it."""
-    module = os if moment == "rename" else tree_merge
-    real, calls = getattr(module, moment), []
+class Rival:
+    """Another extract, which makes one more level of d/d/ each time that it is given a turn."""
 
-    def overtaken(*arguments, **options):
-        found = real(*arguments, **options) if moment == "_look" else None
-        if len(calls) < 3:
-            calls.append("/".join(["d"] * len(calls) + ["theirs"]))
-            with monkeypatch.context() as others:
-                others.setattr(module, moment, real)
-                unpack(tar((calls[-1], b"")), to)
-        return found if moment == "_look" else real(*arguments, **options)
+    def __init__(self, to):
+        self._to = to
+        self._names = ["theirs", "d/theirs", "d/d/theirs"]
+        self._is_running = False
 
-    if moment == "_look":
-        to.mkdir()
-    monkeypatch.setattr(module, moment, overtaken)
+    def take_a_turn(self):
+        if self._is_running or not self._names:
+            return
+        self._is_running = True
+        unpack(tar((self._names.pop(0), b"")), self._to)
+        self._is_running = False
+
+
+def test_another_extract_may_make_a_directory_just_before_this_one_does(to, monkeypatch):
+    rival = Rival(to)
+    real_rename = os.rename
+
+    def rename(*arguments, **options):
+        rival.take_a_turn()
+        return real_rename(*arguments, **options)
+
+    monkeypatch.setattr(os, "rename", rename)
+
+    assert unpack(tar(("d/d/d/ours", b"")), to)
+    assert listing(to) == ["d/d/d/ours", "d/d/theirs", "d/theirs", "theirs"]
+
+
+def test_another_extract_may_make_a_directory_just_after_this_one_found_none(to, monkeypatch):
+    to.mkdir()
+    rival = Rival(to)
+    real_stat = os.stat
+
+    def stat(name, **options):
+        try:
+            return real_stat(name, **options)
+        finally:
+            if name == "d" and options.get("dir_fd") is not None:
+                rival.take_a_turn()
+
+    monkeypatch.setattr(os, "stat", stat)
 
     assert unpack(tar(("d/d/d/ours", b"")), to)
     assert listing(to) == ["d/d/d/ours", "d/d/theirs", "d/theirs", "theirs"]
@@ -288,8 +321,10 @@ def test_mounts_below_the_target_are_filled_and_a_full_one_leaves_all_as_it_was(
     mounts += "; mount --bind ../elsewhere bound; mount --bind file file"
 
     command = [*in_namespaces(mounts, sys.executable), "-c", ACROSS_MOUNTS, *archives]
-    said = subprocess.run(command, cwd=to, check=True, capture_output=True, text=True).stdout.splitlines()
+    result = subprocess.run(command, cwd=to, check=True, capture_output=True, text=True)
 
-    assert (said[0], said[3]) == ("True", "a bound/c file small/d/b")
-    assert "No space left" in said[1]
-    assert "file is a mount point" in said[2]
+    fits, too_large, onto_a_mount, files = result.stdout.splitlines()
+    assert fits == "True"
+    assert "No space left" in too_large
+    assert "file is a mount point" in onto_a_mount
+    assert files == "a bound/c file small/d/b"

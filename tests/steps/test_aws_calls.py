@@ -17,12 +17,15 @@ SEND = {"aws": "ssm.SendCommand", "with": {"DocumentName": "a"}}
 
 
 def answer_with(aws, *replies):
-    """To the calls that are not simulated, in turn. The last is repeated."""
-    left = list(replies)
+    """Give these replies in turn to the calls that are not simulated. The last is repeated."""
+    remaining = list(replies)
 
     def fallback(*_):
-        reply = left.pop(0) if left[1:] else left[0]
-        return Reply(400 if "__type" in reply else 200, json.dumps(reply).encode())
+        reply = remaining[0]
+        if len(remaining) > 1:
+            remaining.pop(0)
+        status = 400 if "__type" in reply else 200
+        return Reply(status, json.dumps(reply).encode())
 
     aws.fallback = fallback
 
@@ -40,15 +43,14 @@ def test_each_spelling_names_the_same_call(name):
     assert str(operations.find(name)) == "ec2.DescribeTags"
 
 
-@pytest.mark.parametrize(
-    ("name", "is_safe"),
-    [
-        *((name, True) for name in ("ec2.DescribeTags", "ec2.CreateTags", "ec2.RunInstances", "s3api.put-object")),
-        *((name, False) for name in ("ec2.AllocateAddress", "sqs.SendMessage", "lambda.Invoke", "dynamodb.UpdateItem")),
-    ],
-)
-def test_which_calls_may_be_repeated(name, is_safe):
-    assert operations.find(name).is_safe_to_repeat(()) == is_safe
+@pytest.mark.parametrize("name", ["ec2.DescribeTags", "ec2.CreateTags", "ec2.RunInstances", "s3api.put-object"])
+def test_a_call_that_may_be_repeated(name):
+    assert operations.find(name).is_safe_to_repeat(())
+
+
+@pytest.mark.parametrize("name", ["ec2.AllocateAddress", "sqs.SendMessage", "lambda.Invoke", "dynamodb.UpdateItem"])
+def test_a_call_that_may_not_be_repeated(name):
+    assert not operations.find(name).is_safe_to_repeat(())
 
 
 def test_pages_are_followed_and_a_capture_keeps_its_type(host, fleet):
@@ -62,17 +64,26 @@ def test_pages_are_followed_and_a_capture_keeps_its_type(host, fleet):
     assert calls(fleet, "DescribeParameters") == [{}, {}, {"NextToken": "more"}]
 
 
-def test_the_group_is_found_without_tags_and_its_absence_is_an_error(host, aws):
-    step = {"file": "WORK/a", "content": "{{ instance.group }}"}
-    assert "instance.group" in host.fail({"steps": [step]})["message"]
+WRITE_GROUP = {"steps": [{"file": "WORK/a", "content": "{{ instance.group }}"}]}
 
+
+def test_instance_group_is_an_error_outside_a_group(host):
+    assert "instance.group" in host.fail(WRITE_GROUP)["message"]
+
+
+def test_the_group_is_found_without_tags(host, aws):
     aws.add_group(hooks=[])
     aws.instance.tags_in_imds = False
-    host.succeed({"steps": [step]}, "--again")
+
+    host.succeed(WRITE_GROUP)
+
     assert host.lines("a") == ["web-group"]
 
 
-def test_a_call_is_repeated_only_if_declared_safe_or_refused_or_under_the_same_token(host, aws):
+@pytest.fixture(scope="module")
+def after_faults(new_host, shared_aws):
+    """The steps of a run in which the first attempt at each call has met a fault."""
+    aws = shared_aws
     answer_with(aws, {})
     aws.s3.create("locks")
     aws.inject(Fault("lose_reply", "ssm", "SendCommand", times=1, when=lambda call: call.params == document("lost")))
@@ -81,48 +92,79 @@ def test_a_call_is_repeated_only_if_declared_safe_or_refused_or_under_the_same_t
     aws.inject(Fault("throttle", "ssm", "CancelCommand", times=1))
     aws.inject(Fault("lose_reply", "secretsmanager", times=1))
     aws.inject(Fault("lose_reply", "s3", "PutObject", times=1))
+
     create = {"aws": "secretsmanager.CreateSecret", "with": {"Name": "a"}}
     lock = {"Bucket": "locks", "Key": "leader", "IfNoneMatch": "*"}
     steps = [
         {"name": "lost", **SEND, "with": document("lost"), "ignore_errors": True},
         {"name": "error", **SEND, "with": document("error"), "ignore_errors": True},
-        {**SEND, "with": document("safe"), "idempotent": True},
-        {"aws": "ssm.CancelCommand", "with": {"CommandId": "a" * 36}},
-        create,
-        create,
-        {"name": "not a lost race", "aws": "s3.PutObject", "with": lock, "allow": "PreconditionFailed"},
+        {"name": "safe", **SEND, "with": document("safe"), "idempotent": True},
+        {"name": "throttled", "aws": "ssm.CancelCommand", "with": {"CommandId": "a" * 36}},
+        {"name": "create", **create},
+        {"name": "create again", **create},
+        {"name": "lock", "aws": "s3.PutObject", "with": lock, "allow": "PreconditionFailed"},
     ]
-
+    host = new_host(aws)
     host.fail({"steps": steps})
-
-    failed = {step["name"]: step["reason"]["code"] for step in host.published()["steps"] if step["reason"]}
-    assert failed == dict.fromkeys(("lost", "error", "not a lost race"), "reply_lost")
-    assert [call["DocumentName"] for call in calls(aws, "SendCommand")] == ["lost", "error", "safe", "safe"]
-    assert (len(calls(aws, "CancelCommand")), len(calls(aws, "PutObject"))) == (2, 1)
-    first, repeat, other = (call["ClientRequestToken"] for call in calls(aws, "CreateSecret"))
-    assert first == repeat != other
+    return {step["name"]: step for step in host.published()["steps"]}
 
 
-def test_an_error_or_a_reply_that_reports_one_fails_the_step_unless_it_is_allowed_by_name(host, aws, request):
+@pytest.mark.parametrize("name", ["lost", "error"])
+def test_a_call_that_may_have_taken_effect_is_not_repeated(after_faults, shared_aws, name):
+    assert after_faults[name]["reason"]["code"] == "reply_lost"
+    assert calls(shared_aws, "SendCommand").count(document(name)) == 1
+
+
+def test_a_call_that_is_declared_safe_is_repeated(after_faults, shared_aws):
+    assert after_faults["safe"]["state"] == "succeeded"
+    assert calls(shared_aws, "SendCommand").count(document("safe")) == 2
+
+
+def test_a_throttled_call_is_repeated(after_faults, shared_aws):
+    assert after_faults["throttled"]["state"] == "succeeded"
+    assert len(calls(shared_aws, "CancelCommand")) == 2
+
+
+def test_a_repeat_has_the_same_token_and_another_step_has_its_own(after_faults, shared_aws):
+    assert after_faults["create"]["state"] == "succeeded"
+    assert after_faults["create again"]["state"] == "succeeded"
+    first, repeat, other = (call["ClientRequestToken"] for call in calls(shared_aws, "CreateSecret"))
+    assert repeat == first
+    assert other != first
+
+
+def test_a_lost_reply_to_a_conditional_write_is_not_taken_for_a_lost_race(after_faults, shared_aws):
+    assert after_faults["lock"]["reason"]["code"] == "reply_lost"
+    assert len(calls(shared_aws, "PutObject")) == 1
+
+
+def test_an_error_fails_the_step_unless_it_is_allowed_by_name(host, aws):
     answer_with(aws, {"__type": "InvalidDocument", "message": "no such document"})
-    crashed = Server(
-        "127.0.0.1", 0, lambda _: Reply(200, b'{"errorMessage": "no"}', {"X-Amz-Function-Error": "Unhandled"})
-    )
-    request.addfinalizer(crashed.close)
-    host.env["AWS_ENDPOINT_URL_LAMBDA"] = f"http://127.0.0.1:{crashed.port}"
-    invoke = {"aws": "lambda.Invoke", "with": {"FunctionName": "f"}}
     steps = [
         {**SEND, "allow": "InvalidDocument", "capture_error": "error"},
         {"file": "WORK/error", "content": "{{ vars.error }}", "when": "vars.error == 'InvalidDocument'"},
+        {**SEND, "allow": "InvalidRole"},
+    ]
+
+    reason = host.fail({"steps": steps})
+
+    assert host.lines("error") == ["InvalidDocument"]
+    assert "no such document" in reason["message"]
+
+
+def test_a_reply_that_reports_a_failure_fails_the_step_unless_it_is_allowed_by_name(host, serve):
+    serve("LAMBDA", Reply(200, b'{"errorMessage": "no"}', {"X-Amz-Function-Error": "Unhandled"}))
+    invoke = {"aws": "lambda.Invoke", "with": {"FunctionName": "f"}}
+    steps = [
         {**invoke, "allow": "FunctionError", "capture": "reply"},
         {"file": "WORK/reply", "content": "{{ (vars.reply.Payload | from_json).errorMessage }}!"},
-        {**SEND, "allow": "InvalidRole", "ignore_errors": True},
         invoke,
     ]
 
-    assert "its reply has FunctionError" in host.fail({"steps": steps})["message"]
-    assert "no such document" in host.published()["steps"][-2]["reason"]["message"]
-    assert (host.lines("error"), host.lines("reply")) == (["InvalidDocument"], ["no!"])
+    reason = host.fail({"steps": steps})
+
+    assert host.lines("reply") == ["no!"]
+    assert "its reply has FunctionError" in reason["message"]
 
 
 def test_a_waiter_polls_until_it_is_settled(host, aws):
@@ -133,7 +175,7 @@ def test_a_waiter_polls_until_it_is_settled(host, aws):
 
     success, failed, pending = outcomes(host, [{**step, "timeout": seconds} for seconds in (60, 60, 2)])
 
-    assert success is False  # it passed, and changed nothing
+    assert success is False  # It passed, and changed nothing.
     assert "can no longer come true" in failed
     assert "timed out" in pending
 
@@ -150,11 +192,12 @@ def test_what_the_model_calls_sensitive_is_masked(host, aws):
 
     result = host.run({"steps": [stage, call, echo]})
 
-    assert "production is ***" in result.output and "correct-horse" not in result.output + host.read_log()
+    assert "production is ***" in result.output
+    assert "correct-horse" not in result.output + host.read_log()
 
 
 def refuse_at_first(aws, times, refusal, reply):
-    """To the calls that are not simulated. Returns the list of their requests."""
+    """Refuse the first calls that are not simulated, and answer the rest. Return the list of their requests."""
     requests = []
 
     def fallback(_, request):

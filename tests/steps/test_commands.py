@@ -1,25 +1,25 @@
-"""The `run` and `wait` kinds, and the options of every step."""
+"""The `run` kind, and the options of every step."""
 
 import errno
-import http.server
 import os
 import pwd
 import signal
-import socket
-import ssl
 import threading
 
 import pytest
-import trustme
 from harness import until
 
 from agent.deadline import Deadline
 from agent.host import process
 
+HOSTILE_VALUE = "$(touch $WORK/pwned); {{ 1 + 1 }}"
 
-def test_shell_text_is_never_expanded_and_values_never_become_commands(offline):
-    offline.succeed(
-        r"""
+
+@pytest.fixture(scope="module")
+def after_commands(new_host):
+    """A host on which each form of command has written down what it was given."""
+    host = new_host()
+    config = r"""
         env: {EVERYWHERE: shared}
         steps:
           - run: |
@@ -32,52 +32,84 @@ def test_shell_text_is_never_expanded_and_values_never_become_commands(offline):
               import os; open(os.environ["WORK"] + "/python", "w").write("own interpreter")
           - {run: "echo '{{ vars.value }}' > $WORK/raw", raw: true}
           - run: cat > $WORK/stdin; echo "$HOME $USER $PATH" > $WORK/login; env > $WORK/env
-        """,
-        "--var",
-        "value=$(touch $WORK/pwned); {{ 1 + 1 }}",
-        env={"NOTIFY_SOCKET": "/nonexistent"},
-    )
-    value, account = "$(touch $WORK/pwned); {{ 1 + 1 }}", pwd.getpwuid(os.geteuid())
-    assert offline.lines("script") == [f"2 {{{{.Id}}}} {value} shared /usr"]
-    assert (offline.lines("argv"), offline.lines("raw")) == ([value], ["{{ vars.value }}"])
-    assert (offline.lines("python"), offline.lines("stdin")) == (["own interpreter"], [])
-    assert offline.lines("login")[0].startswith(f"{account.pw_dir} {account.pw_name} ")
-    assert "/usr/sbin" in offline.lines("login")[0]
-    assert not [line for line in offline.lines("env") if line.startswith("NOTIFY_SOCKET")]
-    assert "NEEDRESTART_SUSPEND=1" in offline.lines("env")
-    assert not (offline.work / "pwned").exists()
+        """
+    host.succeed(config, "--var", f"value={HOSTILE_VALUE}", env={"NOTIFY_SOCKET": "/nonexistent"})
+    return host
 
 
-def test_each_failure_is_explained(offline):
-    (offline.work / "dos.sh").write_bytes(b"#!/bin/sh\r\necho hi\r\n")
-    (offline.work / "dos.sh").chmod(0o755)
-    cases = {
-        "invalid output": ({"run": r"printf '\377'; exit 3"}, "exit 3"),
-        "errexit": ({"run": "false; true"}, "exit 1"),
-        "pipefail": ({"run": "yes | head -1"}, "141 is SIGPIPE"),
-        "killed": ({"run": "kill -9 $$"}, "out-of-memory"),
-        "no program": ({"run": ["no-such-program"]}, "no-such-program: command not found"),
-        "crlf": ({"run": "WORK/dos.sh"}, "CRLF"),
-        "no cwd": ({"run": "true", "cwd": "WORK/absent"}, "is not a directory"),
-        "no user": ({"run": "true", "as": "no-such-user"}, 'there is no user "no-such-user"'),
-        "undefined": ({"run": "true", "env": {"A": "{{ vars.absent }}"}}, "vars.absent is not defined"),
-        "sandbox": ({"file": "WORK/x", "content": "{{ ''.__class__ }}"}, "unsafe"),
-        "relative": ({"directory": "{{ 'a/b' }}"}, "must be an absolute path"),
-        "cycle": ({"file": "WORK/x", "content": "{{ vars.a }}"}, "a -> b -> a"),
-    }
-    steps = [{"name": name, "ignore_errors": True, **step} for name, (step, _) in cases.items()]
-    steps.append({"when": "vars.flag", "run": "true"})  # last, as a bad condition cannot be ignored
-    config = {"vars": {"a": "{{ vars.b }}", "b": "{{ vars.a }}"}, "steps": steps}
-
-    assert "bool" in offline.fail(config, "--var", "flag=false")["hint"]
-
-    done = {step["name"]: step for step in offline.published()["steps"]}
-    for name, (_, expected) in cases.items():
-        assert expected in done[name]["reason"]["message"] + done[name]["reason"]["hint"], name
+def test_shell_text_is_never_expanded(after_commands):
+    assert after_commands.lines("script") == ["2 {{.Id}} " + HOSTILE_VALUE + " shared /usr"]
+    assert after_commands.lines("raw") == ["{{ vars.value }}"]
 
 
-def test_conditions_captures_retries_and_creates(offline):
-    steps = offline.succeed(
+def test_a_value_never_becomes_a_command(after_commands):
+    assert after_commands.lines("argv") == [HOSTILE_VALUE]
+    assert not (after_commands.work / "pwned").exists()
+
+
+def test_a_script_may_name_its_own_interpreter(after_commands):
+    assert after_commands.lines("python") == ["own interpreter"]
+
+
+def test_a_command_has_no_stdin(after_commands):
+    assert after_commands.lines("stdin") == []
+
+
+def test_a_command_has_the_variables_of_a_login(after_commands):
+    account = pwd.getpwuid(os.geteuid())
+    [login] = after_commands.lines("login")
+    assert login.startswith(f"{account.pw_dir} {account.pw_name} ")
+    assert "/usr/sbin" in login
+
+
+def test_a_command_can_neither_notify_systemd_nor_set_off_needrestart(after_commands):
+    variables = after_commands.lines("env")
+    assert not any(line.startswith("NOTIFY_SOCKET") for line in variables)
+    assert "NEEDRESTART_SUSPEND=1" in variables
+
+
+# Each is a step, and what the message or the hint of its failure must say.
+FAILURES = {
+    "invalid output": ({"run": r"printf '\377'; exit 3"}, "exit 3"),
+    "errexit": ({"run": "false; true"}, "exit 1"),
+    "pipefail": ({"run": "yes | head -1"}, "141 is SIGPIPE"),
+    "killed": ({"run": "kill -9 $$"}, "out-of-memory"),
+    "no program": ({"run": ["no-such-program"]}, "no-such-program: command not found"),
+    "crlf": ({"run": "WORK/dos.sh"}, "CRLF"),
+    "no cwd": ({"run": "true", "cwd": "WORK/absent"}, "is not a directory"),
+    "no user": ({"run": "true", "as": "no-such-user"}, 'there is no user "no-such-user"'),
+    "undefined": ({"run": "true", "env": {"A": "{{ vars.absent }}"}}, "vars.absent is not defined"),
+    "sandbox": ({"file": "WORK/x", "content": "{{ ''.__class__ }}"}, "unsafe"),
+    "relative": ({"directory": "{{ 'a/b' }}"}, "must be an absolute path"),
+    "cycle": ({"file": "WORK/x", "content": "{{ vars.a }}"}, "a -> b -> a"),
+}
+
+
+@pytest.fixture(scope="module")
+def failed_steps(new_host):
+    host = new_host()
+    (host.work / "dos.sh").write_bytes(b"#!/bin/sh\r\necho hi\r\n")
+    (host.work / "dos.sh").chmod(0o755)
+    steps = [{"name": name, "ignore_errors": True, **step} for name, (step, _) in FAILURES.items()]
+    return host.succeed({"vars": {"a": "{{ vars.b }}", "b": "{{ vars.a }}"}, "steps": steps})
+
+
+@pytest.mark.parametrize("name", FAILURES)
+def test_each_failure_is_explained(failed_steps, name):
+    _, explanation = FAILURES[name]
+    reason = failed_steps[name]["reason"]
+    assert explanation in reason["message"] + reason["hint"]
+
+
+def test_a_condition_that_is_text_fails_with_a_hint(offline):
+    reason = offline.fail({"steps": [{"when": "vars.flag", "run": "true"}]}, "--var", "flag=false")
+    assert "bool" in reason["hint"]
+
+
+@pytest.fixture(scope="module")
+def after_controls(new_host):
+    host = new_host()
+    host.succeed(
         """
         vars: {flag: "false", count: 2, never: "{{ ssm('/not/looked/up') }}"}
         steps:
@@ -88,14 +120,38 @@ def test_conditions_captures_retries_and_creates(offline):
           - {name: made, run: exit 1, creates: WORK/size}
         """
     )
-    assert [step["state"] for step in steps.values()] == ["skipped", "succeeded", "succeeded", "succeeded", "skipped"]
-    assert (offline.lines("size"), steps["flaky"]["attempts"]) == (["3"], 3)
+    return host
+
+
+def published_step(host, name):
+    [step] = [step for step in host.published()["steps"] if step["name"] == name]
+    return step
+
+
+def test_a_step_whose_condition_is_false_is_skipped_with_nothing_looked_up(after_controls):
+    assert published_step(after_controls, "no")["state"] == "skipped"
+
+
+def test_a_capture_is_the_trimmed_stdout_and_a_later_condition_can_use_it(after_controls):
+    assert published_step(after_controls, "size")["state"] == "succeeded"
+    assert published_step(after_controls, "yes")["state"] == "succeeded"
+    assert after_controls.lines("size") == ["3"]
+
+
+def test_retries_end_at_the_first_success(after_controls):
+    step = published_step(after_controls, "flaky")
+    assert step["state"] == "succeeded"
+    assert step["attempts"] == 3
+
+
+def test_a_step_is_skipped_if_what_it_creates_exists(after_controls):
+    assert published_step(after_controls, "made")["state"] == "skipped"
 
 
 def test_a_daemon_outlives_its_step_and_the_run_and_can_still_write(offline):
     daemon = "until test -e $WORK/go; do sleep 0.05; done; seq 100000; seq 100000 >&2; touch $WORK/alive"
     offline.succeed({"steps": [{"run": f"({daemon}) &"}]})
-    assert offline.agent("clean").code == 0  # so it holds no lock of ours
+    assert offline.agent("clean").code == 0  # This shows that the daemon holds no lock of the agent's.
     (offline.work / "go").touch()
     offline.wait_for_file("alive")
     until(lambda: not offline.processes())
@@ -141,8 +197,11 @@ def test_a_command_that_has_ended_is_not_failed_for_want_of_a_process_or_a_threa
 def test_a_flood_of_output_keeps_its_head_and_its_tail(offline):
     result = offline.run("steps: [{name: flood, run: printf head; head -c 200M /dev/zero | tr '\\0' x; printf tail}]")
     kept = offline.agent("logs", "flood").stdout
-    assert (result.code, kept[:5], kept[-5:]) == (0, "headx", "xtail")
-    assert (len(kept) < 2.1 * 2**20, len(result.output) < 10_000) == (True, True)
+    assert result.code == 0
+    assert kept[:5] == "headx"
+    assert kept[-5:] == "xtail"
+    assert len(kept) < 2.1 * 2**20
+    assert len(result.output) < 10_000
     assert "output was left out here" in kept
 
 
@@ -150,59 +209,6 @@ def test_a_flood_of_output_keeps_its_head_and_its_tail(offline):
 def test_a_command_runs_as_another_user(offline):
     offline.succeed("steps: [{name: who, run: 'echo $(id -un) $USER $HOME > /dev/stdout', as: nobody}]")
     assert offline.agent("logs", "who").stdout == f"nobody nobody {pwd.getpwnam('nobody').pw_dir}\n"
-
-
-@pytest.fixture
-def private_url(offline):
-    """A server whose certificate is signed by ca.pem, which the system does not trust."""
-    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    authority.issue_cert("127.0.0.1").configure_cert(context)
-    authority.cert_pem.write_to_path(offline.work / "ca.pem")
-    trustme.CA().cert_pem.write_to_path(offline.work / "other.pem")
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), http.server.SimpleHTTPRequestHandler) as server:
-        server.socket = context.wrap_socket(server.socket, server_side=True)
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"https://127.0.0.1:{server.server_port}/"
-        server.shutdown()
-
-
-def test_wait_passes_only_when_the_thing_is_up_and_trusted(offline, private_url):
-    statuses = [503, 302, 204]
-
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.send_response(404 if self.path == "/gone" else statuses.pop(0))
-            self.end_headers()
-
-        def log_message(self, *_):
-            pass
-
-    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server, socket.socket() as closed:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        closed.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{server.server_port}"
-        steps = offline.succeed(
-            f"""
-            env: {{http_proxy: "http://127.0.0.1:9"}}
-            steps:
-              - wait: http://{address}/health
-              - wait: tcp://{address}
-              - wait: {{run: 'echo x >> $WORK/$NAME; test $(wc -l < $WORK/$NAME) = 3'}}
-                env: {{NAME: looks}}
-                every: 0.01
-              - {{name: http, wait: "http://{address}/gone", timeout: 1.5, ignore_errors: true}}
-              - {{name: tcp, wait: "tcp://127.0.0.1:{closed.getsockname()[1]}", timeout: 0.3, ignore_errors: true}}
-              - {{wait: "{private_url}", ca: WORK/ca.pem}}
-              - {{wait: "{private_url}", insecure: true}}
-              - {{name: system, wait: "{private_url}", timeout: 1, ignore_errors: true}}
-              - {{name: other, wait: "{private_url}", ca: WORK/other.pem, timeout: 1, ignore_errors: true}}
-            """
-        )
-        server.shutdown()
-    assert (statuses, len(offline.lines("looks"))) == ([], 3)
-    assert steps["http"]["reason"]["message"] == "timed out after 1.5s: the last answer was: HTTP 404"
-    assert "refused" in steps["tcp"]["reason"]["message"]
-    assert [name for name, step in steps.items() if step["state"] != "succeeded"] == ["http", "tcp", "system", "other"]
 
 
 def test_steps_with_needs_run_side_by_side_with_their_output_apart(offline):
@@ -214,11 +220,8 @@ def test_steps_with_needs_run_side_by_side_with_their_output_apart(offline):
     ]
     offline.succeed({"deadline": 60, "steps": steps})
     assert [offline.agent("logs", name).stdout for name in ("left", "right")] == ["left\nleft\n", "right\nright\n"]
-    assert [line.split()[0] for line in offline.agent("status", "--timings").stdout.splitlines()[2:5]] == [
-        "last",
-        "left",
-        "right",
-    ]
+    timing_rows = offline.agent("status", "--timings").stdout.splitlines()[2:5]
+    assert [row.split()[0] for row in timing_rows] == ["last", "left", "right"]
 
 
 def test_a_failure_stops_its_siblings(offline):
@@ -231,7 +234,9 @@ def test_a_failure_stops_its_siblings(offline):
         """
     )
     steps = offline.steps()
-    assert (reason["step"], steps["slow"]["reason"]["code"], steps["after"]["state"]) == ("bad", "stopped", "skipped")
+    assert reason["step"] == "bad"
+    assert steps["slow"]["reason"]["code"] == "stopped"
+    assert steps["after"]["state"] == "skipped"
     assert offline.processes("sleep") == []
 
 
@@ -242,5 +247,8 @@ def test_many_steps_take_their_names_from_their_subjects_not_their_positions(off
     steps = offline.succeed({"steps": [*first, *many, {"reboot": True}]})
 
     names = list(steps)
-    assert [*names[:3], names[-1]] == ["directory /", "run echo hi", "directory / (2)", "reboot"]
-    assert (len(names[3:-1]), sum(steps[name]["changed"] for name in names[3:-1])) == (200, 10)
+    assert names[:3] == ["directory /", "run echo hi", "directory / (2)"]
+    assert names[-1] == "reboot"
+    names_of_many = names[3:-1]
+    assert len(names_of_many) == 200
+    assert sum(steps[name]["changed"] for name in names_of_many) == 10

@@ -33,7 +33,7 @@ def test_timeout_covers_a_lookup_that_hangs(host, aws):
     aws.inject(Fault("hang", "ssm"))
     steps = [{"run": "true", "timeout": 1, "ignore_errors": True, **LOOKUPS[name]} for name in ("when", "each")]
 
-    host.fail({"steps": [*steps, {"run": "false"}]})  # a success would go on to look its inputs up
+    host.fail({"steps": [*steps, {"run": "false"}]})  # A success would go on to look up its inputs.
 
     assert [step["reason"]["code"] for step in host.published()["steps"][:2]] == ["step_timeout"] * 2
 

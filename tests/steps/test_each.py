@@ -10,24 +10,40 @@ from harness.host import until
 NOTE = 'echo "$ITEM" >>$WORK/done'
 
 
-def test_written_items_are_named_steps_an_empty_list_is_skipped_and_what_is_no_list_fails(offline):
-    reason = offline.fail("""
+def test_a_written_item_has_its_own_values_and_condition(offline):
+    offline.succeed("""
         steps:
-          - {name: conf, file: "WORK/{{ item.name }}", content: "{{ item.port }}", when: item.port > 1,
+          - {file: "WORK/{{ item.name }}", content: "{{ item.port }}", when: item.port > 1,
              each: [{name: a, port: 80}, {name: b, port: 1}]}
-          - {name: say, run: echo "$ITEM" >>$WORK/done, env: {ITEM: "{{ item }}"}, each: [x, x, "$(no) y"], needs: conf}
-          - {name: none, run: "false", each: "{{ [] }}"}
-          - {name: text, run: "true", each: "{{ 'abc' }}"}
     """)
 
-    assert [(step["name"], step["state"]) for step in offline.published()["steps"]][2:] == [
-        ("say [x]", "succeeded"),
-        ("say [x] (2)", "succeeded"),
-        ("say [$(no) y]", "succeeded"),
-        ("none", "skipped"),
-        ("text", "failed"),
-    ]
-    assert (offline.lines("a"), offline.lines("b"), offline.lines("done")) == (["80"], [], ["x", "x", "$(no) y"])
+    assert offline.lines("a") == ["80"]
+    assert offline.lines("b") == []
+
+
+def test_written_items_are_steps_that_are_named_for_them(offline):
+    steps = offline.succeed("""
+        steps:
+          - {name: first, directory: "WORK/{{ item }}", each: [a, b]}
+          - {name: say, run: echo "$ITEM" >>$WORK/done, env: {ITEM: "{{ item }}"}, each: [x, x, "$(no) y"],
+             needs: first}
+    """)
+
+    assert list(steps)[2:] == ["say [x]", "say [x] (2)", "say [$(no) y]"]
+    assert {step["state"] for step in steps.values()} == {"succeeded"}
+    assert offline.lines("done") == ["x", "x", "$(no) y"]
+
+
+def test_a_step_with_an_empty_list_is_skipped(offline):
+    steps = offline.succeed({"steps": [{"name": "none", "run": "false", "each": "{{ [] }}"}]})
+
+    assert steps["none"]["state"] == "skipped"
+
+
+def test_a_step_fails_if_each_yields_no_list(offline):
+    reason = offline.fail({"steps": [{"name": "text", "run": "true", "each": "{{ 'abc' }}"}]})
+
+    assert offline.published()["steps"][0]["state"] == "failed"
     assert "must be a list" in reason["message"]
 
 
@@ -42,8 +58,12 @@ def test_a_capture_is_a_list_and_the_first_failure_names_its_item(offline, each)
 
     reason = offline.fail({"vars": {"list": ["a", "b", "c"]}, "steps": steps})
 
-    assert (offline.lines("said"), offline.lines("done")) == (["<a><b><c>"], ["a", "b"])
-    assert reason["step"] == "try [b]" if isinstance(each, list) else reason["message"].startswith("item b:")
+    assert offline.lines("said") == ["<a><b><c>"]
+    assert offline.lines("done") == ["a", "b"]
+    if isinstance(each, list):
+        assert reason["step"] == "try [b]"
+    else:
+        assert reason["message"].startswith("item b:")
 
 
 def test_a_resumed_run_repeats_no_finished_item(offline):
@@ -79,7 +99,8 @@ def test_a_stop_between_items_is_no_success(offline):
 
     runner.send_signal(signal.SIGTERM)
 
-    assert (runner.wait(), offline.marker()) == (1, "1\n")
+    assert runner.wait() == 1
+    assert offline.marker() == "1\n"
 
 
 def test_an_item_from_a_secret_is_not_shown(host, aws):
@@ -88,7 +109,8 @@ def test_an_item_from_a_secret_is_not_shown(host, aws):
 
     result = host.run({"steps": [step]})
 
-    assert result.code == 1 and "item 1:" in result.output
+    assert result.code == 1
+    assert "item 1:" in result.output
     assert "correct-horse" not in result.output + host.read_log() + (host.state / "status.json").read_text()
 
 
@@ -104,7 +126,8 @@ def test_an_ignored_failure_stops_no_other_item_and_a_capture_holds_only_those_t
 
     offline.succeed({"steps": steps("written", ["a", "b", "c", "d"]) + steps("computed", "{{ ['a', 'b', 'c', 'd'] }}")})
 
-    assert (offline.lines("written"), offline.lines("computed")) == (["cd []"], ["cd []"])
+    assert offline.lines("written") == ["cd []"]
+    assert offline.lines("computed") == ["cd []"]
 
 
 def test_a_computed_list_is_the_same_after_a_reboot_though_what_it_was_made_from_is_not(offline):
@@ -132,7 +155,8 @@ def test_the_journal_grows_in_proportion_to_a_computed_list(offline):
     offline.succeed({"steps": steps})
 
     lines = (offline.state / "runs/launch/steps.jsonl").read_text().splitlines()
-    short, long = (sum(len(line) for line in lines if line.startswith(f"[{index},")) for index in (0, 1))
+    short = sum(len(line) for line in lines if line.startswith("[0,"))
+    long = sum(len(line) for line in lines if line.startswith("[1,"))
     assert 9 < long / short < 11
 
 

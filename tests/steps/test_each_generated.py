@@ -20,7 +20,7 @@ IGNORING = [True, "{{ item.optional }}", "{{ item.optional }}", False]
 def generate_item(chance, name):
     item = {"name": name, "failures": chance.choice([0, 0, 0, 1, 9]), "hangs": False}
     for key in ("wanted", "optional"):
-        if chance.random() < 0.85:  # else an expression that uses it is an error
+        if chance.random() < 0.85:  # Otherwise an expression that uses the key is an error.
             item[key] = chance.random() < 0.7
     return item
 
@@ -30,7 +30,8 @@ def generate_case(chance, name):
     items = [generate_item(chance, chance.choice("abcde")) for _ in range(chance.randint(1, 4))]
     step = {"name": name, "each": items, "always": True, "ignore_errors": chance.choice(IGNORING)}
     step.update(retries=chance.choice([0, 1, "{{ item.failures % 2 }}"]), retry_delay=0)
-    if when := chance.choice(CONDITIONS):
+    when = chance.choice(CONDITIONS)
+    if when:
         step["when"] = when
     if chance.random() < 0.25:
         return {**step, "file": f"WORK/{name}.{{{{ item.name }}}}", "content": "{{ item.optional }}"}
@@ -66,12 +67,16 @@ def config_of(cases, form):
 
 
 def outcome_of(steps):
-    """Of all the steps that a case became."""
+    """Sum up all the steps that a case became, as (state, reason code, whether any changed something)."""
     failures = sorted((step for step in steps if step["state"] == "failed"), key=lambda step: step["ignored"])
     changed = any(step["changed"] for step in steps)
     if failures:
-        return "ignored" if failures[0]["ignored"] else "failed", failures[0]["reason"]["code"], changed
-    return "succeeded" if any(step["state"] == "succeeded" for step in steps) else "skipped", None, changed
+        worst = failures[0]
+        state = "ignored" if worst["ignored"] else "failed"
+        return state, worst["reason"]["code"], changed
+    if any(step["state"] == "succeeded" for step in steps):
+        return "succeeded", None, changed
+    return "skipped", None, changed
 
 
 def play(directory, cases, form):
@@ -89,7 +94,8 @@ def play(directory, cases, form):
     for case in cases:
         outcomes[case["name"]] = outcome_of([step for step in steps if step["name"].split()[0] == case["name"]])
     files = {path.name: path.read_text() for path in host.work.iterdir() if path.is_file()}
-    return {"code": code, "outcomes": outcomes, "captures": json.loads(files.pop("captures")), "files": files}
+    captures = json.loads(files.pop("captures"))
+    return {"code": code, "outcomes": outcomes, "captures": captures, "files": files}
 
 
 @pytest.mark.parametrize("seed", range(2))

@@ -13,17 +13,7 @@ from agent.errors import AgentError
 from agent.provision.json_edit import with_merged
 from agent.provision.line_edit import with_line
 
-
-def test_edits(offline):
-    work = offline.work
-    (work / "sshd").write_bytes(b"#Port 22\n\xff\nPort 23\nlast")
-    (work / "plain").write_text("no newline")
-    (work / "app.ini").write_text("[web]\nenabled = false\n[worker]\nenabled = false\n")
-    (work / "daemon.json").write_text('{"keep": {"a": 1}, "list": [1, 2], "flag": 1}')
-    bad = {"broken": "{not json", "list": "[]", "deep": "[" * 100_000}
-    for name, text in bad.items():
-        (work / name).write_text(text)
-    steps = r"""
+EDITS = r"""
       - {edit: WORK/sshd, match: "^#?Port ", line: 'Port \1 2222'}
       - {edit: WORK/plain, line: added}
       - {edit: WORK/new/file, line: only}
@@ -31,21 +21,76 @@ def test_edits(offline):
       - {edit: WORK/app.ini, section: "", line: debug = no}
       - edit: WORK/daemon.json
         merge: {keep: {b: "{{ '3' | int }}"}, list: [9], flag: true, version: 1.10, word: no, text: "5"}"""
-    failing = "".join(f"\n      - {{edit: WORK/{name}, merge: {{a: 1}}, ignore_errors: true}}" for name in bad)
-    failing += """\n      - {edit: WORK/daemon.json, merge: {a: "{{ 'inf' | float }}"}, ignore_errors: true}"""
 
-    assert offline.run("steps:" + steps * 2 + "\n      - {file: WORK/text, content: 1.10}" + failing).code == 0
 
-    done = offline.published()["steps"]
-    assert [step["changed"] for step in done[:12]] == [True] * 6 + [False] * 6
-    assert (work / "sshd").read_bytes() == b"Port \\1 2222\n\xff\nlast"
-    assert [(work / n).read_text() for n in ("plain", "new/file", "text")] == ["no newline\nadded\n", "only\n", "1.10"]
-    assert offline.lines("app.ini") == ["debug = no", "[web]", "enabled = false", "[worker]", "enabled = true"]
+@pytest.fixture(scope="module")
+def edited(new_host):
+    """A host on which each of EDITS was made twice."""
+    host = new_host()
+    (host.work / "sshd").write_bytes(b"#Port 22\n\xff\nPort 23\nlast")
+    (host.work / "plain").write_text("no newline")
+    (host.work / "app.ini").write_text("[web]\nenabled = false\n[worker]\nenabled = false\n")
+    (host.work / "daemon.json").write_text('{"keep": {"a": 1}, "list": [1, 2], "flag": 1}')
+    host.succeed("steps:" + EDITS + EDITS + "\n      - {file: WORK/text, content: 1.10}")
+    return host
+
+
+def test_an_edit_that_comes_again_changes_nothing(edited):
+    changed = [step["changed"] for step in edited.published()["steps"]]
+    assert changed[:6] == [True] * 6
+    assert changed[6:12] == [False] * 6
+
+
+def test_a_line_is_literal_and_other_bytes_are_kept(edited):
+    assert (edited.work / "sshd").read_bytes() == b"Port \\1 2222\n\xff\nlast"
+
+
+def test_a_line_is_added_on_a_line_of_its_own(edited):
+    assert (edited.work / "plain").read_text() == "no newline\nadded\n"
+
+
+def test_a_missing_file_is_made(edited):
+    assert (edited.work / "new/file").read_text() == "only\n"
+
+
+def test_a_line_goes_to_its_section(edited):
+    assert edited.lines("app.ini") == ["debug = no", "[web]", "enabled = false", "[worker]", "enabled = true"]
+
+
+def test_a_merge_is_deep_and_keeps_the_types_that_were_written(edited):
     expected = {"keep": {"a": 1, "b": 3}, "list": [9], "flag": True, "version": "1.10", "word": "no", "text": "5"}
-    assert (work / "daemon.json").read_text() == json.dumps(expected, indent=2) + "\n"
-    for step, message in zip(done[-4:], ["is not JSON", "does not hold a JSON object", "is not JSON", "an infinity"]):
-        assert message in step["reason"]["message"]
-    assert {name: (work / name).read_text() for name in bad} == bad
+    assert (edited.work / "daemon.json").read_text() == json.dumps(expected, indent=2) + "\n"
+
+
+def test_text_that_looks_like_a_number_is_written_as_it_was_typed(edited):
+    assert (edited.work / "text").read_text() == "1.10"
+
+
+# Each is a file's text, the value to merge into it, and what the failure must say.
+BAD_MERGES = {
+    "broken": ("{not json", 1, "is not JSON"),
+    "list": ("[]", 1, "does not hold a JSON object"),
+    "deep": ("[" * 100_000, 1, "is not JSON"),
+    "infinite": ("{}", "{{ 'inf' | float }}", "an infinity"),
+}
+
+
+@pytest.fixture(scope="module")
+def after_bad_merges(new_host):
+    host = new_host()
+    steps = []
+    for name, (text, value, _) in BAD_MERGES.items():
+        (host.work / name).write_text(text)
+        steps.append({"name": name, "edit": f"WORK/{name}", "merge": {"a": value}, "ignore_errors": True})
+    return host, host.succeed({"steps": steps})
+
+
+@pytest.mark.parametrize("name", BAD_MERGES)
+def test_a_merge_that_cannot_be_made_says_why_and_leaves_the_file(after_bad_merges, name):
+    host, steps = after_bad_merges
+    text, _, explanation = BAD_MERGES[name]
+    assert explanation in steps[name]["reason"]["message"]
+    assert (host.work / name).read_text() == text
 
 
 # Each is (file name, its lines as a diff, match, section). The last line that has a + is the step's `line`.
@@ -114,18 +159,23 @@ LINES = {
 @pytest.mark.parametrize("case", LINES)
 def test_an_edit_stays_within_one_section_and_settles(case):
     name, diff, match, section = LINES[case]
+    pattern = re.compile(match) if match else None
     rows = diff.split("|")
-    line = [row[1:] for row in rows if row[0] == "+"][-1]
-    for start, ending in [("", "\n"), ("\ufeff", "\r\n")]:
-        before, after = ("".join(row[1:] + ending for row in rows if row[0] != other) for other in "+-")
-        if before or not start:
-            for text in (before, after):
-                edited = with_line(start + text, line, match and re.compile(match), section, PurePath(name))
-                assert edited == start + after
+    added = [row[1:] for row in rows if row.startswith("+")]
+    line = added[-1]
+
+    for byte_order_mark, ending in [("", "\n"), ("\ufeff", "\r\n")]:
+        before = "".join(row[1:] + ending for row in rows if not row.startswith("+"))
+        after = "".join(row[1:] + ending for row in rows if not row.startswith("-"))
+        if byte_order_mark and not before:
+            continue  # An empty file does not show which line ending it wants.
+        for text in (before, after):
+            result = with_line(byte_order_mark + text, line, pattern, section, PurePath(name))
+            assert result == byte_order_mark + after
 
 
 @pytest.mark.parametrize(
-    ("text", "section", "said"),
+    ("text", "section", "explanation"),
     [
         ("[Service]\n", "service", 'did you mean "Service"?'),
         ("[Peer]\n[Peer]\n", "Peer", "has 2 sections [Peer]"),
@@ -137,10 +187,10 @@ def test_an_edit_stays_within_one_section_and_settles(case):
         ("a=1\rb=2\r", None, "CR"),
     ],
 )
-def test_an_edit_that_would_have_to_guess_fails(text, section, said):
+def test_an_edit_that_would_have_to_guess_fails(text, section, explanation):
     with pytest.raises(AgentError) as raised:
         with_line(text, "a=2", re.compile("^a"), section, PurePath("f"))
-    assert said in raised.value.message + raised.value.hint
+    assert explanation in raised.value.message + raised.value.hint
 
 
 def test_a_line_that_joins_the_last_section_only_by_chance_gets_a_warning(offline):
@@ -163,10 +213,12 @@ def test_a_line_that_joins_the_last_section_only_by_chance_gets_a_warning(offlin
     ]
 
 
-def test_a_line_that_begins_a_section_cannot_go_within_one():
-    for text, line, section in [("[a]\n", "[b]", "a"), ("Match User a\n", "Match User b", "Match User a")]:
-        with pytest.raises(AgentError, match="as it begins one"):
-            with_line(text, line, None, section, PurePath("f"))
+@pytest.mark.parametrize(
+    ("text", "line", "section"), [("[a]\n", "[b]", "a"), ("Match User a\n", "Match User b", "Match User a")]
+)
+def test_a_line_that_begins_a_section_cannot_go_within_one(text, line, section):
+    with pytest.raises(AgentError, match="as it begins one"):
+        with_line(text, line, None, section, PurePath("f"))
 
 
 @given(
@@ -177,29 +229,42 @@ def test_a_line_that_begins_a_section_cannot_go_within_one():
     pattern=st.sampled_from([None, "^a", "b$", "#"]),
 )
 def test_a_line_edit_leaves_one_copy_keeps_the_rest_and_settles(lines, ending, closed, line, pattern):
-    match, text = pattern and re.compile(pattern), ending.join(lines) + ending * closed
+    match = re.compile(pattern) if pattern else None
+    text = ending.join(lines)
+    if closed:
+        text += ending
 
-    def others(whole):
-        return [one for one in re.split("\r?\n", whole) if one and one != line and not (match and match.search(one))]
+    def is_edited(candidate):
+        return candidate == line or bool(match and match.search(candidate))
 
-    edited = with_line(text, line, match, None, PurePath("f"))
-    assert re.split("\r?\n", edited).count(line) == 1
-    assert others(edited) == others(text)
-    assert with_line(edited, line, match, None, PurePath("f")) == edited
+    def other_lines(whole):
+        return [candidate for candidate in re.split("\r?\n", whole) if candidate and not is_edited(candidate)]
+
+    result = with_line(text, line, match, None, PurePath("f"))
+
+    assert re.split("\r?\n", result).count(line) == 1
+    assert other_lines(result) == other_lines(text)
+    assert with_line(result, line, match, None, PurePath("f")) == result
 
 
 def test_a_merge_leaves_what_it_does_not_name_as_it_was_spelled():
     values = ["1e999", "0.1234567890123456789012", "1.10", "-0", "9" * 5000, r'"\u00e9\ud800\/\"{,"', "[]", "{}"]
     pairs = [f'"//": {value}' for value in values]
 
-    edited = with_merged("{" + ",".join(pairs) + "}", {"new": 1})
+    merged = with_merged("{" + ",".join(pairs) + "}", {"new": 1})
 
-    assert edited == "{\n  " + ",\n  ".join([*pairs, '"new": 1']) + "\n}\n"
+    assert merged == "{\n  " + ",\n  ".join([*pairs, '"new": 1']) + "\n}\n"
 
 
-def test_a_merge_sets_each_copy_of_a_key_and_rewrites_nothing_that_holds_it_already():
+def test_a_merge_sets_each_copy_of_a_key():
     assert with_merged(r'{"a": 1, "\u0061": 2}', {"a": 3}).count(": 3") == 2
+
+
+def test_a_merge_rewrites_nothing_that_holds_its_values_already():
     assert with_merged('\ufeff{"a":1.50,\t"b":[ 1 ]}', {"a": 1.5, "b": [1]}) == '\ufeff{"a":1.50,\t"b":[ 1 ]}'
+
+
+def test_a_merge_takes_a_blank_file_for_an_empty_object():
     assert with_merged(" \n", {}) == "{}\n"
 
 

@@ -17,7 +17,7 @@ from agent.provision.tools import Tools
 
 MISTAKES = {
     "{package: [--allow-unauthenticated]}": "is not a package",
-    "{package: nginx-}": "is not a package",  # apt would remove it
+    "{package: nginx-}": "is not a package",  # apt would remove it.
     "{package: nginx jq}": "several as a list",
     "{package: 'https://example.com/a.rpm'}": "a fetch step first",
     "{user: -o}": "a name such as app",
@@ -57,14 +57,20 @@ esac
 RPM = '#!/bin/sh\ncase "$*" in *--all*) cat "$WORK/installed" ;; *) exit 1 ;; esac'
 
 
-def test_each_mistake_is_named_at_its_line(offline):
-    steps = "".join(f"  - {step}\n" for step in MISTAKES)
+@pytest.fixture(scope="module")
+def validation(new_host):
+    """The result of validating a config that has each of MISTAKES on a line of its own, from line 3."""
+    host = new_host()
+    lines = ["steps:", "  - {name: first, run: 'true'}"]
+    lines.extend(f"  - {step}" for step in MISTAKES)
+    return host.agent("validate", host.config("\n".join(lines) + "\n"))
 
-    result = offline.agent("validate", offline.config(f"steps:\n  - {{name: first, run: 'true'}}\n{steps}"))
 
-    assert result.code == 1
-    for line, advice in enumerate(MISTAKES.values(), start=3):
-        assert any(f".yaml:{line}:" in said and advice in said for said in result.output.splitlines()), advice
+@pytest.mark.parametrize(("line_number", "step"), list(enumerate(MISTAKES, start=3)))
+def test_each_mistake_is_named_at_its_line(validation, line_number, step):
+    assert validation.code == 1
+    messages = [line for line in validation.output.splitlines() if f".yaml:{line_number}:" in line]
+    assert any(MISTAKES[step] in message for message in messages)
 
 
 def stand_ins(offline, **scripts):
@@ -94,8 +100,9 @@ def test_a_looked_up_value_never_becomes_an_option_or_a_line(offline):
     assert not (offline.work / "ran").exists()
 
 
-def test_yum_is_told_to_downgrade_is_retried_and_is_not_taken_at_its_word(offline, monkeypatch):
-    # By name, as CloudFormation::Init asks for it: a step would choose this machine's own manager.
+@pytest.fixture
+def yum_install(offline, monkeypatch):
+    """Installs with a stand-in yum. It is asked for by name, as a step would choose this machine's own manager."""
     monkeypatch.setenv("PATH", stand_ins(offline, yum=YUM, rpm=RPM)["PATH"])
     monkeypatch.setenv("WORK", str(offline.work))
     (offline.work / "installed").write_text("tool noarch 0:2.0-1\n")
@@ -113,23 +120,46 @@ def test_yum_is_told_to_downgrade_is_retried_and_is_not_taken_at_its_word(offlin
         tools = Tools(Layout(str(offline.root)), deadline, len, run, give_up_on_the_lock)
         return packages.install(tools, [packages.Package.parse(text)], "yum")
 
-    assert (install("tool"), offline.lines("calls")) == (set(), [])
-    assert install("tool=1.0") == {"tool"}
-    assert install("flaky") == {"flaky"}
-    for text, message in {
-        "unknown": "No package unknown available",
-        "held=2": "yum reported success, but held=2 is not installed",
-    }.items():
-        with pytest.raises(AgentError, match=message):
-            install(text)
-    for text in ("locked", "busy"):  # The second is how dnf 5 says it.
-        with pytest.raises(Transient, match="transaction lock"):
-            install(text)
+    return install
 
 
-def test_a_pin_may_leave_out_the_epoch_and_the_release_but_is_no_prefix():
-    pins = ["1:16.0.2-1", "16.0.2-1", "1:16.0.2", "16.0.2", "16.*", "16", "16.0.20", "2:16.0.2", "16.0.2-2"]
-    assert [packages.fits("1:16.0.2-1", pin) for pin in pins] == [True] * 5 + [False] * 4
+def test_yum_is_not_run_for_what_is_installed(offline, yum_install):
+    assert yum_install("tool") == set()
+    assert offline.lines("calls") == []
+
+
+def test_yum_is_told_to_downgrade(yum_install):
+    assert yum_install("tool=1.0") == {"tool"}
+
+
+def test_yum_is_retried_when_its_mirrors_fail(yum_install):
+    assert yum_install("flaky") == {"flaky"}
+
+
+def test_yum_names_an_unknown_package(yum_install):
+    with pytest.raises(AgentError, match="No package unknown available"):
+        yum_install("unknown")
+
+
+def test_yum_is_not_taken_at_its_word(yum_install):
+    with pytest.raises(AgentError, match="yum reported success, but held=2 is not installed"):
+        yum_install("held=2")
+
+
+@pytest.mark.parametrize("package", ["locked", "busy"], ids=["as yum says it", "as dnf 5 says it"])
+def test_a_held_rpm_lock_is_a_passing_fault(yum_install, package):
+    with pytest.raises(Transient, match="transaction lock"):
+        yum_install(package)
+
+
+@pytest.mark.parametrize("pin", ["1:16.0.2-1", "16.0.2-1", "1:16.0.2", "16.0.2", "16.*"])
+def test_a_pin_may_leave_out_the_epoch_and_the_release(pin):
+    assert packages.fits("1:16.0.2-1", pin)
+
+
+@pytest.mark.parametrize("pin", ["16", "16.0.20", "2:16.0.2", "16.0.2-2"])
+def test_a_pin_is_no_prefix_and_what_it_gives_must_match(pin):
+    assert not packages.fits("1:16.0.2-1", pin)
 
 
 @pytest.mark.parametrize(
@@ -141,7 +171,7 @@ def test_a_pin_may_leave_out_the_epoch_and_the_release_but_is_no_prefix():
         ("old:any (<< 2)", True),
         ("old (<< 1)", False),
         ("role", True),
-        ("role (<< 2)", False),  # a version speaks of a real package
+        ("role (<< 2)", False),  # A version speaks of a real package.
     ],
 )
 def test_apt_may_remove_only_what_is_replaced(replaces, may_go):

@@ -2,7 +2,7 @@
 
 import pytest
 import yaml
-from harness.one_run import check
+from harness.one_run import check, outcomes
 
 from agent.provision.yaml_edit import with_merged
 
@@ -75,19 +75,32 @@ REFUSED = {
 }
 
 
-def test_each_file_is_merged_in_its_own_format_or_left_alone(offline):
-    refused = {name: text for name, (text, _) in REFUSED.items()}
-    for name, text in {"a.yaml": "a: 1 # one\n", "b.conf": "a: 1\n", "c.yml": '{"a": 1}', **refused}.items():
-        (offline.work / name).write_text(text)
+def test_each_file_is_merged_in_its_own_format(offline):
+    (offline.work / "a.yaml").write_text("a: 1 # one\n")
+    (offline.work / "b.conf").write_text("a: 1\n")
+    (offline.work / "c.yml").write_text('{"a": 1}')
     edits = [{"edit": "WORK/a.yaml"}, {"edit": "WORK/b.conf", "format": "yaml"}, {"edit": "WORK/c.yml"}]
 
-    check(
-        offline,
-        [{**edit, "merge": {"b": True}} for edit in edits],
-        [({"edit": f"WORK/{name}", "merge": {"a": {"b": 2}}}, words) for name, (_, words) in REFUSED.items()],
-    )
+    check(offline, [{**edit, "merge": {"b": True}} for edit in edits])
 
     assert offline.lines("a.yaml") == ["a: 1 # one", "b: true"]
     assert offline.lines("b.conf") == ["a: 1", "b: true"]
     assert offline.lines("c.yml") == ["{", '  "a": 1,', '  "b": true', "}"]
-    assert {name: (offline.work / name).read_text() for name in refused} == refused
+
+
+@pytest.fixture(scope="module")
+def after_refusals(new_host):
+    """A host that has tried to merge into each of REFUSED, and the outcomes by name."""
+    host = new_host()
+    for name, (text, _) in REFUSED.items():
+        (host.work / name).write_text(text)
+    steps = [{"edit": f"WORK/{name}", "merge": {"a": {"b": 2}}} for name in REFUSED]
+    return host, dict(zip(REFUSED, outcomes(host, steps)))
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_a_file_that_cannot_be_merged_into_is_left_alone(after_refusals, name):
+    host, outcome_of = after_refusals
+    text, explanation = REFUSED[name]
+    assert explanation in str(outcome_of[name])
+    assert (host.work / name).read_text() == text
