@@ -92,7 +92,7 @@ class _Merge:
         """Add to `moves` the names that have to be put in place, in this directory and below it."""
         for name in os.listdir(new):
             parts = (*directory, name)
-            existing = _look(name, old)
+            existing = stat_if_present(name, old)
             if existing:
                 self._refuse_other_kind(parts, existing)
                 if stat.S_ISDIR(existing.st_mode):
@@ -177,7 +177,7 @@ class _Merge:
     def _keep_labels(self, directory: Parts, names: list[str], old: int, new: int) -> None:
         for name in names:
             entry = self._entries[(*directory, name)]
-            existing = _look(name, old)
+            existing = stat_if_present(name, old)
             if entry.kind != "file" or not existing or not stat.S_ISREG(existing.st_mode):
                 continue
 
@@ -224,7 +224,7 @@ class _Merge:
             return False
 
         with contextlib.suppress(OSError), _opened_below(self._root, first[:-1]) as directory:
-            status = _look(first[-1], directory)
+            status = stat_if_present(first[-1], directory)
             if status and stat.S_ISREG(status.st_mode):
                 os.link(first[-1], place[-1], src_dir_fd=directory, dst_dir_fd=target, follow_symlinks=False)
                 return True
@@ -236,7 +236,7 @@ class _Merge:
             for name in names:
                 try:
                     # Were it empty, the rename would replace a directory that a step beside this one has just made.
-                    existing = _look(name, old)
+                    existing = stat_if_present(name, old)
                     if existing and stat.S_ISDIR(existing.st_mode):
                         return False
                     os.rename(name, name, src_dir_fd=new, dst_dir_fd=old)
@@ -282,7 +282,7 @@ def _creation_defaults(directory: int) -> object:
     return status.st_dev, group, labels
 
 
-def _look(name: str, directory: int) -> os.stat_result | None:
+def stat_if_present(name: str, directory: int) -> os.stat_result | None:
     try:
         return os.stat(name, dir_fd=directory, follow_symlinks=False)
     except FileNotFoundError:
