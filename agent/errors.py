@@ -45,11 +45,11 @@ class Stopped(AgentError):
     """Time ran out, or the work was called off."""
 
 
-class Relieved(Exception):
+class Replaced(Exception):
     """The launch was only awaiting cloud-init, and another `run` is taking its place."""
 
 
-def is_our_trouble(error: BaseException | None) -> bool:
+def is_resource_shortage(error: BaseException | None) -> bool:
     """Return whether this process lacked memory, a file descriptor or a process.
 
     Such an error says nothing about the file or the service that was being read.

@@ -27,7 +27,7 @@ def main(count, result):
 
     def after(polls):
         for _ in range(polls):
-            watcher.look()
+            watcher.run_round()
         return {
             "resident": memory_mb("self", "Rss"),
             "files": len(os.listdir("/proc/self/fd")),

@@ -118,7 +118,7 @@ def mask_keys(text: str, keys: Iterable[str]) -> None:
             SECRETS.add_pieces(value)
 
 
-def relearn(aws: Aws, layout: Layout, deadline: Deadline) -> None:
+def mask_stored_secrets(aws: Aws, layout: Layout, deadline: Deadline) -> None:
     """Mask the secrets of every stored run, as a step or a log may show a file that any of them filled."""
     sources = SecretSources()
     is_readable = True

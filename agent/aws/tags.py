@@ -35,7 +35,7 @@ def read_imds_tags(aws: Aws, keys: list[str], deadline: Deadline) -> dict[str, s
     return tags.wanted if tags else None
 
 
-def look_for_tag(aws: Aws, key: str, deadline: Deadline) -> Tags:
+def read_tag_when_ready(aws: Aws, key: str, deadline: Deadline) -> Tags:
     """Make one attempt for a config's lookup. It waits for a role that is late."""
     tags = _from_imds(aws, [key], deadline)
     if tags:
@@ -50,7 +50,7 @@ def look_for_tag(aws: Aws, key: str, deadline: Deadline) -> Tags:
         raise
 
 
-def may_be_on_their_way(aws: Aws, tags: Tags, deadline: Deadline) -> bool:
+def may_tags_be_late(aws: Aws, tags: Tags, deadline: Deadline) -> bool:
     """A launch puts its owner's tags on together, so any one of them shows that the rest have come."""
     has_owners_tag = any(not key.startswith("aws:") for key in tags.all_keys)
     if has_owners_tag:

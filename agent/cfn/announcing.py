@@ -21,7 +21,7 @@ from agent.promise import bounds
 from agent.promise.phases import LAUNCH
 from agent.promise.record import FAILED, RUNNING, Record
 from agent.redaction import SECRETS
-from agent.state.cfn_signals import NOT_SENT, WORDS, Sent, note_boot
+from agent.state.cfn_signals import NOT_SENT, SIGNAL_LOG_LINE, Sent, note_boot
 from agent.state.request import Request
 from agent.state.store import Store
 from agent.terminal import printable
@@ -33,7 +33,7 @@ def announced(layout: Layout, signal: Sent) -> Iterator[str]:
     """Log the signal, and yield the status to send. That is FAILURE if the launch contradicts a SUCCESS."""
     note_boot(layout)
     log = LogFile(layout, layout.cfn_log.name)
-    log.note("debug", WORDS.format(*signal))
+    log.note("debug", SIGNAL_LOG_LINE.format(*signal))
     with contextlib.suppress(OSError):
         sync_path(layout.cfn_log)
 
@@ -41,7 +41,7 @@ def announced(layout: Layout, signal: Sent) -> Iterator[str]:
     if launch_failure:
         log.note("debug", NOT_SENT)
         signal = signal._replace(status="FAILURE")
-        log.note("debug", WORDS.format(*signal))
+        log.note("debug", SIGNAL_LOG_LINE.format(*signal))
         warning = f"warning: {launch_failure}, so FAILURE is sent; see bootstrap-agent status"
         console.write(printable(SECRETS.mask(warning)))
 

@@ -98,7 +98,7 @@ class _Unit:
         return units.stop(self._tools, self._name, block=not self._contains_this_process())
 
     def start(self) -> bool:
-        if units.look(self._tools, self._name).is_up:
+        if units.read_unit(self._tools, self._name).is_up:
             return False
         self._bring_up("start")
         return True
@@ -130,7 +130,7 @@ class _Unit:
         return any(cgroup.endswith(suffix) for cgroup in cgroups)
 
     def _full_name(self) -> str:
-        return units.look(self._tools, self._name).Id
+        return units.read_unit(self._tools, self._name).Id
 
 
 class _Script(_Unit):

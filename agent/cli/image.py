@@ -20,7 +20,7 @@ from agent.promise.standing import Standing
 from agent.provision import mount_points
 from agent.run.ownership import remove_state
 from agent.state.image_flags import save_image_flags
-from agent.state.look import look
+from agent.state.standing import read_standing
 from agent.state.store import Store
 from agent.terminal import STDERR, STDOUT
 from agent.watch.image import AFTER_CLOUD_INIT, REQUIRE_RUN, set_up_image
@@ -126,7 +126,7 @@ def clean(arguments: list[str]) -> int:
 
 def _is_in_progress(machine: Machine, phase: str) -> bool:
     """A guard that is only retrying may be stopped. A runner that is delivering is still a run."""
-    standing, _record = look(machine, Store(machine.layout, phase))
+    standing, _record = read_standing(machine, Store(machine.layout, phase))
     holder = machine.lock(phase).holder()
     if standing in (Standing.QUEUED, Standing.RUNNING):
         return True

@@ -304,6 +304,7 @@ def _only_argument(arguments: list[str], choices: Collection[str]) -> str:
 
 def _print_summary(machine: Machine, record: Record, note: str = "") -> None:
     from agent.logs import console
+    from agent.state.advice import advise
     from agent.state.summary import Summary, runs_of
 
     summary = Summary(machine.layout, colour=wants_colour(STDOUT))
@@ -317,9 +318,9 @@ def _print_summary(machine: Machine, record: Record, note: str = "") -> None:
         # Without a note the run was this process's own, and it has shown its error already.
         if note and view["reason"]:
             lines.append(summary.error(view["reason"]))
-        lines += summary.told(view)
+        lines += summary.signal_lines(view)
     if record.state == FAILED:
-        lines.append(summary.next_move(record.phase, view))
+        lines.append(advise(record.phase, view))
 
     if lines:
         console.write("\n".join(lines), fd=STDOUT)

@@ -11,7 +11,7 @@ from typing import Any
 from agent.aws.connection import Aws
 from agent.aws.group import read_group_tag, read_membership
 from agent.aws.instance import INSTANCE_FACTS, read_notice
-from agent.aws.tags import look_for_tag, may_be_on_their_way
+from agent.aws.tags import may_tags_be_late, read_tag_when_ready
 from agent.deadline import Deadline
 from agent.errors import Missing, Transient
 from agent.promise import bounds
@@ -64,12 +64,12 @@ def read_tag(aws: Aws, key: str, deadline: Deadline, *, wait: Deadline, has_defa
     hint = "set it in the launch template or the group, or add default="
 
     def attempt() -> str:
-        tags = look_for_tag(aws, key, deadline)
+        tags = read_tag_when_ready(aws, key, deadline)
         if key in tags.wanted:
             return tags.wanted[key]
         if wait.stopped():
             raise Missing("not_found", message, hint)
-        if has_default and not may_be_on_their_way(aws, tags, deadline.at_most(bounds.IMDS)):
+        if has_default and not may_tags_be_late(aws, tags, deadline.at_most(bounds.IMDS)):
             raise Missing("not_found", message, hint)
         raise Transient("not_found", message, hint)
 

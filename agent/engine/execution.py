@@ -21,7 +21,7 @@ from agent.durations import show_duration
 from agent.engine.limits import Suspended
 from agent.engine.progress import CONDITION_IS_FALSE, Progress, after_last_item
 from agent.engine.shared import Shared
-from agent.errors import AgentError, Relieved, Stopped, explain
+from agent.errors import AgentError, Replaced, Stopped, explain
 from agent.host.durable import sync_disks
 from agent.logs import log
 from agent.logs.step_output import StepOutput
@@ -77,7 +77,7 @@ class Execution:
         return self._progress.state
 
     def run(self) -> StepState:
-        """Run the step. It raises only Suspended or Relieved: any other trouble becomes the step's result."""
+        """Run the step. It raises only Suspended or Replaced: any other trouble becomes the step's result."""
         if not self.step.action.local:
             self.shared.before_command()  # This wait does not count against the step's timeout.
         if self.state.started is None:
@@ -95,7 +95,7 @@ class Execution:
             return self.fail(missing.lookup_error, ignored=True)
         except Reboot:
             return self._reboot()
-        except (Suspended, Relieved):
+        except (Suspended, Replaced):
             raise
         except Exception as error:
             self._limits.suspend_if_stopping()

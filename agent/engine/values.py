@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from agent.aws.known_secrets import hide_named_values, relearn
+from agent.aws.known_secrets import hide_named_values, mask_stored_secrets
 from agent.config.literals import literal_secrets
 from agent.config.plan import Plan
 from agent.config.scope import Scope
@@ -21,7 +21,7 @@ from agent.state.request import KEY_VARIABLES, agent_environment
 from agent.state.run import Run
 from agent.state.store import Store, Unreadable
 
-RELEARN_SECONDS = 10
+MASKING_SECONDS = 10
 
 
 class Values:
@@ -44,7 +44,7 @@ class Values:
         if store.phase not in (LAUNCH, RERUN):
             self._restore_captures(Store(store.layout, LAUNCH))
         self._restore_captures(store)
-        relearn(self._scope.aws, store.layout, deadline.at_most(RELEARN_SECONDS))
+        mask_stored_secrets(self._scope.aws, store.layout, deadline.at_most(MASKING_SECONDS))
 
     def hide_literals(self, plan: Plan) -> None:
         """Mask the secrets that are written out in the config, or in the environment."""

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from agent.deadline import Deadline
-from agent.errors import Transient, is_our_trouble
+from agent.errors import Transient, is_resource_shortage
 from agent.host import systemd
-from agent.host.identity import all_processes, ancestors, read_word
+from agent.host.identity import all_processes, ancestors, read_stripped
 from agent.host.layout import Layout
 from agent.host.units_state import unit_states
 
@@ -104,7 +104,7 @@ class CloudInit:
 
     def _status(self) -> dict[str, Any]:
         try:
-            document = json.loads(read_word(self._run_directory / "status.json"))
+            document = json.loads(read_stripped(self._run_directory / "status.json"))
             return dict(document["v1"])
         except (ValueError, LookupError, TypeError):
             return {}
@@ -146,9 +146,9 @@ def commands_named(name: str, root: Path) -> list[tuple[int, list[str]]]:
     commands = []
     for pid, stat in all_processes().items():
         with contextlib.suppress(ProcessLookupError):
-            if stat.has_ended or read_word(f"/proc/{pid}/comm") != name:
+            if stat.has_ended or read_stripped(f"/proc/{pid}/comm") != name:
                 continue
-            argv = read_word(f"/proc/{pid}/cmdline").split("\0")
+            argv = read_stripped(f"/proc/{pid}/cmdline").split("\0")
             paths = [Path(argument) for argument in argv]
             if any(path.name == name and path.is_relative_to(root) for path in paths):
                 commands.append((pid, argv))
@@ -163,6 +163,6 @@ def tail(path: Path, size: int) -> bytes:
             return file.read(size)
     except OSError as error:
         # A lack of memory or of descriptors says nothing about the file.
-        if is_our_trouble(error):
+        if is_resource_shortage(error):
             raise
         return b""

@@ -12,7 +12,7 @@ import shlex
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from agent.host.identity import read_word
+from agent.host.identity import read_stripped
 from agent.host.layout import Layout
 from agent.host.scripts import interpreter_of, private_file
 
@@ -81,7 +81,7 @@ class Tracer:
         if not self._notes_path:
             return {}
 
-        fields = read_word(self._notes_path).split("\0")
+        fields = read_stripped(self._notes_path).split("\0")
         width = 1 + len(_Note._fields)
         notes = {}
         for start in range(0, len(fields) - width, width):

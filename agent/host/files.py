@@ -91,7 +91,7 @@ def default_mode(old: os.stat_result | None, *, is_secret: bool) -> int:
 def write(path: Path, data: bytes, owner: tuple[int, int] | None, mode: int | None, *, is_secret: bool = False) -> bool:
     """Make the file hold these bytes. Return whether anything changed."""
     target = resolve(path)
-    if in_place.is_kernels(target):
+    if in_place.is_kernel_file(target):
         return _write_to_kernel(target, data, owner, mode)
 
     old = regular_file(target)
@@ -121,7 +121,7 @@ def is_fixed(target: Path) -> bool:
 
     The content of such a file must be staged elsewhere, as its directory is often read-only.
     """
-    if in_place.is_kernels(target):
+    if in_place.is_kernel_file(target):
         return True
     return target.is_file() and in_place.is_mounted(target)
 
@@ -133,7 +133,7 @@ def install(
 
     An owner or a mode that is not given stays as the old file had it.
     """
-    if in_place.is_kernels(target):
+    if in_place.is_kernel_file(target):
         return _write_to_kernel(target, staged.path.read_bytes(), owner, mode)
 
     old = regular_file(target)
@@ -160,7 +160,7 @@ def _write_to_kernel(target: Path, data: bytes, owner: tuple[int, int] | None, m
         make_directories(target.parent, sync=False)
     regular_file(target)  # This raises for a directory.
 
-    content_changed = in_place.tell_kernel(target, data)
+    content_changed = in_place.write_kernel_file(target, data)
     if not owner and mode is None:
         return content_changed
 

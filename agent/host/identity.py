@@ -13,7 +13,7 @@ from agent.host.layout import Layout
 _ASSET_TAG = "sys/devices/virtual/dmi/id/board_asset_tag"
 
 
-def read_word(path: Path | str) -> str:
+def read_stripped(path: Path | str) -> str:
     """Return a small file's text without the space around it, or nothing if the file is absent or private."""
     try:
         with open(path, encoding="utf-8", errors="replace") as file:
@@ -24,7 +24,7 @@ def read_word(path: Path | str) -> str:
 
 def firmware_id(layout: Layout) -> str:
     """Return the instance id on Nitro, and otherwise nothing. Xen's UUID is not used, as a stop may change it."""
-    tag = read_word(layout.root / _ASSET_TAG) or read_word(f"/{_ASSET_TAG}")
+    tag = read_stripped(layout.root / _ASSET_TAG) or read_stripped(f"/{_ASSET_TAG}")
     return tag if tag.startswith("i-") else ""
 
 

@@ -25,7 +25,7 @@ _KERNEL_FILESYSTEMS = {
 _LONGEST_SETTING = 64 << 10
 
 
-def is_kernels(path: Path) -> bool:
+def is_kernel_file(path: Path) -> bool:
     mount = _mount_of(path)
     return mount is not None and mount.type in _KERNEL_FILESYSTEMS
 
@@ -35,7 +35,7 @@ def is_mounted(path: Path) -> bool:
     return mount is not None and mount.point == str(path)
 
 
-def tell_kernel(path: Path, data: bytes) -> bool:
+def write_kernel_file(path: Path, data: bytes) -> bool:
     """Write one of the kernel's settings. Return whether it had another value."""
     if not path.exists():
         raise AgentError("step_failed", f"this kernel has no {path}", "check the name, and that its module is loaded")

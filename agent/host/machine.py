@@ -18,7 +18,7 @@ from agent.deadline import Clock, Deadline
 from agent.errors import AgentError
 from agent.host import process, systemd
 from agent.host.cloud_init import CloudInit
-from agent.host.identity import ProcessId, firmware_id, read_word, uptime
+from agent.host.identity import ProcessId, firmware_id, read_stripped, uptime
 from agent.host.layout import ROOT_VARIABLE, Layout
 from agent.host.locks import Lock
 from agent.host.sidecar import Sidecar
@@ -67,7 +67,7 @@ class Machine:
         return os.urandom(1)[0] / _LARGEST_BYTE
 
     def boot_id(self) -> str:
-        return read_word("/proc/sys/kernel/random/boot_id")
+        return read_stripped("/proc/sys/kernel/random/boot_id")
 
     def why_not_a_launch(self) -> str:
         """Return a sign that a person or a tool started this run on a live host, or nothing."""
@@ -258,7 +258,7 @@ class MovedMachine(Machine):
 
     def boot_id(self) -> str:
         if not self._boot_token:
-            self._boot_token = read_word(self.layout.runtime / "boot")
+            self._boot_token = read_stripped(self.layout.runtime / "boot")
         return f"{super().boot_id()}/{self._boot_token}"
 
     def repair(self) -> None:

@@ -47,7 +47,7 @@ _HINTS_BY_SHELL_STATUS = {
 }
 
 # systemd means the variables that begin like this for the agent alone, and not for its commands.
-OURS_ALONE = (
+SYSTEMD_VARIABLE_PREFIXES = (
     "NOTIFY_SOCKET",
     "JOURNAL_STREAM",
     "INVOCATION_ID",
@@ -200,7 +200,7 @@ def describe_exit(status: int) -> tuple[str, str]:
 
 def environment(user: pwd.struct_passwd | None, extra: Mapping[str, str]) -> dict[str, str]:
     """Return a command's environment: the agent's own, with what a login would add, as userdata has none of that."""
-    variables = {name: value for name, value in os.environ.items() if not name.startswith(OURS_ALONE)}
+    variables = {name: value for name, value in os.environ.items() if not name.startswith(SYSTEMD_VARIABLE_PREFIXES)}
     variables["PATH"] = _with_system_path(variables.get("PATH", ""))
     variables.setdefault("LANG", "C.UTF-8")
     # After apt, needrestart restarts whatever uses an upgraded library, and so the unit that runs this very command.

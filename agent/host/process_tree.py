@@ -10,7 +10,7 @@ import os
 import signal
 from pathlib import Path
 
-from agent.host.identity import ProcessId, Stat, all_processes, read_word
+from agent.host.identity import ProcessId, Stat, all_processes, read_stripped
 
 # Each command has this in its environment. Nothing else traces a process that has left the session and lost its parent.
 MARK_VARIABLE = "BOOTSTRAP_AGENT_COMMAND"
@@ -51,7 +51,7 @@ class ProcessTree:
             # A process that is stuck gives only its name, as its arguments are in its memory.
             source = "comm" if members[member].is_in_disk_wait else "cmdline"
             with contextlib.suppress(OSError):
-                text = read_word(f"/proc/{member.pid}/{source}")
+                text = read_stripped(f"/proc/{member.pid}/{source}")
                 if text:
                     lines.append(text.rstrip("\0").split("\0"))
         return lines

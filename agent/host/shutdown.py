@@ -10,7 +10,7 @@ from agent.deadline import Deadline
 from agent.errors import AgentError
 from agent.host import process, systemd
 from agent.host.durable import write_file
-from agent.host.identity import read_word
+from agent.host.identity import read_stripped
 from agent.host.layout import Layout
 
 NEAR_SECONDS = 300  # A shutdown that is further off is not part of the launch.
@@ -41,7 +41,7 @@ def announce(layout: Layout, shutdown: Shutdown) -> None:
 
 def announced(layout: Layout) -> Shutdown | None:
     """Return the shutdown that the hold unit is holding up. This is cheap enough to poll."""
-    word = read_word(layout.runtime / "shutdown")
+    word = read_stripped(layout.runtime / "shutdown")
     return Shutdown(word) if word else None
 
 
@@ -61,7 +61,7 @@ def begun(layout: Layout) -> Shutdown | None:
 
 def scheduled(layout: Layout) -> Shutdown | None:
     """Return a shutdown that is due soon, from `power_state` or from a command such as `shutdown -r +1`."""
-    schedule = read_word(layout.root / "run/systemd/shutdown/scheduled")
+    schedule = read_stripped(layout.root / "run/systemd/shutdown/scheduled")
     due_match = re.search(r"(?m)^USEC=(\d+)", schedule)
     mode_match = re.search(r"(?m)^MODE=(\S+)", schedule)
     if not due_match or not mode_match:

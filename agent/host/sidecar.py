@@ -84,7 +84,7 @@ class Sidecar:
                 self._child = self._machine.start(*self._arguments)
         return False
 
-    def wait_until_there(self, *, loaded: bool = False) -> bool:
+    def wait_until_running(self, *, loaded: bool = False) -> bool:
         """Start the sidecar, and wait until it runs or has also `loaded` its modules. Return whether it has."""
 
         def is_ready() -> bool:

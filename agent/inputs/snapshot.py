@@ -14,7 +14,7 @@ from agent.inputs.survey import TAG, Gap, Input, Survey
 from agent.inputs.versions import version_of
 from agent.redaction import SECRETS
 
-LOOKS_AT_ONCE = 8
+PARALLEL_READS = 8
 # A call that the deadline ends gets this long to report its own error, which says more than a timeout.
 _GRACE_SECONDS = 1
 
@@ -68,7 +68,7 @@ def _versioned_inputs(survey: Survey) -> dict[str, Input]:
 
 def _read_versions(inputs: Mapping[str, Input], scope: Scope) -> dict[str, str | AgentError]:
     """Return each input's version, or the reason why it could not be read."""
-    pool = futures.ThreadPoolExecutor(LOOKS_AT_ONCE)
+    pool = futures.ThreadPoolExecutor(PARALLEL_READS)
     calls = {}
     for key, source in inputs.items():
         calls[key] = pool.submit(version_of, source, scope.aws, scope.deadline)

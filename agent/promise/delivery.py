@@ -60,7 +60,7 @@ def untried(record: Record) -> list[Tries]:
 
 
 def next_try(waiting: Sequence[Tries], now: float) -> tuple[Tries, float]:
-    """Who is next, and when. News comes before any try that can remove the instance."""
+    """Who is next, and when. A failure is reported before any try that can remove the instance."""
     chosen = _next_in_order(waiting)
     if not chosen.removes:
         return chosen, chosen.due_at

@@ -183,7 +183,7 @@ def spot_notice(records: Records, earlier: str | None, announced: str) -> str:
 # Hooks that open while no one is watching.
 
 
-def hook_in_doubt(records: Records, target: Target) -> str:
+def possibly_missed_hook(records: Records, target: Target) -> str:
     """The kind of hook that a move which IMDS never showed would have opened. It is not one that a run is answering."""
     last = latest(records)
     if last.state == RUNNING:

@@ -50,10 +50,10 @@ def stale_units(tools: Tools, name: str, since: float) -> list[Stale]:
 
 def _units_behind(tools: Tools, name: str) -> list[Unit]:
     """A oneshot may only stand for its parts, as Debian's postgresql.service does for each cluster."""
-    unit = units.look(tools, name)
+    unit = units.read_unit(tools, name)
     parts = jobs.names_in(unit.ConsistsOf)
     if unit.Type == "oneshot" and parts:
-        return [units.look(tools, part) for part in parts]
+        return [units.read_unit(tools, part) for part in parts]
     return [unit]
 
 

@@ -87,7 +87,7 @@ class Unit(NamedTuple):
         return self.ConditionResult == "no" and self.ConditionTimestampMonotonic not in _NEVER
 
 
-def look(tools: Tools, name: str) -> Unit:
+def read_unit(tools: Tools, name: str) -> Unit:
     return Unit(**jobs.properties(tools, [name], Unit._fields)[0])
 
 
@@ -101,7 +101,7 @@ def reload_systemd(tools: Tools) -> None:
 
 def set_enabled(tools: Tools, name: str, enabled: bool) -> bool:
     """A unit with no [Install] section is neither enabled nor disabled, and is left so."""
-    unit = _usable(tools, name) if enabled else look(tools, name)
+    unit = _usable(tools, name) if enabled else read_unit(tools, name)
     name = unit.Id  # An alias cannot be enabled.
 
     before = _enablement(tools, name)
@@ -151,7 +151,7 @@ def restart(tools: Tools, name: str, *, block: bool = True, reload: bool = False
 
 
 def stop(tools: Tools, name: str, *, block: bool = True) -> bool:
-    unit = look(tools, name)
+    unit = read_unit(tools, name)
     # A unit that is down may have a queued start, which must be called off.
     if unit.ActiveState in ("inactive", "failed") and not unit.Job:
         return False
@@ -168,7 +168,7 @@ def _job_command(verb: str, unit: Unit, block: bool) -> list[str]:
 
 def _usable(tools: Tools, name: str) -> Unit:
     """Return the unit, or raise AgentError if systemd could not start it."""
-    unit = look(tools, name)
+    unit = read_unit(tools, name)
     if unit.LoadState == "loaded" or (unit.is_up and unit.exists):
         return unit
 
@@ -210,7 +210,7 @@ def _refuse_deadlock(tools: Tools, unit: Unit) -> None:
 
 
 def _see_it_stay_up(tools: Tools, name: str) -> None:
-    unit = look(tools, name)
+    unit = read_unit(tools, name)
     if not unit.is_up and unit.has_unmet_condition:
         raise _failure(tools, name, "was not started, as a condition in its unit file is not met")
     if unit.ends_by_itself:
@@ -219,7 +219,7 @@ def _see_it_stay_up(tools: Tools, name: str) -> None:
     first_start = unit.ActiveEnterTimestampMonotonic
     if unit.is_up and unit.Type in _UNCONFIRMED_TYPES and unit.seconds_up < STEADY_SECONDS:
         tools.deadline.sleep(min(STEADY_SECONDS, STEADY_SECONDS - unit.seconds_up))
-        unit = look(tools, name)
+        unit = read_unit(tools, name)
 
     if not unit.is_up:
         cause = f"{unit.Result}, status {unit.ExecMainStatus}"

@@ -75,7 +75,7 @@ class Background:
         if self._has_awaited_guard:
             return
         self._run.clock.wait(lambda: self._is_loaded, bounds.LOAD)
-        is_guarded = self._guard.wait_until_there(loaded=True)
+        is_guarded = self._guard.wait_until_running(loaded=True)
         if not is_guarded:
             warning = "the guard did not start, so a kill of the runner would not be signalled"
             self._run.warn(warning)

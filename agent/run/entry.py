@@ -17,10 +17,10 @@ from agent.promise.verdict import RUNNER_DIED, RUNNER_FROZE, Proof
 from agent.redaction import public_url
 from agent.run.parts import Parts
 from agent.state.image_flags import with_image_flags
-from agent.state.look import look
 from agent.state.reasons import reason_of
 from agent.state.request import Listening, Request
 from agent.state.run import Run
+from agent.state.standing import read_standing
 from agent.state.store import Store, Unreadable
 
 _ACTIONS_UNDER_LOCK = (BEGIN, TAKE_UP, FAIL, DELIVER)
@@ -101,7 +101,7 @@ def enter(
     return entry
 
 
-def would_retell(record: Record, request: Request) -> bool:
+def would_reopen_signals(record: Record, request: Request) -> bool:
     """A second `run` tries afresh the listeners that were given up on; and, with new flags, those not found."""
     if request.refusal:
         return False
@@ -113,9 +113,9 @@ def would_retell(record: Record, request: Request) -> bool:
 
 
 def _choose(parts: Parts, store: Store, role: Role, request: Request, last_seen: Record | None) -> Entry:
-    standing, record = look(parts.machine, store, last_seen)
+    standing, record = read_standing(parts.machine, store, last_seen)
     repeats_closed_run = role is Role.USERDATA and standing is Standing.CLOSED
-    if repeats_closed_run and record and would_retell(record, request):
+    if repeats_closed_run and record and would_reopen_signals(record, request):
         standing = Standing.OWING
     return Entry(action(role, standing, record), record)
 
@@ -163,8 +163,8 @@ def _open_stored(parts: Parts, store: Store, lock: Lock, role: Role, request: Re
         proof = _take_up(run)
     elif entry.action is FAIL:
         proof = _prove_lost(run)
-    elif role is Role.USERDATA and would_retell(record, request):
-        run.retell(request.flags, dict(request.environment))
+    elif role is Role.USERDATA and would_reopen_signals(record, request):
+        run.reopen_signals(request.flags, dict(request.environment))
     else:
         run.take_over()
     return entry._replace(run=run, proof=proof)

@@ -7,17 +7,17 @@ from agent.host.machine import Machine
 from agent.promise import bounds
 from agent.promise.phases import RERUN
 from agent.promise.record import PENDING, RUNNING, Record
-from agent.promise.second_run import Meeting
+from agent.promise.second_run import SecondRunAction
 from agent.promise.standing import BEGIN, LEAVE, WAIT, Role, Standing
 from agent.run.detach import runner_unit
-from agent.run.entry import Entry, NewRun, enter, would_retell
+from agent.run.entry import Entry, NewRun, enter, would_reopen_signals
 from agent.run.parts import Parts
 from agent.run.second_run import SecondRun
 from agent.state.cfn_signals import EARLIER_SIGNALS
 from agent.state.earlier_runs import PHASES_BEFORE, read_earlier_runs
-from agent.state.look import look
 from agent.state.request import Request
 from agent.state.run import CLOUD_INIT_HISTORY, awaits_cloud_init
+from agent.state.standing import read_standing
 from agent.state.store import Store
 
 RETRY_SECONDS = 0.1  # Between two tries to enter.
@@ -34,24 +34,24 @@ def enter_or_follow(
     while True:
         launch = store.peek() if role is Role.USERDATA else None
         second_action = second_run.choose(launch)
-        if second_action is Meeting.RETURN:
+        if second_action is SecondRunAction.RETURN:
             _resume_early(machine, store)
             return Entry(WAIT, launch)
-        if second_action is Meeting.FAIL:
+        if second_action is SecondRunAction.FAIL:
             detach = False  # The caller stays for that verdict.
 
-        role_now = Role.REPLACEMENT if second_action is Meeting.RELIEVE else role
+        role_now = Role.REPLACEMENT if second_action is SecondRunAction.REPLACE else role
         entry = _try_to_enter(parts, store, role_now, second_run, new_run)
         if entry.run or entry.action is LEAVE:
             return entry
 
         record = entry.record
-        if launch and record and second_action is Meeting.FOLLOW:
+        if launch and record and second_action is SecondRunAction.FOLLOW:
             if record.state != RUNNING and patience is None:
                 patience = machine.deadline(bounds.PATIENCE)
             is_out_of_patience = patience is not None and patience.stopped()
 
-            if would_retell(record, request):
+            if would_reopen_signals(record, request):
                 _stop_delivering_guard(machine, record)
             elif detach or request.refusal or is_out_of_patience or not _is_pending(record):
                 return entry
@@ -101,7 +101,7 @@ def _resume_early(machine: Machine, store: Store) -> None:
 
     The boot unit would do so only after cloud-init's first stages, which may hang. A config's steps do wait for it.
     """
-    standing, record = look(machine, store)
+    standing, record = read_standing(machine, store)
     if record is None:
         return
     is_awaiting = awaits_cloud_init(store, record, store.request() or Request())

@@ -12,9 +12,9 @@ from agent.promise.phases import LAUNCH, ON_SERVICE
 from agent.promise.record import SUCCEEDED, Record
 from agent.promise.standing import Standing
 from agent.run.parts import Parts
-from agent.state.look import look
 from agent.state.request import Request
 from agent.state.run import CLOUD_INIT, UNITS, awaited_kind
+from agent.state.standing import read_standing
 from agent.state.store import Store
 
 
@@ -30,7 +30,7 @@ def hold_shutdown(parts: Parts) -> None:
 def _is_needed(parts: Parts) -> bool:
     for phase in (LAUNCH, ON_SERVICE):
         store = parts.store(phase)
-        standing, record = look(parts.machine, store)
+        standing, record = read_standing(parts.machine, store)
         if not record:
             continue
         if _must_signal_before_power_off(parts.machine, record):

@@ -9,7 +9,7 @@ from pathlib import Path
 from agent.errors import AgentError
 from agent.host import files
 from agent.host.durable import write_file
-from agent.host.identity import read_word
+from agent.host.identity import read_stripped
 from agent.host.machine import Machine
 from agent.promise import bounds
 from agent.promise.phases import CFN_INIT, LAUNCH, PHASES
@@ -111,7 +111,7 @@ def _await_instance_id(machine: Machine) -> str:
 def _mark_unconfirmed(machine: Machine) -> None:
     layout = machine.layout
     if not layout.unconfirmed.exists():
-        exit_code = read_word(layout.exit_code)  # The markers get this back if the state is confirmed.
+        exit_code = read_stripped(layout.exit_code)  # The markers get this back if the state is confirmed.
         write_file(layout.unconfirmed, exit_code.encode())
     for marker in _markers(machine):
         machine.write_marker(marker, None)
@@ -122,7 +122,7 @@ def _confirm_state(machine: Machine) -> None:
     layout = machine.layout
     if not layout.unconfirmed.exists():
         return
-    code = read_word(layout.unconfirmed)
+    code = read_stripped(layout.unconfirmed)
     if code.isdecimal():
         for marker in _markers(machine):
             with contextlib.suppress(OSError, AgentError):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from agent import __version__
 from agent.engine.limits import Limits, Suspended
-from agent.errors import AgentError, Relieved, explain
+from agent.errors import AgentError, Replaced, explain
 from agent.host import systemd
 from agent.logs import log
 from agent.promise import bounds
@@ -62,7 +62,7 @@ class Runner:
         except Suspended:
             self._suspend()
             return None
-        except Relieved:
+        except Replaced:
             log.info("run_relieved", why="the userdata has called `run` itself")
             self._run.step_aside()
             return None
@@ -91,7 +91,7 @@ class Runner:
         if is_watcher_settled and not run.record.owes:
             guard.dismiss()
         else:
-            has_guard = guard.wait_until_there()
+            has_guard = guard.wait_until_running()
             if not has_guard:  # There is no one to leave the rest to.
                 delivery.finish(patience)
                 leave_watcher(run, self._discovery, patience.at_most(bounds.DELIVERY))

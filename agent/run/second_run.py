@@ -6,7 +6,7 @@ import math
 
 from agent.host.machine import Machine
 from agent.promise.record import Record
-from agent.promise.second_run import CLAIM, Meeting, second_run_action
+from agent.promise.second_run import CLAIM, SecondRunAction, second_run_action
 from agent.state.request import Request
 from agent.state.run import awaits_cloud_init
 from agent.state.store import Store
@@ -19,17 +19,17 @@ class SecondRun:
         self._store = store
         self._claim = machine.lock(CLAIM)
 
-    def choose(self, record: Record | None) -> Meeting:
+    def choose(self, record: Record | None) -> SecondRunAction:
         """What to do about the launch. To replace or fail it, this takes the claim, which its runner looks for."""
         has_owner = bool(self._machine.lock(self._store.phase).holder())
         if record is None and not has_owner:
-            return Meeting.FOLLOW
+            return SecondRunAction.FOLLOW
         first = self._store.request() or Request()
         if not first.after_cloud_init and not self.request.after_cloud_init:
-            return Meeting.FOLLOW
+            return SecondRunAction.FOLLOW
 
         action = self._action_for(record, first) if record else self._action_without_record(first)
-        if action in (Meeting.FOLLOW, Meeting.RETURN):
+        if action in (SecondRunAction.FOLLOW, SecondRunAction.RETURN):
             self.release_claim()
             return action
 
@@ -39,14 +39,14 @@ class SecondRun:
             # Another `run` may have held the claim, and be the launch by now.
             return self.choose(self._store.peek())
 
-        if action is Meeting.RELIEVE:
+        if action is SecondRunAction.REPLACE:
             self.request = self.request.over(first)
         return action
 
     def release_claim(self) -> None:
         self._claim.release()
 
-    def _action_for(self, record: Record, first: Request) -> Meeting:
+    def _action_for(self, record: Record, first: Request) -> SecondRunAction:
         return second_run_action(
             first.call,
             self.request.call,
@@ -55,7 +55,7 @@ class SecondRun:
             adds_anything=self.request.adds_to(first),
         )
 
-    def _action_without_record(self, first: Request) -> Meeting:
+    def _action_without_record(self, first: Request) -> SecondRunAction:
         """The userdata may have deleted the record, or mounted a disk over it.
 
         A runner that awaits cloud-init writes it again only when it is asked to step aside or to fail.
@@ -68,8 +68,8 @@ class SecondRun:
             by_person=self._is_by_person(),
             adds_anything=True,
         )
-        if action is Meeting.RETURN:
-            return Meeting.FOLLOW
+        if action is SecondRunAction.RETURN:
+            return SecondRunAction.FOLLOW
         return action
 
     def _is_by_person(self) -> bool:

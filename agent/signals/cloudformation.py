@@ -47,8 +47,8 @@ class CloudFormation(Listener):
 
         # The tags may only be late, so both of these answers ask for another try.
         if stack or resource:
-            return Answer(UNKNOWN, "no tag names the stack and the resource: give both", bounds.LOOK_AGAIN)
-        return Answer(NOT_NEEDED, "the instance is not in a stack", bounds.LOOK_AGAIN)
+            return Answer(UNKNOWN, "no tag names the stack and the resource: give both", bounds.LATE_LISTENER)
+        return Answer(NOT_NEEDED, "the instance is not in a stack", bounds.LATE_LISTENER)
 
     def _signal(self, stack: str, resource: str, deadline: Deadline) -> Answer:
         status = "SUCCESS" if self.succeeded else "FAILURE"

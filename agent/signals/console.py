@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 
 from agent.deadline import Deadline
-from agent.host.identity import read_word
+from agent.host.identity import read_stripped
 from agent.promise.delivery import Answer
 from agent.promise.record import DELIVERED, NOT_NEEDED
 from agent.signals.diagnostics import gather
@@ -46,7 +46,7 @@ class SerialConsole(Listener):
 
 def _consoles(root: Path) -> list[Path]:
     """/dev/console is only the last console that the kernel was given. Some images name the serial port, then tty0."""
-    active = read_word(root / "sys/class/tty/console/active").split()
+    active = read_stripped(root / "sys/class/tty/console/active").split()
 
     names = []
     if active and _SCREEN.fullmatch(active[-1]):

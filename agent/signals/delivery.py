@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 
 from agent.deadline import Deadline
-from agent.errors import Denied, Stopped, Transient, explain, is_our_trouble
+from agent.errors import Denied, Stopped, Transient, explain, is_resource_shortage
 from agent.logs import log
 from agent.promise import bounds, delivery
 from agent.promise.delivery import Answer, Tries
@@ -129,7 +129,7 @@ class Delivery:
             return Answer(PENDING, error.message, bounds.DELIVERY, refused=True)
         except Exception as error:
             log.debug("signal_error", target=tries.target, exc_info=True)
-            is_temporary = is_our_trouble(error) or isinstance(error, ImportError)
+            is_temporary = is_resource_shortage(error) or isinstance(error, ImportError)
             retry_for = bounds.DELIVERY if is_temporary else bounds.TOO_EARLY
             return Answer(PENDING, explain(error, "signal_failed").message, retry_for, refused=True)
 

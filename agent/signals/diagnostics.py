@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterator
 
 from agent.aws.connection import Aws
-from agent.aws.known_secrets import relearn
+from agent.aws.known_secrets import mask_stored_secrets
 from agent.deadline import Deadline
 from agent.errors import AgentError
 from agent.host import symptoms
@@ -63,7 +63,7 @@ def _symptoms(run: Run, aws: Aws, deadline: Deadline) -> Iterator[Symptom]:
 
     # The guard has not yet learnt the secrets, and nor has a phase with no steps of its own.
     if SECRETS.is_complete is None:
-        relearn(aws, machine.layout, deadline)
+        mask_stored_secrets(aws, machine.layout, deadline)
     if not SECRETS.is_complete:
         yield Symptom("journals and files", "left out, as an earlier process had secrets that could not be masked now")
         return

@@ -50,7 +50,7 @@ class Evidence(Listener):
             self._upload_files(folder, deadline)
         except Denied as error:
             advice = error.hint if "explicit deny" in error.message else "the role needs s3:PutObject"
-            return Answer(PENDING, f"{error.message}; {advice}", bounds.LOOK_AGAIN, refused=True)
+            return Answer(PENDING, f"{error.message}; {advice}", bounds.LATE_LISTENER, refused=True)
 
         # The line names the group, if that can be found quickly.
         with contextlib.suppress(AgentError):

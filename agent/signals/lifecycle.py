@@ -70,7 +70,7 @@ class Lifecycle(Listener):
     def _no_group(self, deadline: Deadline) -> Answer:
         if self.is_group_late(deadline):
             return Answer(UNKNOWN, "the group does not list this instance yet", bounds.DELIVERY)
-        return Answer(NOT_NEEDED, "the instance is not in a group", bounds.LOOK_AGAIN)
+        return Answer(NOT_NEEDED, "the instance is not in a group", bounds.LATE_LISTENER)
 
     def _no_hook(self, others: list[Hook]) -> Answer:
         expects_a_hook = any(not is_codedeploys(pattern) for pattern in self._patterns)
@@ -79,7 +79,7 @@ class Lifecycle(Listener):
 
         wanted = ", ".join(self._patterns)
         present = ", ".join(hook.name for hook in others) or "none"
-        return Answer(UNKNOWN, f"no hook matches {wanted}; the group has: {present}", bounds.LOOK_AGAIN)
+        return Answer(UNKNOWN, f"no hook matches {wanted}; the group has: {present}", bounds.LATE_LISTENER)
 
     def _answer_hook(self, group: str, hook: str, deadline: Deadline) -> Answer:
         """Each hook has an answer of its own, so that one that fails does not hold back the next."""

@@ -103,5 +103,5 @@ class Listener:
         target = self.discovery.target(deadline.at_most(IMDS_GLANCE_SECONDS))
         seems_alone = target == "" and not is_transient
         if seems_alone:
-            return self.lookup_failed(error, fixes, bounds.LOOK_AGAIN)
+            return self.lookup_failed(error, fixes, bounds.LATE_LISTENER)
         return self.lookup_failed(error, fixes)

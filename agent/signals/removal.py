@@ -96,7 +96,7 @@ class Removal(Listener):
         return self._mark_unhealthy(state)
 
     def _no_group(self, deadline: Deadline) -> Answer:
-        retry_for = bounds.DELIVERY if self.is_group_late(deadline) else bounds.LOOK_AGAIN
+        retry_for = bounds.DELIVERY if self.is_group_late(deadline) else bounds.LATE_LISTENER
         return Answer(NOT_NEEDED, "the instance is not in a group", retry_for)
 
     def _must_hook_go_first(self) -> bool:

@@ -20,13 +20,13 @@ from agent.state.request import Request
 from agent.state.run import Run
 from agent.state.store import Store
 
-WORDS = "Signaling resource {} in stack {} with unique ID {} and status {}"
+SIGNAL_LOG_LINE = "Signaling resource {} in stack {} with unique ID {} and status {}"
 NOT_SENT = "That signal was not sent"
 EARLIER_SIGNALS = "earlier-signals"  # This names the note, both under /run for the boot and in a run's own files.
 _LOG_BYTES = 1 << 20
 _LINE = re.compile(
     r"(?m)^(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d,\d{3}) \[\w+\] "
-    + WORDS.format("(.*)", "(.*)", "(.*)", "(SUCCESS|FAILURE)")
+    + SIGNAL_LOG_LINE.format("(.*)", "(.*)", "(.*)", "(SUCCESS|FAILURE)")
     + rf"$(\n.*{NOT_SENT})?"
 )
 

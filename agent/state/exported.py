@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 
-from agent.host.process import OURS_ALONE
+from agent.host.process import SYSTEMD_VARIABLE_PREFIXES
 from agent.promise.phases import LAUNCH, RERUN
 from agent.state.formats import DAMAGE
 from agent.state.request import KEY_VARIABLES, agent_environment
@@ -51,7 +51,7 @@ def _exported(run: Run) -> dict[str, str]:
 def _own_variables() -> dict[str, str]:
     """Leave out the variables that steer the agent, which the request holds, and AWS keys, which are never stored."""
     left_out = {*_SET_BY_THE_SHELL, *KEY_VARIABLES, *agent_environment(os.environ)}
-    own_prefixes = (*OURS_ALONE, "BOOTSTRAP_AGENT_")
+    own_prefixes = (*SYSTEMD_VARIABLE_PREFIXES, "BOOTSTRAP_AGENT_")
 
     variables = {}
     for name, value in os.environ.items():

@@ -238,7 +238,7 @@ class Run:
             self._save(self.record._replace(signals=signals))
         return True
 
-    def retell(self, flags: Listening, environment: dict[str, str]) -> None:
+    def reopen_signals(self, flags: Listening, environment: dict[str, str]) -> None:
         """Reopen the signals that never arrived, as the permission or the flags that they lacked may now be there."""
         self.amend(
             flags=self.request.flags.under(flags),

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Callable, TypeVar
 
-from agent.errors import AgentError, is_our_trouble
+from agent.errors import AgentError, is_resource_shortage
 from agent.host.anchor import Anchor
 from agent.host.durable import make_directories, write_file
 from agent.host.layout import Layout
@@ -101,7 +101,7 @@ class Store:
         try:
             return parse_journal(self.journal_path.read_bytes())
         except (OSError, *DAMAGE) as error:
-            if is_our_trouble(error):
+            if is_resource_shortage(error):
                 raise
             raise Unreadable(self.journal_path) from error
 
@@ -339,7 +339,7 @@ class Store:
             except (FileNotFoundError, NotADirectoryError):
                 continue
             except (OSError, *DAMAGE) as error:
-                if is_our_trouble(error):
+                if is_resource_shortage(error):
                     raise
                 raise Unreadable(path) from error
         return None

@@ -98,9 +98,9 @@ class Summary:
             lines += self._last_output(phase, view)
 
         lines += self._step_table(view["steps"])
-        lines += self.told(view)
+        lines += self.signal_lines(view)
         if view["state"] == FAILED and not self._for_later:
-            lines.append(self.next_move(phase, view))
+            lines.append(advise(phase, view))
         return "\n".join(lines)
 
     def failure(self, phase: str, view: View) -> str:
@@ -138,13 +138,9 @@ class Summary:
             text += f"\nhint: {printable(reason['hint'])}"
         return text
 
-    def told(self, view: View) -> list[str]:
+    def signal_lines(self, view: View) -> list[str]:
         """Return the lines about the run's signals, and then its warnings."""
         return self._signal_table(view) + self._warnings(view)
-
-    @staticmethod
-    def next_move(phase: str, view: View) -> str:
-        return advise(phase, view)
 
     def key_lines(self, phase: str, view: View) -> list[str]:
         """Return the few lines that say most about a failure: the step's last output, or else the first clue."""

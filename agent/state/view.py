@@ -26,7 +26,7 @@ from agent.promise.standing import Standing
 from agent.promise.verdict import RUNNER_DIED, Proof, blame, verdict
 from agent.state.boot_line import stamp_of
 from agent.state.formats import encoded
-from agent.state.look import look
+from agent.state.standing import read_standing
 from agent.state.store import Store, Unreadable
 
 SCHEMA = 1
@@ -105,7 +105,7 @@ def _phase_view(machine: Machine, phase: str, own: Record | None) -> View | None
     if own and own.phase == phase:
         return _run_view(machine, store, own, Standing.RUNNING)
 
-    standing, record = look(machine, store)
+    standing, record = read_standing(machine, store)
     if standing is Standing.DAMAGED:
         error = Unreadable(store.directory / "record.json")
         return _bare_view(FAILED, Reason(error.code, error.message, error.hint))

@@ -9,14 +9,14 @@ from dataclasses import dataclass
 from agent.aws import imds
 from agent.aws.instance import read_notice
 from agent.deadline import POLL_SECONDS, Deadline
-from agent.errors import AgentError, Relieved, Stopped
+from agent.errors import AgentError, Replaced, Stopped
 from agent.host import shutdown
 from agent.host.cloud_init import CloudInit, commands_named
 from agent.host.durable import sync_disks
 from agent.host.shutdown import Shutdown
 from agent.promise import bounds
 from agent.promise.phases import LAUNCH
-from agent.promise.second_run import CLAIM, Meeting
+from agent.promise.second_run import CLAIM, SecondRunAction
 from agent.state.run import CLOUD_INIT_HISTORY, Run
 from agent.steps.action import Action, Context
 from agent.steps.options import LINE, option
@@ -230,8 +230,8 @@ def heed_second_run(run: Run) -> None:
     """Step aside or fail, if a second `run` has asked for that."""
     if not run.machine.lock(CLAIM).holder():
         return
-    if run.store.recall(CLAIM) == Meeting.RELIEVE.value:
-        raise Relieved
+    if run.store.recall(CLAIM) == SecondRunAction.REPLACE.value:
+        raise Replaced
     raise AgentError(
         "bad_usage",
         "`bootstrap-agent run` was called a second time, and an instance has one launch",

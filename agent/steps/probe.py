@@ -8,7 +8,7 @@ from typing import Any, Callable
 from urllib.parse import urlsplit
 
 from agent.deadline import Deadline
-from agent.errors import AgentError, is_our_trouble
+from agent.errors import AgentError, is_resource_shortage
 from agent.host.process import describe_exit
 from agent.host.units_state import unit_name
 from agent.steps.options import COMMAND, LINE, Invalid, ValueType, url
@@ -79,10 +79,10 @@ def run_probe(
             return "" if os.path.exists(probe) else f"{probe} does not exist"
         return _probe_network(probe, deadline, trust)
     except AgentError as error:
-        return None if is_our_trouble(error) else error.message
+        return None if is_resource_shortage(error) else error.message
     except (OSError, UnicodeError, MemoryError) as error:
         # A command's own failures come as its exit status, so an error here means that it was never started.
-        if is_command or is_our_trouble(error):
+        if is_command or is_resource_shortage(error):
             return None
         reason = getattr(error, "strerror", "") or error
         return f"{probe}: {reason}"

@@ -50,7 +50,7 @@ class Service(Action):
             context.output(b"it has no restart_on: before service, it is restarted if its own settings have changed\n")
 
     def _stop(self, context: Context) -> bool:
-        unit = units.look(context.tools, self.service)
+        unit = units.read_unit(context.tools, self.service)
         is_absent = not unit.exists and not unit.is_up
         if is_absent and not self.enabled:
             raise Skip(f"there is no unit {unit.Id}")

@@ -12,7 +12,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from agent.host.cloud_init import CloudInit, Stage, tail
-from agent.host.identity import read_word
+from agent.host.identity import read_stripped
 from agent.userdata.cloud_config import (
     MODULE_LISTS,
     CloudConfig,
@@ -163,7 +163,7 @@ def _semaphores(cloud_init: CloudInit, since: float, booted_at: float) -> Iterat
         else:
             age = Age.LONG_AGO
         module = module_name(path.name.removeprefix("config_").removesuffix(".once"))
-        yield Semaphore(module, read_word(path), age)
+        yield Semaphore(module, read_stripped(path), age)
 
 
 def _modified_at(path: Path) -> float:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from agent.host.cloud_init import CloudInit, tail
-from agent.host.identity import ProcessId, all_processes, read_word
+from agent.host.identity import ProcessId, all_processes, read_stripped
 from agent.userdata.parts import LARGEST_USERDATA
 
 MOST_PROGRAMS = 4
@@ -108,7 +108,7 @@ def _name_of(pid: int) -> str:
 
 def _read_process_file(pid: int, name: str) -> str:
     with contextlib.suppress(ProcessLookupError):
-        return read_word(f"/proc/{pid}/{name}")
+        return read_stripped(f"/proc/{pid}/{name}")
     return ""
 
 

@@ -20,9 +20,9 @@ from agent.run.entry import NewRun, enter
 from agent.run.ownership import ask_instance_id
 from agent.run.parts import Parts
 from agent.state.formats import encoded
-from agent.state.look import look
 from agent.state.reasons import reason_of
 from agent.state.request import Request
+from agent.state.standing import read_standing
 
 # Each option is a file among the image's settings.
 REQUIRE_RUN = "require-run.json"
@@ -85,7 +85,7 @@ def fail_if_never_run(parts: Parts, not_a_launch: str) -> None:
 def _has_run_begun(parts: Parts) -> bool:
     # A call of cfn-init counts too, as such userdata signals for itself.
     for phase in (LAUNCH, CFN_INIT[0]):
-        standing = look(parts.machine, parts.store(phase)).standing
+        standing = read_standing(parts.machine, parts.store(phase)).standing
         if standing not in (Standing.ABSENT, Standing.FOREIGN):
             return True
     return False

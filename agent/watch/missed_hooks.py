@@ -13,7 +13,7 @@ from typing import NamedTuple
 from agent.host.machine import Machine
 from agent.promise import bounds
 from agent.promise.group import Target, target_of
-from agent.promise.life import Records, hook_in_doubt, latest, may_have_been_returned
+from agent.promise.life import Records, latest, may_have_been_returned, possibly_missed_hook
 from agent.promise.phases import LAUNCH
 from agent.promise.record import RUNNING, Record
 
@@ -47,7 +47,7 @@ class MissedHookFinder:
         """Return the kind of a hook that was found open, or "". Call this at each poll that IMDS answers."""
         last_run = latest(records)
         self._detect_gap(last_run, target)
-        hook_kind = hook_in_doubt(records, target)
+        hook_kind = possibly_missed_hook(records, target)
 
         self._drop_outdated_query(hook_kind, last_run)
 

@@ -11,8 +11,8 @@ from agent.promise.phases import LAUNCH
 from agent.promise.record import PENDING, RUNNING, Record
 from agent.promise.standing import Standing
 from agent.run.parts import Parts
-from agent.state.look import look
 from agent.state.request import Request, restore_environment
+from agent.state.standing import read_standing
 from agent.state.store import Store
 from agent.watch.image import fail_if_never_run
 from agent.watch.watcher import Watcher
@@ -66,12 +66,12 @@ def _watch(parts: Parts, launch: Store, watcher: Watcher) -> None:
 
 
 def _is_absent(parts: Parts, launch: Store) -> bool:
-    return look(parts.machine, launch).standing is Standing.ABSENT
+    return read_standing(parts.machine, launch).standing is Standing.ABSENT
 
 
 def _is_guard_about_to_act(parts: Parts, launch: Store) -> bool:
     """Tell whether a verdict, or the first try at a signal, is only moments away."""
-    standing, record = look(parts.machine, launch)
+    standing, record = read_standing(parts.machine, launch)
     if not record or record.state == RUNNING:
         return standing is Standing.ORPHANED
     return any(signal.state == PENDING and not signal.detail for signal in record.signals)

@@ -8,7 +8,7 @@ from agent.promise.phases import CFN_INIT, LAUNCH, PHASES
 from agent.promise.record import RUNNING, Record
 from agent.promise.standing import DELIVER, FAIL, TAKE_UP, Role, Standing, action
 from agent.run.parts import Parts
-from agent.state.look import look
+from agent.state.standing import read_standing
 
 _RESTART_SECONDS = 1  # A phase's runner is started at most this often.
 
@@ -57,7 +57,7 @@ class RunTracker:
                 del self._runners[phase]
 
     def _refresh_phase(self, phase: str) -> None:
-        standing, record = look(self._machine, self.stores[phase])
+        standing, record = read_standing(self._machine, self.stores[phase])
 
         # In these two cases the files have fallen behind a live owner, which will write them again.
         if not record and self._has_live_owner(phase):

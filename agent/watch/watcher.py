@@ -65,7 +65,7 @@ class Watcher:
                 return
             self._machine.nap(pause)
 
-    def look(self) -> float | None:
+    def run_round(self) -> float | None:
         """Do one round. Return the pause before the next, or None when the watch is over."""
         if self._launch_store.is_erased():
             return None
@@ -112,7 +112,7 @@ class Watcher:
     def _try_round(self) -> float | None:
         """Outlast a host that is out of memory or processes for a while. The unit would take exit 1 for a verdict."""
         try:
-            pause = self.look()
+            pause = self.run_round()
         except (OSError, MemoryError, RuntimeError) as error:  # A thread that cannot start raises RuntimeError.
             if repr(error) != self._last_error:
                 log.warning("watch_failed", error=str(error))

@@ -13,9 +13,9 @@ from .userdata import ASKS_FOR_POWER_OFF, HARMLESS_ENDINGS, POWERS_OFF
 INVARIANTS = {
     1: "One verdict",
     2: "Success is proved",
-    3: "Removal is earned",
-    4: "Every hook of ours is answered, and all that is owed arrives",
-    5: "News comes before removal",
+    3: "Removal needs a failure",
+    4: "The agent answers its lifecycle hooks, and all that is owed arrives",
+    5: "A failure is reported before removal",
     6: "Nothing runs twice",
 }
 HEAD_START = 10

@@ -70,8 +70,8 @@ MUTANTS = [
         2,
         "a second line with another config is taken for a repeat",
         "promise/second_run.py",
-        "        return Meeting.FAIL\n",
-        "        return Meeting.RETURN if second.after_cloud_init else Meeting.FAIL\n",
+        "        return SecondRunAction.FAIL\n",
+        "        return SecondRunAction.RETURN if second.after_cloud_init else SecondRunAction.FAIL\n",
     ),
     breaking(
         2,
@@ -84,8 +84,8 @@ MUTANTS = [
         2,
         "an image's launch does not give way to the userdata's",
         "promise/second_run.py",
-        "== IMAGE:\n        return Meeting.RELIEVE\n",
-        "== IMAGE:\n        return Meeting.RETURN\n",
+        "== IMAGE:\n        return SecondRunAction.REPLACE\n",
+        "== IMAGE:\n        return SecondRunAction.RETURN\n",
     ),
     breaking(
         2,

@@ -13,7 +13,7 @@ from harness.cloud_init import output_of, start_cloud_init
 from harness.verdicts import FAILURE, SUCCESS, heard
 
 from agent.host.layout import Layout
-from agent.state.cfn_signals import WORDS
+from agent.state.cfn_signals import SIGNAL_LOG_LINE
 from agent.tools.simulator import Fault, Hook
 
 LINE = "bootstrap-agent run --after-cloud-init"
@@ -214,7 +214,7 @@ def test_a_cfn_signal_with_its_own_id_and_time_zone_counts_once(host, fleet, cod
 def test_a_signal_that_the_images_builder_left_is_not_this_instances(host, fleet, status):
     log = Layout(str(host.root)).cfn_log
     log.parent.mkdir(parents=True)
-    signal_text = WORDS.format(fleet.stack.resource, fleet.stack.name, "builder", status)
+    signal_text = SIGNAL_LOG_LINE.format(fleet.stack.resource, fleet.stack.name, "builder", status)
     log.write_text(f"{time.strftime('%Y-%m-%d %H:%M:%S')},000 [DEBUG] {signal_text}\n")
 
     start_cloud_init(host, LINE)
@@ -226,7 +226,7 @@ def test_a_signal_that_the_images_builder_left_is_not_this_instances(host, fleet
 def test_clean_leaves_no_signal_of_the_builders(offline):
     log = Layout(str(offline.root)).cfn_log
     log.parent.mkdir(parents=True)
-    log.write_text(f"2020-01-02 03:04:05,678 [DEBUG] {WORDS.format('Group', 'web', 'builder', 'SUCCESS')}\n")
+    log.write_text(f"2020-01-02 03:04:05,678 [DEBUG] {SIGNAL_LOG_LINE.format('Group', 'web', 'builder', 'SUCCESS')}\n")
     assert offline.agent("clean").code == 0
     assert not log.exists()
 

@@ -15,7 +15,7 @@ from agent.errors import AgentError
 from agent.host.layout import Layout
 from agent.inputs.configs import read_config
 from agent.inputs.names import Names
-from agent.inputs.snapshot import LOOKS_AT_ONCE
+from agent.inputs.snapshot import PARALLEL_READS
 from agent.inputs.survey import ABSENT, OBJECT, PARAMETER, PREFIX, SECRET, TAG, Input, Survey
 from agent.inputs.versions import is_absent, version_of
 from agent.state.request import Request
@@ -63,7 +63,7 @@ class ConfigChecks:
 
     def check_inputs(self) -> Iterator[Finding]:
         read_deadline = self._deadline.at_most(READ_SECONDS)
-        with ThreadPoolExecutor(LOOKS_AT_ONCE) as pool:
+        with ThreadPoolExecutor(PARALLEL_READS) as pool:
             yield from pool.map(lambda item: self._check_input(item, read_deadline), self._inputs)
         if self.listening.evidence:
             detail = f"writing to {self.listening.evidence} cannot be tried without doing it"

@@ -15,7 +15,7 @@ class RunStanding(NamedTuple):
     record: Record | None
 
 
-def look(machine: Machine, store: Store, last_seen: Record | None = None) -> RunStanding:
+def read_standing(machine: Machine, store: Store, last_seen: Record | None = None) -> RunStanding:
     """Say where a run stands. `last_seen` replaces an unfinished run's record that has been deleted or damaged."""
     record, is_damaged = _load(store, last_seen)
 
@@ -26,7 +26,7 @@ def look(machine: Machine, store: Store, last_seen: Record | None = None) -> Run
             # The owner may have written once more, between our read and its exit.
             newest, _ = _load(store, last_seen)
             if newest != record:
-                return look(machine, store, last_seen)
+                return read_standing(machine, store, last_seen)
 
     facts = Facts(machine.boot_id(), machine.clock.now(), machine.firmware_id, is_owner_alive, damaged=is_damaged)
     if standing(record, facts) is Standing.ORPHANED:
