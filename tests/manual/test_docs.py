@@ -72,3 +72,14 @@ def test_every_command_has_help_with_examples_and_asking_for_it_changes_nothing(
     assert result.code == 0
     assert "examples:" in result.stdout
     assert not offline.root.exists()
+
+
+def test_each_file_and_function_that_the_architecture_names_is_there():
+    text = (REPOSITORY / "docs/architecture.md").read_text()
+    places = re.findall(r"`(\w+/\w+\.py)(?::([\w.]+))?`(?:: ((?:`[\w.]+`,? ?)+))?", text)
+    assert places
+
+    for path, name, more_names in places:
+        source = (REPOSITORY / "agent" / path).read_text()
+        for word in re.findall(r"\w+", f"{name} {more_names}"):
+            assert re.search(rf"\b(def|class) {word}\b", source), f"{path} has no {word}"
