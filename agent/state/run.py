@@ -283,7 +283,7 @@ class Run:
         on_service: bool | None = None,
         on_terminate: bool | None = None,
         group: bool | None = None,
-        health: Any = None,
+        health: dict[str, Any] | None = None,
     ) -> None:
         """Change the given fields of what the watcher is asked to do. Nothing is written if they are as before."""
         with self._writing:
