@@ -87,7 +87,9 @@ class Schedule:
         deadline = limits.overtime if step.always else limits.deadline
         if deadline.stopped() or self._run.unstored:
             self.has_failed = True
-        if deadline.stopped() or (self.has_failed and not step.always):
+
+        is_barred_by_failure = self.has_failed and not step.always
+        if deadline.stopped() or is_barred_by_failure:
             # The step stays pending in the journal: if the system is going down, the next boot must still run it.
             self._shared.prefetcher.release(step.name)
             return False

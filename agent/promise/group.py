@@ -98,7 +98,9 @@ def destination(seen: Sighting) -> str | None:
         return ""
 
     # Only IMDS's silence is left. It is believed once it is too old to be lag, and the group has had its chance.
-    has_had_chance = seen.tagged is False or seen.denied or seen.asked_for >= bounds.SEARCH
+    is_known_untagged = seen.tagged is False  # None would mean that IMDS shows no tags.
+    has_asked_long_enough = seen.asked_for >= bounds.SEARCH
+    has_had_chance = is_known_untagged or seen.denied or has_asked_long_enough
     if seen.age >= bounds.TARGET_LAG and has_had_chance:
         return ""
     return None

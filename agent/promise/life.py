@@ -93,8 +93,11 @@ def _has_entered_service(last: Record, notice: Notice) -> bool:
         return False
     if target_of(last.target) in (Target.POOL, Target.TERMINATED):
         return False
-    is_notice_gone: bool = spot["notice"] != notice.spot
-    return is_notice_gone and notice.wall > (spot["until"] or 0)
+    is_notice_gone = spot["notice"] != notice.spot
+    if not is_notice_gone:
+        return False
+    interruption_at = spot["until"] or 0
+    return notice.wall > interruption_at
 
 
 # The next phase.

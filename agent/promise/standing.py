@@ -140,4 +140,6 @@ def action(role: Role, run_standing: Standing, record: Record | None) -> Action:
     if is_late_runner and record and _awaits_runner(record):
         return TAKE_UP  # No step has begun, and no guard has failed the run.
 
-    return _ACTIONS[run_standing][_COLUMNS.index(role)]
+    row = _ACTIONS[run_standing]
+    column = _COLUMNS.index(role)
+    return row[column]

@@ -81,10 +81,17 @@ def ended_well(step: StepState) -> bool:
 
 def first_failure(steps: Sequence[StepState]) -> Reason | None:
     """A step that was only stopped because another failed is never the reason."""
-    failed = [step for step in steps if step.reason and not ended_well(step) and step.reason.code != "stopped"]
+    failed = [step for step in steps if _has_failed_by_itself(step)]
     if not failed:
         return None
-    return min(failed, key=lambda step: step.ended).reason
+    earliest = min(failed, key=lambda step: step.ended)
+    return earliest.reason
+
+
+def _has_failed_by_itself(step: StepState) -> bool:
+    if not step.reason or ended_well(step):
+        return False
+    return step.reason.code != "stopped"
 
 
 def blame(reason: Reason, steps: Sequence[StepState]) -> Reason:

@@ -108,8 +108,7 @@ class Background:
             self._guard.ensure()
 
             # A quick delivery ends by asking whether a watcher is needed after all, so none is started during it.
-            is_quick_delivery = run.record.state != RUNNING and run.elapsed() <= run.record.seconds + bounds.CALL
-            if not is_quick_delivery:
+            if not _has_fresh_verdict(run):
                 keep_watcher(run.machine, run.record, run.request)
 
     def _keep_hooks_open(self) -> None:
@@ -129,7 +128,11 @@ class Background:
                 self._start_thread(self._find_stack)
 
         self._wait_for_config(HEARTBEATS_AWAIT_CONFIG)
-        self._heartbeats.keep_up(self._running, lambda: self._is_configured, lambda: ask_group(run, discovery))
+        self._heartbeats.keep_up(
+            self._running,
+            is_configured=lambda: self._is_configured,
+            after_first=lambda: ask_group(run, discovery),
+        )
 
     def _find_stack(self) -> None:
         self._wait_for_config(STACK_AWAITS_CONFIG)
@@ -150,6 +153,14 @@ class Background:
             load_clients(self._discovery, run.record.phase, run.request)
         finally:
             self._is_loaded = True
+
+
+def _has_fresh_verdict(run: Run) -> bool:
+    """Whether the verdict was reached no longer ago than one call may take."""
+    if run.record.state == RUNNING:
+        return False
+    decided_at = run.record.seconds
+    return run.elapsed() <= decided_at + bounds.CALL
 
 
 def _hook_to_keep_open(run: Run) -> str:

@@ -41,8 +41,10 @@ def ask_group(run: Run, discovery: Discovery) -> None:
     is_unknown = discovery.calls_again is None
     if is_unknown and run.record.state == RUNNING:  # The group is asked again after the verdict.
         return
+
+    may_call_again = is_unknown or bool(discovery.calls_again)
     # Another thread may have stored the pool as the destination meanwhile.
-    run.watch(group=is_unknown or bool(discovery.calls_again) or is_pooled(run.record))
+    run.watch(group=may_call_again or is_pooled(run.record))
 
 
 def await_watcher(machine: Machine, record: Record, request: Request, patience: Deadline) -> bool:
@@ -88,10 +90,10 @@ def _group_calls_again(request: Request, discovery: Discovery, deadline: Deadlin
     listening = request.listening
     has_launch_hook = False
     if listening.lifecycle:
-        termination_hooks, _ = discovery.hooks(False, listening.terminate_hooks, deadline)
+        termination_hooks, _ = discovery.hooks(launch=False, patterns=listening.terminate_hooks, deadline=deadline)
         if termination_hooks:
             return True
-        launch_hooks, _ = discovery.hooks(True, listening.hooks, deadline)
+        launch_hooks, _ = discovery.hooks(launch=True, patterns=listening.hooks, deadline=deadline)
         has_launch_hook = bool(launch_hooks)
 
     # A launch hook and `on_service` come again only after a stay in the warm pool.

@@ -122,10 +122,16 @@ class Guard:
         """Whether the run is yet to be taken up or planned. The guard must see either at once."""
         return record.queued or not self._is_loaded
 
+    def _awaits_only_death(self, record: Record) -> bool:
+        """Whether the run is under way, with an owner that has not yet been seen to die."""
+        if self._is_starting(record):
+            return False
+        return record.owner != self._known_dead
+
     def _wait_for_change(self) -> None:
         """Sleep for one round, or until the owner dies, or the record of a starting run changes."""
         record = self._record
-        if record and not self._is_starting(record) and record.owner != self._known_dead:
+        if record and self._awaits_only_death(record):
             # Only the owner's death matters now, and the kernel can tell of that with no polling.
             with contextlib.suppress(OSError):
                 has_died = self._machine.wait_for_exit(record.owner, ROUND_SECONDS)
