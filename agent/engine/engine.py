@@ -95,7 +95,7 @@ class Engine:
         self._steps = [agenda.cloud_init_step(self._run)]
         self._shared.meanwhile = self._adopt_new_config
         schedule = self._plan_steps()
-        schedule.run(range(1))
+        schedule.run(range(len(self._steps)))
         self._limits.suspend_if_stopping()
 
     def read_config(self) -> None:
@@ -196,7 +196,8 @@ class Engine:
     def _adopt_new_config(self) -> None:
         """Take the listeners and the deadline from the config, at first and whenever cloud-init has written it."""
         run = self._run
-        path = run.request.config_source(self._layout).partition("#sha256=")[0]
+        source = run.request.config_source(self._layout)
+        path, _, _checksum = source.partition("#sha256=")
         version = _file_version(path)
         if version == self._config_version:
             return

@@ -218,7 +218,8 @@ class Execution:
             self._learn_control(key, without_lookups)
 
         try:
-            return self._with_retries(attempt, attempts_used=lambda tries: tries)
+            # The journal does not count a lookup's attempts, so only the calls made here do.
+            return self._with_retries(attempt, attempts_used=lambda calls_made: calls_made)
         except AgentError:
             if "ignore_errors" in self.step.controls:
                 self._learn_control("ignore_errors", self._evaluation(self.deadline))
@@ -232,7 +233,9 @@ class Execution:
     def _check_variables(self) -> None:
         """A step must not run without a variable that it names: `rm -r "$DIR/"` would be taken at its word."""
         for name, lookup_error in self.shared.missing_env.items():
-            if re.search(rf"(?<![A-Z_]){name}\b", str(dict(self.step.options))):
+            options_text = str(dict(self.step.options))
+            whole_name = rf"(?<![A-Z_]){name}\b"  # DIR matches neither DATA_DIR nor DIRS.
+            if re.search(whole_name, options_text):
                 raise _MissingVariable(lookup_error)
 
     def _resume_after_cut(self) -> None:
@@ -261,7 +264,7 @@ class Execution:
             self._resume_after_cut()
 
         # The journal counts these attempts, so that those of an earlier boot count too.
-        self._with_retries(self._attempt_in_turn, attempts_used=lambda _: self.state.attempts)
+        self._with_retries(self._attempt_in_turn, attempts_used=lambda _calls_made: self.state.attempts)
 
     def _with_retries(self, attempt: Callable[[], T], attempts_used: Callable[[int], int]) -> T:
         """Call `attempt` under the step's `retries`. `attempts_used` is given the number of calls made here."""
@@ -366,6 +369,10 @@ class Execution:
 
     def _make_context(self, deadline: Deadline, evaluation: Evaluation, secret_options: frozenset[str]) -> Context:
         shared = self.shared
+
+        def note_input(name: str, version: str) -> None:
+            shared.scope.inputs[name] = version
+
         return Context(
             name=self.step.name,
             layout=self._run.machine.layout,
@@ -377,7 +384,7 @@ class Execution:
             prefetcher=shared.prefetcher,
             has_changed=functools.partial(shared.has_changed, self.state.name),
             render=evaluation.render,
-            note_input=shared.scope.inputs.__setitem__,
+            note_input=note_input,
             secret_options=secret_options,
             health=self._run.request.watch.health or {},
             launch=self._run,

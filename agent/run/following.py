@@ -50,11 +50,11 @@ def enter_or_follow(
             if record.state != RUNNING and patience is None:
                 patience = machine.deadline(bounds.PATIENCE)
             is_out_of_patience = patience is not None and patience.stopped()
-            wants_to_wait = not (detach or request.refusal or is_out_of_patience)
+            must_return = detach or request.refusal or is_out_of_patience
 
             if would_reopen_signals(record, request):
                 _stop_delivering_guard(machine, record)
-            elif not wants_to_wait or not _is_pending(record):
+            elif must_return or not _is_pending(record):
                 return entry
 
         machine.deadline().sleep(RETRY_SECONDS)

@@ -78,7 +78,10 @@ class Runner:
         if self._limits.must_suspend():
             self._suspend()
             return None
-        return self._proof(error or self._engine.error or imds_error)
+
+        # An error that ended the work outranks one that the work outlasted, and both outrank that of IMDS.
+        main_error = error or self._engine.error or imds_error
+        return self._proof(main_error)
 
     def finish(self, proof: Proof | None) -> None:
         """Store the verdict and send it. What cannot be done soon is left to the guard."""

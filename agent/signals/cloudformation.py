@@ -17,7 +17,7 @@ FIXES = (
     "give the role ec2:DescribeTags, or set InstanceMetadataTags: enabled in the launch template, "
     "or pass --stack and --resource"
 )
-_WRONG_STATE = re.compile(r"is in ([A-Z_]+) state and cannot be signaled")
+_WRONG_STATE = re.compile(r"is in (?P<stack_state>[A-Z_]+) state and cannot be signaled")
 
 
 class CloudFormation(Listener):
@@ -99,7 +99,7 @@ class CloudFormation(Listener):
             retry_for = bounds.DELIVERY if may_be_early else 0
             return Answer(PENDING, f"{error.message}; check the names and the region", retry_for, refused=True)
 
-        is_busy = wrong_state[1].endswith("_IN_PROGRESS")
+        is_busy = wrong_state["stack_state"].endswith("_IN_PROGRESS")
         if is_busy and self.seconds_since("busy") < bounds.TOO_EARLY:
             return Answer(PENDING, error.message, bounds.DELIVERY, refused=True)
         return Answer(NOT_NEEDED, "the stack is not waiting")

@@ -64,7 +64,11 @@ class Lifecycle(Listener):
 
     def _ask_for_watcher(self) -> None:
         """This is stored before the hook is answered. After that, a power cut would leave no process to ask for it."""
-        if self.run.record.phase == LAUNCH and self.discovery.calls_again is not False:
+        if self.run.record.phase != LAUNCH:
+            return
+
+        may_call_again = self.discovery.calls_again is not False  # None means that it is not known yet.
+        if may_call_again:
             self.run.watch(group=True)
 
     def _no_group(self, deadline: Deadline) -> Answer:

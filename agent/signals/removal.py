@@ -114,7 +114,7 @@ class Removal(Listener):
         problem = self.surroundings.check_health(self.run.request.watch.health or {})
         if problem is None:
             return Answer(PENDING, "the check could not be made again", bounds.DELIVERY)
-        if not problem:
+        if not problem:  # An empty string means that the check passed.
             return Answer(NOT_NEEDED, f"{WITHDRAWN}the check passes again")
 
         target, spot = read_notice(self.aws.imds, self.machine.deadline(bounds.CALL), with_spot=True)
