@@ -93,7 +93,9 @@ def _soonest(waiting: Sequence[Tries]) -> Tries:
 def _needs_last_try(news: Tries, removal: Tries, now: float) -> bool:
     """News gets one more try before each try at removal. A listener that was not found is looked for just before."""
     if news.answer.state == PENDING:
+        # The news is owed another try only if the removal has been tried since its last one.
         return news.last_at < removal.last_at
+
     removal_at = max(now, removal.due_at)
     return news.last_at < removal_at - _JUST_BEFORE
 
@@ -111,7 +113,7 @@ def after_hibernation(waiting: Sequence[Tries]) -> list[Tries]:
 
 
 def time_allowed(tries: Tries) -> float:
-    """For the next try."""
+    """The seconds that the next try may take."""
     return bounds.CALL if tries.has_head_start else bounds.SLOW_CALL
 
 

@@ -236,7 +236,10 @@ def is_serving(records: Records, notice: Notice) -> bool:
 
     if _hook_of(last) == LAUNCH_HOOK:
         return last.state == SUCCEEDED and not is_pooled(last)
-    return _has_entered_service(last, notice) and last.boot != notice.boot
+
+    # The last run was a drain, so the checks count again only once the instance is back, in a new boot.
+    has_booted_since_drain = last.boot != notice.boot
+    return _has_entered_service(last, notice) and has_booted_since_drain
 
 
 def checks_count_from(records: Records, boot: str, has_codedeploy: bool) -> tuple[int, bool]:
@@ -244,7 +247,10 @@ def checks_count_from(records: Records, boot: str, has_codedeploy: bool) -> tupl
     last = latest(records)
     report = _report_since(last, records)
     if report:
-        return report.number, not report.began_before(boot)
+        # A report follows a check that once passed, but after a reboot the application may be starting again.
+        is_from_this_boot = not report.began_before(boot)
+        return report.number, is_from_this_boot
+
     has_passed = last.boot == boot and not has_codedeploy
     return last.number, has_passed
 
@@ -294,8 +300,10 @@ def why_withdraw(report: Record, records: Records, notice: Notice, state: GroupS
 
 def why_not_a_launch(record: Record, pending_time: float | None) -> str:
     """Only a launch that failed may cost the instance. A `run` by hand on a live host may not."""
-    if record.not_a_launch or record.phase != LAUNCH:
+    if record.not_a_launch:
         return record.not_a_launch
+    if record.phase != LAUNCH:  # A later phase may begin at any age of the instance.
+        return ""
 
     age = record.uptime
     # A pendingTime after the run began comes from a later start, or from a clock that was wrong.

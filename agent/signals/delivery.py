@@ -68,7 +68,9 @@ class Delivery:
         patience.sleep(due_at - run.clock.now())
         if patience.stopped():
             return False
-        if tries.made and run.store.is_erased():
+        # Deleting the run's state ends the retries, but it does not prevent a listener's first try.
+        is_retry = tries.made > 0
+        if is_retry and run.store.is_erased():
             return False
 
         # What was learnt before a hibernation is out of date, so the next try is chosen afresh.

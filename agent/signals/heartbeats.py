@@ -110,7 +110,9 @@ class Heartbeats:
             return
 
         patterns = self._run.request.listening.terminate_hooks
-        termination_hooks = self._discovery.hooks(False, patterns, running.at_most(bounds.CALL))
+        termination_hooks = self._discovery.hooks(
+            launch=False, patterns=patterns, deadline=running.at_most(bounds.CALL)
+        )
         if termination_hooks.ours:
             self._run.watch(group=True)
 
@@ -120,7 +122,9 @@ class Heartbeats:
 
         if hook.name not in self._due_at:
             self._shortest_timeout = min(self._shortest_timeout, hook.timeout)
-            self._due_at[hook.name] = now + pause - self._longest_time_open(running)
+            # The hook's timeout has run since it opened. If that time is unknown, a heartbeat is due at once.
+            time_open = self._longest_time_open(running)
+            self._due_at[hook.name] = now + pause - time_open
 
         if self._due_at[hook.name] <= now:
             self._discovery.heartbeat(hook.name, running.at_most(bounds.CALL))

@@ -225,9 +225,10 @@ class Run:
     def note_signal(self, signal: Signal) -> bool:
         """Record a signal's new state, and tell whether anything but its time has changed."""
         record = self.record
-        is_unchanged = any(old._replace(at=signal.at) == signal for old in record.signals)
-        if is_unchanged:
-            return False
+        for old in record.signals:
+            is_same_but_for_time = old._replace(at=signal.at) == signal
+            if is_same_but_for_time:
+                return False
 
         # The run's clock means nothing in a later boot than the one that ran its steps.
         is_same_boot = record.boot == record.delivery_boot
@@ -338,7 +339,11 @@ class Run:
     def _is_newer_run(self, stored: Record) -> bool:
         if stored.started_at == self.record.started_at:
             return False
-        return stored.boot == self.machine.boot_id() and stored.origin > self._opened_at
+
+        # An origin is a reading of the monotonic clock, so it can be compared only within one boot.
+        is_this_boot = stored.boot == self.machine.boot_id()
+        began_after_this_run_opened = stored.origin > self._opened_at
+        return is_this_boot and began_after_this_run_opened
 
     def _adopt_stored_verdict(self) -> bool:
         """Take on a verdict that another process has stored for this run, and tell whether there was one."""
@@ -385,7 +390,7 @@ class Run:
         return tuple(signals)
 
     def _leave_witness(self) -> None:
-        """A silent failure leaves one too, as it stands in for a success whose record was damaged."""
+        """Leave `succeeded-on-ID`. A silent failure does too, as it stands in for a success with a damaged record."""
         if self.record.state == SUCCEEDED or self.record.is_silent:
             self.store.save_witness(self.record.instance_id)
 

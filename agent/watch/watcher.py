@@ -87,7 +87,8 @@ class Watcher:
             return SOON_SECONDS
         if state is State.WATCHING or self._runs.has_runners:
             # Up to a tenth is taken off, so that instances do not poll in step.
-            return bounds.POLL * (1 - self._machine.jitter() / 10)
+            share_taken_off = self._machine.jitter() / 10
+            return bounds.POLL * (1 - share_taken_off)
         return None
 
     def note_gap(self) -> None:
