@@ -15,7 +15,8 @@ from agent.durations import parse_duration
 from agent.tools.simulator import Hook
 
 EXAMPLE = Path(__file__).parents[2] / "examples/cdk"
-ACCOUNT, REGION = "123456789012", "us-east-1"
+ACCOUNT = "123456789012"
+REGION = "us-east-1"
 CONTEXT = {
     "image": "ami-0123456789abcdef0",
     "vpc": "vpc-0123456789abcdef0",
