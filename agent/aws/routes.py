@@ -11,6 +11,7 @@ import contextlib
 import functools
 import os
 import ssl
+import tempfile
 import urllib.request
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -105,6 +106,8 @@ def _as_one_file(directory: str, changed_at: int) -> str | bool:
     if not roots:
         return True
 
-    descriptor = os.memfd_create("roots")
-    os.write(descriptor, b"\n".join(roots))
+    # The file has no name, and is kept in memory: the disk may be full, and not every Python has memfd_create.
+    with tempfile.TemporaryFile(dir="/dev/shm") as file:
+        file.write(b"\n".join(roots))
+        descriptor = os.dup(file.fileno())
     return f"/proc/self/fd/{descriptor}"
