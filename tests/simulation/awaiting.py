@@ -12,7 +12,12 @@ def await_cloud_init(run, deadline):
     host = run.machine.host
     cloud_init = host.world.cloud_init
     run.machine.hold_shutdowns()
-    _await_its_end(run, deadline)
+    try:
+        _await_its_end(run, deadline)
+    except AgentError:
+        # The shipped step then stores no history, so a next boot takes a script that runs only once for cut off.
+        cloud_init.is_end_unseen = not host.world.setup.userdata.runs_at_every_boot
+        raise
     begun = _shutdown_begun(host)
     if begun:
         _let_script_finish(run, deadline, begun)
@@ -24,7 +29,7 @@ def await_cloud_init(run, deadline):
         raise _going_down()
     if coming is Shutdown.POWER_OFF:
         run.note_power_off()
-    if cloud_init.has_failed or not cloud_init.has_finished:
+    if cloud_init.has_failed or cloud_init.is_end_unseen or not cloud_init.has_finished:
         raise AgentError(CODE, "the userdata failed")
     if coming is Shutdown.REBOOT:
         run.clock.wait(

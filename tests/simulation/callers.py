@@ -35,6 +35,7 @@ class CloudInit:
         self.is_in_userdata = False  # It stays true if the last boot ended in the userdata.
         self.has_finished = False  # This is about the present boot.
         self.has_failed = False  # The userdata's latest run decides.
+        self.is_end_unseen = False  # A second `run` stopped the wait before the userdata had ended.
         self.asked_for = None  # This is the shutdown that the userdata has asked for in this boot, for now or soon.
         self.passed_in = 0  # This is the last boot in which it ended with no failure, and with no reboot to come.
         self.endings = []  # The userdata has come to these endings.
