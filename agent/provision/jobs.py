@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from agent.host.identity import stat_of
+from agent.host.identity import ancestors
 from agent.host.units_state import parse_show, show_command
 from agent.provision.tools import Tools
 
@@ -77,10 +77,10 @@ def _waiting_for_us(tools: Tools, jobs: dict[str, Job]) -> set[str]:
     if not running:
         return set()
 
-    ancestors = _ancestors()
+    own_pids = _own_pids()
     ours = set()
     for service in properties(tools, [*running, _CLOUD_INIT_MAIN], ["MainPID", "ControlPID"]):
-        if service.get("MainPID") in ancestors or service.get("ControlPID") in ancestors:
+        if service.get("MainPID") in own_pids or service.get("ControlPID") in own_pids:
             ours.add(service["Id"])
     if _CLOUD_INIT_MAIN in ours:
         ours.update(_CLOUD_INIT_STAGES)
@@ -117,14 +117,7 @@ def names_in(listed: str) -> list[str]:
     return names
 
 
-def _ancestors() -> set[str]:
+def _own_pids() -> set[str]:
     """Return the pids of this process and of those above it, as systemctl would show them."""
-    pids = set()
-    pid = os.getpid()
-    while pid > 1:
-        stat = stat_of(pid)
-        if not stat:
-            break
-        pids.add(str(pid))
-        pid = stat.parent
-    return pids
+    pids = {os.getpid(), *ancestors()}
+    return {str(pid) for pid in pids}

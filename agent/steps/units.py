@@ -26,6 +26,7 @@ START_SECONDS = 60
 SPARE_SECONDS = 5  # The wait ends this long before the run's deadline, so that it never fails the run by itself.
 PAUSE_SECONDS = 0.5
 JOURNAL_LINES = 200
+JOURNAL_SECONDS = 5
 MOST_WARNINGS = 8
 _JUDGED_UNITS = ("*.service", "*.socket", "*.mount")
 
@@ -69,7 +70,7 @@ class CheckUnits(Action):
 
 def show_journal(unit: str, context: Context) -> None:
     """The journal goes in the step's log and not in the reason, which anyone on the host may read."""
-    lines = journal_lines(f"--unit={unit}", JOURNAL_LINES, Deadline(SPARE_SECONDS)).encode()
+    lines = journal_lines(f"--unit={unit}", JOURNAL_LINES, Deadline(JOURNAL_SECONDS)).encode()
     SECRETS.hide_traced(lines)
     context.output(lines)
 
