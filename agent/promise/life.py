@@ -1,4 +1,4 @@
-"""What comes after the launch: the next phase, whether a failing check counts, and who may remove the instance."""
+"""What comes after the launch: the next phase, and who may remove the instance."""
 
 from __future__ import annotations
 
@@ -6,9 +6,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from agent.promise import bounds
-from agent.promise.group import GroupState, Target, target_of
+from agent.promise.group import Target, target_of
 from agent.promise.phases import (
-    HEALTH,
     LAUNCH,
     LAUNCH_HOOK,
     ON_BOOT,
@@ -21,7 +20,6 @@ from agent.promise.phases import (
 from agent.promise.record import DELIVERED, FAILED, RUNNING, SUCCEEDED, Record
 
 Records = Mapping[str, Record]  # The latest run of each phase.
-WITHDRAWN = "withdrawn: "  # This begins the detail of a health report that was no longer true when its turn came.
 _CLOCK_SKEW = 60  # The seconds by which the host's clock may differ from that of EC2.
 
 
@@ -71,20 +69,20 @@ def is_pooled(record: Record) -> bool:
 
 
 def _runs_with_hooks(records: Records) -> list[Record]:
-    return [record for record in records.values() if _hook_of(record)]
+    return [record for record in records.values() if hook_of(record)]
 
 
-def _hook_of(record: Record) -> str:
+def hook_of(record: Record) -> str:
     return PHASES[record.phase].hook
 
 
 def _is_failed_launch(record: Record) -> bool:
-    return _hook_of(record) == LAUNCH_HOOK and record.state == FAILED
+    return hook_of(record) == LAUNCH_HOOK and record.state == FAILED
 
 
-def _has_entered_service(last: Record, notice: Notice) -> bool:
+def has_entered_service(last: Record, notice: Notice) -> bool:
     """Whether the instance has entered service, and has not been drained since."""
-    if _hook_of(last) == LAUNCH_HOOK:
+    if hook_of(last) == LAUNCH_HOOK:
         return not is_pooled(last)
 
     # The last run was a drain. But a Spot instance that was stopped or hibernated comes back to serve.
@@ -108,7 +106,7 @@ def next_move(records: Records, watch: Watch, notice: Notice) -> Move | None:
     last = latest(records)
     if target_of(notice.target) is Target.UNKNOWN:
         way_out = None
-    elif _has_entered_service(last, notice):
+    elif has_entered_service(last, notice):
         way_out = _drain(last, watch, notice)
     else:
         way_out = _release(last, notice)
@@ -141,7 +139,7 @@ def _release(last: Record, notice: Notice) -> Move | None:
         return Move(RELEASE)
 
     target = target_of(notice.target)
-    is_termination_answered = _hook_of(last) == TERMINATION_HOOK and target_of(last.target) is Target.TERMINATED
+    is_termination_answered = hook_of(last) == TERMINATION_HOOK and target_of(last.target) is Target.TERMINATED
     if target is Target.TERMINATED and not is_termination_answered:
         return Move(RELEASE)
     if target is Target.POOL and not is_pooled(last):
@@ -199,7 +197,7 @@ def possibly_missed_hook(records: Records, target: Target) -> str:
     else:
         return ""
 
-    if kind == _hook_of(last):
+    if kind == hook_of(last):
         answer = last.signal("lifecycle")
         is_being_answered = answer is not None and answer.open
         if is_being_answered or _is_failed_launch(last):  # A failed launch may have left its hook open on purpose.
@@ -209,7 +207,7 @@ def possibly_missed_hook(records: Records, target: Target) -> str:
 
 def may_have_been_returned(last: Record) -> bool:
     """Whether the run headed for the pool and found no launch hook open. The wait may then be that of a scale-in."""
-    if _hook_of(last) != LAUNCH_HOOK or not is_pooled(last):
+    if hook_of(last) != LAUNCH_HOOK or not is_pooled(last):
         return False
     answer = last.signal("lifecycle")
     if answer is None:
@@ -218,84 +216,7 @@ def may_have_been_returned(last: Record) -> bool:
     return was_tried and answer.state != DELIVERED
 
 
-# Health checks.
-
-
-def is_serving(records: Records, notice: Notice) -> bool:
-    """Whether a failing health check counts now."""
-    last = latest(records)
-    if not _is_meant_to_serve(notice):
-        return False
-    is_busy = any(record.state == RUNNING for record in records.values())
-    if records[LAUNCH].state != SUCCEEDED or is_busy:
-        return False
-
-    report = _report_since(last, records)
-    if report and not _was_dropped(report, notice.boot):
-        return False
-
-    if _hook_of(last) == LAUNCH_HOOK:
-        return last.state == SUCCEEDED and not is_pooled(last)
-
-    # The last run was a drain, so the checks count again only once the instance is back, in a new boot.
-    has_booted_since_drain = last.boot != notice.boot
-    return _has_entered_service(last, notice) and has_booted_since_drain
-
-
-def checks_count_from(records: Records, boot: str, has_codedeploy: bool) -> tuple[int, bool]:
-    """The number of the run after which failures count, and whether the check is known to have passed by then."""
-    last = latest(records)
-    report = _report_since(last, records)
-    if report:
-        # A report follows a check that once passed, but after a reboot the application may be starting again.
-        is_from_this_boot = not report.began_before(boot)
-        return report.number, is_from_this_boot
-
-    has_passed = last.boot == boot and not has_codedeploy
-    return last.number, has_passed
-
-
-def count_failure(failures: int | None, has_failed: bool) -> int | None:
-    """The failures in a row. It is None until the check has passed, as the application may still be starting."""
-    if not has_failed:
-        return 0
-    if failures is None:
-        return None
-    return failures + 1
-
-
-def _is_meant_to_serve(notice: Notice) -> bool:
-    return not notice.spot and target_of(notice.target) in (Target.NONE, Target.SERVICE)
-
-
-def _report_since(last: Record, records: Records) -> Record | None:
-    """The health report, if one was begun after that run."""
-    report = records.get(HEALTH)
-    if report and report.number > last.number:
-        return report
-    return None
-
-
-def _was_dropped(report: Record, boot: str) -> bool:
-    """Whether the report was never sent, because of a reboot or because it was withdrawn."""
-    signal = report.signal("health")
-    if not signal or signal.open or report.has_told("health"):
-        return False
-    return report.began_before(boot) or signal.detail.startswith(WITHDRAWN)
-
-
 # Removal.
-
-
-def why_withdraw(report: Record, records: Records, notice: Notice, state: GroupState) -> str:
-    """Why a health report may no longer remove the instance. Its check must also fail again, at that moment."""
-    if report.began_before(notice.boot):  # The shutdown itself may have failed the check.
-        return "the check failed before a reboot, so it starts afresh"
-    if not _is_meant_to_serve(notice) or state not in (GroupState.IN_SERVICE, GroupState.UNKNOWN):
-        return "the instance is not in service"
-    if has_moved_on(records, report):
-        return "the instance has left service since"
-    return ""
 
 
 def why_not_a_launch(record: Record, pending_time: float | None) -> str:
@@ -325,4 +246,4 @@ def gate(records: Records, notice: Notice) -> str:
         return on_service.state
     if is_pooled(last):  # The instance may be on its way into service already, with `on_service` still to begin.
         return SUCCEEDED if target_of(notice.target) is Target.POOL else RUNNING
-    return SUCCEEDED if _has_entered_service(last, notice) else FAILED
+    return SUCCEEDED if has_entered_service(last, notice) else FAILED

@@ -9,7 +9,8 @@ from agent.logs import console, log
 from agent.promise import bounds
 from agent.promise.delivery import Answer
 from agent.promise.group import LEAVING, GroupState, state_of
-from agent.promise.life import WITHDRAWN, Notice, why_not_a_launch, why_withdraw
+from agent.promise.health import WITHDRAWN, why_withdraw
+from agent.promise.life import Notice, why_not_a_launch
 from agent.promise.phases import HEALTH
 from agent.promise.record import DELIVERED, NOT_NEEDED, PENDING, Signal
 from agent.signals.listener import IMDS_GLANCE_SECONDS, Listener

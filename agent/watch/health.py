@@ -6,7 +6,7 @@ from typing import Any, Callable
 
 from agent.errors import Stopped
 from agent.logs import log
-from agent.promise.life import count_failure
+from agent.promise.health import count_failure
 from agent.promise.phases import LAUNCH
 from agent.run.parts import Parts
 

@@ -13,7 +13,7 @@ from agent.aws.instance import parse_time
 from agent.engine.limits import TERMINATION
 from agent.errors import AgentError
 from agent.logs import log
-from agent.promise import bounds, life
+from agent.promise import bounds, health, life
 from agent.promise.group import Target, target_of
 from agent.promise.life import Move, Notice
 from agent.promise.phases import HEALTH, LAUNCH, ON_BOOT, ON_SERVICE, ON_TERMINATE, PHASES
@@ -222,8 +222,8 @@ class Watcher:
     def _tend_health(self, settings: dict[str, Any], notice: Notice) -> None:
         """Keep a monitor going while the instance serves. Its finding is acted on only here, after a fresh poll."""
         records = self._runs.records
-        since, has_passed = life.checks_count_from(records, notice.boot, self._request.listening.codedeploy)
-        is_serving = life.is_serving(records, notice)
+        since, has_passed = health.checks_count_from(records, notice.boot, self._request.listening.codedeploy)
+        is_serving = health.is_serving(records, notice)
 
         if self._health and (not is_serving or self._health.since != since):
             self._health.stop()

@@ -146,7 +146,7 @@ MUTANTS = [
     breaking(
         3,
         "a pass does not reset the count of failed checks",
-        "promise/life.py",
+        "promise/health.py",
         "    if not has_failed:\n        return 0\n",
         "    if not has_failed:\n        return failures or 0\n",
     ),
