@@ -1,4 +1,4 @@
-"""The two ways to learn the instance's Auto Scaling group: its tag, and the group's own list. Either can be late."""
+"""Reads the instance's Auto Scaling group. Its name comes from a tag or from the group's list. Either can be late."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ from typing import Any, Callable, NamedTuple
 from agent.aws.connection import Aws
 from agent.aws.tags import GROUP_TAG, read_imds_tags
 from agent.deadline import Deadline
+from agent.promise.group import state_of
+from agent.promise.group_description import Balancer, GroupDescription, Member
 
 
 class Membership(NamedTuple):
@@ -33,3 +35,46 @@ def read_membership(call_auto_scaling: Callable[..., Any], instance_id: str, dea
 
     instance = instances[0]
     return Membership(instance.get("AutoScalingGroupName", ""), instance.get("LifecycleState", ""))
+
+
+def read_description(call_auto_scaling: Callable[..., Any], name: str, deadline: Deadline) -> GroupDescription | None:
+    """Return None if there is no such group."""
+    reply = call_auto_scaling("describe_auto_scaling_groups", deadline, AutoScalingGroupNames=[name])
+    groups = reply.get("AutoScalingGroups")
+    if not groups:
+        return None
+
+    group = groups[0]
+    retention = group.get("InstanceLifecyclePolicy", {}).get("RetentionTriggers", {})
+    return GroupDescription(
+        balancers=_balancers_of(group),
+        desired_capacity=group.get("DesiredCapacity", 0),
+        members=tuple(_parse_member(entry) for entry in group.get("Instances", [])),
+        retains_abandoned=retention.get("TerminateHookAbandon") == "retain",
+        returns_to_pool=reuses_instances(group),
+        suspended=tuple(entry["ProcessName"] for entry in group.get("SuspendedProcesses", [])),
+    )
+
+
+def reuses_instances(description: dict[str, Any]) -> bool:
+    """Tell whether a scale-in may put an instance in the warm pool. It takes a group's description, or a pool's."""
+    reuse_policy = description.get("WarmPoolConfiguration", {}).get("InstanceReusePolicy", {})
+    return bool(reuse_policy.get("ReuseOnScaleIn"))
+
+
+def _balancers_of(group: dict[str, Any]) -> tuple[Balancer, ...]:
+    """There are two ways to attach a balancer, and one that is attached may be listed under both."""
+    ids = [*group.get("TargetGroupARNs", []), *group.get("LoadBalancerNames", [])]
+    for source in group.get("TrafficSources", []):
+        if source.get("Type") in ("elb", "elbv2"):
+            ids.append(source["Identifier"])
+    return tuple(Balancer(balancer_id) for balancer_id in dict.fromkeys(ids))
+
+
+def _parse_member(entry: dict[str, Any]) -> Member:
+    return Member(
+        id=entry["InstanceId"],
+        state=state_of(entry.get("LifecycleState")),
+        is_healthy=entry.get("HealthStatus", "").lower() == "healthy",  # AWS writes it both as Healthy and as HEALTHY.
+        weight=int(entry.get("WeightedCapacity") or 1),
+    )

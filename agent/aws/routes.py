@@ -20,11 +20,14 @@ from urllib.parse import urlsplit
 from agent.errors import AgentError, Transient
 from agent.state.request import agent_environment, own_environment
 
-# The services that only signals call, each with the variable that names its endpoint.
-SIGNAL_SERVICES = {
+SIGNAL_SERVICES = ("autoscaling", "cloudformation", "ec2")  # Only signals call these, and a failure may need any.
+# The services that the agent calls for itself, each with the variable that names its endpoint.
+_OWN_ENDPOINTS = {
     "autoscaling": "AWS_ENDPOINT_URL_AUTO_SCALING",
     "cloudformation": "AWS_ENDPOINT_URL_CLOUDFORMATION",
     "ec2": "AWS_ENDPOINT_URL_EC2",
+    "elb": "AWS_ENDPOINT_URL_ELASTIC_LOAD_BALANCING",
+    "elbv2": "AWS_ENDPOINT_URL_ELASTIC_LOAD_BALANCING_V2",
 }
 _ANY_ENDPOINT = "AWS_ENDPOINT_URL"
 # For each destination, whether its next try leaves the config's settings out.
@@ -45,7 +48,7 @@ def signal_route(destination: str) -> Iterator[Mapping[str, str] | None]:
     try:
         if avoids_config:
             yield own
-        elif destination in SIGNAL_SERVICES and config_sets_endpoint:
+        elif destination in _OWN_ENDPOINTS and config_sets_endpoint:
             # That endpoint is for the steps' own store, such as MinIO, which would answer a signal with a refusal.
             yield {**configured, _ANY_ENDPOINT: own.get(_ANY_ENDPOINT, "")}
         else:
@@ -60,7 +63,7 @@ def signal_route(destination: str) -> Iterator[Mapping[str, str] | None]:
 def endpoint_in(variables: Mapping[str, str], service: str) -> str | None:
     if variables.get("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS", "").lower() == "true":
         return None
-    name = SIGNAL_SERVICES.get(service, f"{_ANY_ENDPOINT}_{service.upper()}")
+    name = _OWN_ENDPOINTS.get(service, f"{_ANY_ENDPOINT}_{service.upper()}")
     return variables.get(name) or variables.get(_ANY_ENDPOINT) or None
 
 

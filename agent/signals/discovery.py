@@ -9,13 +9,15 @@ import fnmatch
 import random
 from typing import Any, Callable, NamedTuple
 
+from agent.aws.balancers import Balancers
 from agent.aws.cloudformation import Route, signal_resource
 from agent.aws.connection import Aws
-from agent.aws.group import Membership, read_group_tag, read_membership
+from agent.aws.group import Membership, read_description, read_group_tag, read_membership
 from agent.aws.instance import read_notice
 from agent.aws.tags import GROUP_TAG, read_tags
 from agent.deadline import Deadline
 from agent.errors import AgentError, Denied, Throttled
+from agent.promise.group_description import GroupDescription
 from agent.promise.pace import throttle_pause
 from agent.signals.findings import Findings
 from agent.state.store import Store
@@ -72,6 +74,7 @@ class Discovery:
 
     def __init__(self, aws: Aws, store: Store | None, jitter: Callable[[], float] = random.random) -> None:
         self.aws = aws
+        self.balancers = Balancers(aws)
         self._findings = Findings(store)
         self._jitter = jitter
 
@@ -149,6 +152,13 @@ class Discovery:
 
     def seems_in_group(self) -> bool:
         return bool(self._findings.get("group") or self.last_target())
+
+    def describe_group(self, deadline: Deadline) -> GroupDescription | None:
+        """Ask how the group stands now. Return None if the instance has no group, or the group is gone."""
+        name = self.group(deadline)
+        if not name:
+            return None
+        return read_description(self.call, name, deadline)
 
     def returns_to_pool(self, deadline: Deadline) -> bool:
         """Tell whether a scale-in may put the instance in a warm pool, from which its launch hook fires again."""
