@@ -5,10 +5,11 @@ None of it was compared with real AWS. Where a reply is not in AWS's documentati
 "Reported" means that users of AWS have described it, and "A guess" that there is no source.
 """
 
+from .balancer import Balancer
 from .faults import Fault
-from .group import Hook
+from .group import Hook, Peer
 from .scenarios import FAULTS
 from .simulator import SimulatedAws
 from .timeline import Call, Event
 
-__all__ = ["FAULTS", "Call", "Event", "Fault", "Hook", "SimulatedAws"]
+__all__ = ["FAULTS", "Balancer", "Call", "Event", "Fault", "Hook", "Peer", "SimulatedAws"]

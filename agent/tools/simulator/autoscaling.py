@@ -7,9 +7,9 @@ import time
 from typing import Any
 
 from .account import Account
-from .group import Group, Hook
-from .policy import authorize
-from .replies import invalid, required, result
+from .group import Group, Hook, Peer
+from .policy import authorize, tag_context
+from .replies import invalid, required, result, timestamp
 from .request import Request
 from .server import Reply
 
@@ -17,6 +17,19 @@ _TRANSITIONS = {
     "launch": "autoscaling:EC2_INSTANCE_LAUNCHING",
     "terminate": "autoscaling:EC2_INSTANCE_TERMINATING",
 }
+
+
+def describe_groups(aws: Account, request: Request) -> Reply:
+    authorize(aws, request)
+    names = request.members("AutoScalingGroupNames.member")
+    groups = []
+    # A name that no group has is left out, and is no error.
+    if aws.group and (not names or aws.group.name in names):
+        description = _describe_group(aws, aws.group)
+        if request.params.get("IncludeInstances") == "false":
+            description["Instances"] = []
+        groups.append(description)
+    return result(request, {"AutoScalingGroups": groups})
 
 
 def describe_instances(aws: Account, request: Request) -> Reply:
@@ -29,6 +42,8 @@ def describe_instances(aws: Account, request: Request) -> Reply:
     if aws.group and is_asked_for and not is_hidden:
         instance = _describe_instance(aws, aws.group)
         instance["AutoScalingGroupName"] = aws.group.name
+        # The API reference's example shows that this call, unlike the others, answers in capitals.
+        instance["HealthStatus"] = aws.group.health_status.upper()
         instances.append(instance)
     return result(request, {"AutoScalingInstances": instances})
 
@@ -44,17 +59,10 @@ def describe_hooks(aws: Account, request: Request) -> Reply:
 def describe_warm_pool(aws: Account, request: Request) -> Reply:
     authorize(aws, request)
     group = _named_group(aws, request)
-    pool = None
-    if group.pool_state:
-        pool = {
-            "MinSize": 0,
-            "PoolState": group.pool_state,
-            "InstanceReusePolicy": {"ReuseOnScaleIn": group.reuse},
-        }
     instances = []
     if group.state.startswith("Warmed:"):
         instances.append(_describe_instance(aws, group))
-    return result(request, {"WarmPoolConfiguration": pool, "Instances": instances})
+    return result(request, {"WarmPoolConfiguration": _describe_pool(group), "Instances": instances})
 
 
 def complete_action(aws: Account, request: Request) -> Reply:
@@ -105,13 +113,54 @@ def _describe_hook(group: Group, hook: Hook) -> dict[str, Any]:
     }
 
 
-def _describe_instance(aws: Account, group: Group) -> dict[str, Any]:
+def _describe_group(aws: Account, group: Group) -> dict[str, Any]:
+    fleet = group.fleet
+    # A guess: only DescribeWarmPool lists the instances of the warm pool.
+    members = [member for member in fleet.members if not member.state.startswith("Warmed:")]
+    desired_capacity = len(members) if fleet.desired_capacity is None else fleet.desired_capacity
+    classic_names = [balancer.name for balancer in fleet.balancers if balancer.is_classic]
+    target_group_arns = [balancer.arn for balancer in fleet.balancers if not balancer.is_classic]
+    traffic_sources = [{"Identifier": name, "Type": "elb"} for name in classic_names]
+    traffic_sources += [{"Identifier": arn, "Type": "elbv2"} for arn in target_group_arns]
+    on_abandon = "retain" if fleet.retains_abandoned else "terminate"
     return {
-        "InstanceId": aws.instance.id,
+        "AutoScalingGroupName": group.name,
+        "AutoScalingGroupARN": _group_arn(aws, group.name),
+        "MinSize": 0,
+        "MaxSize": max(desired_capacity, len(members)),
+        "DesiredCapacity": desired_capacity,
+        "DefaultCooldown": 300,
+        "AvailabilityZones": [aws.instance.zone],
+        "LoadBalancerNames": classic_names,
+        "TargetGroupARNs": target_group_arns,
+        "TrafficSources": traffic_sources,
+        "HealthCheckType": "EC2",
+        "HealthCheckGracePeriod": group.grace_period,
+        "Instances": [_describe_instance(aws, member) for member in members],
+        "CreatedTime": timestamp(aws.instance.pending_time.timestamp()),
+        "Tags": [{"Key": key, "Value": value} for key, value in group.tags.items()],
+        "WarmPoolConfiguration": _describe_pool(group),
+        "InstanceLifecyclePolicy": {"RetentionTriggers": {"TerminateHookAbandon": on_abandon}},
+    }
+
+
+def _describe_pool(group: Group) -> dict[str, Any] | None:
+    if not group.pool_state:
+        return None
+    return {
+        "MinSize": 0,
+        "PoolState": group.pool_state,
+        "InstanceReusePolicy": {"ReuseOnScaleIn": group.reuse},
+    }
+
+
+def _describe_instance(aws: Account, member: Group | Peer) -> dict[str, Any]:
+    return {
+        "InstanceId": member.instance_id,
         "InstanceType": aws.instance.type,
         "AvailabilityZone": aws.instance.zone,
-        "LifecycleState": group.state,
-        "HealthStatus": group.health[-1].upper() if group.health else "HEALTHY",
+        "LifecycleState": member.state,
+        "HealthStatus": member.health_status,
         "ProtectedFromScaleIn": False,
     }
 
@@ -126,11 +175,13 @@ def _named_group(aws: Account, request: Request) -> Group:
 def _authorize_on_group(aws: Account, request: Request, name: str) -> None:
     context = {}
     if aws.group and aws.group.name == name:
-        for key, value in aws.group.tags.items():
-            context[f"aws:ResourceTag/{key}"] = value
-            context[f"autoscaling:ResourceTag/{key}"] = value
+        context = tag_context("autoscaling", aws.group.tags)
+    authorize(aws, request, _group_arn(aws, name), context)
+
+
+def _group_arn(aws: Account, name: str) -> str:
     resource = f"autoScalingGroup:6d1f0c52-0000-4000-8000-000000000002:autoScalingGroupName/{name}"
-    authorize(aws, request, aws.instance.arn("autoscaling", resource), context)
+    return aws.instance.arn("autoscaling", resource)
 
 
 def _waiting_hook(aws: Account, request: Request) -> tuple[Group, Hook]:

@@ -1,12 +1,15 @@
-"""The instance's life in an Auto Scaling group: its states, and the hooks that hold it."""
+"""The instance's life in an Auto Scaling group: its states, the hooks that hold it, and its place in the balancers."""
 
 from __future__ import annotations
 
 import threading
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 
+from .balancer import Balancer
+from .instance import Instance
 from .timeline import Timeline
 
 # Heartbeats can keep a hook open for this many of its timeouts, or for 48 hours if that is less.
@@ -30,9 +33,34 @@ class Hook:
         return min(_MOST_TIMEOUTS * self.heartbeat_timeout, _LONGEST_WAIT_SECONDS)
 
 
+@dataclass
+class Peer:
+    """Another instance of the group, on which no agent runs."""
+
+    instance_id: str
+    state: str = "InService"
+    health_status: str = "Healthy"
+
+
+@dataclass
+class Fleet:
+    """What is the same for every instance of a group."""
+
+    members: list[Group | Peer] = field(default_factory=list)
+    balancers: list[Balancer] = field(default_factory=list)
+    desired_capacity: int | None = None  # Until this is set, it is the number of members.
+    retains_abandoned: bool = False  # The instance lifecycle policy has TerminateHookAbandon: retain.
+
+
 class Group:
     def __init__(
-        self, timeline: Timeline, name: str, hooks: Iterable[Hook], warm_pool: str | None, state: str | None
+        self,
+        timeline: Timeline,
+        instance: Instance,
+        name: str,
+        hooks: Iterable[Hook],
+        warm_pool: str | None,
+        state: str | None,
     ) -> None:
         self.name = name
         self.hooks = list(hooks)
@@ -45,7 +73,10 @@ class Group:
         self.health: list[str] = []
         self.waiting: dict[Hook, threading.Timer] = {}  # Each open hook has a timer for its timeout.
         self.entered = time.monotonic()  # This is when the present state began.
+        self.fleet = Fleet(members=[self])
+        self.registers_at_once = True  # If not, the instance stays in Pending:Proceed until `register`.
         self._timeline = timeline
+        self._instance = instance
 
         self.target = f"Warmed:{warm_pool}" if warm_pool else "InService"
         self.state = "Warmed:Pending" if warm_pool else "Pending"
@@ -56,6 +87,48 @@ class Group:
                 raise ValueError(f"an instance cannot start in {state}: lead it there with the group's methods")
             self.state = state
             self.target = state
+
+    @property
+    def instance_id(self) -> str:
+        return self._instance.id
+
+    @property
+    def health_status(self) -> str:
+        return self.health[-1] if self.health else "Healthy"
+
+    def add_peer(self, state: str = "InService", health_status: str = "Healthy") -> Peer:
+        """A peer that is in service is a healthy target of each balancer."""
+        with self._timeline.lock:
+            peer = Peer(f"i-0fee{len(self.fleet.members):013x}", state, health_status)
+            self.fleet.members.append(peer)
+            if state == "InService":
+                for balancer in self.fleet.balancers:
+                    balancer.set_health(peer.instance_id, "healthy")
+            return peer
+
+    def attach(self, balancer: Balancer) -> None:
+        self.fleet.balancers.append(balancer)
+        for member in self.fleet.members:
+            if member.state != "InService":
+                continue
+            if isinstance(member, Peer):
+                balancer.set_health(member.instance_id, "healthy")
+            else:
+                balancer.register(member.instance_id)
+
+    def join(self, other: Group) -> None:
+        self.fleet = other.fleet
+        self.fleet.members.append(self)
+        self.grace_period = other.grace_period
+        if self.state == "InService":
+            self.register()
+
+    def register(self) -> None:
+        """By "How lifecycle hooks work" in the user guide, this comes after the launch hooks and before InService."""
+        with self._timeline.lock:
+            for balancer in self.fleet.balancers:
+                balancer.register(self.instance_id)
+            self._enter("InService")
 
     def open_hooks(self) -> None:
         with self._timeline.lock:
@@ -86,10 +159,10 @@ class Group:
                 self.reuse = True
                 self.pool_state = self.pool_state or "Stopped"
                 self.target = f"Warmed:{self.pool_state}"
-                self._wait_for("terminate", "Warmed:Pending")
+                self._leave("Warmed:Pending")
             else:
                 self.target = self._with_pool_prefix("Terminated")
-                self._wait_for("terminate", self._with_pool_prefix("Terminating"))
+                self._leave(self._with_pool_prefix("Terminating"))
 
     def heartbeat(self, hook: Hook) -> None:
         self.heartbeats.append(hook.name)
@@ -110,9 +183,28 @@ class Group:
         elif hook.transition == "launch":
             # A guess: the group does not wait for the other launch hooks.
             self.scale_in()
+        elif self.fleet.retains_abandoned:
+            # This is from "Manage retained instances" in the user guide. That IMDS's target stays as it is is a guess.
+            self._enter(self.state.replace(":Wait", ":Retained"))
         else:
             self.target = self._with_pool_prefix("Terminated")
             self._proceed()
+
+    def _leave(self, state: str) -> None:
+        """By "How lifecycle hooks work", the instance is deregistered and drained before the termination hooks open."""
+        draining = [balancer for balancer in self.fleet.balancers if self.instance_id in balancer.targets]
+        if not draining:
+            self._wait_for("terminate", state)
+            return
+
+        def when_gone(balancer: Balancer) -> None:
+            draining.remove(balancer)
+            if not draining and self.state == state:
+                self._wait_for("terminate", state)
+
+        self._enter(state)
+        for balancer in draining.copy():
+            balancer.deregister(self.instance_id, partial(when_gone, balancer))
 
     def _with_pool_prefix(self, state: str) -> str:
         is_in_pool = self.state.startswith("Warmed:")
@@ -128,8 +220,13 @@ class Group:
             self._proceed()
 
     def _proceed(self) -> None:
-        # An instance that can still make calls has not reached Terminated.
-        self._enter(self.target.replace("Terminated", "Terminating:Proceed"))
+        if self.target != "InService":
+            # An instance that can still make calls has not reached Terminated.
+            self._enter(self.target.replace("Terminated", "Terminating:Proceed"))
+        elif self.registers_at_once:
+            self.register()
+        else:
+            self._enter("Pending:Proceed")
 
     def _enter(self, state: str) -> None:
         for timer in self.waiting.values():

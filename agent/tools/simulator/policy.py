@@ -43,6 +43,15 @@ def authorize(
         raise not_authorized(request, action, resource)
 
 
+def tag_context(service: str, tags: Mapping[str, str]) -> dict[str, str]:
+    """Return the condition keys by which a policy can test a resource's tags."""
+    context = {}
+    for key, value in tags.items():
+        context[f"aws:ResourceTag/{key}"] = value
+        context[f"{service}:ResourceTag/{key}"] = value
+    return context
+
+
 def not_authorized(request: Request, action: str, resource: str) -> AwsError:
     message = f"User: {request.caller} is not authorized to perform: {action} on resource: {resource}"
     return denied(request, message)

@@ -19,6 +19,9 @@ _BY_VERSION = {
     "2010-05-15": "cloudformation",
     "2011-01-01": "autoscaling",
     "2011-06-15": "sts",
+    # Classic balancers and target groups have two APIs, but one name in signatures and policies.
+    "2012-06-01": "elasticloadbalancing",
+    "2015-12-01": "elasticloadbalancing",
     "2016-11-15": "ec2",
 }
 _OBJECT_ACTIONS = {"GET": "GetObject", "HEAD": "HeadObject", "PUT": "PutObject"}
@@ -41,6 +44,11 @@ class Request:
     def members(self, prefix: str) -> list[str]:
         """Read a list as the query protocols send it: PREFIX.1, PREFIX.2 and so on."""
         return [value for name, value in self.params.items() if name.rpartition(".")[0] == prefix]
+
+    def member_fields(self, prefix: str, field: str) -> list[str]:
+        """Read one field from a list of structures: PREFIX.1.FIELD, PREFIX.2.FIELD and so on."""
+        pattern = re.compile(rf"{re.escape(prefix)}\.\d+\.{field}")
+        return [value for name, value in self.params.items() if pattern.fullmatch(name)]
 
 
 def parse(http: HttpRequest) -> Request:

@@ -9,7 +9,7 @@ from .faults import Fault
 from .simulator import SimulatedAws
 
 _OUTAGE_SECONDS = 3
-_APIS = ("cloudformation", "autoscaling", "ec2", "ssm", "secretsmanager", "wait_handle")
+_APIS = ("cloudformation", "autoscaling", "elasticloadbalancing", "ec2", "ssm", "secretsmanager", "wait_handle")
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import time
 from email.utils import formatdate
 from typing import Callable
 
-from . import auth, autoscaling, cloudformation, ec2, imds, s3, secretsmanager, ssm, sts, wait_handles
+from . import auth, autoscaling, cloudformation, ec2, elb, elbv2, imds, s3, secretsmanager, ssm, sts, wait_handles
 from .account import Account
 from .faults import Fault, raise_injected
 from .replies import AwsError, failure
@@ -19,6 +19,7 @@ Handler = Callable[[Account, Request], Reply]
 
 _HANDLERS: dict[tuple[str, str], Handler] = {
     ("autoscaling", "CompleteLifecycleAction"): autoscaling.complete_action,
+    ("autoscaling", "DescribeAutoScalingGroups"): autoscaling.describe_groups,
     ("autoscaling", "DescribeAutoScalingInstances"): autoscaling.describe_instances,
     ("autoscaling", "DescribeLifecycleHooks"): autoscaling.describe_hooks,
     ("autoscaling", "DescribeWarmPool"): autoscaling.describe_warm_pool,
@@ -27,6 +28,15 @@ _HANDLERS: dict[tuple[str, str], Handler] = {
     ("cloudformation", "DescribeStackResource"): cloudformation.describe_stack_resource,
     ("cloudformation", "SignalResource"): cloudformation.signal_resource,
     ("ec2", "DescribeTags"): ec2.describe_tags,
+    ("elasticloadbalancing", "DeregisterInstancesFromLoadBalancer"): elb.deregister_instances,
+    ("elasticloadbalancing", "DeregisterTargets"): elbv2.deregister_targets,
+    ("elasticloadbalancing", "DescribeInstanceHealth"): elb.describe_instance_health,
+    ("elasticloadbalancing", "DescribeLoadBalancerAttributes"): elb.describe_attributes,
+    ("elasticloadbalancing", "DescribeTargetGroupAttributes"): elbv2.describe_attributes,
+    ("elasticloadbalancing", "DescribeTargetGroups"): elbv2.describe_target_groups,
+    ("elasticloadbalancing", "DescribeTargetHealth"): elbv2.describe_target_health,
+    ("elasticloadbalancing", "RegisterInstancesWithLoadBalancer"): elb.register_instances,
+    ("elasticloadbalancing", "RegisterTargets"): elbv2.register_targets,
     ("s3", "GetObject"): s3.get_object,
     ("s3", "HeadObject"): s3.get_object,
     ("s3", "ListObjectsV2"): s3.list_objects,
