@@ -28,6 +28,15 @@ OFF_INSTANCE_OUTAGE_SECONDS = 20  # Off an instance, a person is waiting for the
 KEYS_BEFORE_CALL_SECONDS = 5
 KEYS_WHILE_SIGNING_SECONDS = 2
 
+# Under `--report-only`, the agent's own calls may only read, or upload the evidence. A config's steps are not bound.
+_REPORTING_CALLS = ("describe_", "get_", "head_", "list_", "put_object")
+_only_reports = threading.Event()
+
+
+def allow_only_reports() -> None:
+    """From now on, refuse each call of this process's own that could change anything but the evidence."""
+    _only_reports.set()
+
 
 class Aws:
     def __init__(
@@ -100,6 +109,9 @@ class Aws:
         **request: Any,
     ) -> Any:
         """Make one attempt at a call of the agent's own. The deadline also bounds a body that is read later."""
+        if _only_reports.is_set() and not operation.startswith(_REPORTING_CALLS):
+            raise AgentError("report_only", f"{service} {operation} was not called, because of --report-only")
+
         region = region or self.region(deadline)
         reply_seconds = sockets.CONNECT_SECONDS + http.READ_SECONDS
 

@@ -55,14 +55,14 @@ def announced(layout: Layout, signal: Sent) -> Iterator[str]:
 
 
 def _why_launch_fails(layout: Layout) -> str:
-    """The answer is empty unless the launch has failed, or is sure to."""
+    """The answer is empty unless the launch has failed, or is sure to. One that only reports changes no signal."""
     store = Store(layout, LAUNCH)
     with contextlib.suppress(OSError):
         record = store.peek()
         request = store.request()
         if record is None or request is None:
             return ""
-        if not _is_about_this_launch(record, request):
+        if record.report_only or not _is_about_this_launch(record, request):
             return ""
 
         if record.state == FAILED:

@@ -124,7 +124,7 @@ def _describe_from_line(place: Place, instance_id: str, since: str, *, as_json: 
     """A good boot leaves no folder of evidence, but only its line."""
     items = [item for item in place.items(FOLDER, key_from(since)) if f"-{instance_id}-" in item.key]
     if not items:
-        hint = "a good boot leaves a line only with `successes: true`, and it is looked for only as far as --since"
+        hint = "a good boot leaves a line only with `successes: true` or --report-only, and is sought as far as --since"
         raise Missing("not_found", f"there is no evidence of {instance_id}", hint)
 
     boot = from_line(place, items[-1])
@@ -134,13 +134,19 @@ def _describe_from_line(place: Place, instance_id: str, since: str, *, as_json: 
         return json.dumps(boot._asdict(), indent=2)
 
     lines = [f"{boot.phase} {boot.state} on {instance_id} after {show_duration(boot.seconds)} (ended {boot.ended_at})"]
+    if boot.report_only:
+        lines[0] += ", report only"
     details = {"config": boot.config, "fingerprint": boot.fingerprint, "message": boot.message}
     for label, value in details.items():
         if value:
             lines.append(f"{label}: {value}")
     for step in boot.slowest:
         lines.append(f"  {step['name']}: {show_duration(step['seconds'])}")
-    return "\n".join(one_line(line) for line in lines)
+    lines = [one_line(line) for line in lines]
+
+    for warning in boot.warnings:
+        lines.append("warning: " + printable(warning).replace("\n", " "))
+    return "\n".join(lines)
 
 
 class _Progress:

@@ -19,7 +19,7 @@ from agent.promise.phases import PHASES
 from agent.promise.standing import Standing
 from agent.provision import mount_points
 from agent.run.ownership import remove_state
-from agent.state.image_flags import save_image_flags
+from agent.state.image_flags import is_report_only, save_image_flags, set_report_only
 from agent.state.standing import read_standing
 from agent.state.store import Store
 from agent.terminal import STDERR, STDOUT
@@ -33,6 +33,7 @@ def parse_install(arguments: list[str]) -> argparse.Namespace:
         "",
         "--after-cloud-init",
         "--after-cloud-init --ready ecs.service",
+        "--after-cloud-init --report-only --evidence s3://acme-logs/boot/",
         "--require-run 10m",
     )
     parser.add_switch(
@@ -50,7 +51,11 @@ def parse_install(arguments: list[str]) -> argparse.Namespace:
         help="link cfn-init, cfn-signal, cfn-get-metadata and cfn-hup to this program, and give cfn-hup a unit",
     )
     add_verdict_flags(parser)
-    return parser.parse_args(arguments)
+    parser.add_switch("--no-report-only", help="undo an earlier --report-only, so that the verdicts count")
+    options = parser.parse_args(arguments)
+    if options.report_only and options.no_report_only:
+        parser.error("give --report-only or --no-report-only, not both")
+    return options
 
 
 def install(arguments: list[str]) -> int:
@@ -72,9 +77,15 @@ def install(arguments: list[str]) -> int:
         wanted[AFTER_CLOUD_INIT] = {}
         if not (layout.root / "etc/cloud/cloud.cfg").exists():
             say("warning: cloud-init is not installed; without it, every instance will signal a failure", fd=STDERR)
-    save_image_flags(layout, ready=options.ready, ignore=options.ignore, on_failure=options.on_failure)
+    if options.report_only or options.no_report_only:
+        set_report_only(layout, options.report_only)
+    save_image_flags(
+        layout, ready=options.ready, ignore=options.ignore, on_failure=options.on_failure, evidence=options.evidence
+    )
     set_up_image(machine, wanted)
 
+    if is_report_only(layout):
+        say("every launch from this image only reports, until: bootstrap-agent install --no-report-only")
     say("installed")
     return 0
 

@@ -27,6 +27,7 @@ from agent.run.deadlock import is_called_by_a_step
 from agent.run.hold import hold_shutdown
 from agent.run.parts import Parts
 from agent.state.cfn_signals import note_boot
+from agent.state.image_flags import is_report_only
 from agent.state.reasons import reason_of
 from agent.state.request import Init, Listening, Part, Request, agent_environment
 from agent.state.view import exit_code, status_view
@@ -70,7 +71,7 @@ def run(arguments: list[str], parts: Parts) -> int:
     process.hide_secrets_in_argv()
 
     if options.after_cloud_init:
-        return _run_after_cloud_init(parts, request._replace(after_cloud_init=LINE))
+        return _run_line(parts, request._replace(after_cloud_init=LINE))
 
     phase = RERUN if options.again else LAUNCH
     if not options.detach:
@@ -100,6 +101,7 @@ def _request_from(options: argparse.Namespace, usage_error: AgentError | None) -
         hooks=tuple(options.lifecycle_hook),
         on_failure=options.on_failure or "",
         evidence=options.evidence,
+        report_only=options.report_only,
     )
 
     init = None
@@ -180,6 +182,19 @@ def _report(machine: Machine, request: Request, outcome: start.Outcome, *, has_b
     return exit_code(record)
 
 
+def _run_line(parts: Parts, request: Request) -> int:
+    """A line that only reports exits 0 whatever is wrong with it, or `set -e` would end the userdata there."""
+    only_reports = request.flags.report_only or is_report_only(parts.machine.layout)
+    if not only_reports:
+        return _run_after_cloud_init(parts, request)
+
+    try:
+        _run_after_cloud_init(parts, request)
+    except AgentError as error:
+        say_masked(f"error: {error.message}\nhint: {error.hint}")
+    return 0
+
+
 def _run_after_cloud_init(parts: Parts, request: Request) -> int:
     """This exits 0 whatever an earlier launch came to, as the rest of the userdata must not fail for that."""
     machine = parts.machine
@@ -196,7 +211,8 @@ def _run_after_cloud_init(parts: Parts, request: Request) -> int:
         _refuse_flag_after_plain_run(parts, outcome.record)
 
     if outcome.detached:
-        say("bootstrap-agent will signal once cloud-init has ended; see: bootstrap-agent status")
+        verb = "only report" if outcome.record.report_only else "signal"
+        say(f"bootstrap-agent will {verb} once cloud-init has ended; see: bootstrap-agent status")
         return 0
     if outcome.repeated:
         say("bootstrap-agent has a launch already, so this does nothing; see: bootstrap-agent status")

@@ -8,8 +8,11 @@ import os
 import re
 
 from agent.cli.arguments import Parser, positive_duration
-from agent.cli.verdict_flags import add_verdict_flags
-from agent.errors import AgentError
+from agent.cli.verdict_flags import REPORT_ONLY, add_verdict_flags
+from agent.errors import AgentError, suggestion
+
+# A word processor turns two hyphens into a dash.
+_DASHES = "-\N{EN DASH}\N{EM DASH}"
 
 
 def _parser() -> Parser:
@@ -20,6 +23,7 @@ def _parser() -> Parser:
         "",
         "--after-cloud-init",
         "--after-cloud-init --ready ecs.service",
+        "--after-cloud-init --report-only --evidence s3://acme-logs/boot/",
         "old-userdata.sh",
         "s3://acme-boot/web/9f2c41d7.yaml --var stage=prod",
         "web.yaml --stack web --resource Group",
@@ -78,9 +82,6 @@ def _parser() -> Parser:
     which_steps.add_argument(
         "--only", metavar="STEP", action="append", default=[], help="with --again: run this step; may be repeated"
     )
-    parser.add_argument(
-        "--evidence", metavar="URL", type=_evidence, default="", help="where a failure's logs go: s3://BUCKET/PREFIX/"
-    )
     parser.add_switch("--init", help="in place of a config, run the resource's AWS::CloudFormation::Init")
     parser.add_argument(
         "--init-resource",
@@ -99,6 +100,8 @@ def parse_run(arguments: list[str]) -> argparse.Namespace:
     parser = _parser()
     options = parser.parse_args(arguments)
 
+    if _is_meant_as_report_only(options.config):
+        parser.error(f"{options.config} is not a flag: write it as {REPORT_ONLY}, with two hyphens")
     if options.init and options.config:
         parser.error("--init takes no CONFIG, as its steps are the stack's metadata; a config's step can call cfn-init")
     if (options.start or options.only) and not options.again:
@@ -107,6 +110,8 @@ def parse_run(arguments: list[str]) -> argparse.Namespace:
         parser.error("--after-cloud-init cannot go with --again, as cloud-init never runs userdata twice")
     if options.again and (options.ready or options.ignore or options.on_failure):
         parser.error("--ready, --ignore and --on-failure are for the launch, and cannot go with --again")
+    if options.again and options.report_only:
+        parser.error(f"{REPORT_ONLY} is for the launch, and --again signals nothing anyway")
     if not options.init and (options.init_resource or options.configsets):
         parser.error("--init-resource and --configsets go with --init")
     return options
@@ -137,7 +142,17 @@ def salvage_options(arguments: list[str]) -> argparse.Namespace:
 
     options.config = _likely_config(positionals)
     options.detach = False
+    # Whoever mistyped this flag wanted nothing removed, least of all for a typo.
+    options.report_only = any(_is_meant_as_report_only(argument) for argument in arguments)
     return options
+
+
+def _is_meant_as_report_only(argument: str) -> bool:
+    flag, _, _value = argument.partition("=")
+    name = flag.lstrip(_DASHES)
+    if name == flag:
+        return False
+    return name.startswith("report") or bool(suggestion(name, ["report-only"]))
 
 
 def _likely_config(positionals: list[str]) -> str:
@@ -154,14 +169,6 @@ def _name(text: str) -> str:
     if not text.isprintable():
         raise argparse.ArgumentTypeError("it must be one line of text")
     return text.strip()
-
-
-def _evidence(text: str) -> str:
-    if not text:
-        return ""
-    if not text.isprintable() or not re.fullmatch(r"s3://[^/\s]+(/.*)?", text):
-        raise argparse.ArgumentTypeError("write it as s3://BUCKET/PREFIX/")
-    return text
 
 
 def _wait_handle(text: str) -> str:

@@ -1,4 +1,4 @@
-"""The flags that `run` and `install` share, which say how a launch is judged."""
+"""The flags that `run` and `install` share, which say how a launch is judged and reported."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ import argparse
 import re
 
 from agent.cli.arguments import Parser
+
+REPORT_ONLY = "--report-only"
 
 
 def add_verdict_flags(parser: Parser) -> None:
@@ -27,6 +29,21 @@ def add_verdict_flags(parser: Parser) -> None:
         choices=("unhealthy", "keep", "poweroff"),
         help="unhealthy, keep or poweroff: over the config's on_failure, and known even if the config cannot be read",
     )
+    parser.add_argument(
+        "--evidence", metavar="URL", type=_evidence, default="", help="where a failure's logs go: s3://BUCKET/PREFIX/"
+    )
+    parser.add_switch(
+        REPORT_ONLY,
+        help="store and upload the verdict, but tell no stack, hook or wait handle, and remove nothing",
+    )
+
+
+def _evidence(text: str) -> str:
+    if not text:
+        return ""
+    if not text.isprintable() or not re.fullmatch(r"s3://[^/\s]+(/.*)?", text):
+        raise argparse.ArgumentTypeError("write it as s3://BUCKET/PREFIX/")
+    return text
 
 
 def _ready_target(text: str) -> str:

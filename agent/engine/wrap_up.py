@@ -63,7 +63,7 @@ def write_evidence_line(run: Run, scope: Scope, fingerprint: str) -> None:
     if not listening.evidence:
         return
     is_good_boot = run.record.state == SUCCEEDED and run.phase.hook == LAUNCH_HOOK
-    reports_success = is_good_boot and listening.evidence_successes
+    reports_success = is_good_boot and (listening.evidence_successes or run.record.report_only)
     completes_failure = run.record.state == FAILED and bool(fingerprint)
     if not (reports_success or completes_failure):
         return

@@ -12,6 +12,9 @@ from agent.promise.record import FAILED, PENDING, UNDELIVERED, UNKNOWN, Record, 
 
 NEWS = ("evidence", "cloudformation", "wait_handle")  # These are out of reach once the instance is gone.
 _REMOVERS = ("lifecycle", "health")  # These can end the instance.
+# Under `--report-only` these alone are told, as they only keep a record. A listener that is added later is left out.
+_RECORDERS = ("codedeploy", "console", "evidence")
+REPORT = "report"  # This listener takes the place of all the others.
 _JUST_BEFORE = 1  # A try that ended within this many seconds of a removal need not be made again.
 
 # The first and the longest pause between two tries, in seconds.
@@ -44,10 +47,23 @@ class Tries(NamedTuple):
         return self.answer.state == PENDING and self.last_at - self.first_at < bounds.HEAD_START
 
 
-def outbox(phase: str, state: str, undeclared: Collection[str]) -> tuple[Signal, ...]:
+def outbox(phase: str, state: str, undeclared: Collection[str], *, report_only: bool) -> tuple[Signal, ...]:
     """The signals that a verdict owes, in order."""
     listeners = PHASES[phase].on_failure if state == FAILED else PHASES[phase].on_success
+    if report_only:
+        listeners = _for_report(listeners)
     return tuple(Signal(target) for target in listeners if target not in undeclared)
+
+
+def _for_report(listeners: tuple[str, ...]) -> tuple[str, ...]:
+    recorders = tuple(target for target in listeners if target in _RECORDERS)
+    if recorders == listeners:
+        return listeners
+
+    # The report comes before the console and the evidence, so that they show its warnings.
+    markers = tuple(target for target in recorders if target == "codedeploy")
+    others = tuple(target for target in recorders if target != "codedeploy")
+    return (*markers, REPORT, *others)
 
 
 def untried(record: Record) -> list[Tries]:

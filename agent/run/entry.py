@@ -103,7 +103,7 @@ def enter(
 
 def would_reopen_signals(record: Record, request: Request) -> bool:
     """A second `run` tries afresh the listeners that were given up on; and, with new flags, those not found."""
-    if request.refusal:
+    if request.refusal or request.flags.report_only:
         return False
     untold = [stored for stored in record.signals if never_told(stored)]
     has_flags = request.flags != Listening()
@@ -147,6 +147,11 @@ def _open_stored(parts: Parts, store: Store, lock: Lock, role: Role, request: Re
     """Take a stored run, to go on with its steps, to deliver its verdict, or to fail it."""
     stored_request = store.request()
     record = entry.record
+    # The caller's request stands in for one that is lost, and must not turn a report into a removal.
+    was_report_only = record.report_only if record else store.is_report_only()
+    if was_report_only:
+        request = request.as_report()
+
     if record is None:
         run = _replace_damaged(parts, store, lock, stored_request or request)
         return entry._replace(run=run, proof=Proof())
@@ -243,6 +248,7 @@ def _new_record(parts: Parts, store: Store, request: Request, new_run: NewRun) -
         boots=new_run.boots,
         target=new_run.target,
         termination=new_run.termination,
+        report_only=request.flags.report_only,
     )
 
 

@@ -6,7 +6,7 @@ a failure needs is imported at the top: here, or in a module that this one impor
 
 from __future__ import annotations
 
-from agent.aws.connection import Aws
+from agent.aws.connection import Aws, allow_only_reports
 from agent.aws.imds import Imds
 from agent.host import process, systemd
 from agent.host.layout import Layout
@@ -28,6 +28,8 @@ STDERR = 2
 def set_up(layout: Layout, request: Request, log_context: dict[str, str]) -> None:
     start_logging(layout.agent_log, **log_context)
     restore_environment(request)
+    if request.flags.report_only:
+        allow_only_reports()
     for url in (request.source, request.listening.wait_handle, *request.environment.values()):
         SECRETS.add_url(url)
     process.protect_from_oom()

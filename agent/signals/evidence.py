@@ -21,7 +21,7 @@ from agent.redaction import SECRETS
 from agent.signals import findings
 from agent.signals.discovery import Discovery
 from agent.signals.listener import IMDS_GLANCE_SECONDS, Listener, Surroundings
-from agent.state.boot_line import SCHEMA, BootLine, stamp_of
+from agent.state.boot_line import LEFT_WAITING, MOST_WARNINGS, SCHEMA, BootLine, stamp_of
 from agent.state.formats import encoded
 from agent.state.run import Run
 from agent.state.summary import Summary, runs_of
@@ -135,6 +135,8 @@ def _boot_line(run: Run, facts: dict[str, str], fingerprint: str) -> BootLine:
         config=record.config,
         fingerprint=fingerprint,
         slowest=_slowest_steps(view),
+        warnings=_main_warnings(record.warnings),
+        report_only=record.report_only,
     )
     if not record.reason:
         return line
@@ -146,6 +148,11 @@ def _boot_line(run: Run, facts: dict[str, str], fingerprint: str) -> BootLine:
         message=shorten(record.reason.message, _LONGEST_MESSAGE),
         last_lines=tuple(last_lines),
     )
+
+
+def _main_warnings(warnings: tuple[str, ...]) -> tuple[str, ...]:
+    hooks_first = sorted(warnings, key=lambda warning: LEFT_WAITING not in warning)
+    return tuple(shorten(SECRETS.mask(warning), _LONGEST_MESSAGE) for warning in hooks_first[:MOST_WARNINGS])
 
 
 def _slowest_steps(view: View) -> tuple[dict[str, Any], ...]:

@@ -13,6 +13,7 @@ from agent.promise.pace import heartbeat_pause, needs_heartbeats
 from agent.promise.phases import LAUNCH, LAUNCH_HOOK
 from agent.signals.discovery import Discovery, Hook
 from agent.signals.lifecycle import warn_about_hooks
+from agent.signals.report import warn_of_unanswered_hooks
 from agent.state.run import Run
 
 THROTTLED_PAUSE = 1  # This is short, as `Discovery.call` keeps a longer pause of its own.
@@ -85,14 +86,19 @@ class Heartbeats:
         return signal.open and needs_heartbeats(self._shortest_timeout, was_tried)
 
     def _do_round(self, running: Deadline, is_config_final: bool, after_first: Callable[[], None]) -> list[Hook]:
-        """Send the heartbeats that are due, and return our hooks."""
+        """Send the heartbeats that are due, and return the hooks that are kept open."""
         group = self._discovery.group(running.at_most(bounds.CALL))
         if not group:
             return []
 
         patterns = self._run.request.listening.hook_patterns(self._is_launch)
         hooks = self._discovery.hooks(self._is_launch, patterns, running.at_most(bounds.CALL))
-        for hook in hooks.ours:
+        kept_open = hooks.ours
+        if self._run.record.report_only:
+            # The warning is early, as the hook may time out before there is a verdict.
+            warn_of_unanswered_hooks(self._run, hooks.ours)
+            kept_open = []
+        for hook in kept_open:
             self._send_if_due(hook, running)
 
         if not is_config_final:
@@ -102,7 +108,7 @@ class Heartbeats:
             if self._is_launch:
                 warn_about_hooks(self._run, hooks)
             after_first()
-        return hooks.ours
+        return kept_open
 
     def _ask_for_watcher(self, running: Deadline) -> None:
         """The config is final only once cloud-init has ended. A scale-in before that opens a hook of ours too."""

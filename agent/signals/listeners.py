@@ -9,8 +9,10 @@ from agent.signals.evidence import Evidence
 from agent.signals.lifecycle import Lifecycle
 from agent.signals.listener import Listener
 from agent.signals.removal import Removal
+from agent.signals.report import Report
 from agent.signals.wait_handle import WaitHandle
 
 LISTENERS: dict[str, type[Listener]] = {
-    kind.target: kind for kind in (CodeDeploy, SerialConsole, Evidence, CloudFormation, WaitHandle, Lifecycle, Removal)
+    kind.target: kind
+    for kind in (CodeDeploy, SerialConsole, Evidence, CloudFormation, WaitHandle, Lifecycle, Removal, Report)
 }

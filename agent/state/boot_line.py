@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 SCHEMA = 1
 FOLDER = "runs/"
 TIME = "%Y-%m-%dT%H:%M:%SZ"
+MOST_WARNINGS = 10
+LEFT_WAITING = "is left waiting by --report-only"  # `fleet` puts a warning with these words before all else.
 KEY = re.compile(rf"{FOLDER}day=(\d{{4}}-\d\d-\d\d)/(\d\d)(\d\d)(\d\d)-(i-\w+)-(\w+)-(succeeded|failed)\.json")
 
 
@@ -32,6 +34,8 @@ class BootLine(NamedTuple):
     message: str = ""
     last_lines: tuple[str, ...] = ()
     slowest: tuple[dict[str, Any], ...] = ()  # Each entry holds a step's name and seconds.
+    warnings: tuple[str, ...] = ()
+    report_only: bool = False
 
     @property
     def key(self) -> str:

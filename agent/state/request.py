@@ -53,6 +53,7 @@ class Listening(NamedTuple):
     evidence: str = ""
     evidence_files: tuple[str, ...] = ()
     evidence_successes: bool = False
+    report_only: bool = False  # Only a flag sets this, so it is known whatever becomes of the config.
 
     def hook_patterns(self, is_launch: bool) -> tuple[str, ...]:
         return self.hooks if is_launch else self.terminate_hooks
@@ -146,6 +147,10 @@ class Request(NamedTuple):
             ready=_union(earlier.ready, self.ready),
             ignore=_union(earlier.ignore, self.ignore),
         )
+
+    def as_report(self) -> Request:
+        """Return this request, with `--report-only`."""
+        return self._replace(flags=self.flags._replace(report_only=True))
 
     def adds_to(self, earlier: Request) -> bool:
         """Tell whether this request asks for anything that the earlier one did not."""

@@ -384,7 +384,7 @@ class Run:
         if not listening.evidence:
             undeclared.append("evidence")
 
-        signals = outbox(self.record.phase, state, undeclared)
+        signals = outbox(self.record.phase, state, undeclared, report_only=self.record.report_only)
         if silent:
             return tuple(signal for signal in signals if signal.target == "codedeploy")
         return tuple(signals)

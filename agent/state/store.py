@@ -31,6 +31,7 @@ ROOT_ONLY = 0o600
 _RECORD = "record.json"
 _JOURNAL = "steps.jsonl"
 _RESERVE = "reserve"
+_REPORT_ONLY = "report-only"
 _WITNESS_PREFIX = "succeeded-on-"
 
 T = TypeVar("T")
@@ -127,6 +128,10 @@ class Store:
             return path.name.removeprefix(_WITNESS_PREFIX)
         return None
 
+    def is_report_only(self) -> bool:
+        """An empty file says so, which outlasts damage to both the request and the record."""
+        return os.path.exists(self.directory / _REPORT_ONLY)
+
     def has_reserve(self) -> bool:
         return (self.directory / _RESERVE).exists()
 
@@ -170,6 +175,8 @@ class Store:
 
     def save_request(self, request: Request) -> None:
         self.save_private("request", to_json(request, self._stored_json("request")))
+        if request.flags.report_only and not self.is_report_only():
+            self._write(_REPORT_ONLY, b"", PUBLIC)
 
     def save_private(self, name: str, value: object) -> None:
         content = encoded(value)

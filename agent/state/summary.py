@@ -119,6 +119,8 @@ class Summary:
         if view.get("started_at"):
             preposition = "for" if view["state"] == RUNNING else "after"
             text += f" {preposition} {show_duration(view['seconds'])} (began {view['started_at']})"
+        if view.get("report_only"):
+            text += ", report only"
         if view.get("detail"):
             text += f": {view['detail']}"
         return text

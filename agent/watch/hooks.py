@@ -23,6 +23,9 @@ _LONGEST_PAUSE = 20
 def find_open_hook(parts: Parts, kind: str) -> int:
     """Ask until the group gives a clear answer about this kind of hook, and return that as an exit code."""
     request = parts.store(LAUNCH).request() or Request()
+    if request.flags.report_only:  # Only a heartbeat can tell, and no run would answer the hook.
+        return EXIT_CLOSED
+
     parts.set_up(request, process="watcher")
     discovery = parts.discovery(None)
     patience = parts.machine.deadline(bounds.DELIVERY)

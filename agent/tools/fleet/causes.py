@@ -1,4 +1,4 @@
-"""Groups failed boots by cause, finds what each group has in common, and says how long the good boots take."""
+"""Groups boots by cause of failure or by warning, finds what each group has in common, and times the good boots."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from agent.promise.phases import LAUNCH
 from agent.promise.record import FAILED
-from agent.state.boot_line import BootLine
+from agent.state.boot_line import LEFT_WAITING, BootLine
 
 # A trait is something that failures may have in common. Each is named here with its field of BootLine.
 TRAITS = {
@@ -78,7 +78,11 @@ def analyse(boots: Sequence[BootLine]) -> dict[str, Any]:
     return {
         "runs": len(boots),
         "failed": len(failed),
+        "report_only": _count_reports(boots),
+        "would_have_failed": _count_reports(failed),
         "causes": causes,
+        "waiting_hooks": _describe_warnings(boots, about_hooks=True),
+        "warnings": _describe_warnings(good, about_hooks=False),
         "failure_rate": failure_rate,
         "seconds": seconds,
         "slowest_steps": _slowest_steps(good_launches),
@@ -95,26 +99,56 @@ def _group_by_cause(failed: Sequence[BootLine]) -> list[list[BootLine]]:
 
 
 def _describe_cause(boots: Sequence[BootLine], baseline: _Tally, *, is_in_baseline: bool) -> dict[str, Any]:
-    failures = _Tally.of(boots)
-    shared = []
-    for trait in TRAITS:
-        value = _shared_value(trait, failures, baseline, is_in_baseline)
-        if value:
-            shared.append(value)
-
     latest = boots[-1]
     return {
         "code": latest.code,
         "step": latest.step or None,
-        "count": len(boots),
-        "instances": [boot.instance_id for boot in boots],
         "phase": latest.phase,
         "message": latest.message,
         "last_lines": list(latest.last_lines),
+        **_describe_group(boots, baseline, is_in_baseline=is_in_baseline),
+    }
+
+
+def _describe_warnings(boots: Sequence[BootLine], *, about_hooks: bool) -> list[dict[str, Any]]:
+    """Group the boots by each warning that they have, with the largest group first."""
+    groups = defaultdict(list)
+    latest_message = {}
+    for boot in boots:
+        warnings = [warning for warning in boot.warnings if (LEFT_WAITING in warning) == about_hooks]
+        # A boot counts once, even if two of its warnings differ only in a number.
+        by_pattern = {pattern_of(warning): warning for warning in warnings}
+        latest_message.update(by_pattern)
+        for pattern in by_pattern:
+            groups[pattern].append(boot)
+
+    baseline = _Tally.of(boots)
+    described = []
+    for pattern, group in groups.items():
+        described.append({"message": latest_message[pattern], **_describe_group(group, baseline, is_in_baseline=True)})
+    return sorted(described, key=lambda warning: warning["count"], reverse=True)
+
+
+def _describe_group(boots: Sequence[BootLine], baseline: _Tally, *, is_in_baseline: bool) -> dict[str, Any]:
+    tally = _Tally.of(boots)
+    shared = []
+    for trait in TRAITS:
+        value = _shared_value(trait, tally, baseline, is_in_baseline)
+        if value:
+            shared.append(value)
+
+    return {
+        "count": len(boots),
+        "report_only": _count_reports(boots),
+        "instances": [boot.instance_id for boot in boots],
         "first": boots[0].ended_at,
-        "last": latest.ended_at,
+        "last": boots[-1].ended_at,
         "shared": shared,
     }
+
+
+def _count_reports(boots: Sequence[BootLine]) -> int:
+    return sum(boot.report_only for boot in boots)
 
 
 def _shared_value(trait: str, failures: _Tally, baseline: _Tally, is_in_baseline: bool) -> dict[str, Any] | None:

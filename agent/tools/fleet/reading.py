@@ -18,7 +18,7 @@ from agent.durations import LONGEST
 from agent.errors import AgentError, Missing, Transient
 from agent.promise.phases import LAUNCH
 from agent.promise.record import FAILED, SUCCEEDED
-from agent.state.boot_line import FOLDER, KEY, TIME, BootLine, key_from, stamp_of
+from agent.state.boot_line import FOLDER, KEY, MOST_WARNINGS, TIME, BootLine, key_from, stamp_of
 from agent.state.formats import DAMAGE
 from agent.state.summary import runs_of
 from agent.terminal import shorten
@@ -33,6 +33,7 @@ MOST_LAST_LINES = 6
 # The instances' folders have no date in their keys, so listing them all would cost more every day.
 MOST_FOLDER_KEYS = 5000
 
+_NOT_TEXT = ("seconds", "last_lines", "slowest", "warnings", "report_only")  # These are fields of a line.
 _STATUS_KEY = re.compile(r"(?P<instance>i-\w+)/(?:(?P<phase>\w+)/)?status\.json")
 _OUTPUT_IN_SUMMARY = re.compile(r"^  \| (.*)", re.MULTILINE)
 
@@ -167,8 +168,9 @@ def _checked_boot(data: dict[str, Any]) -> BootLine:
     time.strptime(boot.ended_at, TIME)  # This raises if it is not a time.
     slowest = tuple({"name": step["name"], "seconds": _checked_seconds(step["seconds"])} for step in boot.slowest)
 
-    texts = [value for key, value in fields.items() if key not in ("seconds", "last_lines", "slowest")]
+    texts = [value for key, value in fields.items() if key not in _NOT_TEXT]
     texts.extend(boot.last_lines)
+    texts.extend(boot.warnings)
     texts.extend(step["name"] for step in slowest)
     is_all_text = all(isinstance(text, str) for text in texts)
     if boot.state not in (SUCCEEDED, FAILED) or not is_all_text:
@@ -179,6 +181,8 @@ def _checked_boot(data: dict[str, Any]) -> BootLine:
         seconds=_checked_seconds(boot.seconds),
         last_lines=tuple(boot.last_lines)[-MOST_LAST_LINES:],
         slowest=slowest,
+        warnings=tuple(shorten(warning, LONGEST_MESSAGE) for warning in boot.warnings[:MOST_WARNINGS]),
+        report_only=boot.report_only is True,
     )
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import calendar
 import math
+import textwrap
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -14,6 +15,7 @@ from agent.state.boot_line import TIME
 from agent.terminal import paint, printable, shorten
 
 MOST_CAUSES = 4
+MOST_WARNINGS = 4
 MOST_INSTANCES = 3
 LAST_LINES = 3
 LINE_WIDTH = 120
@@ -26,8 +28,15 @@ SECONDS_PER_DAY = 86400
 
 def screen(report: dict[str, Any], failed_at: Sequence[str], since: float, now: float, *, colour: bool) -> str:
     lines = [_headline(report, now - since)]
+    if report["report_only"]:
+        lines.append(_note_on_reports(report))
     if failed_at:
         lines += _chart(failed_at, since, now)
+
+    for hook in report["waiting_hooks"][:MOST_WARNINGS]:
+        lines.append("")
+        lines += [paint(line, "red", colour) for line in _wrapped(f"{hook['count']} x ACT NOW: {hook['message']}")]
+        lines += [one_line(line) for line in _group_details(hook)]
 
     for cause in report["causes"][:MOST_CAUSES]:
         lines.append("")
@@ -39,6 +48,8 @@ def screen(report: dict[str, Any], failed_at: Sequence[str], since: float, now: 
         count = sum(cause["count"] for cause in other_causes)
         lines.append("")
         lines.append(f"and {count} more, of {len(other_causes)} other causes: see --json")
+
+    lines += _warnings(report["warnings"], colour=colour)
 
     if report["seconds"]:
         lines.append("")
@@ -57,9 +68,36 @@ def one_line(text: str) -> str:
 def _headline(report: dict[str, Any], window_seconds: float) -> str:
     window = f"in the last {_show_window(round(window_seconds))}"
     failure_rate = report["failure_rate"]
+    are_all_reports = 0 < report["report_only"] == report["runs"]
+    verb = "would have failed" if are_all_reports else "failed"
     if failure_rate is None:
-        return f"{report['failed']} failed {window}"
-    return f"{report['failed']} of {report['runs']} runs failed {window}; {failure_rate:.1%} of the launches"
+        return f"{report['failed']} {verb} {window}"
+    return f"{report['failed']} of {report['runs']} runs {verb} {window}; {failure_rate:.1%} of the launches"
+
+
+def _note_on_reports(report: dict[str, Any]) -> str:
+    if report["report_only"] == report["runs"]:
+        return "report only: no stack or hook was told, and nothing was removed"
+    share = f"{report['report_only']} of the runs and {report['would_have_failed']} of the failures"
+    return f"report only: {share}; for those, no stack or hook was told, and nothing was removed"
+
+
+def _warnings(warnings: Sequence[dict[str, Any]], *, colour: bool) -> list[str]:
+    if not warnings:
+        return []
+
+    lines = ["", "warnings of the runs that passed:"]
+    for warning in warnings[:MOST_WARNINGS]:
+        lines += [paint(line, "yellow", colour) for line in _wrapped(f"{warning['count']} x {warning['message']}")]
+        lines += [one_line(line) for line in _group_details(warning)]
+    if len(warnings) > MOST_WARNINGS:
+        lines.append(f"and {len(warnings) - MOST_WARNINGS} other warnings: see --json")
+    return lines
+
+
+def _wrapped(warning: str) -> list[str]:
+    """A warning ends with what to do, so it is not cut to one line."""
+    return textwrap.wrap(printable(warning), LINE_WIDTH, subsequent_indent="    ", break_on_hyphens=False)
 
 
 def _show_window(seconds: int) -> str:
@@ -98,25 +136,32 @@ def _bar(count: int, highest: int) -> str:
 def _cause_title(cause: dict[str, Any]) -> str:
     phase = "" if cause["phase"] == LAUNCH else f" in {cause['phase']}"
     step = f'step "{cause["step"]}": ' if cause["step"] else ""
-    return f"{cause['count']} x {cause['code']}{phase}: {step}{cause['message']}"
+    reports = f" ({cause['report_only']} report only)" if cause["report_only"] else ""
+    return f"{cause['count']} x {cause['code']}{phase}{reports}: {step}{cause['message']}"
 
 
 def _cause_details(cause: dict[str, Any]) -> list[str]:
     lines = [f"  | {line}" for line in cause["last_lines"][-LAST_LINES:]]
+    return lines + _group_details(cause)
+
+
+def _group_details(group: dict[str, Any]) -> list[str]:
+    """Say what the boots with one cause, or one warning, have in common, and name the latest."""
+    lines = []
 
     # A trait has no share of the rest when there were no other boots to compare with.
-    uncompared = [_show_trait(trait) for trait in cause["shared"] if trait["share_of_rest"] is None]
+    uncompared = [_show_trait(trait) for trait in group["shared"] if trait["share_of_rest"] is None]
     if uncompared:
         lines.append("  alike in: " + ", ".join(uncompared))
-    for trait in cause["shared"]:
+    for trait in group["shared"]:
         if trait["share_of_rest"] is not None:
             share = f"{trait['share_of_rest']:.0%}"
             lines.append(f"  {trait['count']} of them, and {share} of the rest: {_show_trait(trait)}")
 
-    latest = reversed(cause["instances"][-MOST_INSTANCES:])
+    latest = reversed(group["instances"][-MOST_INSTANCES:])
     instances = ", ".join(latest)
-    if cause["count"] > MOST_INSTANCES:
-        instances += f", and {cause['count'] - MOST_INSTANCES} more"
+    if group["count"] > MOST_INSTANCES:
+        instances += f", and {group['count'] - MOST_INSTANCES} more"
     lines.append(f"  {instances}")
     return lines
 
