@@ -110,7 +110,7 @@ class Aws:
     ) -> Any:
         """Make one attempt at a call of the agent's own. The deadline also bounds a body that is read later."""
         if _only_reports.is_set() and not operation.startswith(_REPORTING_CALLS):
-            raise AgentError("report_only", f"{service} {operation} was not called, because of --report-only")
+            raise AgentError("aws_error", f"{service} {operation} was not called, because of --report-only")
 
         region = region or self.region(deadline)
         reply_seconds = sockets.CONNECT_SECONDS + http.READ_SECONDS

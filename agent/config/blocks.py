@@ -14,7 +14,9 @@ from agent.steps.options import Expression, Invalid, Option, options_of
 
 # Go templates, as in `docker inspect -f '{{.Id}}'`, and other tools' Jinja do not match.
 _AGENT_EXPRESSION = re.compile(
-    r"\{\{-?[ \t(]*((?:instance|host|vars|termination)(?:\.\w|\[)|(?:imds|tag|ssm|secret)[ \t]*\()[^\n}]{0,200}\}\}"
+    r"\{\{-?[ \t(]*"
+    r"((?:instance|host|vars|termination)(?:\.\w|\[)|failure\.(?:step|code|message)\b|(?:imds|tag|ssm|secret)[ \t]*\()"
+    r"[^\n}]{0,200}\}\}"
 )
 _ITEM_EXPRESSION = re.compile(r"\{\{-?[ \t(]*item\b[^\n}]{0,200}\}\}")
 _DEFAULT_OR_DEFINED = re.compile(r"\|\s*d(efault)?\b|\bis\s+(not\s+|un)?defined")
@@ -41,6 +43,8 @@ class BlockReader:
     def __init__(self) -> None:
         self.problems: list[Problem] = []
         self.var_uses: list[VarUse] = []
+        self.is_always = False  # The step that is being read may name `failure`.
+        self.needs_default_for_failure = False  # That step has no `when`, so it runs after a success too.
         self.has_item = False  # This is true while a step with `each` is being read.
 
     def complain(self, position: Position, message: str, *, warning: bool = False) -> None:
@@ -85,7 +89,11 @@ class BlockReader:
         # Jinja is slow to load, so a config with no expression never loads it.
         from agent.config import expressions
 
-        extra_names = ["item"] if self.has_item else []
+        extra_names = []
+        if self.has_item:
+            extra_names.append("item")
+        if self.is_always:
+            extra_names.append("failure")
         mistakes = list(expressions.mistakes(text, extra_names))
         for mistake in mistakes:
             self.complain(position, mistake)
@@ -93,6 +101,8 @@ class BlockReader:
             return
 
         may_be_undefined = bool(_DEFAULT_OR_DEFINED.search(text))
+        if self.needs_default_for_failure and not may_be_undefined and expressions.is_free("failure", text):
+            self.complain(position, "this would fail every good boot: add `when: failure is defined` to the step")
         for name in expressions.references(expressions.parse(text), "vars"):
             self.var_uses.append(VarUse(name, position, may_be_undefined))
 

@@ -13,7 +13,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.visitor import NodeTransformer
 
 from agent.aws.instance import INSTANCE_FACTS
-from agent.config.filters import FILTERS, as_data
+from agent.config.filters import FILTERS, PATTERN_TESTS, as_data
 from agent.errors import AgentError, suggestion
 from agent.host.facts import HOST_FACTS
 from agent.steps.options import as_text
@@ -24,8 +24,10 @@ FIELDS = {
     "instance": tuple(INSTANCE_FACTS),
     "host": HOST_FACTS,
     "termination": ("cause", "seconds_left"),
+    "failure": ("step", "code", "message"),
 }
-NAMES = (*FIELDS, "vars", *LOOKUPS)
+# These are defined in every expression. `item` and `failure` are so only in some steps.
+NAMES = ("instance", "host", "termination", "vars", "exists", *LOOKUPS)
 
 # The caller of `evaluate` gives a function under each of these two names, and so follows a secret into text.
 # Each value that is printed passes through the first.
@@ -34,6 +36,9 @@ OUTPUT_HOOK = "_printed"
 LOCAL_HOOK = "_recalled"
 
 _RAW_HINT = "for literal braces, add raw: true to the step, or write {{ '{{' }}"
+_WHERE_DEFINED = {"item": "it needs `each` on the step", "failure": "it needs `always: true` on the step"}
+# These filters take the name of a test, as the argument with this index.
+_TEST_ARGUMENTS = {"select": 0, "reject": 0, "selectattr": 1, "rejectattr": 1}
 _CACHED_TEXTS = 4096
 _LONGEST_QUOTE = 60
 
@@ -63,6 +68,15 @@ class Namespace:
     __iter__ = None
 
 
+class _UndefinedNamespace(jinja2.ChainableUndefined, jinja2.StrictUndefined):
+    """Its fields are undefined too, so `is defined` and `default` work on either."""
+
+
+NO_FAILURE = _UndefinedNamespace(
+    "failure is defined only in an `always` step, after a failure: add `when: failure is defined`"
+)
+
+
 @functools.lru_cache(maxsize=_CACHED_TEXTS)
 def parse(text: str, is_file: bool = False) -> nodes.Template:
     """`is_file` tells a fetched template from a value in a config."""
@@ -83,6 +97,12 @@ def mentions(source: str | nodes.Template, name: str) -> bool:
     if isinstance(source, str):
         return name in source
     return any(node.name == name for node in source.find_all(nodes.Name))
+
+
+def is_free(name: str, text: str) -> bool:
+    """Tell whether the text uses that name, and does not bind it itself."""
+    tree = parse(text)
+    return mentions(tree, name) and name not in _local_names(tree)
 
 
 def references(tree: nodes.Node, namespace: str) -> Iterator[str]:
@@ -122,6 +142,8 @@ def mistakes(text: str, extra_names: Sequence[str] = ()) -> Iterator[str]:
     yield from _undefined_names(tree, extra_names)
     yield from _unknown_fields(tree)
     yield from _unknown_filters(tree)
+    yield from _unknown_tests(tree)
+    yield from _wrong_patterns(tree)
 
 
 def evaluate(source: str | nodes.Template, names: Mapping[str, Any], file_name: str = "") -> Any:
@@ -156,15 +178,18 @@ def _undefined_names(tree: nodes.Template, extra_names: Sequence[str]) -> Iterat
     for name in dict.fromkeys(node.name for node in tree.find_all(nodes.Name)):
         if name in defined:
             continue
-        if name == "item":
-            advice = "it needs `each` on the step"
+        if name in _WHERE_DEFINED:
+            advice = _WHERE_DEFINED[name]
         else:
             advice = suggestion(name, list(NAMES)) or f"a var is written vars.{name}; {_RAW_HINT}"
         yield f'"{name}" is not defined; {advice}'
 
 
 def _unknown_fields(tree: nodes.Template) -> Iterator[str]:
+    local_names = _local_names(tree)
     for namespace, fields in FIELDS.items():
+        if namespace in local_names:
+            continue
         for field in references(tree, namespace):
             if field not in fields:
                 advice = suggestion(field, list(fields)) or f"there are: {', '.join(fields)}"
@@ -174,8 +199,43 @@ def _unknown_fields(tree: nodes.Template) -> Iterator[str]:
 def _unknown_filters(tree: nodes.Template) -> Iterator[str]:
     filters = _environment().filters
     for node in tree.find_all(nodes.Filter):
-        if node.name not in filters:
-            yield _with_suggestion(f'there is no filter "{node.name}"', node.name, list(filters))
+        names = [node.name]
+        if node.name == "map":
+            names += _written_argument(node, 0)
+        for name in names:
+            if name not in filters:
+                yield _with_suggestion(f'there is no filter "{name}"', name, list(filters))
+
+
+def _unknown_tests(tree: nodes.Template) -> Iterator[str]:
+    names = [node.name for node in tree.find_all(nodes.Test)]
+    for node in tree.find_all(nodes.Filter):
+        if node.name in _TEST_ARGUMENTS:
+            names += _written_argument(node, _TEST_ARGUMENTS[node.name])
+
+    tests = _environment().tests
+    for name in names:
+        if name not in tests:
+            advice = suggestion(name, list(tests)) or "compare with ==, or use `is match('PATTERN')`"
+            yield f'there is no test "{name}"; {advice}'
+
+
+def _wrong_patterns(tree: nodes.Template) -> Iterator[str]:
+    for node in tree.find_all(nodes.Test):
+        if node.name not in PATTERN_TESTS:
+            continue
+        if len(node.args) != 1 or node.kwargs:
+            yield f"{node.name} takes one regular expression, as in `is {node.name}('g[0-9]')`"
+        for pattern in _written_argument(node, 0):
+            try:
+                re.compile(pattern)
+            except re.error as error:
+                yield f'{node.name}: "{pattern}" is not a regular expression: {error}'
+
+
+def _written_argument(node: nodes.Filter | nodes.Test, index: int) -> list[str]:
+    """Return that argument in a list, which is empty unless the argument is written out."""
+    return [str(argument.value) for argument in node.args[index : index + 1] if isinstance(argument, nodes.Const)]
 
 
 def _with_suggestion(message: str, word: str, choices: list[str]) -> str:
@@ -237,6 +297,7 @@ def _environment(is_file: bool = False, newline: _Newline = "\n") -> jinja2.Envi
         optimized=False,
     )
     environment.filters.update(FILTERS)
+    environment.tests.update(PATTERN_TESTS)
     environment.filters[LOCAL_HOOK] = _call_local_hook
     return environment
 

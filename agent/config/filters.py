@@ -1,9 +1,10 @@
-"""The filters that the agent adds to Jinja's own."""
+"""The filters and tests that the agent adds to Jinja's own."""
 
 from __future__ import annotations
 
 import base64
 import json
+import re
 import shlex
 from typing import Any, Callable
 
@@ -79,6 +80,15 @@ def _b64decode(text: object) -> str:
     return data.decode("utf-8", "surrogateescape")
 
 
+def _match(value: object, pattern: object) -> bool:
+    return re.match(as_text(as_data(pattern)), as_text(as_data(value))) is not None
+
+
+def _search(value: object, pattern: object) -> bool:
+    return re.search(as_text(as_data(pattern)), as_text(as_data(value))) is not None
+
+
+PATTERN_TESTS: dict[str, Callable[..., bool]] = {"match": _match, "search": _search}
 FILTERS: dict[str, Callable[..., Any]] = {
     "bool": _bool,
     "from_json": _from_json,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
+import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Callable, TypeVar
 
@@ -19,9 +20,10 @@ from agent.errors import AgentError, Missing, Transient
 from agent.host.facts import host_facts, typed_fact
 from agent.logs import log
 from agent.promise import bounds
+from agent.promise.record import Reason
 from agent.redaction import SECRETS
 from agent.redaction.forms import texts_in
-from agent.steps.options import Expression, Invalid, options_of
+from agent.steps.options import Expression, Invalid, as_text, options_of
 from agent.terminal import shorten
 
 if TYPE_CHECKING:
@@ -102,6 +104,7 @@ class Evaluation:
 
     def __init__(self, scope: Scope, deadline: Deadline, *, early: bool = False, batch: Batch | None = None) -> None:
         self.item: Item | None = None  # The element of the step's `each` that `item` stands for.
+        self.failure: Reason | None = None  # For an `always` step, why the run has failed.
         self._scope = scope
         self._deadline = deadline
         self._is_early = early
@@ -233,7 +236,11 @@ class Evaluation:
             names[namespace] = expressions.Namespace(namespace, functools.partial(self._fact, namespace))
         for function in expressions.LOOKUPS:
             names[function] = self._lookup_function(function)
-        # A var is the same for the whole run, so it cannot see the item.
+        names["exists"] = lambda path: self.path_exists(as_text(filters.as_data(path)))
+
+        # A var is the same for the whole run, so it can see neither the failure nor the item.
+        if self._var_stack or not self.has_failure():
+            names["failure"] = expressions.NO_FAILURE
         if self.item and not self._var_stack and expressions.mentions(source, "item"):
             names["item"] = self.read_item(self.item)
 
@@ -284,7 +291,19 @@ class Evaluation:
             return facts.read_instance_fact(self._scope.aws, name, self._deadline)
         if namespace == "host":
             return host_facts()[name]
+        if namespace == "failure":
+            return self._read_failure(name)
         return facts.read_termination_fact(self._scope.termination, name, self._scope.deadline)
+
+    def has_failure(self) -> bool:
+        return self.failure is not None
+
+    def path_exists(self, path: str) -> bool:
+        if self._is_early:
+            raise NotYet
+        if not os.path.isabs(path):
+            raise AgentError("expression_failed", f'exists: "{path}" is not an absolute path', "begin it with /")
+        return os.path.exists(path)
 
     def read_imds(self, path: str) -> str:
         path = path.lstrip("/").removeprefix("latest/").removeprefix("meta-data/")
@@ -371,6 +390,13 @@ class Evaluation:
         if full_name in given_facts:
             return typed_fact(name, given_facts[full_name])
         return self.read_fact(namespace, name)
+
+    def _read_failure(self, name: str) -> str:
+        if not self.failure:
+            raise KeyError(name)
+        fields = {"step": self.failure.step or "", "code": self.failure.code, "message": self.failure.message}
+        # It is masked again, as a later step may have looked up a secret that the message holds.
+        return SECRETS.mask(fields[name])
 
     def _lookup_function(self, function: str) -> Callable[..., Any]:
         """Return imds(), tag(), ssm() or secret() as an expression calls it, with `default=`."""

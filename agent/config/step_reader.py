@@ -48,6 +48,8 @@ class StepReader(BlockReader):
         action = action_of(kind)
 
         self.has_item = "each" in entry
+        self.is_always = "always" in entry
+        self.needs_default_for_failure = "when" not in entry
         controls = self.read(Controls, _controls_in(entry))
         each = None
         if "each" in controls:
@@ -58,6 +60,7 @@ class StepReader(BlockReader):
         if "when" in literals:
             when = self._read_condition(entry["when"], entry.positions["when"])
         self.has_item = False
+        self.is_always = False
 
         if action.alone and "each" in entry:
             self.complain(entry.key_positions["each"], "each: a reboot cannot be repeated")

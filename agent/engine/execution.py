@@ -25,7 +25,7 @@ from agent.errors import AgentError, Replaced, Stopped, explain
 from agent.host.durable import sync_disks
 from agent.logs import log
 from agent.logs.step_output import StepOutput
-from agent.promise.record import FAILED, PENDING, RUNNING, SKIPPED, SUCCEEDED, StepState
+from agent.promise.record import FAILED, PENDING, RUNNING, SKIPPED, SUCCEEDED, Reason, StepState
 from agent.promise.verdict import may_repeat
 from agent.redaction import SECRETS
 from agent.redaction.names import mask_script
@@ -62,6 +62,7 @@ class Execution:
         self.deadline = deadline
         self.attempt_deadline = deadline  # During an attempt, this includes the step's timeout.
         self.context: Context | None = None
+        self.failure: Reason | None = None  # For an `always` step, why the run had failed when the step began.
 
         self._run = shared.run
         self._limits = shared.limits
@@ -365,6 +366,7 @@ class Execution:
     def _evaluation(self, deadline: Deadline, batch: Batch | None = None, *, early: bool = False) -> Evaluation:
         evaluation = Evaluation(self.shared.scope, deadline, early=early, batch=batch)
         evaluation.item = self.step.item
+        evaluation.failure = self.failure
         return evaluation
 
     def _make_context(self, deadline: Deadline, evaluation: Evaluation, secret_options: frozenset[str]) -> Context:

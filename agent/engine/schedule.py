@@ -18,8 +18,9 @@ from agent.engine.reporter import Reporter
 from agent.engine.shared import Shared
 from agent.errors import Stopped
 from agent.logs import console
-from agent.promise.record import SKIPPED, StepState
-from agent.promise.verdict import ended_well, is_due
+from agent.promise.record import SKIPPED, Reason, StepState
+from agent.promise.verdict import ended_well, first_failure, is_due
+from agent.state.reasons import reason_of
 
 MOST_AT_ONCE = 16
 # TERM, then KILL, take six seconds. A step that is still there after this is stuck in the kernel.
@@ -96,10 +97,30 @@ class Schedule:
 
         step, progress = self._shared.lists.next_turn(index, step)
         execution = self._execution_type(self._shared, step, progress, Deadline(parent=deadline))
+        if step.always:
+            execution.failure = self._failure_so_far()
         self._running[index] = execution
         self._reporter.note_change()
         self._run_in_thread(execution)
         return True
+
+    def _failure_so_far(self) -> Reason | None:
+        """Return the reason that the verdict will give, if the run is sure by now to fail."""
+        states = self._run.steps
+        step_failure = first_failure(states)
+        if step_failure:
+            return step_failure
+
+        limits = self._shared.limits
+        if limits.interrupted:
+            return reason_of(limits.interrupted)
+
+        # The deadline may pass between two steps. That is a failure only if it leaves one undone.
+        out_of_time = limits.deadline.stopped()
+        has_undone_steps = any(is_due(state) and not step.always for step, state in zip(self._steps, states))
+        if out_of_time and has_undone_steps:
+            return reason_of(out_of_time)
+        return None
 
     def _run_in_thread(self, execution: Execution) -> None:
         def work() -> None:

@@ -140,13 +140,20 @@ class Names(Evaluation):
         return super().read_var(name)
 
     def read_fact(self, namespace: str, name: str) -> Any:
-        if self.scope.aws.on_instance and namespace != "termination":
+        if self.scope.aws.on_instance and namespace not in ("termination", "failure"):
             return super().read_fact(namespace, name)
 
         text = self._given_fact(f"{namespace}.{name}")
         if namespace == "instance":
             return text
         return typed_fact(name, text)
+
+    def has_failure(self) -> bool:
+        """A name that is made from the failure is then unknown, and not a mistake."""
+        return True
+
+    def path_exists(self, path: str) -> bool:
+        raise Unknown(f"exists('{path}')", "shows only when the step runs")
 
     def read_imds(self, path: str) -> str:
         if self.scope.aws.on_instance:
