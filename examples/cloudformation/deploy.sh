@@ -2,7 +2,7 @@
 # Checks a config, uploads it, and creates or updates the stack.
 set -eu
 if [ $# -lt 3 ]; then
-    echo "usage: $0 STACK BUCKET CONFIG ImageId=ami-... Subnets=subnet-... SecurityGroups=sg-... [Size=N]" >&2
+    echo "usage: $0 STACK BUCKET CONFIG ImageId=ami-... VpcId=vpc-... Subnets=subnet-...,subnet-... [Clients=CIDR] [Size=N]" >&2
     exit 2
 fi
 stack=$1 bucket=$2 config=$3

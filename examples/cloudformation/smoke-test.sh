@@ -1,9 +1,9 @@
 #!/bin/sh
 # On real AWS: creates the example stack, sees a good launch and a failing one, and deletes all that it made.
-# It starts about three small instances, which cost money.
+# It starts a load balancer and about three small instances, which cost money.
 set -eu
 if [ $# -lt 3 ]; then
-    echo "usage: $0 ImageId=ami-... Subnets=subnet-... SecurityGroups=sg-... [InstanceType=t4g.micro]" >&2
+    echo "usage: $0 ImageId=ami-... VpcId=vpc-... Subnets=subnet-...,subnet-... [InstanceType=t4g.micro]" >&2
     exit 2
 fi
 export AWS_PAGER=""
@@ -67,7 +67,7 @@ trap 'exit 1' HUP INT TERM
 
 echo "1. a good launch"
 sh "$here/deploy.sh" "$name" "$name" "$here/config.yaml" Size=1 "$@" || fail "the stack was not created"
-group=$(stack 'Outputs[0].OutputValue')
+group=$(stack "Outputs[?OutputKey=='GroupName'].OutputValue")
 good=$(sender_of SUCCESS)
 [ -n "$good" ] || fail "the stack heard no SUCCESS"
 eventually in_service "$good" || fail "$good did not enter service"

@@ -1,5 +1,5 @@
 AWSTemplateFormatVersion: "2010-09-09"
-Description: An Auto Scaling group whose instances enter service only once bootstrap-agent has succeeded.
+Description: A load balancer, and a group whose instances enter service only once bootstrap-agent has succeeded.
 
 Parameters:
   ImageId:
@@ -8,11 +8,15 @@ Parameters:
   InstanceType:
     Type: String
     Default: t3.micro
+  VpcId:
+    Type: AWS::EC2::VPC::Id
   Subnets:
     Type: List<AWS::EC2::Subnet::Id>
-    Description: They need a route to AWS's APIs and to the package mirrors.
-  SecurityGroups:
-    Type: List<AWS::EC2::SecurityGroup::Id>
+    Description: At least two, in different zones. They need a route to AWS's APIs and to the package mirrors.
+  Clients:
+    Type: String
+    Description: The addresses that may reach the balancer, which is internal.
+    Default: 10.0.0.0/8
   Size:
     Type: Number
     Default: 2
@@ -50,9 +54,16 @@ Resources:
               - Sid: FindTheHook
                 Effect: Allow
                 Action:
+                  - autoscaling:DescribeAutoScalingGroups
                   - autoscaling:DescribeAutoScalingInstances
                   - autoscaling:DescribeLifecycleHooks
                   - autoscaling:DescribeWarmPool
+                Resource: "*"
+              - Sid: AskTheBalancer
+                Effect: Allow
+                Action:
+                  - elasticloadbalancing:DescribeTargetGroups
+                  - elasticloadbalancing:DescribeTargetHealth
                 Resource: "*"
               # By tag: the group waits for this role, so the role cannot refer to the group.
               - Sid: AnswerTheHook
@@ -71,13 +82,59 @@ Resources:
     Properties:
       Roles: [!Ref Role]
 
+  BalancerSecurityGroup:
+    Type: AWS::EC2::SecurityGroup
+    Properties:
+      GroupDescription: From the clients to the balancer
+      VpcId: !Ref VpcId
+      SecurityGroupIngress:
+        - {IpProtocol: tcp, FromPort: 80, ToPort: 80, CidrIp: !Ref Clients}
+
+  InstanceSecurityGroup:
+    Type: AWS::EC2::SecurityGroup
+    Properties:
+      GroupDescription: From the balancer to the instances
+      VpcId: !Ref VpcId
+      SecurityGroupIngress:
+        - {IpProtocol: tcp, FromPort: 8080, ToPort: 8080, SourceSecurityGroupId: !Ref BalancerSecurityGroup}
+
+  Balancer:
+    Type: AWS::ElasticLoadBalancingV2::LoadBalancer
+    Properties:
+      Scheme: internal
+      Subnets: !Ref Subnets
+      SecurityGroups: [!Ref BalancerSecurityGroup]
+
+  TargetGroup:
+    Type: AWS::ElasticLoadBalancingV2::TargetGroup
+    Properties:
+      VpcId: !Ref VpcId
+      Protocol: HTTP
+      Port: 8080
+      # The stack hears SUCCESS once these checks pass, which must be within the config's deadline.
+      HealthCheckPath: /
+      HealthCheckIntervalSeconds: 10
+      HealthyThresholdCount: 2
+      TargetGroupAttributes:
+        # Keep this above the time of your longest request. The group waits this long for each instance that it removes.
+        - {Key: deregistration_delay.timeout_seconds, Value: "30"}
+
+  Listener:
+    Type: AWS::ElasticLoadBalancingV2::Listener
+    Properties:
+      LoadBalancerArn: !Ref Balancer
+      Protocol: HTTP
+      Port: 80
+      DefaultActions:
+        - {Type: forward, TargetGroupArn: !Ref TargetGroup}
+
   LaunchTemplate:
     Type: AWS::EC2::LaunchTemplate
     Properties:
       LaunchTemplateData:
         ImageId: !Ref ImageId
         InstanceType: !Ref InstanceType
-        SecurityGroupIds: !Ref SecurityGroups
+        SecurityGroupIds: [!Ref InstanceSecurityGroup]
         IamInstanceProfile: {Arn: !GetAtt Profile.Arn}
         MetadataOptions:
           HttpTokens: required
@@ -90,6 +147,8 @@ Resources:
 
   Group:
     Type: AWS::AutoScaling::AutoScalingGroup
+    # Until a listener uses the target group, the balancer does not check its targets.
+    DependsOn: Listener
     CreationPolicy:
       ResourceSignal:
         Count: !Ref Size
@@ -105,6 +164,7 @@ Resources:
       MinSize: !Ref Size
       MaxSize: "10" # above Size, to leave a rolling update room
       VPCZoneIdentifier: !Ref Subnets
+      TargetGroupARNs: [!Ref TargetGroup]
       LaunchTemplate:
         LaunchTemplateId: !Ref LaunchTemplate
         Version: !GetAtt LaunchTemplate.LatestVersionNumber
@@ -118,3 +178,5 @@ Resources:
 Outputs:
   GroupName:
     Value: !Ref Group
+  Address:
+    Value: !GetAtt Balancer.DNSName

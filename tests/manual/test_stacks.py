@@ -18,7 +18,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 CLOUDFORMATION = EXAMPLES / "cloudformation"
 TERRAFORM = EXAMPLES / "terraform"
 CODEDEPLOY = EXAMPLES / "codedeploy"
-NETWORK = ["ImageId=ami-1", "Subnets=subnet-1", "SecurityGroups=sg-1"]
+NETWORK = ["ImageId=ami-1", "VpcId=vpc-1", "Subnets=subnet-1,subnet-2"]
 # A boot's deadline must leave this long for the instance to start, and for the verdict to arrive.
 MARGIN_SECONDS = 120
 HELD = 'until [ -e "$WORK/released" ]; do sleep 0.05; done'
