@@ -13,6 +13,7 @@ from agent.host.layout import Layout
 from agent.logs import console
 from agent.promise.phases import LAUNCH
 from agent.redaction import SECRETS
+from agent.state.image_flags import with_image_flags
 from agent.state.request import Request, restore_environment
 from agent.state.store import Store
 from agent.terminal import STDOUT, paint, printable, wants_colour
@@ -36,6 +37,7 @@ def parse_doctor(arguments: list[str]) -> argparse.Namespace:
         "config", metavar="CONFIG", nargs="?", default="", help="default: the launch's, which only root can see"
     )
     parser.add_vars("a var that `run` is given, or that a step captures")
+    parser.add_switch("--report-only", help="check for a launch with that flag (default: as the launch or the image)")
     parser.add_switch("--json", help="print the findings as JSON")
     parser.add_argument(
         "--timeout", metavar="D", type=positive_duration, default=30.0, help="for all the checks (default: 30s)"
@@ -65,7 +67,9 @@ def doctor(arguments: list[str]) -> int:
 
 def _request_to_check(layout: Layout, options: argparse.Namespace) -> Request:
     """Return the launch's request, with the flags over it. Its environment becomes this process's."""
-    request = Store(layout, LAUNCH).request() or Request()
+    request = Store(layout, LAUNCH).request() or with_image_flags(Request(), layout)
+    if options.report_only:
+        request = request.as_report()
     restore_environment(request)
 
     source = options.config

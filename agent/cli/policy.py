@@ -51,6 +51,7 @@ def _parser() -> Parser:
         type=assignment,
         help="act only on groups with this tag",
     )
+    parser.add_switch("--report-only", help="as given to `run`: leave out all that tells a listener or removes")
     parser.add_switch("--no-group", help="the instance is in no Auto Scaling group")
     parser.add_switch("--imds-tags", help="the launch template shows tags in IMDS, so leave out ec2:DescribeTags")
     parser.add_argument(
@@ -108,6 +109,7 @@ def _fleet_of(options: argparse.Namespace) -> Fleet:
         other_stack=options.other_stack,
         source=options.source or "",
         evidence=options.evidence or "",
+        report_only=options.report_only,
     )
 
 

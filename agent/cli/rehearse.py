@@ -93,6 +93,8 @@ def _flags_for_run(options: argparse.Namespace) -> list[str]:
     flags = [f"--var={name}={value}" for name, value in options.var if "." not in name]
     if options.deadline:
         flags.append(f"--deadline={options.deadline:f}")
+    if options.report_only:
+        flags.append("--report-only")
     return flags
 
 

@@ -83,6 +83,7 @@ def rehearse_parser() -> Parser:
     parser.add_repeated(
         "--policy", metavar="FILE", type=_policy, help="an IAM policy of the role's, to enforce; may be repeated"
     )
+    parser.add_switch("--report-only", help="as for `run`")
     parser.add_switch("--json", help="print only the outcome, as JSON")
     parser.add_argument(
         "--keep-evidence", metavar="DIR", type=Path, help="save what the boot uploads there, for `fleet DIR`"

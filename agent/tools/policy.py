@@ -58,6 +58,7 @@ class Fleet(NamedTuple):
     other_stack: str = ""
     source: str = ""  # Instances read the config here, if that is not where it was read just now.
     evidence: str = ""  # This is the URL that is given to `run --evidence`.
+    report_only: bool = False
 
     def arn(self, service: str, resource: str) -> str:
         return f"arn:{self.partition}:{service}:{self.region}:{self.account}:{resource}"
@@ -90,6 +91,8 @@ class Policy:
 
         self._add_group()
         self._add_stack()
+        if fleet.report_only:
+            self._keep_only_reads()
         self._add_s3()
         self._add_parameters_and_secrets()
         self._add_calls()
@@ -165,6 +168,17 @@ class Policy:
             self._allow("SignalTheStack", ["cloudformation:SignalResource"], [arn])
         elif names_stack:
             self.notes.append("an instance signals its own stack without IAM; for any other, add --other-stack NAME")
+
+    def _keep_only_reads(self) -> None:
+        """The statements so far are for the agent's own dealings with the group and the stack."""
+        reading = []
+        for statement in self.statements:
+            reads = [action for action in statement["Action"] if ":Describe" in action]
+            if reads:
+                reading.append({**statement, "Action": reads})
+        self.statements = reading
+        # Their notes were about the actions that are now gone.
+        self.notes = ["this is enough only for --report-only: print the policy again before you drop that flag"]
 
     def _add_s3(self) -> None:
         objects = self._parse_s3_urls(self._config_sources() | self._inputs[OBJECT])

@@ -59,6 +59,7 @@ def _service_checks(cloud: CloudChecks, config: ConfigChecks) -> dict[str, Check
     checks: dict[str, Check] = {}
     for service in sorted(config.services.union(cloud.services(config.listening))):
         checks[f"endpoints {service}"] = functools.partial(cloud.check_endpoint, service)
+    checks["config of the report"] = config.check_report
     checks["permissions to read"] = config.check_inputs
     checks["permissions in the group"] = cloud.check_group_permissions
     checks["stack"] = lambda: cloud.check_stack(config.listening)

@@ -20,6 +20,7 @@ from agent.redaction import public_url
 from agent.retry import retry
 from agent.signals import cloudformation, lifecycle
 from agent.signals.discovery import Discovery, Hook, claims, is_codedeploys
+from agent.state.boot_line import LEFT_WAITING
 from agent.state.request import Listening
 from agent.tools.doctor.findings import FAILED, OK, SKIPPED, WARNING, Finding
 
@@ -154,6 +155,10 @@ class CloudChecks:
             yield Finding(FAILED, f"the group's hooks could not be found: {error.message}", lifecycle.FIXES)
             return
 
+        if listening.report_only:
+            yield from _check_none_is_ours(group, launch_hooks + terminate_hooks, listening)
+            return
+
         yield from _check_claims(group, launch_hooks, "hook", listening.hooks)
         yield from _check_claims(group, terminate_hooks, "terminate_hook", listening.terminate_hooks)
         if not launch_hooks and not terminate_hooks:
@@ -193,6 +198,14 @@ class CloudChecks:
     def _call_with_retries(self, call: Callable[[Deadline], T]) -> T:
         deadline = self._deadline.at_most(CALL_SECONDS)
         return retry(lambda: call(deadline), deadline, quiet=True)
+
+
+def _check_none_is_ours(group: str, hooks: list[Hook], listening: Listening) -> Iterator[Finding]:
+    ours = [hook for hook in hooks if claims(hook, listening.hook_patterns(hook.launch))]
+    for hook in ours:
+        yield Finding(FAILED, f"{hook.name} {LEFT_WAITING}", "delete the hook, or drop the flag")
+    if not ours:
+        yield Finding(OK, f"{group} has no hook that waits for the agent")
 
 
 def _check_claims(group: str, hooks: list[Hook], key: str, patterns: tuple[str, ...]) -> Iterator[Finding]:

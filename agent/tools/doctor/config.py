@@ -61,6 +61,16 @@ class ConfigChecks:
             state = SKIPPED if error.code == "input_unknown" else FAILED
             yield Finding(state, f"{where}: {error.message}", error.hint)
 
+    def check_report(self) -> Iterator[Finding]:
+        if not self.listening.report_only:
+            return
+        if self.listening.evidence:
+            detail = "--report-only is on, so no listener is told and nothing is removed"
+            yield Finding(WARNING, detail, "drop the flag once `fleet` shows no failure that you disagree with")
+        else:
+            detail = "--report-only is on, and its verdicts are not uploaded"
+            yield Finding(WARNING, detail, "add --evidence s3://BUCKET/PREFIX/, for `fleet` to read")
+
     def check_inputs(self) -> Iterator[Finding]:
         read_deadline = self._deadline.at_most(READ_SECONDS)
         with ThreadPoolExecutor(PARALLEL_READS) as pool:

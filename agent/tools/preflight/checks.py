@@ -50,6 +50,7 @@ class Preflight:
         for call in self.calls:
             problems += wrong_flags(call, self._parse)
             problems += self._config_problems(call, given_vars)
+            problems += self._report_with_no_evidence(call)
 
         # With --ready, a failure that a script hides is still caught, so there is no need to warn of it.
         has_proof = any(_has_ready_flag(call) for call in self.calls)
@@ -86,6 +87,19 @@ class Preflight:
             if part.type in (INCLUDE, INCLUDE_ONCE):
                 message = "what this includes is not read offline: validate it on its own"
                 yield Problem(position_in_part(self._file, part), message, warning=True)
+
+    def _report_with_no_evidence(self, call: Call) -> Iterator[Problem]:
+        if call.arguments[0] != "run" or "--report-only" not in call.arguments or call.asks_for_help:
+            return
+        try:
+            options = self._parse(call.arguments)
+        except AgentError:
+            return  # `wrong_flags` reports that.
+
+        may_have_config = options.config or written_file(self._file, self.parts, DEFAULT_CONFIG)
+        if not options.evidence and not may_have_config:
+            message = "unless the image names a bucket, `fleet` will not see these reports: add --evidence s3://BUCKET/"
+            yield Problem(call.position, message, warning=True)
 
     def _config_problems(self, call: Call, given_vars: Collection[str]) -> list[Problem]:
         """Return the problems of the config that a `run` takes, if the userdata holds that config."""

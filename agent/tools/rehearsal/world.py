@@ -119,7 +119,8 @@ class World:
             self.group.replace_hooks(self._declared_hooks(declared))
 
     def _declared_hooks(self, declared: Listening) -> list[Hook]:
-        if not declared.lifecycle:
+        # A group gets its hook only once the verdicts count.
+        if not declared.lifecycle or declared.report_only:
             return []
         hooks = _hooks_matching(declared.hooks or ["bootstrap-launch"], "launch")
         if self._has_later_life:
