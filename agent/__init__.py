@@ -1,3 +1,3 @@
 """bootstrap-agent. The command line is the public surface; this package is not."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -136,7 +136,12 @@ def _describe_from_line(place: Place, instance_id: str, since: str, *, as_json: 
     lines = [f"{boot.phase} {boot.state} on {instance_id} after {show_duration(boot.seconds)} (ended {boot.ended_at})"]
     if boot.report_only:
         lines[0] += ", report only"
-    details = {"config": boot.config, "fingerprint": boot.fingerprint, "message": boot.message}
+    details = {
+        "config": boot.config,
+        "fingerprint": boot.fingerprint,
+        "agent": boot.agent_version,
+        "message": boot.message,
+    }
     for label, value in details.items():
         if value:
             lines.append(f"{label}: {value}")

@@ -8,10 +8,10 @@ import sys
 from types import ModuleType
 from typing import NamedTuple, NoReturn
 
-from agent import __version__
 from agent.cli import CFN_HELPERS
 from agent.cli.output import say, say_masked
 from agent.errors import AgentError, explain, suggestion
+from agent.host.build import this_build
 from agent.terminal import STDERR, STDIN, STDOUT
 
 
@@ -99,7 +99,7 @@ def run_command_line(arguments: list[str]) -> int:
         say(_overview())
         return 0
     if name in ("--version", "-V"):
-        say(f"bootstrap-agent {__version__}")
+        say(f"bootstrap-agent {this_build()}")
         return 0
 
     if name in COMMANDS:

@@ -91,6 +91,7 @@ class Record(NamedTuple):
     has_codedeploy: bool = False  # CodeDeploy was declared as a listener. The marker is written either way.
     powers_off: bool = False  # The userdata is powering the host off, so no next boot would go on with the run.
     report_only: bool = False  # The verdict is only recorded: nothing may act on it.
+    agent_version: str = ""  # The build that last ran its steps.
 
     @property
     def owes(self) -> bool:

@@ -6,6 +6,7 @@ import signal
 from typing import Any, NamedTuple
 
 from agent.errors import explain
+from agent.host.build import this_build
 from agent.host.locks import Lock
 from agent.host.machine import Machine
 from agent.promise import bounds
@@ -249,6 +250,7 @@ def _new_record(parts: Parts, store: Store, request: Request, new_run: NewRun) -
         target=new_run.target,
         termination=new_run.termination,
         report_only=request.flags.report_only,
+        agent_version=this_build(),
     )
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from agent import __version__
 from agent.engine.limits import Limits, Suspended
 from agent.errors import AgentError, Replaced, explain
 from agent.host import systemd
@@ -54,7 +53,7 @@ class Runner:
         """Do the steps, and return what they prove. It is None if the verdict is not this process's to reach."""
         record = self._run.record
         event = "run_resumed" if record.boots > 1 else "run_started"
-        log.info(event, config=record.config, version=__version__)
+        log.info(event, config=record.config, version=record.agent_version)
 
         error = None
         try:

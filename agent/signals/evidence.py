@@ -137,6 +137,7 @@ def _boot_line(run: Run, facts: dict[str, str], fingerprint: str) -> BootLine:
         slowest=_slowest_steps(view),
         warnings=_main_warnings(record.warnings),
         report_only=record.report_only,
+        agent_version=record.agent_version,
     )
     if not record.reason:
         return line

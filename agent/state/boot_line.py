@@ -36,6 +36,7 @@ class BootLine(NamedTuple):
     slowest: tuple[dict[str, Any], ...] = ()  # Each entry holds a step's name and seconds.
     warnings: tuple[str, ...] = ()
     report_only: bool = False
+    agent_version: str = ""
 
     @property
     def key(self) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from agent.errors import AgentError, explain
+from agent.host.build import this_build
 from agent.host.locks import Lock
 from agent.host.machine import Machine
 from agent.promise import bounds
@@ -108,7 +109,8 @@ class Run:
         kill_at = now + allowed + bounds.GRACE
 
         with self._writing:
-            self._save(self.record._replace(owner=self.machine.me(), queued=False, kill_at=kill_at))
+            me = self.machine.me()
+            self._save(self.record._replace(owner=me, queued=False, kill_at=kill_at, agent_version=this_build()))
         self.store.note_boot(self.record)
 
     def take_over(self) -> None:

@@ -92,6 +92,8 @@ class Summary:
             for key in ("config", "fingerprint"):
                 if view.get(key):
                     lines.append(f"{key}: {printable(view[key])}")
+            if view.get("agent_version"):
+                lines.append(f"agent: {printable(view['agent_version'])}")
 
         if view["reason"]:
             lines.append(self.error(view["reason"]))

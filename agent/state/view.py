@@ -150,6 +150,7 @@ def _run_view(machine: Machine, store: Store, record: Record, standing: Standing
         "boots": record.boots,
         "warnings": list(record.warnings),
         "codedeploy": record.has_codedeploy,
+        "agent_version": record.agent_version or None,
         "report_only": record.report_only,
     }
     if record.termination:

@@ -20,6 +20,7 @@ TRAITS = {
     "group": "group_name",
     "config": "config",
     "fingerprint": "fingerprint",
+    "agent": "agent_version",
 }
 # A trait's value is reported when at least this share of a cause's failures have it,
 LEAST_SHARE = 0.8
