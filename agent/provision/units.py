@@ -20,6 +20,7 @@ _UNCONFIRMED_TYPES = ("simple", "exec", "idle", "forking")
 # `systemctl is-enabled` prints one of these for a unit that `enable`, or `disable`, may change.
 _CAN_BE_ENABLED = ("disabled", "enabled-runtime", "linked", "indirect")
 _CAN_BE_DISABLED = ("enabled", "indirect")
+_STARTED_BY = ("WantedBy", "RequiredBy", "BoundBy", "UpheldBy", "TriggeredBy")
 _NEVER = ("", "0")  # A timestamp is one of these if the event has not happened.
 
 
@@ -113,6 +114,15 @@ def set_enabled(tools: Tools, name: str, enabled: bool) -> bool:
     if before == "indirect":
         return _enablement(tools, name) != before
     return True
+
+
+def is_lost_at_reboot(tools: Tools, name: str) -> bool:
+    """Tell whether the unit has no [Install] section, and no other unit, socket or timer would start it either."""
+    unit = read_unit(tools, name)
+    if unit.ends_by_itself or _enablement(tools, unit.Id) != "static":
+        return False
+    starters = jobs.properties(tools, [unit.Id], _STARTED_BY)[0]
+    return not any(starters.values())
 
 
 def _enablement(tools: Tools, name: str) -> str:

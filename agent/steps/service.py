@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from agent.promise.phases import LAUNCH, ON_SERVICE, RERUN
+from agent.promise.phases import LAUNCH, ON_BOOT, ON_SERVICE, ON_TERMINATE, RERUN
 from agent.promise.record import FAILED, Record
 from agent.provision import unit_settings, units
 from agent.state.store import all_records
@@ -64,6 +64,8 @@ class Service(Action):
     def _start(self, context: Context) -> bool:
         enabled = True if self.enabled is None else self.enabled
         has_enablement_changed = units.set_enabled(context.tools, self.service, enabled)
+        if enabled:
+            self._warn_if_lost_at_reboot(context)
 
         was_restarted = False
         if self.restart_on is None:
@@ -76,6 +78,17 @@ class Service(Action):
 
         was_started = units.start(context.tools, self.service, block=self.block)
         return was_started or was_restarted or has_enablement_changed
+
+    def _warn_if_lost_at_reboot(self, context: Context) -> None:
+        assert context.launch
+        # `on_boot` starts the unit at each boot itself, and no boot follows a drain.
+        if context.launch.record.phase in (ON_BOOT, ON_TERMINATE):
+            return
+        if units.is_lost_at_reboot(context.tools, self.service):
+            context.warn(
+                f"{self.service} has no [Install] section, so it will be down after a reboot. "
+                "Give it one with WantedBy=multi-user.target, or say enabled: false"
+            )
 
     def _restart_if_stale(self, context: Context) -> bool:
         """A package starts its daemon as it is installed, before a later step has written the settings."""

@@ -33,6 +33,10 @@ def test_a_service_is_started_once_restarted_once_and_never_waited_for_in_vain(m
         "job.service": unit(service="Type=oneshot\nExecStart=sh -c 'echo >>/root/job'"),
         "prune.service": unit(install=""),
         "prune.timer": "[Timer]\nOnActiveSec=1d\n[Install]\nWantedBy=timers.target\n",
+        "bare.service": unit(install=""),
+        "by-hand.service": unit(install=""),
+        "helper.service": unit(install=""),
+        "helped.service": unit("Wants=helper.service\nAfter=helper.service"),
         "dies.service": unit(service="ExecStart=sh -c 'echo port is taken; exit 3'"),
         "loops.service": unit(service="ExecStart=false\nRestart=always"),
         "refuses.service": unit(service="Type=oneshot\nExecStart=false"),
@@ -62,6 +66,10 @@ def test_a_service_is_started_once_restarted_once_and_never_waited_for_in_vain(m
     }
     cases = {
         **{name: (step, CHANGED) for name, step in app.items()},
+        "no [Install]": ({"service": "bare"}, CHANGED),
+        "not for the next boot": ({"service": "by-hand", "enabled": False}, CHANGED),
+        "wants another": ({"service": "helped"}, CHANGED),
+        "wanted by another": ({"service": "helper"}, SAME),
         "dies": ({"service": "dies"}, "dies.service ended right after it started (exit-code, status 3)"),
         "loops": ({"service": "loops"}, "loops.service ended right after it started"),
         "refuses": ({"service": "refuses"}, "refuses.service did not start"),
@@ -84,6 +92,8 @@ def test_a_service_is_started_once_restarted_once_and_never_waited_for_in_vain(m
     machine.wait_for_cloud_init()
 
     assert_outcomes(outcomes(machine.status()), {name: expected for name, (_, expected) in cases.items()})
+    down_after_reboot = [warning for warning in machine.status()["warnings"] if "down after a reboot" in warning]
+    assert [warning.split()[0] for warning in down_after_reboot] == ["bare"]
     assert "port is taken" in machine.run("bootstrap-agent logs dies").stdout
     machine.wait_until(lambda: machine.unit("ecs") == "active", "the queued start")
     assert [starts(machine, name) for name in ("app", "job", "prune", "sidecar")] == [1, 1, 0, 0]
