@@ -97,6 +97,7 @@ def health_of(run: Run, plan: Plan, env: dict[str, str], evaluation: Evaluation)
     check, secret_keys = evaluation.build(HealthCheck, plan.settings["health"])
     is_secret = "check" in secret_keys
     settings = {**vars(check), "env": {}, "is_secret": is_secret, "in_unit": run.machine.has_units()}
+    settings["deadline"] = allowed_seconds(run, plan, evaluation)
     if not isinstance(check.check, dict):
         return settings
 

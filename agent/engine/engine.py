@@ -13,6 +13,7 @@ from agent.config.plan import Plan, Step
 from agent.config.scope import Evaluation, Scope
 from agent.engine import agenda
 from agent.engine.execution import Execution
+from agent.engine.health_values import renew
 from agent.engine.items import Lists
 from agent.engine.limits import Limits
 from agent.engine.lookahead import start_downloads
@@ -37,6 +38,7 @@ from agent.redaction import SECRETS
 from agent.signals.codedeploy import remove_markers
 from agent.state.cfn_signals import note_run
 from agent.state.exported import keep_mentioned
+from agent.state.health import with_renewed_values
 from agent.state.run import Run
 from agent.state.store import Store, all_records
 from agent.steps.own_signals import own_failure
@@ -145,6 +147,8 @@ class Engine:
             health = self.health_settings()
             if health:
                 run.watch(health=health)
+        elif run.record.phase == ON_SERVICE and not self.has_failed:
+            self._renew_health_values()
 
     def run_on_service(self) -> bool:
         """Run the steps of `on_service`, and tell whether there were any."""
@@ -192,6 +196,19 @@ class Engine:
 
         with contextlib.suppress(RuntimeError):  # No thread can be started.
             self._run.machine.in_background(start)
+
+    def _renew_health_values(self) -> None:
+        """A secret may have been rotated while the instance was out of service."""
+        settings = self._run.request.watch.health
+        if not settings:
+            return
+        launch_store = Store(self._layout, LAUNCH)
+        evaluation = Evaluation(self._scope, self._limits.deadline)
+        try:
+            renew(launch_store, settings, self._plan, self._shared.env, evaluation)
+        except AgentError as error:  # The check may well pass with the launch's values.
+            log.warning("health_lookup_failed", error=error.message)
+        self._run.watch(health=with_renewed_values(launch_store, settings))
 
     def _adopt_new_config(self) -> None:
         """Take the listeners and the deadline from the config, at first and whenever cloud-init has written it."""

@@ -18,7 +18,7 @@ from agent.logs import log
 from agent.promise.phases import CFN_INIT, LAUNCH, RERUN
 from agent.redaction import SECRETS
 from agent.state.formats import DAMAGE
-from agent.state.request import Init, Listening, adopt_environment, agent_environment
+from agent.state.request import Init, Listening, Request, adopt_environment, agent_environment
 from agent.state.run import Run, is_config_unplanned
 from agent.state.store import Store, Unreadable
 from agent.steps.options import DURATION, LINE, Expression, options_of
@@ -42,6 +42,20 @@ def save_local_config(run: Run) -> None:
             return
         raise
     run.save_private("config", {_ROOT: document})
+
+
+def saved_plan(store: Store, request: Request) -> Plan:
+    """Load a run's saved config, without applying any of its settings."""
+    try:
+        documents = {key: Document(*fields) for key, fields in store.private("config").items()}
+        root = documents[_ROOT]
+    except DAMAGE as error:
+        raise Unreadable(store.directory / "config.json") from error
+
+    def include(item: Any, parent: Document, _settings: Mapping[str, Any]) -> Document | None:
+        return documents.get(_include_key(item, parent))
+
+    return Loader(include, request.vars).load(root)
 
 
 class Preparation:
@@ -172,7 +186,7 @@ class Preparation:
         return record.planned and not is_config_unplanned(self._run.store.known_steps(record))
 
     def _include(self, item: Any, parent: Document, settings: Mapping[str, Any]) -> Document:
-        key = f"{parent.source}\n{item}"
+        key = _include_key(item, parent)
         if key not in self.documents:
             self._adopt_literals(settings)  # The fetch may need the config's proxy, or may hang.
             expanded, _ = Evaluation(self._scope, self._deadline).expand(item)
@@ -183,7 +197,7 @@ class Preparation:
     def _adopt(self, settings: Mapping[str, Any]) -> None:
         """Apply the settings: first those that are written out, which cannot fail or wait, and then the lookups."""
         self._adopt_literals(settings)
-        env = _env_of(settings)
+        env = env_of(settings)
         if self._run.phase.best_effort:  # A drain's listeners are the launch's, which are stored.
             self._look_up_each_variable(env)
             return
@@ -199,7 +213,7 @@ class Preparation:
 
     def _adopt_literals(self, settings: Mapping[str, Any]) -> None:
         """Apply the settings that hold no expression."""
-        self._scope.declared = options_of(keys.Settings)["vars"].type.convert(settings.get("vars"))
+        self._scope.declared = vars_of(settings)
 
         # The deadline is set this early because it bounds the includes and the lookups too.
         literals = _without_expressions(settings)
@@ -207,7 +221,7 @@ class Preparation:
         if takes_config_deadline and "deadline" in literals:
             self._limits.allow(DURATION.convert(literals["deadline"]))
 
-        self._set_env(_without_expressions(_env_of(settings)))
+        self._set_env(_without_expressions(env_of(settings)))
         self._store_listeners(_listener_settings(literals))
 
     def _look_up_each_variable(self, env: Mapping[str, Any]) -> None:
@@ -286,7 +300,15 @@ def _read_local(source: str) -> Document:
     return read_document(source, None, Deadline(LOCAL_READ_SECONDS))
 
 
-def _env_of(settings: Mapping[str, Any]) -> dict[str, Any]:
+def _include_key(item: Any, parent: Document) -> str:
+    return f"{parent.source}\n{item}"
+
+
+def vars_of(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return dict(options_of(keys.Settings)["vars"].type.convert(settings.get("vars")))
+
+
+def env_of(settings: Mapping[str, Any]) -> dict[str, Any]:
     return dict(options_of(keys.Settings)["env"].type.convert(settings.get("env")))
 
 

@@ -42,8 +42,8 @@ class Values:
         store = self._run.store
         self._load()
         if store.phase not in (LAUNCH, RERUN):
-            self._restore_captures(Store(store.layout, LAUNCH))
-        self._restore_captures(store)
+            restore_captures(self._scope, Store(store.layout, LAUNCH))
+        restore_captures(self._scope, store)
         mask_stored_secrets(self._scope.aws, store.layout, deadline.at_most(MASKING_SECONDS))
 
     def hide_literals(self, plan: Plan) -> None:
@@ -111,14 +111,6 @@ class Values:
             self._scope.settled.update(saved.get("settled", {}))
             self._scope.secret_sources.restore(saved)
 
-    def _restore_captures(self, store: Store) -> None:
-        with _reporting_damage(store):
-            saved = store.private("values")
-            if not saved:
-                return
-            for name, (value, is_secret) in saved["captures"].items():
-                self._scope.set(name, value, is_secret)
-
     def _with_item(self, name: str, value: Any, item: str) -> tuple[list[Any], bool]:
         """The captured list with that item's value at its end, and whether the list was secret before."""
         earlier, was_secret = self._captures.get(name, ([], False))
@@ -130,6 +122,15 @@ class Values:
 
     def _lookups(self) -> dict[str, object]:
         return {"settled": dict(self._scope.settled), **self._scope.secret_sources.stored()}
+
+
+def restore_captures(scope: Scope, store: Store) -> None:
+    with _reporting_damage(store):
+        saved = store.private("values")
+        if not saved:
+            return
+        for name, (value, is_secret) in saved["captures"].items():
+            scope.set(name, value, is_secret)
 
 
 @contextlib.contextmanager

@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, Callable
 
 from agent.host.machine import Machine
-from agent.promise.phases import PHASES
+from agent.promise.phases import LAUNCH, PHASES
 from agent.promise.record import Record
 from agent.promise.standing import is_foreign
 from agent.state.request import Request
@@ -20,6 +20,7 @@ from agent.state.view import publish
 if TYPE_CHECKING:
     from agent.aws.connection import Aws
     from agent.aws.imds import Imds
+    from agent.deadline import Deadline
     from agent.engine.engine import Engine
     from agent.engine.limits import Limits
     from agent.signals.discovery import Discovery
@@ -79,7 +80,7 @@ class Parts:
 
         slow_parts.announce(self.machine.layout, record)
 
-    # The parts that load the config or a step kind. The guard needs none of them.
+    # The parts that load the config or a step kind. The guard needs them only for a health report.
 
     def save_local_config(self, run: Run) -> None:
         from agent.engine.preparation import save_local_config
@@ -99,3 +100,8 @@ class Parts:
             return None
         # The check's output is dropped: only a runner knows the secrets that would have to be masked.
         return check_health(settings, self.machine.layout, self.machine.deadline(), lambda _output: None)
+
+    def renew_health_values(self, request: Request, aws: Aws, deadline: Deadline) -> None:
+        from agent.engine.health_values import look_up_again
+
+        look_up_again(self.store(LAUNCH), request, aws, deadline)

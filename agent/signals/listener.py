@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, ClassVar, Protocol
 
+from agent.aws.connection import Aws
 from agent.aws.imds import is_disabled
 from agent.deadline import Deadline
 from agent.errors import AgentError, Transient
@@ -12,6 +13,7 @@ from agent.promise.delivery import Answer
 from agent.promise.group import target_of, why_withhold_success
 from agent.promise.record import PENDING, SUCCEEDED, UNKNOWN, Record
 from agent.signals.discovery import Discovery, is_codedeploys
+from agent.state.request import Request
 from agent.state.run import Run
 from agent.state.store import Store
 
@@ -26,6 +28,8 @@ class Surroundings(Protocol):
     def records(self) -> dict[str, Record]: ...
 
     def check_health(self, settings: dict[str, Any]) -> str | None: ...
+
+    def renew_health_values(self, request: Request, aws: Aws, deadline: Deadline) -> None: ...
 
     def listener(self, target: str) -> type[Listener] | None: ...
 

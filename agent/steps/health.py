@@ -60,7 +60,21 @@ def unused(variables: Iterable[str], command: str | Sequence[str]) -> list[str]:
 def check_health(
     settings: Mapping[str, Any], layout: Layout, deadline: Deadline, output: process.Sink, register: Path | None = None
 ) -> str | None:
-    """Return what is wrong: nothing if the check passes, and None if it could not be made."""
+    """Return what is wrong: nothing if the check passes, and None if it could not be made.
+
+    Where a value has changed since the launch, the application may know either one. So a pass with either will do.
+    """
+    renewed = settings.get("renewed")
+    if renewed:
+        problem = _check_once({**settings, **renewed}, layout, deadline, output, register)
+        if not problem:
+            return problem
+    return _check_once(settings, layout, deadline, output, register)
+
+
+def _check_once(
+    settings: Mapping[str, Any], layout: Layout, deadline: Deadline, output: process.Sink, register: Path | None
+) -> str | None:
     deadline = deadline.at_most(settings["timeout"], Stopped("timeout", "no answer in time"))
     check = settings["check"]
 

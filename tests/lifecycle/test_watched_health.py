@@ -2,11 +2,16 @@
 
 import pytest
 from harness import until
-from lifecycle.phases import ABANDONED, wait_until_settled
+from lifecycle.phases import ABANDONED, LAUNCH_HOOK, LAUNCHED, wait_for_results, wait_until_settled
 
 from agent.tools.simulator import Fault
 
 HEALTH = "health: {check: {run: 'echo x >> $WORK/checks; test -e $WORK/up'}, every: 0.1, failures: 3}\n"
+LOGIN = {
+    "vars": {"password": "{{ secret('db') }}"},
+    "env": {"PASSWORD": "{{ vars.password }}"},
+    "health": {"check": {"run": 'echo x >> $WORK/checks; test "$PASSWORD" = "$(cat $WORK/password)"'}, "every": 0.1},
+}
 
 
 @pytest.fixture
@@ -67,3 +72,15 @@ def test_after_a_reboot_the_check_counts_only_from_its_first_pass(host, fleet):
     until(lambda: len(host.lines("checks")) > 8)
 
     assert "health" not in host.status()["phases"]
+
+
+def test_leaving_a_warm_pool_passes_the_check_with_a_secret_that_was_rotated_meanwhile(host, aws):
+    aws.add_group(hooks=[LAUNCH_HOOK], warm_pool="Running")
+    aws.secrets.put("db", "first-password")
+    host.succeed(LOGIN)
+    aws.secrets.put("db", "second-password")
+    (host.work / "password").write_text("second-password")
+
+    aws.group.leave_warm_pool()
+
+    assert wait_for_results(host, aws, 2) == [LAUNCHED, LAUNCHED]
