@@ -1,0 +1,1 @@
+"""Checks a CloudFormation template's userdata, hooks, timeouts and role against each other, for `validate`."""

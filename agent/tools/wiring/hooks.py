@@ -1,0 +1,251 @@
+"""Checks a group's lifecycle hooks against the agent that is to answer them."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from agent.config.settings import Settings
+from agent.durations import show_duration
+from agent.signals import discovery
+from agent.steps.options import options_of
+from agent.tools.wiring.findings import Findings
+from agent.tools.wiring.launch import Launch
+from agent.tools.wiring.resources import HOOK, Resource, Resources
+from agent.tools.wiring.symbols import is_known
+from agent.tools.wiring.timeouts import START_SECONDS, advised_seconds, check_timeout
+from agent.tools.wiring.values import Value
+
+_LAUNCHING = "autoscaling:EC2_INSTANCE_LAUNCHING"
+_TERMINATING = "autoscaling:EC2_INSTANCE_TERMINATING"
+_DEFAULT_HEARTBEAT_SECONDS = 3600
+# However many heartbeats come, Auto Scaling ends a hook's wait after this many of its timeouts.
+_MOST_TIMEOUTS = 100
+_WHOLE_WAIT = f"the hook's whole wait, which is {_MOST_TIMEOUTS} times its HeartbeatTimeout,"
+
+
+class TemplateHook(NamedTuple):
+    settings: Value
+    resource: Resource | None = None  # This is None for a hook in the group's own list.
+
+    @property
+    def name(self) -> Value:
+        return self.settings["LifecycleHookName"]
+
+    @property
+    def label(self) -> str:
+        return self.name.string or (self.resource.id if self.resource else "")
+
+    @property
+    def transition(self) -> str:
+        return self.settings["LifecycleTransition"].string
+
+    @property
+    def is_launch(self) -> bool:
+        return self.transition == _LAUNCHING
+
+    @property
+    def default_result(self) -> str:
+        return self.settings["DefaultResult"].string or "ABANDON"
+
+    def is_claimed(self, patterns: tuple[str, ...]) -> bool | None:
+        """Return whether the agent answers it, or None if that cannot be told."""
+        resource = self.resource
+        if resource and any(resource.is_named_by(pattern) for pattern in patterns):
+            return True
+        name = self.name.string
+        if name and discovery.claims(discovery.Hook(name, self.is_launch), patterns):
+            return True
+        # CloudFormation makes up a name for a hook that has none.
+        are_all_known = bool(name) and all(is_known(text) for text in (name, *patterns))
+        return False if are_all_known else None
+
+
+def hooks_of(group: Resource, resources: Resources) -> list[TemplateHook]:
+    hooks = [TemplateHook(item) for item in group.properties["LifecycleHookSpecificationList"].as_list()]
+    for resource in resources.of_type(HOOK):
+        is_for_group = group.is_named_by(resource.properties["AutoScalingGroupName"].string)
+        if is_for_group and resources.is_created(resource):
+            hooks.append(TemplateHook(resource.properties, resource))
+    return hooks
+
+
+class HookCheck:
+    def __init__(self, group: Resource, resources: Resources, launch: Launch, findings: Findings) -> None:
+        self._group = group
+        self._resources = resources
+        self._launch = launch
+        self._findings = findings
+        self._hooks = hooks_of(group, resources)
+        self._launch_hooks = self._sorted(_LAUNCHING, launch.listening.hooks)
+        self._termination_hooks = self._sorted(_TERMINATING, launch.listening.terminate_hooks)
+
+    @property
+    def must_answer_launch_hook(self) -> bool:
+        is_answering = self._launch.listening.lifecycle and not self._launch.is_report_only
+        return is_answering and bool(self._launch_hooks.ours)
+
+    def check(self) -> None:
+        unreadable = [hook for hook in self._hooks if hook.transition not in (_LAUNCHING, _TERMINATING)]
+        for hook in unreadable:
+            self._findings.not_checked(hook.settings.position, "this hook, as its LifecycleTransition is not known")
+
+        if self._launch.is_report_only:
+            self._check_unanswered("--report-only answers no hook", "take the flag off first, and add the hook last")
+            return
+        if not self._launch.listening.lifecycle:
+            self._check_unanswered("the config has signals.lifecycle: false", "remove the hook, or that setting")
+            return
+
+        self._name_unclear_hooks(self._launch_hooks.unclear)
+        for hook in self._launch_hooks.ours:
+            self._check_launch_hook(hook)
+        may_have_hook = bool(self._launch_hooks.ours or self._launch_hooks.unclear or unreadable)
+        if not may_have_hook:
+            self._explain_missing_launch_hook()
+            self._check_grace_period()
+        if self._launch.config.plan.sections["on_terminate"] and not unreadable:
+            self._check_termination_hooks()
+
+    def _sorted(self, transition: str, patterns: tuple[str, ...]) -> _Sorted:
+        result = _Sorted([], [], [])
+        for hook in self._hooks:
+            if hook.transition != transition or discovery.is_codedeploys(hook.name.string):
+                continue
+            is_claimed = hook.is_claimed(patterns)
+            if is_claimed is None:
+                result.unclear.append(hook)
+            elif is_claimed:
+                result.ours.append(hook)
+            else:
+                result.others.append(hook)
+        return result
+
+    def _name_unclear_hooks(self, hooks: list[TemplateHook]) -> None:
+        for hook in hooks:
+            why = "its name is made up at deployment" if hook.name.is_absent else "a name is not known here"
+            advice = 'if it should, write out a LifecycleHookName with "bootstrap" in it'
+            message = f"whether the agent answers the hook {hook.label}, as {why}: {advice}"
+            self._findings.not_checked(hook.name.position, message)
+
+    def _check_unanswered(self, why: str, fix: str) -> None:
+        self._name_unclear_hooks(self._launch_hooks.unclear)
+        if self._launch.userdata.mentions("complete-lifecycle-action"):
+            return
+        for hook in self._launch_hooks.ours:
+            is_fatal = hook.default_result == "ABANDON"
+            result = "is abandoned" if is_fatal else "waits for it to time out"
+            message = f"{why}, so with the hook {hook.label} every launch {result}: {fix}"
+            is_sure = is_fatal and not self._may_have_other_owner(hook)
+            self._findings.error(hook.name.position, "unanswered", message, is_sure=is_sure)
+
+    def _check_launch_hook(self, hook: TemplateHook) -> None:
+        default_result = hook.settings["DefaultResult"]
+        if default_result.is_unknown:
+            self._findings.not_checked(default_result.position, "DefaultResult, as its value is not known here")
+        elif hook.default_result == "CONTINUE":
+            message = "with DefaultResult CONTINUE, an instance that never answers goes into service: set it to ABANDON"
+            self._findings.warn(default_result.position, "DefaultResult", message)
+
+        timeout = hook.settings["HeartbeatTimeout"]
+        seconds = timeout.whole_number(_DEFAULT_HEARTBEAT_SECONDS)
+        if seconds is not None and seconds < START_SECONDS:
+            message = (
+                f"a HeartbeatTimeout of {seconds} can run out while the instance starts or reboots, "
+                "as nothing sends heartbeats then: set it to 300 or more"
+            )
+            self._findings.warn(timeout.position, "HeartbeatTimeout", message)
+        advised = math.ceil(advised_seconds(self._launch) / _MOST_TIMEOUTS)
+        check_timeout(
+            _WHOLE_WAIT if seconds is not None else "HeartbeatTimeout",
+            None if seconds is None else seconds * _MOST_TIMEOUTS,
+            timeout.position,
+            self._launch,
+            self._findings,
+            harm="a slow boot gets the hook's DefaultResult",
+            fix=f"raise HeartbeatTimeout to {max(advised, 300)}",
+        )
+
+    def _explain_missing_launch_hook(self) -> None:
+        patterns = self._launch.listening.hooks
+        strays = [hook for hook in self._launch_hooks.others if not self._may_have_other_owner(hook)]
+        for hook in strays:
+            result = "is abandoned" if hook.default_result == "ABANDON" else "waits for it to time out"
+            if patterns:
+                why = f"it is told to answer {', '.join(patterns)}"
+                fix = "make the two names agree"
+            else:
+                why = 'its name has no "bootstrap"'
+                fix = f"rename it, or give `run` --lifecycle-hook {hook.label}"
+            if not patterns and not self._launch.is_config_known:
+                why += " (the config may yet name it)"
+            message = f"the agent does not answer the hook {hook.label}, as {why}; unless something else does, "
+            message += f"every launch {result}: {fix}"
+            is_sure = bool(patterns) and hook.default_result == "ABANDON"
+            self._findings.error(hook.name.position, "name", message, is_sure=is_sure)
+            if len(strays) == 1:
+                # It is likely meant for the agent, so its other faults are named now, not after it is renamed.
+                self._check_launch_hook(hook)
+        if strays:
+            return
+
+        name = " or ".join(patterns) or "bootstrap-launch"
+        message = (
+            f"{self._group.id} has no launch hook for the agent, so an instance serves before its verdict: "
+            f"add one named {name}, with DefaultResult: ABANDON"
+        )
+        self._findings.warn(self._group.position, "no hook", message)
+
+    def _may_have_other_owner(self, hook: TemplateHook) -> bool:
+        if not hook.settings["NotificationTargetARN"].is_absent:
+            return True
+        if self._launch.userdata.mentions("complete-lifecycle-action"):
+            return True
+        for rule in self._resources.of_type("AWS::Events::Rule"):
+            if "aws.autoscaling" in rule.properties["EventPattern"]["source"].strings():
+                return True
+        return False
+
+    def _check_grace_period(self) -> None:
+        """With no hook, the instance is in service while it boots."""
+        properties = self._group.properties
+        has_balancer_check = "ELB" in properties["HealthCheckType"].string
+        if not has_balancer_check or self._launch_hooks.others:
+            return
+        period = properties["HealthCheckGracePeriod"]
+        check_timeout(
+            "HealthCheckGracePeriod",
+            period.whole_number(0),
+            period.position,
+            self._launch,
+            self._findings,
+            harm="the group can replace an instance that is still booting",
+            fix=f"add the launch hook, raise it to {advised_seconds(self._launch)}",
+        )
+
+    def _check_termination_hooks(self) -> None:
+        hooks = self._termination_hooks
+        self._name_unclear_hooks(hooks.unclear)
+        if not hooks.ours and not hooks.unclear:
+            name = " or ".join(self._launch.listening.terminate_hooks) or "bootstrap-terminate"
+            message = f"{self._group.id} has no termination hook for the agent, so nothing waits for on_terminate"
+            self._findings.warn(self._group.position, "no termination hook", f"{message}: add one named {name}")
+
+        deadline = self._launch.duration_setting("drain_deadline", options_of(Settings)["drain_deadline"].default)
+        for hook in hooks.ours:
+            timeout = hook.settings["HeartbeatTimeout"]
+            seconds = timeout.whole_number(_DEFAULT_HEARTBEAT_SECONDS)
+            if seconds is None or deadline is None:
+                self._findings.not_checked(timeout.position, "HeartbeatTimeout against drain_deadline: one is unknown")
+            elif seconds * _MOST_TIMEOUTS < deadline:
+                message = (
+                    f"{_WHOLE_WAIT} is under the drain_deadline of {show_duration(deadline)}, so a slow drain "
+                    f"is cut off: raise HeartbeatTimeout to {math.ceil(deadline / _MOST_TIMEOUTS)}"
+                )
+                self._findings.warn(timeout.position, "drain", message)
+
+
+class _Sorted(NamedTuple):
+    ours: list[TemplateHook]
+    others: list[TemplateHook]
+    unclear: list[TemplateHook]
