@@ -1,10 +1,11 @@
-"""Checks each Init block of a CloudFormation template. What an intrinsic function yields is unknown, and passes."""
+"""Reads a CloudFormation template, and checks each Init block. There, what a function yields is unknown, and passes."""
 
 from __future__ import annotations
 
+import copy
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from agent.cfn.checks import TRANSFORM
 from agent.cfn.metadata import INIT
@@ -48,20 +49,29 @@ _TOP_KEYS = ("AWSTemplateFormatVersion", "Resources", INIT)
 _TOP_KEY_LINE = re.compile(rf"^({'|'.join(_TOP_KEYS)}):", re.MULTILINE)
 
 
+class Template(NamedTuple):
+    top: Map  # Each function is in its long form, such as {Ref: X}.
+    problems: list[Problem]  # These were met in reading it.
+
+
 class _TemplateReader(Reader):
     def apply_tag(self, tag: str, value: Any, position: Position) -> Any:
         if not tag.startswith("!"):
             return value
-        if tag.removeprefix("!") not in _FUNCTIONS:
+        name = tag.removeprefix("!")
+        if name not in _FUNCTIONS:
             self.problems.append(Problem(position, f"{tag} is not one of CloudFormation's own functions", warning=True))
-        return Unknown(tag)
+
+        call = Map(position)
+        call.put(name if name == "Ref" else f"Fn::{name}", value, position, position)
+        return call
 
     def report_repeated_key(self, key: str, position: Position, first: Position) -> None:
         message = f'"{key}" is repeated (first on line {first.line}), and only one of them counts'
         self.problems.append(Problem(position, message, warning=True))
 
 
-def template_problems(document: Document) -> list[Problem] | None:
+def read_template(document: Document) -> Template | None:
     """Return None if this is neither a template nor a resource's metadata."""
     if is_script(document.text) or not any(key in document.text for key in _TOP_KEYS):
         return None
@@ -69,19 +79,26 @@ def template_problems(document: Document) -> list[Problem] | None:
     reader = _TemplateReader(document.text, document.name)
     try:
         top = reader.read()
-    except ConfigError as error:
+    except ConfigError:
         looks_like_template = _TOP_KEY_LINE.search(document.text)
-        return error.problems if looks_like_template else None
+        if looks_like_template:
+            raise
+        return None
     if not isinstance(top, Map) or not any(key in top for key in _TOP_KEYS):
         return None
+    return Template(top, reader.problems)
 
-    problems = list(reader.problems)
-    blocks = list(_metadata_blocks(top))
-    if not blocks:
-        problems.append(Problem(top.position, f"no resource has {INIT}, so nothing was checked", warning=True))
-    for metadata in blocks:
-        problems += Translation(_replace_functions(metadata)).check()
-    return sorted(set(problems))
+
+def init_problems(template: Template) -> list[Problem] | None:
+    """Return None if it has no Init block that can be read."""
+    problems = []
+    has_checked = False
+    for written in _metadata_blocks(template.top):
+        metadata = _replace_functions(copy.deepcopy(written))
+        problems += Translation(metadata).check()
+        if not isinstance(metadata[INIT], Unknown):
+            has_checked = True
+    return problems if has_checked or problems else None
 
 
 def _metadata_blocks(top: Map) -> Iterator[Map]:

@@ -48,7 +48,9 @@ class _Wiring:
             if source.id not in self._used_sources:
                 outcomes.append(self._outcome_of(source))
 
-        message = "not checked: the groups, hooks and policies that this adds or changes; validate the processed template"
+        message = (
+            "not checked: the groups, hooks and policies that this adds or changes; validate the processed template"
+        )
         problems = [Problem(position, message, warning=True) for position in self._unexpanded]
         for outcome in outcomes:
             problems += outcome.problems

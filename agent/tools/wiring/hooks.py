@@ -138,6 +138,9 @@ class HookCheck:
             message = f"{why}, so with the hook {hook.label} every launch {result}: {fix}"
             is_sure = is_fatal and not self._may_have_other_owner(hook)
             self._findings.error(hook.name.position, "unanswered", message, is_sure=is_sure)
+        for hook in self._termination_hooks.ours:
+            message = f"{why}, so with the hook {hook.label} every scale-in waits for it to time out: {fix}"
+            self._findings.warn(hook.name.position, "unanswered", message)
 
     def _check_launch_hook(self, hook: TemplateHook) -> None:
         default_result = hook.settings["DefaultResult"]

@@ -148,7 +148,9 @@ class SignalCheck:
         position = wait.timeout.position
         seconds = wait.timeout.seconds(_DEFAULT_SECONDS)
         if seconds is not None and seconds > wait.longest:
-            message = f"{wait.name} may be {show_duration(wait.longest)} at most: lower it, and keep the deadline under it"
+            message = (
+                f"{wait.name} may be {show_duration(wait.longest)} at most: lower it, and keep the deadline under it"
+            )
             self._findings.error(position, "too long", message)
             return
 
