@@ -23,8 +23,6 @@ from agent.steps.options import Expression
 from agent.terminal import STDOUT, printable
 from agent.tools.preflight.checks import Preflight, first_line_problems
 from agent.tools.preflight.forms import Userdata, as_userdata
-from agent.tools.wiring.checks import check_wiring
-from agent.tools.wiring.launch import Given
 
 _INCLUDE_SECONDS = 5
 
@@ -56,12 +54,12 @@ def parse_validate(arguments: list[str]) -> argparse.Namespace:
 
 def validate(arguments: list[str]) -> int:
     options = parse_validate(arguments)
-    given = Given(parse_call, salvage_options, dict(options.var), _given_config(options.config))
+    config = _given_config(options.config)
     code = 0
     # A template cannot be compared with a config that is invalid, so the config's own problems are listed too.
     files = [options.config, *options.files] if options.config else options.files
     for file in dict.fromkeys(files):
-        report = _check(file, given)
+        report = _check(file, dict(options.var), config)
         lines = [str(problem) for problem in report.problems]
 
         has_error = not all(problem.warning for problem in report.problems)
@@ -83,21 +81,21 @@ def _given_config(file: str | None) -> Document | None:
     return read_document(file, None, Deadline())
 
 
-def _check(file: str, given: Given) -> _Report:
+def _check(file: str, given_vars: Mapping[str, str], config: Document | None) -> _Report:
     if is_remote(file):
         return _Report([Problem(Position(public_url(file)), "validate works offline: download the file first")])
 
-    loader = Loader(_local_include, given.vars)
+    loader = Loader(_local_include, given_vars)
     try:
         saved = read_source(file, None, Deadline())
         userdata = as_userdata(name_of(file), saved)
         if userdata:
-            return _Report(_userdata_problems(userdata, given.vars))
+            return _Report(_userdata_problems(userdata, given_vars))
 
         document = document_of(file, saved)
         template = read_template(document)
         if template:
-            return _check_template(template, document, given)
+            return _check_template(template, document, given_vars, config)
 
         plan = loader.load(document)
     except ConfigError as error:
@@ -107,7 +105,14 @@ def _check(file: str, given: Given) -> _Report:
     return _Report([*first_line_problems(document, parse_call), *loader.problems, *cautions(plan)])
 
 
-def _check_template(template: Template, document: Document, given: Given) -> _Report:
+def _check_template(
+    template: Template, document: Document, given_vars: Mapping[str, str], config: Document | None
+) -> _Report:
+    # These bring in botocore, which is slow to load, and only a template needs them.
+    from agent.tools.wiring.checks import check_wiring
+    from agent.tools.wiring.launch import Given
+
+    given = Given(parse_call, salvage_options, given_vars, config)
     of_init = init_problems(template)
     wiring = check_wiring(template.top, document.text, given)
     problems = {*template.problems, *(of_init or []), *wiring.problems}

@@ -1,4 +1,4 @@
-# Keep the deadline under the stack's 15-minute timeouts, with room for the boot itself.
+# Keep the deadline under the stack's 35-minute timeouts, with room for the boot itself.
 deadline: 10m
 
 steps:

@@ -51,6 +51,11 @@ Resources:
                 Effect: Allow
                 Action: s3:GetObject
                 Resource: !Sub arn:${AWS::Partition}:s3:::${ConfigBucket}/${AWS::StackName}/*
+              # For userdata that leaves out --stack and --resource.
+              - Sid: FindTheStack
+                Effect: Allow
+                Action: ec2:DescribeTags
+                Resource: "*"
               - Sid: FindTheHook
                 Effect: Allow
                 Action:
@@ -152,13 +157,14 @@ Resources:
     CreationPolicy:
       ResourceSignal:
         Count: !Ref Size
-        Timeout: PT15M
+        # This and PauseTime allow for the instance's start, and for the default deadline of 30 minutes.
+        Timeout: PT35M
     UpdatePolicy:
       AutoScalingRollingUpdate:
         MinInstancesInService: !Ref Size
         MaxBatchSize: 1
         WaitOnResourceSignals: true
-        PauseTime: PT15M
+        PauseTime: PT35M
         SuspendProcesses: [AlarmNotification, AZRebalance, HealthCheck, ReplaceUnhealthy, ScheduledActions]
     Properties:
       MinSize: !Ref Size

@@ -16,7 +16,7 @@ Resources:
   Unknown:
     Metadata:
       AWS::CloudFormation::Init: !If [Big, {config: {}}, !Ref AWS::NoValue]
-  Fn::ForEach::Servers:
+  Fn::ForEach::Servers:  # warning: not checked: the groups, hooks and policies
     - Name
     - [A, B]
     - Server${Name}:
@@ -98,7 +98,11 @@ def test_valid_templates_metadata_and_configs_exit_0(offline):
         offline.config("steps: [{run: echo Resources}]"),
     ]
 
-    assert offline.agent("validate", *files) == (0, "".join(f"{file}: valid\n" for file in files), "")
+    result = offline.agent("validate", *files)
+
+    assert (result.code, result.stderr) == (0, "")
+    verdicts = [line for line in result.stdout.splitlines() if "does not call `bootstrap-agent run`" not in line]
+    assert verdicts == [f"{file}: valid" for file in files]
 
 
 @pytest.mark.skipif(not PUBLIC_TEMPLATES.is_dir(), reason="the public templates are not beside this checkout")

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import pytest
 import yaml
 from harness import until
+from harness.userdata import LINE
 
 from agent.durations import parse_duration
 from agent.tools.simulator import Hook
@@ -163,6 +164,32 @@ def test_the_cloudformation_userdata_boots_what_deploy_uploaded_for_it_even_afte
 
     assert_rehearsed(result, "CONTINUE", "SUCCESS for Group in stack shop")
     assert_silence_fails_and_the_deadline_comes_first(launch, CLOUDFORMATION)
+
+
+def test_the_cloudformation_stack_fits_its_config(offline):
+    stack = CLOUDFORMATION / "stack.yaml"
+    config = CLOUDFORMATION / "config.yaml"
+
+    assert offline.agent("validate", stack, "--config", config) == (0, f"{config}: valid\n{stack}: valid\n", "")
+
+
+def test_the_cloudformation_stack_fits_the_one_line(offline):
+    text, count = re.subn(r"exec bootstrap-agent run .*\n.*", LINE, (CLOUDFORMATION / "stack.yaml").read_text())
+    assert count == 1
+    stack = offline.config(text.encode(), "stack.yaml")
+
+    assert offline.agent("validate", stack) == (0, f"{stack}: valid\n", "")
+
+
+def test_the_cloudformation_role_finds_a_stack_that_the_userdata_does_not_name(host, aws):
+    launch = cloudformation_launch(aws, with_steps(CLOUDFORMATION, "true"))
+    without_names, _, _ = launch.userdata.partition("--stack")
+
+    userdata = start_under_its_role(host, aws, launch._replace(userdata=without_names), group_state=None)
+    output = userdata.communicate()
+
+    assert denied_actions(aws) == []
+    assert aws.stack.signals == ["SUCCESS"], output
 
 
 def test_deploy_gives_the_stack_parameters_that_it_accepts(host):

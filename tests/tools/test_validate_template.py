@@ -122,7 +122,12 @@ def separate_hook(name="LifecycleHookName: bootstrap-launch, ", more=""):
 
 def separate_policy(on):
     document = f"{{Statement: {{Effect: Allow, Action: autoscaling:CompleteLifecycleAction, Resource: {on}}}}}"
-    return resource(f"Extra: {{Type: AWS::IAM::Policy, Properties: {{Roles: [!Ref Role], PolicyDocument: {document}}}}}")
+    return resource(
+        f"Extra: {{Type: AWS::IAM::Policy, Properties: {{Roles: [!Ref Role], PolicyDocument: {document}}}}}"
+    )
+
+
+READS_TAGS = statement("{Effect: Allow, Action: 'ec2:DescribeTags', Resource: '*'}")
 
 
 @pytest.fixture
@@ -195,11 +200,11 @@ def test_seven_mistakes_are_each_named_with_their_position(check, saved):
     ),
     abandons_by_default=([("          DefaultResult: ABANDON\n", "")], []),
     short_heartbeat=([("Timeout: 300", "Timeout: 30")], [(WARNING, "30", "while the instance starts")]),
-    whole_wait=([(WAITS, ""), (CALL, f"{LINE} --deadline 9h"), statement("{Effect: Allow, Action: 'ec2:*', Resource: '*'}")], [(WARNING, "300", "100 times")]),
+    whole_wait=([(WAITS, ""), (CALL, f"{LINE} --deadline 9h"), READS_TAGS], [(WARNING, "300", "100 times")]),
     separate=([(HOOKS, ""), separate_hook()], []),
     separate_and_unnamed=([(HOOKS, ""), separate_hook(name="")], [(UNCHECKED, "{Auto", "made up at deployment")]),
     turned_off=([config("signals: {lifecycle: false}")], [(ERROR, "bootstrap-launch", "every launch is abandoned")]),
-    no_call=([(CALL, "true"), (WAITS, ""), statement("{Effect: Allow, Action: 'ec2:*', Resource: '*'}")], [(WARNING, "Fn::Base64", "unless the image was made with")]),
+    no_call=([(CALL, "true"), (WAITS, ""), READS_TAGS], [(WARNING, "!Sub", "unless the image was made with")]),
     drain=([config("on_terminate: [{run: 'true'}]")], [(WARNING, "Group:", "nothing waits for on_terminate")]),
 )
 def test_hooks(check, edits, expected):
@@ -271,7 +276,10 @@ FETCH = config("steps: [{fetch: 's3://${Given}/app/1.tgz', to: /opt/app.tgz}]")
     denied=([statement("{Effect: Deny, Action: '*:Complete*', Resource: '*'}")], [FATAL]),
     perhaps_denied=([statement("{Effect: Deny, Action: '*:Complete*', Resource: !Ref Given}")], [UNCLEAR]),
     own_name=([BY_NAME, group_property("AutoScalingGroupName: web-1")], []),
-    other_name=([(GROUPS, f"{GROUPS}:autoScalingGroupName/api"), group_property("AutoScalingGroupName: web")], [FATAL, LESSER]),
+    other_name=(
+        [(GROUPS, f"{GROUPS}:autoScalingGroupName/api"), group_property("AutoScalingGroupName: web")],
+        [FATAL, LESSER],
+    ),
     other_prefix=([BY_NAME, group_property("AutoScalingGroupName: api-1")], [FATAL, LESSER]),
     made_up_name=([BY_NAME], [UNCLEAR]),
     stack_tag=([condition(f"{{StringEquals: {{'{STACK_TAG}': !Ref AWS::StackName}}}}")], []),
@@ -280,17 +288,32 @@ FETCH = config("steps: [{fetch: 's3://${Given}/app/1.tgz', to: /opt/app.tgz}]")
         [FATAL, LESSER],
     ),
     other_condition=([condition("{IpAddress: {'aws:SourceIp': 10.0.0.0/8}}")], [UNCLEAR]),
-    unread_policy=([(POLICIES, SSM_CORE + POLICIES), NO_COMPLETE], [(WARNING, "Role:", "unless AmazonSSMManagedInstanceCore")]),
+    unread_policy=(
+        [(POLICIES, SSM_CORE + POLICIES), NO_COMPLETE],
+        [(WARNING, "Role:", "unless AmazonSSMManagedInstanceCore")],
+    ),
     separate_policy=([NO_COMPLETE, separate_policy("'*'")], []),
     late_policy=(
-        [NO_COMPLETE, separate_policy("!Sub 'arn:aws:autoscaling:*:*:autoScalingGroup:*:autoScalingGroupName/${Group}'")],
+        [
+            NO_COMPLETE,
+            separate_policy("!Sub 'arn:aws:autoscaling:*:*:autoScalingGroup:*:autoScalingGroupName/${Group}'"),
+        ],
         [(WARNING, "{Effect", "the first instances lack")],
     ),
     outside=([("!GetAtt Profile.Arn", "!Ref Given")], [(UNCHECKED, "!Ref Given", "the role")]),
     cannot_find_stack=([NO_NAMES], [(ERROR, "Role:", "lacks ec2:DescribeTags")]),
-    tags_in_imds=([NO_NAMES, ("        UserData:", "        MetadataOptions: {InstanceMetadataTags: enabled}\n        UserData:")], []),
+    tags_in_imds=(
+        [
+            NO_NAMES,
+            ("        UserData:", "        MetadataOptions: {InstanceMetadataTags: enabled}\n        UserData:"),
+        ],
+        [],
+    ),
     evidence=([flags("--evidence s3://logs/boot/")], [(WARNING, "Role:", "s3:PutObject")]),
-    reads_object=([FETCH, statement("{Effect: Allow, Action: 's3:Get*', Resource: !Sub 'arn:aws:s3:::${Given}/app/*'}")], []),
+    reads_object=(
+        [FETCH, statement("{Effect: Allow, Action: 's3:Get*', Resource: !Sub 'arn:aws:s3:::${Given}/app/*'}")],
+        [],
+    ),
     lacks_object=([FETCH], [(WARNING, "Role:", "s3:GetObject on arn:${AWS::Partition}:s3:::${Given}/app/1.tgz")]),
 )
 def test_role(check, edits, expected):
@@ -313,14 +336,15 @@ def test_a_config_that_reads_from_aws_is_checked_without_a_call(check, aws):
 
 
 REPORT = (CALL, f"{LINE} --report-only --evidence s3://logs/boot/")
-ONLY_UPLOADS = (POLICIES, "      Policies: [{PolicyDocument: {Statement: {Effect: Allow, Action: 's3:PutObject', Resource: '*'}}}]\n")
+READS_AND_UPLOADS = "{Effect: Allow, Action: ['*:Describe*', 's3:PutObject'], Resource: '*'}"
+NO_WRITES = (POLICIES, f"      Policies: [{{PolicyDocument: {{Statement: {READS_AND_UPLOADS}}}}}]\n")
 
 
 @cases(
-    needs_no_wiring=([REPORT, (HOOKS, ""), (WAITS, ""), ONLY_UPLOADS], []),
-    hook=([REPORT, (WAITS, ""), ONLY_UPLOADS], [(ERROR, "bootstrap-launch", "every launch is abandoned")]),
-    stack_waits=([REPORT, (HOOKS, ""), ONLY_UPLOADS], [(WARNING, "PT40M", "no cfn-signal is seen")]),
-    own_signal=([(CALL, f"{REPORT[1]}\n            cfn-signal -e 0"), (HOOKS, ""), ONLY_UPLOADS], []),
+    needs_no_wiring=([REPORT, (HOOKS, ""), (WAITS, ""), NO_WRITES], []),
+    hook=([REPORT, (WAITS, ""), NO_WRITES], [(ERROR, "bootstrap-launch", "every launch is abandoned")]),
+    stack_waits=([REPORT, (HOOKS, ""), NO_WRITES], [(WARNING, "PT40M", "no cfn-signal is seen")]),
+    own_signal=([(CALL, f"{REPORT[1]}\n            cfn-signal -e 0"), (HOOKS, ""), NO_WRITES], []),
 )
 def test_report_only(check, edits, expected):
     check(edited(*edits), *expected)
@@ -329,8 +353,14 @@ def test_report_only(check, edits, expected):
 @cases(
     in_one_branch=([("PT45M", "!If [IsProd, PT2H, PT45M]")], [(WARNING, "PT2H", "when IsProd is true, ")]),
     whatever_the_branch=([("PT45M", "!If [IsProd, PT50M, PT45M]"), NO_COMPLETE], [FATAL]),
-    of_a_group_that_may_not_exist=([("    CreationPolicy", "    Condition: IsProd\n    CreationPolicy"), NO_COMPLETE], [FATAL]),
-    hook_in_one_branch=([(HOOKS, ""), separate_hook(more="Condition: IsProd, ")], [(WARNING, "Group:", "when IsProd is false")]),
+    of_a_group_that_may_not_exist=(
+        [("    CreationPolicy", "    Condition: IsProd\n    CreationPolicy"), NO_COMPLETE],
+        [FATAL],
+    ),
+    hook_in_one_branch=(
+        [(HOOKS, ""), separate_hook(more="Condition: IsProd, ")],
+        [(WARNING, "Group:", "when IsProd is false")],
+    ),
     branches_agree=(
         [
             (HOOKS, ""),
@@ -339,7 +369,10 @@ def test_report_only(check, edits, expected):
         ],
         [(WARNING, "Role:", "when IsProd is false"), (WARNING, "Group:", "no launch hook")],
     ),
-    macro=([("Mappings:", "Transform: Acme\nMappings:"), NO_COMPLETE], [(UNCHECKED, "Acme", "processed template"), (WARNING, *FATAL[1:])]),
+    macro=(
+        [("Mappings:", "Transform: Acme\nMappings:"), NO_COMPLETE],
+        [(UNCHECKED, "Acme", "processed template"), (WARNING, *FATAL[1:])],
+    ),
 )
 def test_an_error_is_only_for_what_holds_in_every_deployment(check, edits, expected):
     check(edited(*edits), *expected)
@@ -351,26 +384,42 @@ CONFIGURATION = (
     "Old: {Type: AWS::AutoScaling::LaunchConfiguration, Properties: {IamInstanceProfile: !Ref Profile, "
     f'UserData: {{Fn::Base64: !Sub "#!/bin/sh\\n{WRONG}"}}}}}}'
 )
+HOST = (
+    "Host: {Type: AWS::EC2::Instance, CreationPolicy: {ResourceSignal: {Timeout: PT1H}}, "
+    f"Properties: {{{USES_TEMPLATE}}}}}"
+)
 UNUSED = (UNCHECKED, "Template:", "no group or instance in this template uses it")
 SPECIFICATION = "LaunchTemplateSpecification: {LaunchTemplateId: !Ref Template}"
 ENCODED = base64.b64encode(f"#!/bin/sh\n{LINE} --redy x\n".encode()).decode()
 
 
 @cases(
-    configuration=([resource(CONFIGURATION), (USES_TEMPLATE, "LaunchConfigurationName: !Ref Old")], [WRONG_RESOURCE, UNUSED]),
-    mixed=([(CALL, WRONG), (USES_TEMPLATE, f"MixedInstancesPolicy: {{LaunchTemplate: {{{SPECIFICATION}}}}}")], [WRONG_RESOURCE]),
+    configuration=(
+        [resource(CONFIGURATION), (USES_TEMPLATE, "LaunchConfigurationName: !Ref Old")],
+        [WRONG_RESOURCE, UNUSED],
+    ),
+    mixed=(
+        [(CALL, WRONG), (USES_TEMPLATE, f"MixedInstancesPolicy: {{LaunchTemplate: {{{SPECIFICATION}}}}}")],
+        [WRONG_RESOURCE],
+    ),
     override=(
-        [(CALL, WRONG), (USES_TEMPLATE, f"MixedInstancesPolicy: {{LaunchTemplate: {{Overrides: [{{{SPECIFICATION}}}]}}}}")],
+        [
+            (CALL, WRONG),
+            (USES_TEMPLATE, f"MixedInstancesPolicy: {{LaunchTemplate: {{Overrides: [{{{SPECIFICATION}}}]}}}}"),
+        ],
         [WRONG_RESOURCE],
     ),
     imported=([("!Ref Template", "!ImportValue shared")], [UNUSED, (UNCHECKED, "{LaunchTemplateId", "from outside")]),
     instance=(
-        [resource(f"Host: {{Type: AWS::EC2::Instance, CreationPolicy: {{ResourceSignal: {{Timeout: PT1H}}}}, Properties: {{{USES_TEMPLATE}}}}}")],
+        [resource(HOST)],
         [(ERROR, "--resource", "but Host waits")],
     ),
     cloud_config=([("#!/bin/bash -e", "#cloud-config\n            runcmd:"), (CALL, f"  - {WRONG}")], [WRONG_RESOURCE]),
     encoded=([(USERDATA, f"          {ENCODED}\n")], [(ERROR, "Role:", "DescribeTags"), (ERROR, ENCODED, "--redy")]),
-    not_run=([("#!/bin/bash -e", "#/bin/bash -e")], [(WARNING, "Fn::Base64", "does not call it"), (ERROR, "#/bin", "#!")]),
+    not_run=(
+        [("#!/bin/bash -e", "#/bin/bash -e")],
+        [(ERROR, "#/bin", "#!"), (UNCHECKED, "Group:", "not one that can be read")],
+    ),
 )
 def test_each_way_to_start_an_instance(check, edits, expected):
     check(edited(*edits), *expected)
@@ -381,7 +430,7 @@ def test_joined_userdata_in_json_has_the_positions_of_its_pieces(check):
     properties = {"UserData": {"Fn::Base64": {"Fn::Join": ["", pieces]}}, "IamInstanceProfile": {"Ref": "Profile"}}
     template = json.dumps({"Resources": {"Host": {"Type": "AWS::EC2::Instance", "Properties": properties}}}, indent=1)
 
-    check(template, (ERROR, "--resource Other", "write --resource Host"), (UNCHECKED, "{", "the role"))
+    check(template, (ERROR, "--resource Other", "write --resource Host"), (UNCHECKED, '"Profile"', "the role"))
 
 
 REMOTE = (LINE, "bootstrap-agent run s3://boot/web.yaml")

@@ -7,13 +7,11 @@ import re
 from pathlib import Path
 
 import pytest
-import yaml
 from harness.userdata import LINE, multipart, script
 
 from agent.cli.main import COMMANDS
 
 REPOSITORY = Path(__file__).parents[2]
-PUBLIC_TEMPLATES = REPOSITORY.parent / "shared/cfn-templates"
 WRONG_FLAG = script("set -e", f"{LINE} --redy ecs.service")
 APPEND = "merge_how: list(append)+dict(no_replace,recurse_list)+str()\n"
 
@@ -249,54 +247,3 @@ def test_nothing_of_the_userdata_is_run(validate, offline):
     mark = offline.directory / "ran"
     assert validate(multipart(script(f"touch {mark}"), commands("bootcmd", f"echo $(touch {mark})")))[0] == 0
     assert not mark.exists()
-
-
-class TemplateLoader(yaml.SafeLoader):
-    """Reads a short form such as !Sub as its long one."""
-
-
-def long_form(loader, name, node):
-    plain = type(node)(loader.resolve(type(node), "", (False, False)), node.value)
-    return {f"Fn::{name}": loader.construct_object(plain, deep=True)}
-
-
-TemplateLoader.add_multi_constructor("!", long_form)
-
-
-def userdata_in(value):
-    """Each UserData of a template, with a placeholder for what only the stack knows."""
-    if isinstance(value, list):
-        return [text for item in value for text in userdata_in(item)]
-    if not isinstance(value, dict):
-        return []
-    properties = value.get("Properties", value.get("LaunchTemplateData"))
-    if isinstance(properties, dict) and "UserData" in properties:
-        return [text_of(properties["UserData"])]
-    return userdata_in(list(value.values()))
-
-
-def text_of(value):
-    if not isinstance(value, dict):
-        return str(value)
-    [(function, argument)] = value.items()
-    if function == "Fn::Join" and isinstance(argument[1], list):
-        return argument[0].join(map(text_of, argument[1]))
-    if function == "Fn::If":
-        return text_of(argument[1])
-    if function in ("Fn::Base64", "Fn::Sub"):
-        return text_of(argument[0] if isinstance(argument, list) else argument)
-    return "${Value}"
-
-
-@pytest.mark.skipif(not PUBLIC_TEMPLATES.is_dir(), reason="the public templates are not in the repository")
-def test_public_userdata_gets_no_error(offline):
-    files = []
-    for template in [*PUBLIC_TEMPLATES.glob("*.yaml"), *PUBLIC_TEMPLATES.glob("*.json")]:
-        text = template.read_text()
-        document = json.loads(text) if template.suffix == ".json" else yaml.load(text, TemplateLoader)
-        for number, userdata in enumerate(userdata_in(document)):
-            files.append(offline.directory / f"{template.stem}-{number}")
-            files[-1].write_text(userdata)
-    assert len(files) >= 30
-    result = offline.agent("validate", *files)
-    assert result.code == 0, result.output

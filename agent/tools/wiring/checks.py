@@ -6,6 +6,7 @@ import functools
 
 from agent.config.problems import Position, Problem
 from agent.config.reader import Map
+from agent.tools.preflight.programs import AGENT
 from agent.tools.wiring.deployments import Outcome, check_every_deployment
 from agent.tools.wiring.findings import Findings
 from agent.tools.wiring.hooks import HookCheck, hooks_of
@@ -88,8 +89,11 @@ class _Wiring:
         if owner.type not in (GROUP, INSTANCE):
             findings.not_checked(owner.position, f"{subject}, as no group or instance in this template uses it")
             return
+        if not calls and userdata.mentions(f"{AGENT} run"):
+            findings.not_checked(owner.position, f"{subject}, as the call of `{AGENT} run` is not one that can be read")
+            return
         if not calls and not _has_hook_for_agent(owner, resources):
-            findings.not_checked(owner.position, f"{subject}, as its userdata does not call `bootstrap-agent run`")
+            findings.not_checked(owner.position, f"{subject}, as its userdata does not call `{AGENT} run`")
             return
 
         findings.has_checked = True

@@ -15,6 +15,7 @@ _TAKES_NO_RESOURCE = re.compile(r"(ec2|autoscaling|elasticloadbalancing):Describ
 _TAG_KEY = re.compile(r"(?:aws|autoscaling):ResourceTag/(.+)", re.IGNORECASE)
 # IAM fills in such a variable for each request. ${*} and its like are only escapes.
 _POLICY_VARIABLE = re.compile(r"\$\{[^}*?$][^}]*\}")
+_GROUP_ID = re.compile(r"(?<=^autoScalingGroup:)[^:]*(?=:autoScalingGroupName/)")
 _ARN_FIELDS = 6
 
 
@@ -92,6 +93,8 @@ def _without_place(arn: str) -> str:
     if fields[0] != "arn" or len(fields) < 3:
         return arn
     resource = fields[-1] if len(fields) == _ARN_FIELDS else "*"
+    # A * for a group's random id would seem able to stand for any name as well.
+    resource = _GROUP_ID.sub("ID", resource)
     return f"{fields[2]}:{resource}"
 
 

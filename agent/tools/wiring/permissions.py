@@ -19,7 +19,6 @@ _COMPLETE = "autoscaling:CompleteLifecycleAction"
 _FIND_HOOKS = "autoscaling:DescribeLifecycleHooks"
 _FIND_GROUP = "autoscaling:DescribeAutoScalingInstances"
 _READ_TAGS = "ec2:DescribeTags"
-_BALANCER_PROPERTIES = ("TargetGroupARNs", "LoadBalancerNames", "TrafficSources")
 
 
 class RoleCheck:
@@ -69,20 +68,20 @@ class RoleCheck:
             ),
         }
         for statement in policy.statements:
-            for action in filter(self._is_used, statement["Action"]):
+            actions = [action for action in statement["Action"] if self._is_used(action, statement["Sid"])]
+            for action in actions:
                 tags = self._group_tags() if action.startswith("autoscaling:") else {}
                 for resource in statement["Resource"]:
                     yield Need(action, resource, statement.get("Condition", {}), tags, aliases)
 
-    def _is_used(self, action: str) -> bool:
-        """`policy` cannot see the group, and so allows for more than this one may need."""
-        if action.startswith("elasticloadbalancing:") and self._owner.type == GROUP:
-            has_balancer = any(self._owner.properties[key].as_list() for key in _BALANCER_PROPERTIES)
-            return has_balancer or self._has_aws_steps()
-        return not (self._launch.is_report_only and action == _FIND_GROUP)
-
-    def _has_aws_steps(self) -> bool:
-        return any(step.kind == "aws" for step in self._launch.config.plan.all_steps())
+    def _is_used(self, action: str, sid: str) -> bool:
+        """`policy` cannot see the group, and so allows for both kinds of load balancer."""
+        is_for_a_step = sid.startswith("Call")
+        if is_for_a_step or not action.startswith("elasticloadbalancing:"):
+            return True
+        kind = "TargetGroupARNs" if "Target" in action else "LoadBalancerNames"
+        properties = self._owner.properties
+        return bool(properties[kind].as_list() or properties["TrafficSources"].as_list())
 
     def _fleet(self) -> Fleet:
         launch = self._launch
@@ -92,10 +91,11 @@ class RoleCheck:
             region=REGION,
             account=ACCOUNT,
             groups=(self._group_name,),
-            in_group=self._owner.type == GROUP and not launch.is_report_only,
+            in_group=self._owner.type == GROUP,
             tags_in_imds=self._may_have_imds_tags,
             source=launch.source if launch.source.startswith("s3://") else "",
             evidence=evidence if evidence.startswith("s3://") else "",
+            report_only=launch.is_report_only,
         )
 
     def _plan(self) -> Plan:
@@ -104,7 +104,7 @@ class RoleCheck:
         listening = self._launch.listening
         names = {"stack": listening.stack, "resource": listening.resource}
         stack: Any = {key: name for key, name in names.items() if name}
-        if self._launch.is_report_only or not listening.cloudformation:
+        if not listening.cloudformation:
             stack = "false"
 
         signals = {**(plan.settings.get("signals") or {}), "cloudformation": stack}

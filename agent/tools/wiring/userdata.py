@@ -47,7 +47,11 @@ class TemplateUserdata:
         def in_template(match: re.Match[str]) -> str:
             return str(self._position_in(text, Position(NAME, int(match[1]), int(match[2]))))
 
+        # A placeholder's own punctuation can be taken for a fault. A real one is there beside a symbol too.
+        faulty_lines = {problem.position.line for problem in self.preflight.problems(given_vars)}
         for problem in preflight.problems(given_vars):
+            if problem.position.line not in faulty_lines:
+                continue
             message = _POSITION_IN_MESSAGE.sub(in_template, problem.message)
             findings.error(self._position_in(text, problem.position), message, message, is_sure=not problem.warning)
 
