@@ -7,7 +7,7 @@ import time
 from enum import Enum
 
 from agent.deadline import Deadline
-from agent.errors import AgentError
+from agent.errors import AgentError, Stopped
 from agent.host import process, systemd
 from agent.host.durable import write_file
 from agent.host.identity import read_stripped
@@ -33,6 +33,11 @@ _ASK_LOGIND = (
 class Shutdown(Enum):
     REBOOT = "reboot"
     POWER_OFF = "poweroff"
+
+
+def going_down() -> Stopped:
+    """The engine suspends the run for any error during a reboot, and the next boot goes on with the same step."""
+    return Stopped("terminated", "the system is going down")
 
 
 def announce(layout: Layout, shutdown: Shutdown) -> None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from agent.aws import imds
 from agent.aws.instance import read_notice
 from agent.deadline import POLL_SECONDS, Deadline
-from agent.errors import AgentError, Replaced, Stopped
+from agent.errors import AgentError, Replaced
 from agent.host import shutdown
 from agent.host.cloud_init import CloudInit, commands_named
 from agent.host.durable import sync_disks
@@ -75,9 +75,9 @@ class _CloudInitWait:
             begun = self._shutdown_begun()
         coming = begun or shutdown.scheduled(self._layout)
 
-        findings = self._judge(is_going_down=bool(coming))
+        findings = self._judge(coming)
         if begun is Shutdown.REBOOT:
-            raise _going_down()
+            raise shutdown.going_down()
         failures = account.failures_among(findings)
         may_be_mended_by_a_boot = all(failure.module in DISK_MODULES for failure in failures)
         if coming is Shutdown.POWER_OFF:
@@ -162,13 +162,13 @@ class _CloudInitWait:
             wait_deadline.sleep(POLL_SECONDS)
         self._context.deadline.check()
         if shutdown.begun(self._layout):
-            raise _going_down()
+            raise shutdown.going_down()
 
-    def _judge(self, *, is_going_down: bool) -> list[Finding]:
+    def _judge(self, coming: Shutdown | None) -> list[Finding]:
         """What the next boot would need of this one is stored first, as the system may go down at any moment."""
         run = self._run
         records = self._records()
-        host = self._host(records, is_going_down)
+        host = self._host(records, coming)
         if run.record.phase == LAUNCH:
             history = reboots.History.from_json(run.store.private(CLOUD_INIT_HISTORY))
             is_first_boot = run.record.boots == 1
@@ -194,13 +194,14 @@ class _CloudInitWait:
     def _records(self) -> Records:
         return account.records_for(self._run.record, self._cloud_init)
 
-    def _host(self, records: Records, is_going_down: bool) -> judge.Host:
+    def _host(self, records: Records, coming: Shutdown | None) -> judge.Host:
         return judge.Host(
             last_script=self._scripts.last.path.name if self._scripts.last else "",
             is_script_running=self._scripts.is_script_running,
             unexecutable_scripts=self._scripts.unexecutable_scripts(),
             was_given_userdata=records.parts == [] and self._was_given_userdata(),
-            is_going_down=is_going_down,
+            is_going_down=coming is not None,
+            is_powering_off=coming is Shutdown.POWER_OFF,
             disks=read_disks(records.config, self._layout.root),
         )
 
@@ -237,8 +238,3 @@ def heed_second_run(run: Run) -> None:
         "`bootstrap-agent run` was called a second time, and an instance has one launch",
         "keep one call, with both the flag and the config: bootstrap-agent run --after-cloud-init CONFIG",
     )
-
-
-def _going_down() -> Stopped:
-    """The engine suspends the run for any error during a reboot, and the next boot goes on with this step."""
-    return Stopped("terminated", "the system is going down")

@@ -10,7 +10,7 @@ from agent.userdata.disks import DISK_MODULES, Disks, missing_disks
 from agent.userdata.errors import BOOTHOOK, has_warned, other_warnings, reported_errors
 from agent.userdata.findings import Finding
 from agent.userdata.parts import PER_BOOT_SCRIPT, SCRIPT_MODULES
-from agent.userdata.reboots import History, earlier_failures
+from agent.userdata.reboots import History, earlier_failures, may_power_off, may_reboot
 from agent.userdata.records import Records
 from agent.userdata.unrun import unrun_parts
 
@@ -34,6 +34,7 @@ class Host(NamedTuple):
     unexecutable_scripts: Collection[str] = ()
     was_given_userdata: bool = False  # IMDS has userdata that is meant to run. Asked only if cloud-init has none.
     is_going_down: bool = False
+    is_powering_off: bool = False
     disks: Disks = Disks()
 
 
@@ -55,6 +56,7 @@ def judge_launch(records: Records, host: Host, history: History, *, is_first_boo
     has_swap_failed = has_warned(records, "swap")
     findings += missing_disks(records.config, host.disks, has_swap_failed=has_swap_failed)
     findings += _idle_power_state(records, host)
+    findings += _lost_reboot(records, host)
     findings += other_warnings(records)
     return findings
 
@@ -170,3 +172,13 @@ def _idle_power_state(records: Records, host: Host) -> Iterator[Finding]:
     if has_images_condition and records.runs_in_this_boot("power_state_change") and not host.is_going_down:
         message = "the userdata's power_state had no effect, as the image's own condition was merged into it"
         yield Finding(message, "add `condition: true` to it", is_failure=False)
+
+
+def _lost_reboot(records: Records, host: Host) -> Iterator[Finding]:
+    """A stop from outside takes the place of the userdata's reboot, and must not pass for the end of a batch job."""
+    if not host.is_powering_off or may_power_off(records):
+        return
+    has_run_in_this_boot = any(map(records.runs_in_this_boot, records.asked_for))
+    if has_run_in_this_boot and may_reboot(records):
+        message = "the host was stopped before the reboot that its userdata asks for"
+        yield Finding(message, "look for a Spot interruption, or a stop by hand")

@@ -15,6 +15,8 @@ from agent.userdata.records import Age, Records, Semaphore
 # These end in a moment. If one has the newest semaphore, the reboot came in a later module that leaves none.
 _QUICK_MODULES = ("runcmd", "write_files", "write_files_deferred", "users_groups", "ssh", "power_state_change")
 _POWER_OFF_WORD = re.compile(rb"\b(poweroff|shutdown|halt|init 0)\b")
+_REBOOT_COMMAND = re.compile(rb"(?<![-\w@])(reboot|init 6|shutdown\b[^\n;&|]* (-r|--reboot))(?![-\w])")
+_COMMENT = re.compile(rb"(?m)(^|\s)#.*$")
 
 
 class History(NamedTuple):
@@ -57,7 +59,13 @@ def module_at_work(records: Records, script_module: str, is_reboot_required: boo
 
 def may_power_off(records: Records) -> bool:
     """Whether the userdata has a word that could have begun a power-off."""
-    return any(_POWER_OFF_WORD.search(part.data) for part in records.parts or ())
+    without_reboots = _REBOOT_COMMAND.sub(b"", _commands_of(records))
+    return bool(_POWER_OFF_WORD.search(without_reboots))
+
+
+def may_reboot(records: Records) -> bool:
+    """Whether the userdata has a command that asks for a reboot."""
+    return bool(_REBOOT_COMMAND.search(_commands_of(records)))
 
 
 def earlier_failures(records: Records, history: History, *, is_first_boot: bool) -> Iterator[Finding]:
@@ -98,6 +106,11 @@ def _cut_off_modules(records: Records, history: History, is_first_boot: bool) ->
 
 def _reboots_after_packages(records: Records) -> bool:
     return bool(records.setting("package_reboot_if_required") or records.setting("apt_reboot_if_required"))
+
+
+def _commands_of(records: Records) -> bytes:
+    text = b"\n".join(part.data for part in records.parts or ())
+    return _COMMENT.sub(b"", text)
 
 
 def _key(semaphore: Semaphore) -> str:

@@ -1,7 +1,7 @@
 """Stands in for the step that awaits cloud-init, turn for turn. It is told what the shipped step has to work out."""
 
-from agent.errors import AgentError, Stopped
-from agent.host.shutdown import NEAR_SECONDS, Shutdown
+from agent.errors import AgentError
+from agent.host.shutdown import NEAR_SECONDS, Shutdown, going_down
 from agent.promise import bounds
 from agent.promise.second_run import CLAIM
 from agent.steps.cloud_init import heed_second_run
@@ -26,17 +26,20 @@ def await_cloud_init(run, deadline):
     coming = begun or cloud_init.asked_for
 
     if begun is Shutdown.REBOOT:
-        raise _going_down()
+        raise going_down()
     if coming is Shutdown.POWER_OFF:
         run.note_power_off()
     if cloud_init.has_failed or cloud_init.is_end_unseen or not cloud_init.has_finished:
         raise AgentError(CODE, "the userdata failed")
+    has_lost_its_reboot = coming is Shutdown.POWER_OFF and cloud_init.asked_for is Shutdown.REBOOT
+    if has_lost_its_reboot and not host.world.setup.userdata.may_power_off:
+        raise AgentError(CODE, "the host was stopped before its reboot")
     if coming is Shutdown.REBOOT:
         run.clock.wait(
             lambda: host.is_shutdown_announced or deadline.stopped(), min(NEAR_SECONDS, deadline.remaining())
         )
         deadline.check()
-        raise _going_down()
+        raise going_down()
 
 
 def _shutdown_begun(host):
@@ -66,7 +69,3 @@ def _let_script_finish(run, deadline, begun):
     if host.world.cloud_init.is_in_userdata and not runs_again:
         patience = deadline.at_most(bounds.SCRIPT_IN_SHUTDOWN)
         run.clock.wait(lambda: patience.stopped() or not host.is_running("cloud-init"), patience.remaining())
-
-
-def _going_down():
-    return Stopped("terminated", "the system is going down")

@@ -189,6 +189,32 @@ def test_after_a_reboot(name):
 
 
 @pytest.mark.parametrize(
+    ("userdata", "failure"),
+    [
+        (script("install-driver", "reboot"), "stopped before the reboot"),
+        (script("/sbin/shutdown -r +1"), "stopped before the reboot"),
+        (script("shutdown --no-wall --reboot now"), "stopped before the reboot"),
+        (script("systemctl reboot"), "stopped before the reboot"),
+        (multipart(cloud_config(power_state={"mode": "reboot"}), script("true")), "stopped before the reboot"),
+        (script("job", "shutdown -h now"), ""),
+        (script("job || reboot", "poweroff"), ""),
+        (script("./job-that-ends-the-host  # It needs no reboot."), ""),
+        (script("echo '@reboot root job' >/etc/cron.d/job", "job --no-reboot"), ""),
+    ],
+)
+def test_a_power_off_does_not_stand_in_for_the_userdatas_reboot(userdata, failure):
+    records = ended(userdata, semaphores=scripts_begun(Age.THIS_BOOT))
+    host = Host(is_going_down=True, is_powering_off=True)
+    assert_findings(first_boot(records, host), failure=failure)
+
+
+def test_a_power_off_is_no_failure_once_the_reboot_has_come():
+    records = ended(script("reboot"), semaphores=scripts_begun(Age.EARLIER_BOOT))
+    host = Host(is_going_down=True, is_powering_off=True)
+    assert_findings(judge.judge_launch(records, host, ENDED_WELL, is_first_boot=False))
+
+
+@pytest.mark.parametrize(
     ("records", "failure", "warning"),
     [
         (asking({"write_files": [{}]}, errors=[FILE_FAILED], has_result=False), "write_files", ""),

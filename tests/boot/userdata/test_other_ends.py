@@ -62,6 +62,16 @@ def test_a_batch_job_that_powers_off_is_judged_by_its_exit_codes(machine, aws, d
     assert verdicts_tried(aws) == {signal}
 
 
+def test_a_stop_from_outside_does_not_pass_for_the_end_of_a_script_that_reboots(machine, aws):
+    until_the_stop = 'until [ "$(systemctl is-system-running)" = stopping ]; do sleep 0.1; done'
+    boot(machine, DEBIAN_12, Case(script(LINE, "touch /run/held", until_the_stop, "reboot || true")))
+    machine.wait_for_file("/run/held")
+    machine.shut_down()
+
+    assert aws.stack.signals == ["FAILURE"]
+    assert "stopped before the reboot" in stored_status(machine)["reason"]["message"]
+
+
 @pytest.mark.parametrize(
     ("debian", "code", "signal", "result"),
     [(DEBIAN_12, 1, "FAILURE", "ABANDON"), (DEBIAN_13, 0, "SUCCESS", "CONTINUE")],
