@@ -40,7 +40,8 @@ class SecondRun:
             return self.choose(self._store.peek())
 
         if action is SecondRunAction.REPLACE:
-            self.request = self.request.over(first)
+            # A setting of the first one's config, such as `on_failure: keep`, holds until a config is read again.
+            self.request = self.request.over(first)._replace(declared=first.declared)
         return action
 
     def release_claim(self) -> None:
