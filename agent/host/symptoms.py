@@ -16,7 +16,7 @@ from agent.host import files, process
 from agent.host.cloud_init import CloudInit, tail
 from agent.host.layout import Layout
 from agent.host.mount_table import mounted
-from agent.host.units_state import UnitState, parse_show, show_command
+from agent.host.units_state import UnitState, journal_command, parse_show, show_command
 from agent.redaction import SECRETS
 
 MOST_UNITS = 12
@@ -85,8 +85,7 @@ def of_units(since: float, deadline: Deadline) -> Iterator[Symptom]:
     notable.sort(key=lambda unit: (_has_crashed(unit), _is_dead(unit), _changed_at(unit)), reverse=True)
 
     for unit in notable[:MOST_UNITS]:
-        argv = ["journalctl", f"--unit={unit.Id}", "--boot", f"--lines={JOURNAL_LINES}", "--output=cat", "--no-pager"]
-        journal = process.read(argv, deadline).stdout
+        journal = process.read(journal_command(f"--unit={unit.Id}", JOURNAL_LINES), deadline).stdout
         is_clue = _has_changed(unit, since) and _is_dead(unit)
         yield Symptom(_describe_unit(unit), _last_whole_lines(journal), is_clue)
 

@@ -138,11 +138,14 @@ def unit_states(units: Sequence[str], deadline: Deadline) -> list[UnitState]:
     return [UnitState(**properties) for properties in parse_show(shown.stdout)]
 
 
+def journal_command(match: str, count: int) -> list[str]:
+    return ["journalctl", match, "--boot", f"--lines={count}", "--output=cat", "--no-pager", "--quiet"]
+
+
 def journal_lines(match: str, count: int, deadline: Deadline) -> str:
     """Return this boot's last lines for a match such as --unit=NAME, or nothing if the journal cannot be read."""
-    argv = ["journalctl", match, "--boot", f"--lines={count}", "--output=cat", "--no-pager", "--quiet"]
     try:
         process.read(["journalctl", "--sync"], deadline.at_most(ASK_SECONDS))
-        return process.read(argv, deadline.at_most(ASK_SECONDS)).stdout
+        return process.read(journal_command(match, count), deadline.at_most(ASK_SECONDS)).stdout
     except (AgentError, OSError):
         return ""

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agent.deadline import Deadline
-from agent.errors import AgentError, Stopped
+from agent.errors import AgentError
 from agent.host import shutdown
 from agent.host.cloud_init import CloudInit
 from agent.host.shutdown import Shutdown
@@ -19,7 +19,7 @@ from agent.state.run import Run
 from agent.steps.action import Action, Context, Skip
 from agent.steps.options import LINE, option
 from agent.userdata.account import records_for, warn
-from agent.userdata.units import Intent, intent_of, is_unsettled, jobs_among, judge_units
+from agent.userdata.units import Intent, essential_units, intent_of, is_unsettled, judge_units
 
 CODE = "unit_failed"
 START_SECONDS = 60
@@ -44,16 +44,16 @@ class CheckUnits(Action):
         assert run
         intent = _intent(run)
         units = _states(_JUDGED_UNITS, context.deadline)
-        jobs = jobs_among(units, intent)
-        has_waited = _await_starts(run, [unit for unit in units if unit.Id in jobs], context)
+        essential = essential_units(units, intent)
+        has_waited = _await_starts(run, [unit for unit in units if unit.Id in essential], context)
         if has_waited:
             units = _states(_JUDGED_UNITS, context.deadline)
-            jobs = jobs_among(units, intent)
+            essential = essential_units(units, intent)
         _heed_shutdown(run)
 
         is_codedeploy_declared = run.request.listening.codedeploy
         problems = list(
-            judge_units(units, jobs, ignored=run.request.ignore, is_codedeploy_declared=is_codedeploy_declared)
+            judge_units(units, essential, ignored=run.request.ignore, is_codedeploy_declared=is_codedeploy_declared)
         )
         warnings = [problem for problem in problems if not problem.is_failure]
         for problem in warnings[:MOST_WARNINGS]:
@@ -89,19 +89,19 @@ def _has_changed(path: Path, since: float) -> bool:
     return False
 
 
-def _await_starts(run: Run, jobs: list[UnitState], context: Context) -> bool:
+def _await_starts(run: Run, essential: list[UnitState], context: Context) -> bool:
     """Such a unit may be ordered after cloud-final, and so be starting only now. Tell whether there was a wait."""
     wait_deadline = context.deadline.at_most(min(START_SECONDS, context.deadline.remaining() - SPARE_SECONDS))
     began = run.clock.now()
     has_waited = False
     while not wait_deadline.stopped() and not shutdown.announced(run.machine.layout):
-        unsettled = [unit.Id for unit in jobs if is_unsettled(unit, run.clock.now() - began)]
+        unsettled = [unit.Id for unit in essential if is_unsettled(unit, run.clock.now() - began)]
         if not unsettled:
             break
         has_waited = True
         context.progress = f"watching {', '.join(unsettled)}"
         wait_deadline.sleep(PAUSE_SECONDS)
-        jobs = _states(tuple(unit.Id for unit in jobs), context.deadline)
+        essential = _states(tuple(unit.Id for unit in essential), context.deadline)
     context.deadline.check()
     return has_waited
 
@@ -113,7 +113,7 @@ def _heed_shutdown(run: Run) -> None:
         run.note_power_off()
         raise Skip("the host is powering off")
     if begun is Shutdown.REBOOT:
-        raise Stopped("terminated", "the system is going down")
+        raise shutdown.going_down()
 
 
 def _states(units: tuple[str, ...], deadline: Deadline) -> list[UnitState]:

@@ -1,4 +1,4 @@
-"""Which units are this host's job, and what their states mean for the launch. These functions do no I/O."""
+"""Which units are essential to this host, and what their states mean for the launch. These functions do no I/O."""
 
 from __future__ import annotations
 
@@ -51,20 +51,20 @@ def intent_of(parts: Sequence[UserdataPart], config: CloudConfig) -> Intent:
     )
 
 
-def jobs_among(units: Sequence[UnitState], intent: Intent) -> set[str]:
+def essential_units(units: Sequence[UnitState], intent: Intent) -> set[str]:
     """Those that are enabled, and that the userdata starts or configures; and what one of them cannot start without."""
     by_name = {unit.Id: unit for unit in units}
-    jobs = {unit.Id for unit in units if unit.is_enabled and _is_set_to_work(unit, intent)}
-    unexplored = list(jobs)
+    essential = {unit.Id for unit in units if unit.is_enabled and _is_set_to_work(unit, intent)}
+    unexplored = list(essential)
     while unexplored:
         unit = by_name[unexplored.pop()]
         if unit.is_up:
             continue
         for name in f"{unit.Requires} {unit.BindsTo}".split():
-            if name in by_name and name not in jobs:
-                jobs.add(name)
+            if name in by_name and name not in essential:
+                essential.add(name)
                 unexplored.append(name)
-    return jobs
+    return essential
 
 
 def is_unsettled(unit: UnitState, seconds_watched: float) -> bool:
@@ -80,7 +80,7 @@ def is_newly_up(unit: UnitState) -> bool:
 
 
 def judge_units(
-    units: Sequence[UnitState], jobs: Collection[str], *, ignored: Collection[str], is_codedeploy_declared: bool
+    units: Sequence[UnitState], essential: Collection[str], *, ignored: Collection[str], is_codedeploy_declared: bool
 ) -> Iterator[UnitProblem]:
     ignored_units = set(map(unit_name, ignored))
     has_codedeploy_agent = any(unit.Id == CODEDEPLOY_AGENT and unit.is_up for unit in units)
@@ -88,15 +88,15 @@ def judge_units(
     for unit in units:
         if unit.Id.startswith(_NEVER_JUDGED):
             continue
-        is_job = unit.Id in jobs and ignored_units.isdisjoint([unit.Id, *unit.Names.split()])
+        is_essential = unit.Id in essential and ignored_units.isdisjoint([unit.Id, *unit.Names.split()])
         if unit.has_failed:
             message = f"{unit.Id} has failed: {unit.how_it_ended}"
-            yield UnitProblem(unit, message, is_failure=is_job and not is_code_to_come)
+            yield UnitProblem(unit, message, is_failure=is_essential and not is_code_to_come)
         elif unit.is_restarting:
             yield UnitProblem(unit, f"{unit.Id} has ended, and systemd keeps starting it again")
-        elif is_job and unit.is_starting:
+        elif is_essential and unit.is_starting:
             yield UnitProblem(unit, f"{unit.Id} is still starting; to wait for it, add --ready {unit.Id}")
-        elif is_job and unit.is_enabled and unit.was_never_started:
+        elif is_essential and unit.is_enabled and unit.was_never_started:
             yield UnitProblem(unit, f"{unit.Id} is enabled, but has not been started")
 
 

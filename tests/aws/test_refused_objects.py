@@ -6,11 +6,7 @@ import pytest
 from harness import until
 from harness.one_run import outcomes
 
-from agent.tools.simulator import simulator
-from agent.tools.simulator.replies import denied
-
 ALLOW_ALL = {"Effect": "Allow", "Action": "*", "Resource": "*"}
-EXPLICIT_DENY = "User: web is not authorized to perform: s3:PutObject with an explicit deny in a resource-based policy"
 
 
 @pytest.fixture
@@ -43,29 +39,18 @@ def test_the_fingerprint_does_not_call_such_an_object_absent(host, aws, unreadab
     assert "AccessDenied" in result.stderr
 
 
-def demand_encryption(monkeypatch, wanted):
-    put_object = simulator._HANDLERS["s3", "PutObject"]
-
-    def guarded(aws, request):
-        if request.http.headers.get("x-amz-server-side-encryption") != wanted:
-            raise denied(request, EXPLICIT_DENY)
-        return put_object(aws, request)
-
-    monkeypatch.setitem(simulator._HANDLERS, ("s3", "PutObject"), guarded)
-
-
 @pytest.mark.parametrize("wanted", [None, "AES256", "aws:kms"])
-def test_evidence_names_the_encryption_that_the_bucket_demands(host, aws, monkeypatch, wanted):
+def test_evidence_names_the_encryption_that_the_bucket_demands(host, aws, wanted):
     aws.s3.create("logs")
-    demand_encryption(monkeypatch, wanted)
+    aws.s3.demanded_encryption["logs"] = wanted
     host.fail({"evidence": "s3://logs/", "steps": [{"run": "exit 3"}]})
     until(lambda: host.published_signals()["evidence"] == "delivered")
     assert f"{aws.instance.id}/status.json" in aws.s3.keys("logs")
 
 
-def test_an_explicit_deny_is_not_blamed_on_the_role(host, aws, monkeypatch):
+def test_an_explicit_deny_is_not_blamed_on_the_role(host, aws):
     aws.s3.create("logs")
-    demand_encryption(monkeypatch, "nothing will do")
+    aws.s3.demanded_encryption["logs"] = "nothing will do"
     host.start({"evidence": "s3://logs/", "steps": [{"run": "exit 3"}]})
     until(lambda: "a policy denies this outright" in host.read_log())
     assert "the role needs" not in host.read_log()

@@ -10,7 +10,7 @@ from agent.tools.simulator import Fault
 SLOW_SYNC = """
 import runpy, time
 from agent.host import durable
-durable.sync_disks = lambda: time.sleep(12)
+durable.sync_disks = lambda: time.sleep(24)
 runpy.run_module("agent", run_name="__main__")
 """
 LOOKUPS = {
@@ -50,7 +50,7 @@ def test_retries_cover_a_lookup_that_fails_at_first(host, aws, key):
 
 def test_the_agents_own_sync_does_not_count_against_a_timeout(offline):
     steps = offline.succeed(
-        "steps: [{name: quick, run: 'true', timeout: 3}]", program=(sys.executable, "-c", SLOW_SYNC)
+        "steps: [{name: quick, run: 'true', timeout: 15}]", program=(sys.executable, "-c", SLOW_SYNC)
     )
 
-    assert steps["quick"]["seconds"] > 12
+    assert steps["quick"]["seconds"] > 24

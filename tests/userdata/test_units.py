@@ -6,7 +6,7 @@ from harness.userdata import cloud_config, multipart, script
 from agent.host.units_state import UnitState
 from agent.userdata.cloud_config import valid_cloud_configs
 from agent.userdata.parts import split_userdata
-from agent.userdata.units import intent_of, jobs_among, judge_units
+from agent.userdata.units import essential_units, intent_of, judge_units
 
 APP = UnitState(
     Id="app.service",
@@ -20,12 +20,12 @@ APP = UnitState(
 )
 
 
-def jobs(userdata, *units):
+def essential(userdata, *units):
     parts = split_userdata(userdata.encode())
     config = {}
     for _, part_config in valid_cloud_configs(parts):
         config.update(part_config)
-    return jobs_among(units, intent_of(parts, config))
+    return essential_units(units, intent_of(parts, config))
 
 
 @pytest.mark.parametrize(
@@ -45,7 +45,7 @@ def jobs(userdata, *units):
     ],
 )
 def test_a_unit_that_the_userdata_starts_or_configures_is_the_hosts_job(userdata):
-    assert jobs(userdata, APP) == {"app.service"}
+    assert essential(userdata, APP) == {"app.service"}
 
 
 @pytest.mark.parametrize(
@@ -61,29 +61,29 @@ def test_a_unit_that_the_userdata_starts_or_configures_is_the_hosts_job(userdata
     ],
 )
 def test_any_other_unit_is_not(userdata):
-    assert jobs(userdata, APP) == set()
+    assert essential(userdata, APP) == set()
 
 
 def test_a_unit_that_is_not_enabled_is_no_job():
-    assert jobs(script("systemctl start app"), APP._replace(UnitFileState="disabled")) == set()
+    assert essential(script("systemctl start app"), APP._replace(UnitFileState="disabled")) == set()
 
 
 def test_a_node_config_makes_nodeadms_units_jobs():
     userdata = multipart(("application/node.eks.aws", "kind: NodeConfig"))
     nodeadm = APP._replace(Id="nodeadm-run.service", Names="nodeadm-run.service")
-    assert jobs(userdata, APP, nodeadm) == {"nodeadm-run.service"}
+    assert essential(userdata, APP, nodeadm) == {"nodeadm-run.service"}
 
 
 def test_what_a_job_cannot_start_without_is_a_job():
     app = APP._replace(ActiveState="inactive", Requires="data.mount")
-    assert jobs(script("systemctl start app"), app, UnitState(Id="data.mount")) == {"app.service", "data.mount"}
+    assert essential(script("systemctl start app"), app, UnitState(Id="data.mount")) == {"app.service", "data.mount"}
 
 
 @pytest.mark.parametrize(
     ("unit", "facts", "expected"),
     [
         (APP, {}, [True]),
-        (APP, {"jobs": []}, [False]),
+        (APP, {"essential": []}, [False]),
         (APP, {"ignored": ["web"]}, [False]),
         (APP, {"is_codedeploy_declared": True}, [False]),
         (APP._replace(ActiveState="activating", SubState="auto-restart"), {}, [False]),
@@ -97,5 +97,5 @@ def test_what_a_job_cannot_start_without_is_a_job():
     ],
 )
 def test_which_problems_are_failures(unit, facts, expected):
-    facts = {"jobs": [unit.Id], "ignored": [], "is_codedeploy_declared": False, **facts}
+    facts = {"essential": [unit.Id], "ignored": [], "is_codedeploy_declared": False, **facts}
     assert [problem.is_failure for problem in judge_units([unit], **facts)] == expected

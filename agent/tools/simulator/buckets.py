@@ -30,6 +30,8 @@ class Buckets:
         self.public: set[str] = set()
         self.versioned: set[str] = set()  # These buckets keep every version.
         self.locked: set[str] = set()  # These buckets have Object Lock, with a default retention.
+        # These buckets' policies deny a PutObject with any other encryption header. None means no header.
+        self.demanded_encryption: dict[str, str | None] = {}
         self.newest_stands_in = False  # If set, a request for an unknown version gets the newest.
         self.page_size = 1000
         self.latency = 0.0

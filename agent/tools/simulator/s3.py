@@ -84,6 +84,10 @@ def put_object(aws: Account, request: Request) -> Reply:
     authorize(aws, request, f"{bucket_arn}/{key}")
     if "uploadId" in request.params:
         raise AwsError(501, "NotImplemented", "Multipart uploads are not simulated")
+    encryption = request.http.headers.get("x-amz-server-side-encryption")
+    if encryption != aws.s3.demanded_encryption.get(bucket, encryption):
+        message = "User is not authorized to perform: s3:PutObject with an explicit deny in a resource-based policy"
+        raise denied(request, message)
 
     content = request.http.body
     headers = dict(request.http.headers)
