@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from agent.promise.group import GroupState, Target, target_of
-from agent.promise.life import Notice, Records, has_entered_service, has_moved_on, hook_of, is_pooled, latest
+from agent.promise.life import Notice, Records, has_moved_on, hook_of, is_pooled, latest
 from agent.promise.phases import HEALTH, LAUNCH, LAUNCH_HOOK
 from agent.promise.record import RUNNING, SUCCEEDED, Record
 
@@ -23,12 +23,7 @@ def is_serving(records: Records, notice: Notice) -> bool:
     if report and not _was_dropped(report, notice.boot):
         return False
 
-    if hook_of(last) == LAUNCH_HOOK:
-        return last.state == SUCCEEDED and not is_pooled(last)
-
-    # The last run was a drain, so the checks count again only once the instance is back, in a new boot.
-    has_booted_since_drain = last.boot != notice.boot
-    return has_entered_service(last, notice) and has_booted_since_drain
+    return hook_of(last) == LAUNCH_HOOK and last.state == SUCCEEDED and not is_pooled(last)
 
 
 def checks_count_from(records: Records, boot: str, has_codedeploy: bool) -> tuple[int, bool]:

@@ -17,7 +17,7 @@ from agent.promise.phases import (
     RELEASE,
     TERMINATION_HOOK,
 )
-from agent.promise.record import DELIVERED, FAILED, RUNNING, SUCCEEDED, Record
+from agent.promise.record import DELIVERED, FAILED, PENDING, RUNNING, SUCCEEDED, Reason, Record
 
 Records = Mapping[str, Record]  # The latest run of each phase.
 _CLOCK_SKEW = 60  # The seconds by which the host's clock may differ from that of EC2.
@@ -85,12 +85,22 @@ def has_entered_service(last: Record, notice: Notice) -> bool:
     if hook_of(last) == LAUNCH_HOOK:
         return not is_pooled(last)
 
-    # The last run was a drain. But a Spot instance that was stopped or hibernated comes back to serve.
+    return _is_back_from_spot_stop(last, notice)
+
+
+def _has_drained_for_spot(last: Record) -> bool:
+    """Whether the last run drained for a Spot notice alone, with no word from the group."""
     spot = last.termination or {}
     if not spot.get("notice") or last.state == RUNNING:
         return False
-    if target_of(last.target) in (Target.POOL, Target.TERMINATED):
+    return target_of(last.target) not in (Target.POOL, Target.TERMINATED)
+
+
+def _is_back_from_spot_stop(last: Record, notice: Notice) -> bool:
+    """A Spot instance that was stopped or hibernated comes back to serve."""
+    if not _has_drained_for_spot(last):
         return False
+    spot = last.termination or {}
     is_notice_gone = spot["notice"] != notice.spot
     if not is_notice_gone:
         return False
@@ -148,13 +158,13 @@ def _release(last: Record, notice: Notice) -> Move | None:
 
 
 def _way_in(records: Records, watch: Watch, notice: Notice) -> Move | None:
-    """`on_boot` in a new boot, and then `on_service` on leaving a warm pool."""
+    """`on_boot` in a new boot, and then `on_service` on leaving a warm pool or after a Spot stop."""
     launch = records[LAUNCH]
     last = latest(records)
     on_boot = records.get(ON_BOOT)
     target = target_of(notice.target)
 
-    is_busy = last.state == RUNNING or (on_boot is not None and on_boot.state == RUNNING)
+    is_busy = last.state == RUNNING or (on_boot is not None and _is_at_work(on_boot))
     is_terminating = Target.TERMINATED in (target, target_of(last.target))
     if launch.state != SUCCEEDED or is_busy or is_terminating:
         return None
@@ -168,7 +178,41 @@ def _way_in(records: Records, watch: Watch, notice: Notice) -> Move | None:
     was_pooled = is_pooled(last) or booted_in_pool
     if target is Target.SERVICE and (was_pooled or notice.open_hook == LAUNCH_HOOK):
         return Move(ON_SERVICE)
+
+    is_wanted = target in (Target.SERVICE, Target.NONE) and not notice.spot
+    if is_wanted and _is_back_from_spot_stop(last, notice):
+        return Move(ON_SERVICE)
     return None
+
+
+def _is_at_work(on_boot: Record) -> bool:
+    """The evidence of a failure gets its first try before the next phase, which may remove the instance."""
+    evidence = on_boot.signal("evidence")
+    is_evidence_untried = evidence is not None and evidence.state == PENDING and not evidence.detail
+    return on_boot.state == RUNNING or is_evidence_untried
+
+
+def why_refuse_service(records: Records) -> Reason | None:
+    """An instance does not enter service if `on_boot` has failed since the group last moved it."""
+    on_boot = records.get(ON_BOOT)
+    if not on_boot or not on_boot.reason or has_moved_on(records, on_boot):
+        return None
+
+    cause = on_boot.reason
+    what = f'on_boot failed at step "{cause.step}"' if cause.step else "on_boot failed"
+    return cause._replace(message=f"{what}: {cause.message}", step=None)
+
+
+def is_marker_outdated(records: Records, notice: Notice) -> bool:
+    """Whether the instance may be on its way into service, so that the verdict that counts is still to come."""
+    last = latest(records)
+    if records[LAUNCH].state != SUCCEEDED or last.state == RUNNING or _is_failed_launch(last):
+        return False
+
+    has_booted = last.boot != notice.boot
+    if is_pooled(last):
+        return has_booted or target_of(notice.target) is Target.SERVICE
+    return has_booted and _has_drained_for_spot(last)
 
 
 def spot_notice(records: Records, earlier: str | None, announced: str) -> str:
@@ -246,4 +290,6 @@ def gate(records: Records, notice: Notice) -> str:
         return on_service.state
     if is_pooled(last):  # The instance may be on its way into service already, with `on_service` still to begin.
         return SUCCEEDED if target_of(notice.target) is Target.POOL else RUNNING
+    if _is_back_from_spot_stop(last, notice):
+        return RUNNING
     return SUCCEEDED if has_entered_service(last, notice) else FAILED

@@ -44,6 +44,7 @@ PHASES = {
     ),
     ON_BOOT: Phase(
         sections=("on_boot",),
+        on_failure=("console", "evidence"),
         resumes=False,
     ),
     ON_SERVICE: Phase(
@@ -63,7 +64,7 @@ PHASES = {
     RELEASE: Phase(
         hook=TERMINATION_HOOK,
         on_success=("lifecycle",),
-        on_failure=("lifecycle",),
+        on_failure=("console", "evidence", "lifecycle"),
         best_effort=True,
     ),
     HEALTH: Phase(

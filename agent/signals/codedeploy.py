@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
-from pathlib import Path
-
 from agent.deadline import Deadline
 from agent.errors import AgentError, explain
 from agent.promise import bounds
 from agent.promise.delivery import Answer
 from agent.promise.record import DELIVERED, PENDING
 from agent.signals.listener import Listener
+from agent.state.markers import clear_markers, marker_paths
 from agent.state.run import Run
 
 UNIT = "codedeploy-agent.service"
@@ -45,7 +43,7 @@ class CodeDeploy(Listener):
     def _write_markers(self, code: int) -> list[str]:
         """Try every marker, and return what went wrong."""
         problems = []
-        for marker in _markers(self.run):
+        for marker in marker_paths(self.machine, self.run.request):
             try:
                 self.machine.write_marker(marker, code)
             except (OSError, AgentError) as error:
@@ -55,16 +53,5 @@ class CodeDeploy(Listener):
 
 def remove_markers(run: Run) -> None:
     """A marker that an earlier run or another instance left must not be believed while this run works."""
-    if CodeDeploy.target not in run.phase.on_failure:
-        return
-    for marker in _markers(run):
-        with contextlib.suppress(OSError):
-            run.machine.write_marker(marker, None)
-
-
-def _markers(run: Run) -> list[Path]:
-    markers = [run.machine.layout.exit_code]
-    declared = run.request.listening.marker
-    if declared:
-        markers.append(Path(declared))
-    return markers
+    if CodeDeploy.target in run.phase.on_failure:
+        clear_markers(run.machine, run.request)

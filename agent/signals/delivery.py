@@ -26,10 +26,16 @@ _LOCAL_TARGETS = ("codedeploy", "console")  # These need no client, so they do n
 
 def load_clients(discovery: Discovery, phase: str, request: Request) -> None:
     """Load now all that this run's signals will need: a step may fill the memory, or delete our site-packages."""
+    has_evidence = bool(request.listening.evidence)
+    remote_targets = set(PHASES[phase].on_failure) - set(_LOCAL_TARGETS)
+    if not has_evidence:
+        remote_targets.discard("evidence")
+    if not remote_targets:
+        return
+
     # If this fails, the signal itself will say what is wrong.
     with contextlib.suppress(Exception):
-        if PHASES[phase].on_failure:
-            discovery.aws.load_signal_clients(s3=bool(request.listening.evidence))
+        discovery.aws.load_signal_clients(s3=has_evidence)
 
 
 class Delivery:

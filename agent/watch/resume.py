@@ -7,10 +7,12 @@ import signal
 from agent.errors import AgentError
 from agent.host import systemd
 from agent.promise import bounds
+from agent.promise.life import Notice, is_marker_outdated
 from agent.promise.phases import LAUNCH
 from agent.promise.record import PENDING, RUNNING, Record
 from agent.promise.standing import Standing
 from agent.run.parts import Parts
+from agent.state.markers import clear_markers
 from agent.state.request import Request, restore_environment
 from agent.state.standing import read_standing
 from agent.state.store import Store
@@ -29,7 +31,7 @@ def resume(parts: Parts) -> Record | None:
 
     machine.repair()
     restore_environment(launch.request() or Request())
-    _drop_foreign_state(parts)
+    _get_ready(parts)
 
     is_only_watcher = machine.watcher().become()
     if is_only_watcher and _is_absent(parts, launch):
@@ -77,8 +79,8 @@ def _is_guard_about_to_act(parts: Parts, launch: Store) -> bool:
     return any(signal.state == PENDING and not signal.detail for signal in record.signals)
 
 
-def _drop_foreign_state(parts: Parts) -> None:
-    """The unit is ready only after this, so that CodeDeploy's agent never sees a marker that came with the image."""
+def _get_ready(parts: Parts) -> None:
+    """The unit is ready only after this, so CodeDeploy's agent sees no marker from the image or from a warm pool."""
     is_finished = False
 
     def be_ready_in_time() -> None:
@@ -90,9 +92,21 @@ def _drop_foreign_state(parts: Parts) -> None:
     parts.machine.in_background(be_ready_in_time)
     try:
         _drop_once_imds_answers(parts)
+        _clear_outdated_markers(parts)
     finally:
         is_finished = True
         systemd.notify("READY=1")
+
+
+def _clear_outdated_markers(parts: Parts) -> None:
+    machine = parts.machine
+    # A watcher that is there already may start a run at any moment, and that run's marker must stay.
+    if machine.watcher().lock.holder():
+        return
+
+    records = parts.records()
+    if LAUNCH in records and is_marker_outdated(records, Notice(machine.boot_id(), machine.wall_time())):
+        clear_markers(machine, parts.store(LAUNCH).request() or Request())
 
 
 def _drop_once_imds_answers(parts: Parts) -> None:

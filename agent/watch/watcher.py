@@ -21,6 +21,7 @@ from agent.promise.record import RUNNING, Record
 from agent.promise.standing import Role
 from agent.run.entry import NewRun, enter
 from agent.run.parts import Parts
+from agent.state.markers import clear_markers
 from agent.state.reasons import reason_of
 from agent.state.request import Request
 from agent.state.store import PUBLIC
@@ -130,6 +131,8 @@ class Watcher:
         records = self._runs.records
         notice = self._notices.poll(records, with_spot=self._request.watch.on_terminate)
         if notice.target is None:
+            # However short the outage is, a visit to a pool of running instances may be shorter.
+            self._missed_hooks.note_gap()
             return notice
 
         if life.is_pooled(life.latest(records)):
@@ -145,6 +148,9 @@ class Watcher:
     def _act_on(self, notice: Notice) -> Move | None:
         """Start the phase that is due, or else see to the health check. Return the move that was due, if any."""
         watch = self._request.watch
+        if life.is_marker_outdated(self._runs.records, notice):
+            clear_markers(self._machine, self._request)
+
         move = life.next_move(self._runs.records, watch, notice)
         if not move:
             if watch.health:
@@ -153,6 +159,8 @@ class Watcher:
 
         if move.phase == ON_BOOT:
             self._start_on_boot()
+        elif move.phase == ON_SERVICE:
+            self._start_on_service(notice)
         elif move.phase == ON_TERMINATE:
             self._start_drain(move.cause, notice)
         else:
@@ -166,6 +174,12 @@ class Watcher:
         if last_run and last_run.state == RUNNING:
             boots = last_run.boots + 1
         self._start_phase(ON_BOOT, self._request, boots=boots)
+
+    def _start_on_service(self, notice: Notice) -> None:
+        # The run removes the markers too, but only once its runner has started.
+        clear_markers(self._machine, self._request)
+        refusal = self._request.refusal or life.why_refuse_service(self._runs.records)
+        self._start_phase(ON_SERVICE, self._request._replace(refusal=refusal), target=notice.target or "")
 
     def _start_drain(self, cause: str, notice: Notice) -> None:
         """Runs that are still at work are told to stop first, and the drain then begins in a later round."""

@@ -108,3 +108,17 @@ def test_a_termination_during_the_launch_lets_an_always_step_run_once_to_its_end
 
     assert host.published()["steps"][-1]["state"] == "succeeded"
     assert host.lines("tidied") == ["x"]
+
+
+def test_a_spot_instance_that_is_started_again_runs_on_service(host, aws):
+    host.succeed("{on_service: [{run: echo serve >> $WORK/ran}], on_terminate: [{run: echo drain >> $WORK/ran}]}")
+    aws.instance.spot_notice(0, action="stop")
+    host.nudge_watcher()
+    wait_until_settled(host, "on_terminate")
+    host.cut_power()
+
+    del aws.instance.metadata["spot/instance-action"]
+    host.spawn("resume")
+
+    assert host.agent("status", "--wait").code == 0
+    assert host.lines("ran") == ["serve", "drain", "serve"]

@@ -97,3 +97,24 @@ def test_an_on_boot_that_keeps_rebooting_is_stopped(seed):
 
     assert life.ran.count("warm up") == 5
     assert last_run(life, "on_boot").reason.code == "too_many_boots"
+
+
+def test_a_visit_to_a_running_pool_while_imds_is_down_has_its_launch_hook_answered(seed):
+    life = Life(seed, on_service=[SERVE], pool="Running", acts=["brief visit"])
+
+    assert life.heard.count("hook success") == 2
+    assert not life.has_timed_out
+
+
+def test_a_spot_instance_that_was_stopped_serves_again_and_drains_again(seed):
+    life = Life(seed, on_service=[SERVE], on_terminate=[DRAIN], hooks=HOOKS, acts=["spot stop", "scale in"])
+
+    assert life.ran == ["serve", "drain", "serve", "drain"]
+
+
+def test_a_failure_of_on_boot_in_service_does_not_count_against_a_later_return_from_the_pool(seed):
+    on_boot = [Step("warm up", 1, fails=True)]
+
+    life = Life(seed, on_boot=on_boot, hooks=HOOKS, pool="Running", acts=["reboot", "pool"])
+
+    assert life.heard.count("hook success") == 2

@@ -2,7 +2,16 @@
 
 import pytest
 from harness import until
-from lifecycle.phases import ABANDONED, DRAINED, EVERY_PHASE, HOOKS, LAUNCHED, wait_for_results
+from lifecycle.phases import (
+    ABANDONED,
+    DRAINED,
+    EVERY_PHASE,
+    HOOKS,
+    LAUNCH_HOOK,
+    LAUNCHED,
+    wait_for_results,
+    wait_until_settled,
+)
 
 
 def launch_into_pool(host, aws, pool):
@@ -85,3 +94,46 @@ def test_a_failure_on_leaving_the_pool_is_abandoned_and_not_drained_twice(host, 
     assert aws.stack.signals == ["FAILURE"]
     assert host.published()["state"] == "succeeded"
     assert host.agent("status", "--wait").code == 1
+
+
+def test_on_the_way_out_of_a_stopped_pool_there_is_no_marker_until_there_is_a_verdict(host, aws):
+    start_from_stopped_pool(host, aws)
+    until(lambda: aws.group.heartbeats)
+
+    assert host.marker() is None
+
+    (host.work / "go").touch()
+    assert host.agent("status", "--wait").code == 0
+    until(lambda: host.marker() == "0\n")
+
+
+@pytest.fixture(scope="module")
+def failed_on_boot(shared_host, shared_aws):
+    """The instance has left a stopped pool, and its `on_boot` has failed."""
+    shared_aws.add_stack()
+    shared_aws.add_group(hooks=[LAUNCH_HOOK], warm_pool="Stopped")
+    shared_aws.s3.create("logs")
+    shared_host.succeed(
+        """
+        evidence: s3://logs/boot/
+        on_boot: [{name: warm up, run: echo no certificate; exit 7}]
+        on_service: [{run: touch $WORK/serving}]
+        """
+    )
+    shared_host.cut_power()
+    shared_aws.group.leave_warm_pool()
+    shared_host.spawn("resume")
+    return wait_until_settled(shared_host, "on_service")
+
+
+def test_a_failure_of_on_boot_keeps_the_instance_out_of_service(failed_on_boot, shared_host, shared_aws):
+    assert shared_aws.group.results == [LAUNCHED, ABANDONED]
+    assert shared_aws.stack.signals == ["FAILURE"]
+    assert failed_on_boot["reason"]["message"] == 'on_boot failed at step "warm up": exit 7'
+    assert not (shared_host.work / "serving").exists()
+
+
+def test_a_failure_of_on_boot_leaves_its_evidence(failed_on_boot, shared_aws):
+    log = shared_aws.s3.get("logs", f"boot/{shared_aws.instance.id}/on_boot/steps.log")
+
+    assert b"no certificate" in log

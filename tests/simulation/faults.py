@@ -92,9 +92,9 @@ class Faults:
             self._moments.append(moment)
             self.phase_began(moment)
 
-    def cause(self, kind):
+    def cause(self, kind, seconds=0):
         """Strike now, with a fault that the story itself brings about."""
-        fault = Fault(kind, "", -1, 0, 0)
+        fault = Fault(kind, "", -1, 0, seconds)
         self.waiting.append(fault)
         self._strike(fault)
 

@@ -53,6 +53,9 @@ class Story:
         self.began_in = 0  # This is the number of the boot.
         self.awaited_in = 0  # This is the last boot in which it began to wait for cloud-init.
         self.was_dropped = False  # Its verdict came while it was on its way to a runner.
+        # These are of the run that began just before this one, as it stood then.
+        self.previous_phase = ""
+        self.previous_verdict = None
         self.request = None  # This is the request whose steps were run.
 
 
@@ -111,6 +114,10 @@ class Judge:
 
         story = Story(record)
         story.began_in = self.host.boots
+        if self.runs:
+            previous = max(self.runs.values(), key=lambda earlier: earlier.record.started_at)
+            story.previous_phase = previous.record.phase
+            story.previous_verdict = previous.verdict
         self.runs[record.phase] = story
         self.world.note(machine.process.name, "begins", record.phase)
         self.faults.phase_began(record.phase)
@@ -156,6 +163,8 @@ class Judge:
             if record.phase == "launch":
                 self._require_done(story, self.setup.steps["steps"])
                 self._require_userdata_obeyed(story)
+            elif self._follows_failed_on_boot(story) and not self.faults.struck(*BAD_DISK, "state deleted"):
+                self.fail(2, "on_service succeeded, though on_boot had failed on the way into service")
             self._require_cloud_init_passed(story)
             stopped_at = machine.process.stopped_at
             if stopped_at is not None and stopped_at < machine.acting_since:
@@ -175,11 +184,14 @@ class Judge:
         is_config_at_fault = self.setup.is_invalid or any(step.fails for step in steps)
         if is_config_at_fault or self._userdata_is_at_fault():
             return
-        if self.faults.spans or self.group.is_leaving:
+        if self.faults.spans or self.group.is_leaving or self._follows_failed_on_boot(story):
             return
         if self._was_taken_down(story) or self.world.is_sick or self.world.spot:
             return
         self.fail(3, f"{phase} failed with nothing wrong: {story.record.reason}")
+
+    def _follows_failed_on_boot(self, story):
+        return story.previous_phase == "on_boot" and story.previous_verdict == "failed"
 
     def _was_taken_down(self, story):
         if not self.setup.userdata.is_awaited:
@@ -457,6 +469,16 @@ class Judge:
             return any(self.runs[phase].verdict == "failed" for phase in self._services())
         return self.runs["launch"].verdict == "failed" and self.group.openings > 1
 
+    def _is_drained_for_spot(self, service):
+        drain = self.runs.get("on_terminate")
+        if not drain or drain.record.started_at < service.record.started_at:
+            return False
+        has_launched = self.runs["launch"].verdict == "succeeded"
+        has_lost_state = self.faults.struck(*BAD_DISK, "state deleted", "record damaged")
+        if not self.world.spot and (has_lost_state or not has_launched):
+            return False
+        return drain.record.termination["cause"] == "spot"
+
     def _stored_a_watch(self):
         files = self.world.disk.durable.get("launch")
         return files and files.request and files.request.watch.needed
@@ -493,6 +515,9 @@ class Judge:
             return "the stack has not been told"
 
         story = self.runs[self._services()[-1]]
+        if self._is_drained_for_spot(story):
+            return "" if self.world.spot else "on_service has not run since the Spot instance came back"
+
         expected_marker = 0 if story.verdict == "succeeded" else 1
         if self.world.disk.marker != expected_marker and not self.faults.struck("record damaged"):
             return f"the marker holds {self.world.disk.marker}"

@@ -186,6 +186,13 @@ class World:
             self.group.return_to_pool()
             self._stay_in_pool()
 
+    def _brief_visit(self):
+        """The instance goes to a pool of running instances and is called back, all while IMDS is down."""
+        self.faults.cause("IMDS is down", seconds=8)
+        self.group.return_to_pool()
+        self.clock.sleep(7)
+        self.group.enter_service()
+
     def _reboot(self):
         self.reboot()
 
