@@ -20,6 +20,7 @@ from agent.host.layout import Layout
 from agent.host.locks import Lock
 from agent.provision import devices, fstab, mounts, swap
 from agent.provision.mounts import INSTANCE_STORE, Wanted
+from agent.provision.store_files import StoreFiles
 from agent.provision.tools import Tools
 
 DISKS_SECONDS = 20
@@ -27,7 +28,7 @@ _LOCK_SECONDS = 60
 _REBUILD_LOCK_SECONDS = 300
 _NEW_DIRECTORY_ATTRIBUTES = [0, 0, 0o755]
 
-# A recipe holds each part, in the order of building, under "mount PATH", "swap PATH" or "directory PATH".
+# A recipe holds each part, in the order of building, under its kind and path: mount, swap, directory or files.
 Recipe = dict[str, dict[str, Any]]
 
 
@@ -93,9 +94,40 @@ def swap_in_file(tools: Tools, name: str, size: int | None) -> bool:
 def note_directories(layout: Layout, *paths: str) -> None:
     """Remember the paths that are on the instance store, and the present owner, mode and label of all those known."""
     with _recipe(layout) as recipe:
-        known = [key.removeprefix("directory ") for key in recipe if key.startswith("directory ")]
-        for path in (*known, *paths):
+        for path in (*_paths_of(recipe, "directory"), *paths):
             _add_directory(recipe, path)
+
+
+def first_file(layout: Layout) -> str:
+    """Return the path of anything on the instance store that the recipe would not build again, or ""."""
+    with _recipe(layout) as recipe:
+        for point in _store_points(recipe):
+            path = _files_on(recipe, point).first()
+            if path:
+                return path
+    return ""
+
+
+def keep_files(tools: Tools, folder: Path) -> None:
+    """Copy the store's files into that folder, and have each rebuild of a blank store put them back."""
+    with _recipe(tools.layout) as recipe:
+        for number, point in enumerate(_store_points(recipe)):
+            archive = folder / f"instance-store-{number}.tar"
+            _files_on(recipe, point).copy_to(archive, tools)
+            recipe[f"files {point}"] = {"archive": str(archive)}
+
+
+def _store_points(recipe: Recipe) -> list[str]:
+    points = _paths_of(recipe, "mount")
+    return [point for point in points if recipe[f"mount {point}"]["wanted"]["source"] == INSTANCE_STORE]
+
+
+def _files_on(recipe: Recipe, point: str) -> StoreFiles:
+    return StoreFiles(point, directories=_paths_of(recipe, "directory"), swap_files=_paths_of(recipe, "swap"))
+
+
+def _paths_of(recipe: Recipe, kind: str) -> list[str]:
+    return [key.removeprefix(f"{kind} ") for key in recipe if key.startswith(f"{kind} ")]
 
 
 def rebuild(tools: Tools) -> bool:
@@ -108,6 +140,8 @@ def rebuild(tools: Tools) -> bool:
             if kind == "directory":
                 changed |= _restore_directory(Path(path), part["attributes"])
                 changed |= _restore_label(Path(path), part.get("label", ""))
+            elif kind == "files":
+                changed |= _files_on(recipe, path).put_back(Path(part["archive"]), tools)
             elif kind == "swap":
                 changed |= swap.in_file(tools, path, part["size"], rebuilt=True)
             else:

@@ -10,12 +10,14 @@ from agent.host import systemd
 from agent.logs import log
 from agent.promise import bounds
 from agent.promise.group import Target
+from agent.promise.phases import LAUNCH
 from agent.promise.record import RUNNING, Reason, Record
 from agent.promise.verdict import Proof
 from agent.run.background import Background
 from agent.run.destination import Destination
 from agent.run.follow_up import leave_watcher
 from agent.run.parts import Parts
+from agent.run.pool_files import keep_store_files
 from agent.run.settle import settle
 from agent.state.reasons import reason_of
 from agent.state.run import Run, awaits_cloud_init
@@ -117,6 +119,9 @@ class Runner:
         engine.run_steps()
 
         self._target = destination.learn(patient=not engine.has_failed)
+        if run.record.phase == LAUNCH and not engine.has_failed:
+            keep_store_files(run, self._discovery, self._limits.deadline)
+
         if self._target is Target.POOL:
             engine.skip_on_service("it runs when the instance leaves the warm pool")
         elif _may_serve(run.record, self._target):
