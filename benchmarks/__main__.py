@@ -5,13 +5,17 @@ import os
 import platform
 import sys
 
-from . import boots, calibration, cold, fleet, footprint, launches
+from . import boots, calibration, cold, downloads, fleet, footprint, launches
 from .trial import Bench, Unfair
 
 MEASURES = {
     "stand-in": calibration.stand_in,
     "reference": boots.reference,
-    "large": boots.large,
+    "large": downloads.large,
+    "wide-prefix": downloads.wide_prefix,
+    "wide-object": downloads.wide_object,
+    "tls": downloads.tls,
+    "archive": downloads.archive,
     "one-step": boots.one_step,
     "cold": cold.cold,
     "launches": launches.launches,
@@ -26,7 +30,7 @@ MEASURES = {
 
 
 def parse_arguments():
-    listing = "\n".join(f"  {name:10} {measure.__doc__}" for name, measure in MEASURES.items())
+    listing = "\n".join(f"  {name:12} {measure.__doc__}" for name, measure in MEASURES.items())
     parser = argparse.ArgumentParser(
         prog="make bench ARGS=",
         description=__doc__,
@@ -43,23 +47,30 @@ def parse_arguments():
     unknown = set(options.measures) - set(MEASURES)
     if unknown:
         parser.error(f"no measure is called {min(unknown)}: choose from {', '.join(MEASURES)}")
-    if options.rounds < 1 or not options.scale > 0:
+    has_work_to_do = options.rounds > 0 and options.scale > 0
+    if not has_work_to_do:
         parser.error("--rounds and --scale must be above 0")
     return options
+
+
+def print_conditions(options):
+    cores = len(os.sched_getaffinity(0))
+    load, _, _ = os.getloadavg()
+    machine = f"{cores} cores, {platform.machine()}, Python {platform.python_version()}, load {load:.1f}"
+    print(f"{machine}; rounds {options.rounds}, scale {options.scale:g}; AWS is simulated")
 
 
 def main():
     options = parse_arguments()
     sys.stdout.reconfigure(line_buffering=True)
-    print(
-        f"{len(os.sched_getaffinity(0))} cores, {platform.machine()}, Python {platform.python_version()}, "
-        f"load {os.getloadavg()[0]:.1f}; rounds {options.rounds}, scale {options.scale:g}; AWS is simulated"
-    )
-    with Bench(options.rounds, options.peers, options.scale, not options.no_warm_up) as bench:
+    print_conditions(options)
+
+    with Bench(options.rounds, options.peers, options.scale, warms_up=not options.no_warm_up) as bench:
         for name in options.measures or MEASURES:
-            print(f"\n{name}: {MEASURES[name].__doc__}")
+            measure = MEASURES[name]
+            print(f"\n{name}: {measure.__doc__}")
             try:
-                MEASURES[name](bench)
+                measure(bench)
             except Unfair as problem:
                 sys.exit(f"no figure for {name}: {problem}")
 

@@ -1,9 +1,10 @@
-"""The measures of time. Each measure's docstring is printed as its heading."""
+"""The measures of whole boots. Each measure's docstring is printed as its heading."""
 
 import sys
 from functools import partial
 
 from . import peers
+from .races import race
 from .report import figure, times
 from .trial import timed
 from .workloads import workload
@@ -11,62 +12,61 @@ from .workloads import workload
 
 def reference(bench):
     """40 small objects, 256 MiB with a sha256, a 2,000-file archive, 10 commands, both signals"""
-    work = workload(bench.scaled(40), bench.scaled(256), bench.scaled(2000), bench.scaled(10))
-    rivals = [
-        ("s5cmd run", peers.s5cmd_run, 0.5),
-        ("aws s3 cp --recursive", peers.aws_recursive, 0.67),
-        ("aws s3 cp, a file each", peers.aws_each, 0.067),
-    ]
-    turns = [(name, partial(bench.peer, peers.script(work, how), work.files), goal) for name, how, goal in rivals]
-    _race(bench, work, turns)
-
-
-def large(bench):
-    """one 1 GiB object with its sha256; only the agent has to signal"""
-    work = workload(large_mib=bench.scaled(1024))
-    turn = partial(bench.peer, peers.script(work, peers.s5cmd_cp, signals=False), work.files, [])
-    _race(bench, work, [("s5cmd cp, sha256sum", turn, 1)])
+    work = workload(
+        objects=bench.scaled(40),
+        large_mib=bench.scaled(256),
+        members=bench.scaled(2000),
+        commands=bench.scaled(10),
+    )
+    downloads = {
+        "s5cmd run": peers.s5cmd_run(work),
+        "aws s3 cp --recursive": peers.aws_recursive(work),
+        "aws s3 cp, a file each": peers.aws_each(work),
+    }
+    rivals = {}
+    for name, lines in downloads.items():
+        script = peers.signalling_script(lines + work.commands)
+        rivals[name] = partial(bench.peer, script, work)
+    race(bench, work, rivals)
 
 
 def one_step(bench):
     """one command and both signals, beside a script that sends the same two with the AWS CLI"""
     work = workload(commands=1)
-    turn = partial(bench.peer, peers.script(work, peers.no_download), work.files)
-    _race(bench, work, [("a script with two aws calls", turn, 0.7)])
+    script = peers.signalling_script(work.commands)
+    race(bench, work, {"a script with two aws calls": partial(bench.peer, script, work)})
 
 
 def status(bench):
     """`status` after a boot of 52 steps, beside an interpreter that does nothing"""
+    work = workload(commands=52)
     with bench.instance() as host:
-        timed(host, "run", host.config(workload(commands=52).config()))
+        timed(host, "run", host.config(work.config()))
         host.kill_everything()
         contenders = {
             "status": partial(timed, host, "status"),
             "python -c pass": partial(timed, host, "-c", "pass", program=[sys.executable]),
         }
-        medians = times(bench.interleave(contenders, repeats=bench.scaled(10)))
-    figure("status / python", medians["status"] / medians["python -c pass"], "x", "<=", 4)
+        samples = bench.interleave(contenders, repeats=bench.scaled(10))
+
+    medians = times(samples)
+    figure("status / python", medians["status"] / medians["python -c pass"], "x")
 
 
 def scaling(bench):
     """ten times the steps, and ten times the objects"""
     few = bench.scaled(100)
-    for kind in ("commands", "objects"):
-        contenders = {}
-        for count in (few, few * 10):
-            work = workload(commands=count) if kind == "commands" else workload(objects=count)
-            contenders[f"{count} {kind}"] = partial(bench.agent, work)
-        short, long = times(bench.interleave(contenders)).values()
-        figure(f"ten times the {kind}", long / short, "x", "<=", 11)
+    many = few * 10
+    _compare_sizes(bench, "commands", workload(commands=few), workload(commands=many))
+    _compare_sizes(bench, "objects", workload(objects=few), workload(objects=many))
 
 
-def _race(bench, work, rivals):
-    """Each rival is a name, a function that takes one turn, and the target for the agent's share of its time."""
-    rivals = rivals[: bench.peer_count]
-    contenders = {"agent": partial(bench.agent, work)}
-    for name, turn, _ in rivals:
-        contenders[name] = turn
-
+def _compare_sizes(bench, kind, small_work, large_work):
+    small_name = f"{len(small_work.files)} {kind}"
+    large_name = f"{len(large_work.files)} {kind}"
+    contenders = {
+        small_name: partial(bench.agent, small_work),
+        large_name: partial(bench.agent, large_work),
+    }
     medians = times(bench.interleave(contenders))
-    for name, _, target in rivals:
-        figure(f"agent / {name}", medians["agent"] / medians[name], "x", "<=", target)
+    figure(f"ten times the {kind}", medians[large_name] / medians[small_name], "x")

@@ -1,6 +1,6 @@
 """The boot scripts that the agent is measured against, and the tools that they need.
 
-Where there is a choice, it favours the script: its keys, region and every name are given to it, and it syncs nothing.
+Where there is a choice, it favours the script: its keys, region and every name are given to it.
 """
 
 import functools
@@ -35,35 +35,56 @@ ONLY_SIGNALS = _BEGIN + _CONTINUE + _SUCCESS
 
 
 def s5cmd_run(work):
-    return ["s5cmd --log error run <<END", *(f"cp {work.source}{key} {key}" for key in work.keys), "END"]
+    """Parts of 8 MiB, 32 at once, bring the large object in one go. s5cmd's own choice is five of 50 MiB."""
+    copies = [f"cp -p 8 -c 32 {work.source}{key} {key}" for key in work.keys]
+    return ["s5cmd --log error run <<END", *copies, "END", *_check_and_unpack(work)]
 
 
-def s5cmd_cp(work):
-    return [f"s5cmd --log error cp {work.source}{key} {key}" for key in work.keys]
+def s5cmd_cp(work, flags):
+    if work.is_prefix:
+        return [f"s5cmd --log error cp {flags} '{work.source}*' ."]
+    copies = [f"s5cmd --log error cp {flags} {work.source}{key} {key}" for key in work.keys]
+    return copies + _check_and_unpack(work)
 
 
-def no_download(work):
-    return []
+def s5cmd_into_tar(work):
+    return [
+        f"mkdir {UNPACKED}",
+        f"s5cmd --log error cat -p 8 -c 8 {work.source}{ARCHIVE} | tar -xz -C {UNPACKED}",
+    ]
 
 
 def aws_recursive(work):
-    return [f"aws s3 cp --only-show-errors --recursive {work.source} ."]
+    return [f"aws s3 cp --only-show-errors --recursive {work.source} .", *_check_and_unpack(work)]
 
 
 def aws_each(work):
-    return [f"aws s3 cp --only-show-errors {work.source}{key} {key}" for key in work.keys]
+    copies = [f"aws s3 cp --only-show-errors {work.source}{key} {key}" for key in work.keys]
+    return copies + _check_and_unpack(work)
 
 
-def script(work, download, signals=True):
-    lines = download(work)
-    if LARGE in work.keys:
+def _check_and_unpack(work):
+    lines = []
+    if LARGE in work.keys and work.checks_digest:
         lines.append(f"sha256sum --check --quiet <<< '{work.files[LARGE]}  {LARGE}'")
     if ARCHIVE in work.keys:
-        lines += [f"mkdir {UNPACKED}", f"tar -xzf {ARCHIVE} -C {UNPACKED}", f"rm {ARCHIVE}"]
-    body = "".join(f"{line}\n" for line in lines + work.commands)
-    if not signals:
-        return _BEGIN + body
-    return _BEGIN + _IDENTIFY + body + _CONTINUE + _SUCCESS
+        lines.append(f"mkdir {UNPACKED}")
+        lines.append(f"tar -xzf {ARCHIVE} -C {UNPACKED}")
+        lines.append(f"rm {ARCHIVE}")
+    return lines
+
+
+def script(lines):
+    """Return a script that runs the lines, and then puts their files on the disk, as the agent does."""
+    return _BEGIN + _synced(lines)
+
+
+def signalling_script(lines):
+    return _BEGIN + _IDENTIFY + _synced(lines) + _CONTINUE + _SUCCESS
+
+
+def _synced(lines):
+    return "\n".join([*lines, "sync", ""])
 
 
 @functools.cache
@@ -90,11 +111,13 @@ def _install_tools():
         sys.exit("the peers come from conda-forge: install micromamba, or leave them out with --peers 0")
 
     shutil.rmtree(TOOLS, ignore_errors=True)
-    create = [installers[0], "create", "-q", "-y", "-p", TOOLS, "--override-channels", "-c", "conda-forge"]
-    subprocess.run([*create, "awscli>=2", "s5cmd"], check=True, stdout=sys.stderr)
+    create = [installers[0], "create", "--quiet", "--yes", "--prefix", TOOLS]
+    channel = ["--override-channels", "--channel", "conda-forge"]
+    subprocess.run([*create, *channel, "awscli>=2", "s5cmd"], check=True, stdout=sys.stderr)
 
 
 def _version_of(package):
     """conda names each package's record NAME-VERSION-BUILD.json."""
     record = next(TOOLS.glob(f"conda-meta/{package}-[0-9]*"))
-    return record.name.rpartition("-")[0]
+    name_and_version, _, _build = record.name.rpartition("-")
+    return name_and_version

@@ -15,8 +15,8 @@ from agent.watch.watcher import Watcher
 
 def memory_mb(pid, kind):
     rollup = Path(f"/proc/{pid}/smaps_rollup").read_text()
-    kilobytes = re.search(rf"^{kind}: +(\d+) kB", rollup, re.MULTILINE)[1]
-    return int(kilobytes) * 1024 / 1e6
+    line = re.search(rf"^{kind}: +(?P<kilobytes>\d+) kB", rollup, re.MULTILINE)
+    return int(line["kilobytes"]) * 1024 / 1e6
 
 
 def main(count, result):
@@ -25,7 +25,7 @@ def main(count, result):
     start_logging(layout.agent_log, process="watcher")
     watcher = Watcher(Parts(machine), stays=True)
 
-    def after(polls):
+    def figures_after(polls):
         for _ in range(polls):
             watcher.run_round()
         return {
@@ -35,8 +35,8 @@ def main(count, result):
             "cpu": time.process_time(),
         }
 
-    warmed_up = after(max(10, count // 100))
-    at_the_end = after(count)
+    warmed_up = figures_after(max(10, count // 100))
+    at_the_end = figures_after(count)
     Path(result).write_text(json.dumps([warmed_up, at_the_end]))
 
 

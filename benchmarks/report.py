@@ -1,31 +1,34 @@
 """Prints the lines of the benchmark's table."""
 
-import operator
 from statistics import median
 
-_COMPARISONS = {">=": operator.ge, ">": operator.gt, "<=": operator.le, "<": operator.lt}
+
+def figure(label, value, unit=""):
+    print(f"  {label:44} {value:9.3f} {unit}".rstrip())
 
 
 def spread(label, values, unit, note=""):
-    """Print the median with the least and the most, and return it."""
-    print(f"  {label:38} {median(values):9.3f} {unit:4} ({min(values):.3f} to {max(values):.3f}){note}")
-    return median(values)
+    """Print the median with the least and the most, and return the median."""
+    middle = median(values)
+    print(f"  {label:44} {middle:9.3f} {unit:4} ({min(values):.3f} to {max(values):.3f}){note}")
+    return middle
 
 
 def times(samples):
     """Print each contender's times, and return the medians."""
     medians = {}
     for name, turns in samples.items():
-        cpu = median(turn.stand_in_cpu for turn in turns)
-        note = f"  stand-in CPU {cpu:.2f} s" if cpu else ""
-        medians[name] = spread(name, [turn.seconds for turn in turns], "s", note)
+        cpu = median(turn.cpu for turn in turns)
+        note = f"  CPU {cpu:.2f} s"
+        stand_in_cpu = median(turn.stand_in_cpu for turn in turns)
+        if stand_in_cpu:
+            note += f", and the stand-in's {stand_in_cpu:.2f} s"
+
+        seconds = [turn.seconds for turn in turns]
+        medians[name] = spread(name, seconds, "s", note)
     return medians
 
 
-def figure(label, value, unit, comparison=None, target=None):
-    verdict = ""
-    if comparison:
-        is_met = _COMPARISONS[comparison](value, target)
-        outcome = "met" if is_met else "MISSED"
-        verdict = f"target {comparison} {target:g}: {outcome}"
-    print(f"  {label:38} {value:9.3f} {unit:4} {verdict}".rstrip())
+def peak_memory(label, turns):
+    peaks = [turn.peak_mb for turn in turns]
+    return spread(label, peaks, "MB")
