@@ -17,9 +17,12 @@ import botocore.session
 from agent.aws import http, routes, sockets
 from agent.aws.instance import Keys
 from agent.aws.refusals import translated
+from agent.aws.slot_limit import MOST_SLOTS
+from agent.aws.trust import read_each_bundle_once
 from agent.state.request import agent_environment
 
-MOST_CONNECTIONS = 64
+# A client keeps this many for reuse. Besides the slots, each download has a connection of its own.
+MOST_CONNECTIONS = MOST_SLOTS + 64
 # EC2's whole model takes 30 MB, which the guard would hold for a whole run. Ours has the one call that it makes.
 _SMALL_MODELS = os.path.join(os.path.dirname(__file__), "models")
 
@@ -27,6 +30,7 @@ _SMALL_MODELS = os.path.join(os.path.dirname(__file__), "models")
 class Clients:
     def __init__(self, current_keys: Callable[[], Keys] | None, *, for_steps: bool) -> None:
         """Without a source of keys, boto3 finds them as it would on a laptop."""
+        read_each_bundle_once()
         model_folders = [] if for_steps else [_SMALL_MODELS]
         with translated("AWS settings"):
             self._session = _new_session(current_keys, model_folders)

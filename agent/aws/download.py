@@ -4,27 +4,32 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import math
 import os
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
 from typing import Any, Callable, NamedTuple
 
-from agent.aws import http, s3
+from agent.aws import http, s3, traffic
+from agent.aws.arrival import Arrival
 from agent.aws.connection import OUTAGE_SECONDS, Aws
 from agent.aws.s3_names import Object
-from agent.aws.traffic import PARTS_AT_ONCE, Priority
-from agent.deadline import POLL_SECONDS, Deadline
-from agent.errors import AgentError, Stopped, Transient
+from agent.aws.traffic import Priority
+from agent.aws.workers import Workers
+from agent.deadline import Deadline
+from agent.errors import AgentError, Throttled, Transient
+from agent.host.durable import start_writeback
 from agent.redaction import public_url
 from agent.retry import retry
 
 PART_BYTES = 8 << 20
-BLOCK_BYTES = 1 << 20
+BLOCK_BYTES = 1 << 18  # Each connection holds a block in memory.
 WEB_OUTAGE_SECONDS = 120
 MOST_RESTARTS = 3
 
 Progress = Callable[[int, int], None]  # It is told the bytes so far, and the bytes in all.
+Follow = Callable[[Arrival], None]  # It is told of each attempt, and may read the file as that fills it.
 
 
 class Downloaded(NamedTuple):
@@ -33,6 +38,7 @@ class Downloaded(NamedTuple):
     sha256: str  # It may be empty unless it was asked for.
     encryption: str = ""  # S3's name for it. Under some, the ETag is not the object's MD5.
     encoding: str = ""  # A web server's Content-Encoding, which has not been undone.
+    arrival: Arrival | None = None  # The attempt that filled the file.
 
 
 def source_of(url: str) -> str | Object:
@@ -49,6 +55,7 @@ def download(
     *,
     hashed: bool = False,
     progress: Progress = lambda done, total: None,
+    follow: Follow = lambda arrival: None,
     headers: Mapping[str, str] | None = None,
     early: Priority | None = None,
 ) -> Downloaded:
@@ -62,14 +69,14 @@ def download(
         if not is_early:
             stack.enter_context(priority.due())
         if isinstance(source, str):
-            return _WebDownload(source, fd, deadline, progress, priority, headers).run(is_early=is_early)
+            return _WebDownload(source, fd, deadline, progress, priority, headers).run(follow, is_early=is_early)
 
         aws.await_role(deadline)
         for _ in range(MOST_RESTARTS):
             object_download = _ObjectDownload(aws, source, fd, deadline, progress, priority)
             try:
                 with s3.with_hints(source):
-                    return object_download.run(hashed=hashed, is_early=is_early)
+                    return object_download.run(follow, hashed=hashed, is_early=is_early)
             except AgentError as error:
                 was_replaced_meanwhile = error.answer == "PreconditionFailed"
                 if not was_replaced_meanwhile:
@@ -139,18 +146,20 @@ class _WebDownload:
         self._headers = headers
         self._outage = _OutageTimer(deadline, WEB_OUTAGE_SECONDS)
 
-    def run(self, *, is_early: bool) -> Downloaded:
+    def run(self, follow: Follow, *, is_early: bool) -> Downloaded:
         if is_early:
-            return self._attempt()
-        return retry(self._attempt, self._outage.deadline)
+            return self._attempt(follow)
+        return retry(lambda: self._attempt(follow), self._outage.deadline)
 
-    def _attempt(self) -> Downloaded:
+    def _attempt(self, follow: Follow) -> Downloaded:
         os.ftruncate(self._fd, 0)
         digest = hashlib.sha256()
         size = 0
-        with http.get(self._url, self._deadline, self._headers) as response:
+        with http.get(self._url, self._deadline, self._headers) as response, Arrival(self._fd) as arrival:
+            follow(arrival)
             for chunk in http.chunks(response):
                 size = _write_at(self._fd, chunk, size)
+                arrival.extend_to(size)
                 digest.update(chunk)
                 self._outage.note_progress(size)
                 self._progress(size, http.content_length(response))
@@ -164,6 +173,7 @@ class _WebDownload:
             sha256=digest.hexdigest(),
             encryption=response.headers.get("x-amz-server-side-encryption", ""),
             encoding=response.headers.get("Content-Encoding", "").lower(),
+            arrival=arrival,
         )
 
 
@@ -187,27 +197,40 @@ class _ObjectDownload:
         # The first reply gives these.
         self._etag = ""
         self._size = 0
+        self._first_part_bytes = 0
 
         # The threads share these.
-        self._unclaimed_starts: Iterator[int] = iter(())
-        self._reached: dict[int, int] = {}  # For each part's start, the position that the part has reached.
+        self._unread_replies: dict[int, Any] = {}  # By the number of the part.
+        self._reached: dict[int, int] = {}  # For each part's number, the position that the part has reached.
+        self._awaited_part = 0
         self._done_bytes = 0
-        self._failure: BaseException | None = None
-        self._changed = threading.Condition()
+        self._lock = threading.Lock()
+        self._workers: Workers | None = None
 
-    def run(self, *, hashed: bool, is_early: bool) -> Downloaded:
+    def run(self, follow: Follow, *, hashed: bool, is_early: bool) -> Downloaded:
         os.ftruncate(self._fd, 0)
         if is_early:
             first_reply = self._open_first_part()
         else:
             first_reply = retry(self._open_first_part, self._deadline.at_most(OUTAGE_SECONDS))
+        self._unread_replies[0] = first_reply
 
-        if self._size <= _length_of(first_reply):
-            self._fetch_part(0, self._size, first_reply)
-            digest = self._follow_parts(hashed)
-        else:
-            digest = self._fetch_side_by_side(first_reply, hashed)
-        return Downloaded(self._size, self._etag.strip('"'), digest, first_reply.get("ServerSideEncryption", ""))
+        digest = hashlib.sha256() if hashed else None
+        with Arrival(self._fd) as arrival:
+            if self._size <= self._first_part_bytes:
+                self._fetch_part(0)
+                self._hash(digest, 0, self._size)
+            else:
+                follow(arrival)
+                self._fetch_side_by_side(arrival, digest)
+
+        return Downloaded(
+            size=self._size,
+            version=self._etag.strip('"'),
+            sha256=digest.hexdigest() if digest else "",
+            encryption=first_reply.get("ServerSideEncryption", ""),
+            arrival=arrival,
+        )
 
     def _open_first_part(self) -> Any:
         try:
@@ -218,81 +241,76 @@ class _ObjectDownload:
             reply = self._get()  # An empty object has no first byte.
 
         self._etag = reply.get("ETag", "")
+        self._first_part_bytes = int(reply.get("ContentLength", 0))
         total = reply.get("ContentRange", "").rpartition("/")[2]
-        self._size = int(total) if total else _length_of(reply)
+        self._size = int(total) if total else self._first_part_bytes
         return reply
 
-    def _fetch_side_by_side(self, first_reply: Any, hashed: bool) -> str:
-        later_starts = range(_length_of(first_reply), self._size, PART_BYTES)
-        self._unclaimed_starts = iter(later_starts)
+    def _fetch_side_by_side(self, arrival: Arrival, digest: Any) -> None:
+        """Once this returns, no part writes again: the caller may reuse or close the file."""
+        part_count = 1 + math.ceil((self._size - self._first_part_bytes) / PART_BYTES)
+        self._workers = Workers(self._fetch_part, part_count, self._priority, self._deadline, without_slot=1)
+        with self._workers as workers:
+            for number in range(part_count):
+                self._follow_part(number, workers, arrival, digest)
 
-        workers = [threading.Thread(target=self._work, args=[first_reply], daemon=True)]
-        for _ in range(min(PARTS_AT_ONCE - 1, len(later_starts))):
-            workers.append(threading.Thread(target=self._work, daemon=True))
-        for worker in workers:
-            worker.start()
+    def _follow_part(self, number: int, workers: Workers, arrival: Arrival, digest: Any) -> None:
+        """Wait for a part, hashing it from the page cache as it arrives."""
+        self._awaited_part = number
+        start, end = self._bounds_of(number)
+        position = start
+        while position < end:
+            workers.supervise()
+            reached = self._reached.get(number, start)
+            if reached == position:
+                workers.wait()
+                continue
+            arrival.extend_to(reached)
+            self._hash(digest, position, reached)
+            position = reached
 
-        try:
-            return self._follow_parts(hashed)
-        finally:
-            # Once this returns, no part writes again: the caller may reuse or close the file.
-            self._deadline.cancel(Stopped("download_failed", "another part failed"))
-            for worker in workers:
-                worker.join()
+        # An archive that is being unpacked will be deleted, so it need never reach the disk.
+        if not arrival.has_reader:
+            start_writeback(self._fd, start, end - start)
 
-    def _work(self, first_reply: Any = None) -> None:
-        """Fetch parts until none is left. A failure is handed to the calling thread."""
-        try:
-            if first_reply:
-                self._fetch_part(0, _length_of(first_reply), first_reply)
-                # The first worker needs no slot, so that no other download can bring this one to a stop.
-                for start in self._unclaimed_starts:
-                    self._fetch_part(start, self._end_of_part(start))
-            else:
-                self._fetch_parts_in_slots()
-        except BaseException as error:
-            with self._changed:
-                self._failure = self._failure or error
-                self._changed.notify()
+    def _hash(self, digest: Any, start: int, end: int) -> None:
+        if digest:
+            for block in _read_blocks(self._fd, start, end):
+                digest.update(block)
 
-    def _fetch_parts_in_slots(self) -> None:
-        while True:
-            with self._priority.part_slot(self._deadline):
-                start = next(self._unclaimed_starts, None)
-                if start is None:
-                    return
-                self._fetch_part(start, self._end_of_part(start))
+    def _bounds_of(self, number: int) -> tuple[int, int]:
+        """Return the start and the end of a part."""
+        if number == 0:
+            return 0, self._first_part_bytes
+        start = self._first_part_bytes + (number - 1) * PART_BYTES
+        return start, min(start + PART_BYTES, self._size)
 
-    def _end_of_part(self, start: int) -> int:
-        return min(start + PART_BYTES, self._size)
-
-    def _fetch_part(self, start: int, end: int, open_reply: Any = None) -> None:
-        """Fetch one part, at first from `open_reply` if there is one. It resumes at the byte where it broke."""
+    def _fetch_part(self, number: int) -> None:
+        """Fetch one part. It resumes at the byte where it broke."""
         outage = _OutageTimer(self._deadline, OUTAGE_SECONDS)
-        self._reached[start] = start
+        start, end = self._bounds_of(number)
+        self._reached[number] = start
 
         def attempt() -> None:
-            nonlocal open_reply
             try:
-                reply = open_reply or self._get_range(self._reached[start], end)
-                open_reply = None
-                self._read_part(reply, start, end, outage)
+                reply = self._unread_replies.pop(number, None) or self._get_range(self._reached[number], end)
+                self._read_part(reply, number, end, outage)
             except Transient:
                 self._deadline.check()  # A part that was called off has not failed.
                 raise
 
         retry(attempt, outage.deadline)
 
-    def _read_part(self, reply: Any, start: int, end: int, outage: _OutageTimer) -> None:
+    def _read_part(self, reply: Any, number: int, end: int, outage: _OutageTimer) -> None:
         # This needs botocore, which a download from the web must not have to load.
         from agent.aws.refusals import translated
 
-        position = self._reached[start]
+        position = self._reached[number]
         with contextlib.closing(reply["Body"]) as body, translated(f"cannot read {self._source}"):
             while block := body.read(BLOCK_BYTES):
                 position = _write_at(self._fd, block, position)
                 outage.note_progress(position)
-                self._note_progress(start, position)
+                self._note_progress(number, len(block))
                 self._priority.give_way(self._deadline)
                 self._deadline.check()
         if position != end:
@@ -317,52 +335,21 @@ class _ObjectDownload:
         return reply
 
     def _get(self, **request: Any) -> Any:
-        return self._aws.call("s3", "get_object", self._deadline, **self._request, **request)
+        try:
+            return self._aws.call("s3", "get_object", self._deadline, **self._request, **request)
+        except Throttled:
+            traffic.SLOTS.note_slow_down()
+            raise
 
-    def _note_progress(self, start: int, position: int) -> None:
-        with self._changed:
-            self._done_bytes += position - self._reached[start]
-            self._reached[start] = position
-            self._changed.notify()
-        self._progress(self._done_bytes, self._size)
+    def _note_progress(self, number: int, byte_count: int) -> None:
+        traffic.SLOTS.note_bytes(byte_count)
+        with self._lock:
+            self._done_bytes += byte_count
+            self._progress(self._done_bytes, self._size)
 
-    def _follow_parts(self, hashed: bool) -> str:
-        """Wait for the parts in order, hashing each from the page cache as it arrives."""
-        digest = hashlib.sha256()
-        part_start = 0
-        position = 0
-        flushed = 0
-        while position < self._size:
-            part_start, reached = self._await_bytes_after(part_start, position)
-            if hashed:
-                for block in _read_blocks(self._fd, position, reached):
-                    digest.update(block)
-            position = reached
-
-            if position - flushed >= PART_BYTES:
-                _start_writeback(self._fd, flushed, position - flushed)
-                flushed = position
-        return digest.hexdigest() if hashed else ""
-
-    def _await_bytes_after(self, part_start: int, position: int) -> tuple[int, int]:
-        """Wait for the byte at `position`. Return the start of its part, and how far that part has got."""
-        with self._changed:
-            while True:
-                if self._failure:
-                    raise self._failure
-                reached = self._reached.get(part_start, part_start)
-                if reached != position:
-                    return part_start, reached
-
-                has_next_part_begun = position > part_start and position in self._reached
-                if has_next_part_begun:
-                    part_start = position
-                else:
-                    self._changed.wait(POLL_SECONDS)
-
-
-def _length_of(reply: Any) -> int:
-    return int(reply.get("ContentLength", 0))
+        self._reached[number] += byte_count
+        if self._workers and number == self._awaited_part:
+            self._workers.wake()
 
 
 def _read_blocks(fd: int, start: int, end: int) -> Iterator[bytes]:
@@ -371,13 +358,6 @@ def _read_blocks(fd: int, start: int, end: int) -> Iterator[bytes]:
         block = os.pread(fd, min(BLOCK_BYTES, end - position), position)
         yield block
         position += len(block)
-
-
-def _start_writeback(fd: int, start: int, length: int) -> None:
-    """Keep the disk busy while the network is, so that the final sync has little left to do."""
-    with contextlib.suppress(OSError, AttributeError):
-        # On pages that are still dirty, this advice only starts their writing; they stay in the cache.
-        os.posix_fadvise(fd, start, length, os.POSIX_FADV_DONTNEED)
 
 
 def _write_at(fd: int, data: bytes, position: int) -> int:

@@ -1,23 +1,22 @@
-"""Shares memory and the network among downloads: one whose step is due goes before one that began early."""
+"""Shares memory and the network among downloads: one whose step is due goes before one that began early.
+
+Each download has one connection of its own, so that no other can bring it to a stop. For each more it needs a slot.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import os
 import threading
 import time
+from collections import Counter
 from collections.abc import Iterator
 
+from agent.aws.slot_limit import FIRST_SLOTS, SlotLimit, most_slots_for
 from agent.deadline import POLL_SECONDS, Deadline
 
-PARTS_AT_ONCE = 8
 # A download that is over sooner than this holds no other up, so that many small ones still go side by side.
 QUICK_SECONDS = 1
-
-# A part needs a slot, so that many large objects take no more memory than two.
-# There are two sets, so that an early download never holds a slot that a due one needs.
-_due_slots = threading.BoundedSemaphore(PARTS_AT_ONCE)
-_early_slots = threading.BoundedSemaphore(PARTS_AT_ONCE)
-_due_since: dict[Priority, float] = {}
 
 
 class Priority:
@@ -31,25 +30,67 @@ class Priority:
         finally:
             del _due_since[self]
 
+    def is_due(self) -> bool:
+        return self in _due_since
+
     def give_way(self, deadline: Deadline) -> None:
         """Hold an early download back, between two reads, while a due one needs the network."""
-        while self not in _due_since and _is_a_due_download_slow():
+        while not self.is_due() and _is_a_due_download_slow():
             deadline.check()
             deadline.sleep(POLL_SECONDS)
 
-    @contextlib.contextmanager
-    def part_slot(self, deadline: Deadline) -> Iterator[None]:
-        while True:
-            slots = _due_slots if self in _due_since else _early_slots
-            has_slot = slots.acquire(timeout=POLL_SECONDS)
-            if has_slot:
-                break
-            deadline.check()
 
-        try:
-            yield
-        finally:
-            slots.release()
+class Slots:
+    """Counts the slots in use. Due and early downloads are counted apart, so an early one never keeps a due one out."""
+
+    def __init__(self) -> None:
+        memory_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        self._limit = SlotLimit(most_slots_for(memory_bytes))
+        self._held: Counter[Priority] = Counter()
+        self._lock = threading.Lock()
+
+    def take(self, priority: Priority) -> bool:
+        """Take a slot if one is free, and tell whether one was."""
+        with self._lock:
+            if not self._held:
+                self._limit.start_over(time.monotonic())
+            if self._free_count(priority.is_due()) <= 0:
+                return False
+            self._held[priority] += 1
+            return True
+
+    def release(self, priority: Priority) -> None:
+        with self._lock:
+            self._held[priority] -= 1
+            if not self._held[priority]:
+                del self._held[priority]
+
+    def is_over_limit(self, priority: Priority) -> bool:
+        with self._lock:
+            return self._free_count(priority.is_due()) < 0
+
+    def note_bytes(self, count: int) -> None:
+        with self._lock:
+            now = time.monotonic()
+            speed = self._limit.measure(count, now)
+            # The speed says nothing about a limit that is not reached.
+            if speed and self._free_count(is_due=True) <= 0:
+                self._limit.note_speed(speed, now)
+
+    def note_slow_down(self) -> None:
+        with self._lock:
+            self._limit.note_slow_down(time.monotonic())
+
+    def _free_count(self, is_due: bool) -> int:
+        in_use = sum(count for priority, count in self._held.items() if priority.is_due() == is_due)
+        if is_due:
+            return self._limit.slots - in_use
+        # The step that is running may need the network too, so early downloads never get more than at first.
+        return min(self._limit.slots, FIRST_SLOTS) - in_use
+
+
+_due_since: dict[Priority, float] = {}
+SLOTS = Slots()
 
 
 def _is_a_due_download_slow() -> bool:

@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from agent.aws import s3
+from agent.aws.arrival import Arrival
 from agent.aws.connection import Aws
-from agent.aws.download import Downloaded, Progress, download, source_of
+from agent.aws.download import Downloaded, Follow, Progress, download, source_of
 from agent.aws.s3_names import Location, Object, is_prefix
 from agent.aws.traffic import Priority
 from agent.deadline import POLL_SECONDS, Deadline
@@ -50,6 +51,7 @@ class _Job:
     began_after: int = 0  # How many steps that may have changed a source had run when the download began.
     renewed_after: int = 0  # The same count, when the job was last checked against its source.
     progress: tuple[int, int] = (0, 0)  # The bytes so far, and in all.
+    arrival: Arrival | None = None
     priority: Priority = field(default_factory=Priority)
     deadline: Deadline = field(init=False)
     fetched: futures.Future[_Fetched] = field(init=False)
@@ -82,7 +84,13 @@ class Prefetcher:
         self._changes += 1
 
     def take(
-        self, step: str, url: str, deadline: Deadline, progress: Progress | None = None, version: str | None = None
+        self,
+        step: str,
+        url: str,
+        deadline: Deadline,
+        progress: Progress | None = None,
+        version: str | None = None,
+        follow: Follow | None = None,
     ) -> Early | None:
         """The early download, if it is what the source holds now. `version` comes from a fresh listing."""
         with self._lock:
@@ -98,7 +106,7 @@ class Prefetcher:
         early = None
         try:
             with job.priority.due():
-                fetched = _collect(job, deadline, progress, version)
+                fetched = _collect(job, deadline, progress, version, follow)
             if fetched:
                 early = self._hand_over(job, fetched)
         finally:
@@ -133,6 +141,7 @@ class Prefetcher:
                 self._stretches.setdefault(job.stretch, []).append(job)
 
     def _start(self, job: _Job) -> None:
+        job.arrival = None
         deadline = Deadline(parent=self._staging.lease)
         try:
             job.fetched = self._downloads.submit(self._download, job, deadline)
@@ -178,9 +187,19 @@ class Prefetcher:
             job.progress = (done, total)
             self._staging.reserve(path, max(done, total))
 
+        def note_arrival(arrival: Arrival) -> None:
+            job.arrival = arrival
+
         try:
             downloaded = download(
-                self._aws, job.source, fd, deadline, hashed=bool(job.sha256), progress=note_progress, early=job.priority
+                self._aws,
+                job.source,
+                fd,
+                deadline,
+                hashed=bool(job.sha256),
+                progress=note_progress,
+                follow=note_arrival,
+                early=job.priority,
             )
             return _Fetched(path, downloaded, os.fstat(fd))
         except BaseException:
@@ -199,7 +218,9 @@ class Prefetcher:
         job.fetched.add_done_callback(delete)
 
 
-def _collect(job: _Job, deadline: Deadline, progress: Progress | None, version: str | None) -> _Fetched | None:
+def _collect(
+    job: _Job, deadline: Deadline, progress: Progress | None, version: str | None, follow: Follow | None
+) -> _Fetched | None:
     """Wait for the download, and return it if it is known to be what the source holds now."""
     had_not_begun = job.fetched.cancel()
     if had_not_begun:  # Others may be ahead of it, so the step is quicker by itself.
@@ -212,6 +233,8 @@ def _collect(job: _Job, deadline: Deadline, progress: Progress | None, version: 
         deadline.check()
         if progress:
             progress(*job.progress)
+        if follow and job.arrival:
+            follow(job.arrival)
 
     fetched = _result(job.fetched)
     if fetched and _is_current(job, fetched.downloaded, version):

@@ -56,21 +56,7 @@ class Staged:
         os.lseek(self.fd, 0, os.SEEK_SET)
 
     def adopt(self, other: Path) -> None:
-        """Take another private file's content, by a rename where both are on one filesystem."""
-        adopted = os.open(other, os.O_RDWR)
-        try:
-            os.replace(other, self.path)
-        except OSError:
-            os.close(adopted)
-            move_content(other, self.fd)
-            return
-
-        # The adopted file must have the labels and the group of a file that was made here.
-        copy_labels(self.fd, adopted)
-        with contextlib.suppress(PermissionError):
-            os.fchown(adopted, -1, os.fstat(self.fd).st_gid)
-        os.close(self.fd)
-        self.fd = adopted
+        adopt(other, self.fd, self.path)
 
     def commit(self, target: Path, mode: int, owner: tuple[int, int] | None = None, sync: bool = True) -> None:
         if owner:
@@ -111,7 +97,23 @@ def write_file(path: Path, data: bytes, mode: int = 0o644, *, sync: bool = True)
         staged.commit(path, mode, sync=sync)
 
 
-def move_content(source: Path, fd: int) -> None:
+def adopt(other: Path, fd: int, path: Path | str, directory: int | None = None) -> None:
+    """Give the empty file that `fd` and `path` name another private file's content, by a rename where that works."""
+    with open(other, "r+b", buffering=0) as adopted:
+        try:
+            os.replace(other, path, dst_dir_fd=directory)
+        except OSError:
+            _move_content(other, fd)
+            return
+
+        # The adopted file must have the labels and the group of a file that was made here.
+        copy_labels(fd, adopted.fileno())
+        with contextlib.suppress(PermissionError):
+            os.fchown(adopted.fileno(), -1, os.fstat(fd).st_gid)
+        os.dup2(adopted.fileno(), fd, inheritable=False)
+
+
+def _move_content(source: Path, fd: int) -> None:
     with open(source, "rb") as old, open(fd, "wb", closefd=False) as new:
         while block := old.read(_BLOCK_BYTES):
             new.write(block)
@@ -157,6 +159,13 @@ def sync_path(path: Path, how: Callable[[int], None] | None = None) -> None:
         sync(fd)
     finally:
         os.close(fd)
+
+
+def start_writeback(fd: int, start: int, length: int) -> None:
+    """Keep the disk busy while the network is, so that the final sync has little left to do."""
+    with contextlib.suppress(OSError, AttributeError):
+        # On pages that are still dirty, this advice only starts their writing; they stay in the cache.
+        os.posix_fadvise(fd, start, length, os.POSIX_FADV_DONTNEED)
 
 
 def sync_filesystem(fd: int) -> None:

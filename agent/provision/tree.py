@@ -14,7 +14,7 @@ from pathlib import Path
 
 from agent.errors import AgentError
 from agent.host import files
-from agent.host.durable import scratch_name, sync_filesystem
+from agent.host.durable import adopt, scratch_name, sync_filesystem
 from agent.provision.tree_merge import Entry, Parts, merge, opened, opened_private, unsafe
 
 _TOP = "tree"
@@ -88,6 +88,12 @@ class Tree:
                 os.fchmod(fd, mode)
         finally:
             os.close(fd)
+
+    def adopt(self, parts: Parts, fd: int, other: Path) -> None:
+        """Fill a file that `add_file` has opened with the content of another private file, which is then gone."""
+        with self._lock:
+            path = _path(self._added(parts))
+        adopt(other, fd, path, self._stage)
 
     def mark_secret(self, parts: Parts) -> None:
         """Close a file that was added to others, even if it takes over the mode of one that was not."""

@@ -5,23 +5,26 @@ from __future__ import annotations
 import os
 import stat
 from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 from urllib.parse import unquote, urlsplit
 
 from agent.aws import s3
-from agent.aws.download import Downloaded, check_digest, download
+from agent.aws.download import Downloaded, Follow, check_digest, download
 from agent.aws.http import is_loopback
 from agent.aws.s3_names import Location, Object, is_prefix
+from agent.aws.traffic import Priority
+from agent.aws.workers import Workers
 from agent.deadline import Deadline
-from agent.errors import AgentError, Missing, Stopped
+from agent.errors import AgentError, Missing
 from agent.host import files
 from agent.host.accounts import find_owner
-from agent.host.durable import Staged, make_directories, move_content, staged_for
+from agent.host.durable import Staged, make_directories, staged_for
 from agent.provision.archives import extract
 from agent.provision.tree import Tree, safe_parts, staged_tree
+from agent.provision.tree_merge import Parts
 from agent.redaction import SECRETS, public_url
 from agent.steps.action import Action, Context, Skip, failure
 from agent.steps.file import SECRET_FILE_NOTE
@@ -38,6 +41,7 @@ from agent.steps.options import (
     whole_number,
 )
 from agent.steps.prefetched import DOWNLOADS_AT_ONCE
+from agent.steps.unpacking import Unpacking
 
 LARGEST_MASKED_FILE = 16 << 10
 MIB = 1 << 20
@@ -143,12 +147,17 @@ class Fetch(Action):
         if mode is None and context.is_sensitive:
             mode = PRIVATE_MODE
 
-        with staged_for(target, files.nearest_directory(target)) as staged:
-            self._download(staged, context)
-            with staged_tree(target, owner) as tree, open(staged.fd, "rb", closefd=False) as archive:
-                extract(archive, public_url(self.fetch), tree, self.strip, mode, context.deadline)
-                staged.clear()  # Otherwise the sync would write out an archive that is about to be deleted.
-                return tree.commit()
+        def extract_into(archive: IO[bytes], tree: Tree, deadline: Deadline) -> None:
+            extract(archive, public_url(self.fetch), tree, self.strip, mode, deadline)
+
+        with (
+            staged_for(target, files.nearest_directory(target)) as staged,
+            Unpacking(partial(staged_tree, target, owner), extract_into, context.deadline) as unpacking,
+        ):
+            downloaded = self._download(staged, context, unpacking.follow)
+            tree = unpacking.finish(downloaded, staged.fd)
+            staged.clear()  # Otherwise the sync would write out an archive that is about to be deleted.
+            return tree.commit()
 
     def _target_file(self) -> Path:
         """If `to` is a directory, the file in it takes the source's name."""
@@ -164,9 +173,9 @@ class Fetch(Action):
             )
         return Path(self.to, name)
 
-    def _download(self, staged: Staged, context: Context) -> None:
+    def _download(self, staged: Staged, context: Context, follow: Follow = lambda arrival: None) -> Downloaded:
         try:
-            downloaded = self._take_or_download(staged, context)
+            downloaded = self._take_or_download(staged, context, follow)
         except AgentError as error:
             self._skip_if_absent(error, context)
             raise
@@ -174,19 +183,22 @@ class Fetch(Action):
         check_digest(self.fetch, self.sha256, downloaded.sha256)
         context.note_input(public_url(self.fetch), downloaded.version)
         context.progress = ""
+        return downloaded
 
-    def _take_or_download(self, staged: Staged, context: Context) -> Downloaded:
+    def _take_or_download(self, staged: Staged, context: Context, follow: Follow) -> Downloaded:
         """Take what the engine has fetched ahead of this step, or else download the source now."""
 
         def progress(done: int, total: int) -> None:
             context.progress = f"{done // MIB} of {total // MIB} MiB" if total >= MIB else ""
 
-        early = context.prefetcher.take(context.name, self.fetch, context.deadline, progress)
+        early = context.prefetcher.take(context.name, self.fetch, context.deadline, progress, follow=follow)
         if early:
             staged.adopt(early.path)
             return early.downloaded
         hashed = bool(self.sha256)
-        return download(context.aws, self.fetch, staged.fd, context.deadline, hashed=hashed, progress=progress)
+        return download(
+            context.aws, self.fetch, staged.fd, context.deadline, hashed=hashed, progress=progress, follow=follow
+        )
 
     def _skip_if_absent(self, error: AgentError, context: Context) -> None:
         if not self.optional:
@@ -210,33 +222,35 @@ class Fetch(Action):
             relative_key = key[len(prefix.key) :].lstrip("/")
             paths[key] = safe_parts(relative_key)
 
-        # The downloads share a deadline of their own, so that one failure can call off the rest.
-        job_context = replace(context, deadline=Deadline(parent=context.deadline))
-        with (
-            staged_tree(Path(self.to), find_owner(self.owner)) as tree,
-            ThreadPoolExecutor(DOWNLOADS_AT_ONCE) as pool,
-        ):
-            jobs = []
-            for key, version in versions.items():
-                source = Object(prefix.bucket, key)
-                jobs.append(pool.submit(self._fetch_object, source, version, paths[key], tree, job_context))
-
-            try:
-                for done, job in enumerate(jobs):
-                    context.progress = f"{done} of {len(jobs)} objects"
-                    job.result()
-            finally:
-                job_context.deadline.cancel(Stopped("download_failed", "another object failed"))
-
+        with staged_tree(Path(self.to), find_owner(self.owner)) as tree:
+            self._fetch_objects(prefix.bucket, versions, paths, tree, context)
             context.note_input(self.fetch, s3.listing_version(versions))
             return tree.commit()
 
-    def _fetch_object(self, source: Object, version: str, path: tuple[str, ...], tree: Tree, context: Context) -> None:
-        context.deadline.check()
+    def _fetch_objects(
+        self, bucket: str, versions: dict[str, str], paths: dict[str, Parts], tree: Tree, context: Context
+    ) -> None:
+        keys = list(versions)
+        # The downloads share a deadline of their own, so that one failure can call off the rest.
+        job_context = replace(context, deadline=Deadline(parent=context.deadline))
+
+        def fetch_object(number: int) -> None:
+            key = keys[number]
+            self._fetch_object(Object(bucket, key), versions[key], paths[key], tree, job_context)
+
+        priority = Priority()
+        workers = Workers(fetch_object, len(keys), priority, job_context.deadline, without_slot=DOWNLOADS_AT_ONCE)
+        with priority.due(), workers:
+            while workers.finished_count < len(keys):
+                context.progress = f"{workers.finished_count} of {len(keys)} objects"
+                workers.supervise()
+                workers.wait()
+
+    def _fetch_object(self, source: Object, version: str, path: Parts, tree: Tree, context: Context) -> None:
         with tree.add_file(path, self.mode) as fd:
             early = context.prefetcher.take(context.name, str(source), context.deadline, version=version)
             if early:
-                move_content(early.path, fd)
+                tree.adopt(path, fd, early.path)
             else:
                 download(context.aws, source, fd, context.deadline)
             is_secret = self._finish_content(fd, str(source), context)

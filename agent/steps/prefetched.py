@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from agent.aws.download import Downloaded, Progress
+from agent.aws.download import Downloaded, Follow, Progress
 from agent.deadline import Deadline
 
 DOWNLOADS_AT_ONCE = 16
@@ -20,7 +20,13 @@ class Early(NamedTuple):
 
 class Prefetched(Protocol):
     def take(
-        self, step: str, url: str, deadline: Deadline, progress: Progress | None = None, version: str | None = None
+        self,
+        step: str,
+        url: str,
+        deadline: Deadline,
+        progress: Progress | None = None,
+        version: str | None = None,
+        follow: Follow | None = None,
     ) -> Early | None:
         """Hand over the early download, if there is one and the source has not changed since.
 
