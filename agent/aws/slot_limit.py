@@ -52,7 +52,7 @@ class SlotLimit:
         self._sample_bytes += byte_count
         seconds = now - self._sample_began
         has_enough_bytes = self._sample_bytes >= self.slots * SAMPLE_BYTES_FOR_A_SLOT
-        if seconds < SAMPLE_SECONDS or not has_enough_bytes:
+        if seconds <= SAMPLE_SECONDS or not has_enough_bytes:
             return None
 
         speed = self._sample_bytes / seconds

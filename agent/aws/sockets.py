@@ -49,6 +49,10 @@ def _raise_if_stopped(deadline: Deadline) -> None:
         raise socket.timeout("timed out")
 
 
+def _has_kernel_given_up(error: OSError) -> bool:
+    return bool(error.errno)  # The end of a slice has no errno.
+
+
 class _Socket(socket.socket):
     """Under a deadline, its real timeout is one slice, and the timeout that it was given bounds a silence."""
 
@@ -89,8 +93,7 @@ class _Socket(socket.socket):
             try:
                 return operation(*arguments)
             except socket.timeout as error:
-                has_kernel_given_up = bool(error.errno)  # The end of a slice has no errno.
-                if has_kernel_given_up or self._is_silent_too_long(began):
+                if _has_kernel_given_up(error) or self._is_silent_too_long(began):
                     raise
 
     def _is_silent_too_long(self, since: float) -> bool:
@@ -100,6 +103,22 @@ class _Socket(socket.socket):
 
 
 class _TlsSocket(_Socket, ssl.SSLSocket):
+    _next_check = 0.0  # A read after this time looks at the deadline.
+
+    def recv_into(self, buffer: Any, *arguments: Any) -> Any:
+        """A read gives one record, of 16 KiB at most. A look at the deadline for each would cost as much as TLS."""
+        now = time.monotonic()
+        if now < self._next_check and not arguments:
+            try:
+                return self.read(len(buffer), buffer)
+            except socket.timeout as error:
+                if _has_kernel_given_up(error):
+                    raise
+
+        if self._deadline:
+            self._next_check = now + POLL_SECONDS
+        return super().recv_into(buffer, *arguments)
+
     def do_handshake(self, block: bool = False) -> None:
         self._in_slices(super().do_handshake, block)
 

@@ -13,7 +13,7 @@ import weakref
 from dataclasses import dataclass, field
 from typing import Any
 
-_load_verify_locations = ssl.SSLContext.load_verify_locations
+read_bundle = ssl.SSLContext.load_verify_locations
 
 
 @dataclass
@@ -32,7 +32,7 @@ def read_each_bundle_once() -> None:
 def _load_unless_loaded(context: ssl.SSLContext, cafile: Any = None, capath: Any = None, cadata: Any = None) -> None:
     is_one_file = cafile and not capath and not cadata
     if not is_one_file:
-        _load_verify_locations(context, cafile, capath, cadata)
+        read_bundle(context, cafile, capath, cadata)
         return
 
     # A step may add a certificate to the bundle, which then has to be read again.
@@ -41,5 +41,5 @@ def _load_unless_loaded(context: ssl.SSLContext, cafile: Any = None, capath: Any
     loaded = _loaded_by_context.setdefault(context, _Loaded())
     with loaded.lock:
         if loaded.bundle != bundle:
-            _load_verify_locations(context, cafile)
+            read_bundle(context, cafile)
             loaded.bundle = bundle

@@ -6,6 +6,7 @@ import contextlib
 import decimal
 import errno
 import importlib
+import io
 import os
 import re
 import stat
@@ -21,6 +22,7 @@ from typing import IO, Any, Callable, NamedTuple
 LARGEST_HEADER = 8 << 20
 LONGEST_LINK = 4095
 _BLOCK = 1 << 20
+_BUFFER = 1 << 17
 _SECOND = 10**9
 _ZSTD_MODULE = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 # The module that decompresses a file, by how the file starts. pzstd starts with a frame that is to be skipped.
@@ -45,6 +47,7 @@ _VOLUME_LABEL = b"V"  # tar --label writes this type of member.
 _LISTED_DIRECTORY = b"D"  # tar --incremental writes this type of member.
 _TAR_MAGIC_FIELD = slice(257, 265)
 _TAR_PREFIX_OFFSET = 345
+_INCREMENTAL_TIMES = re.compile(rb"([0-7]{11})\0[0-7]{11}")
 _LONGEST_PAX_TIME = 31
 
 _ZIP_MADE_ON_UNIX = 3
@@ -63,15 +66,10 @@ class Member(NamedTuple):
     mode: int
     modified: int  # The time is in nanoseconds.
     link: str
-    open: Callable[[], Any]
+    blocks: Callable[[], Iterator[bytes]]  # It yields the content, and raises Unreadable if that is damaged.
     owner: tuple[str, int, str, int] | None = None  # A tar gives user, uid, group and gid.
     sparse: bool = False
     zipped: bool = False
-
-    def blocks(self) -> Iterator[bytes]:
-        with _reading(), self.open() as source:
-            while block := source.read(_BLOCK):
-                yield block
 
 
 def members(archive: IO[bytes]) -> Iterator[Member]:
@@ -143,7 +141,8 @@ def _decompressed(archive: IO[bytes], module: str, start: bytes) -> Any:
     if first_block.strip(b"\0") and not _is_tar_header(first_block):
         raise Unreadable("it is compressed, but what it holds is not a tar")
     stream.seek(0)
-    return stream
+    # Each read of the stream itself runs through layers of Python, and a tar is read in very small pieces.
+    return io.BufferedReader(stream, _BUFFER)
 
 
 def _is_tar_header(block: bytes) -> bool:
@@ -155,18 +154,28 @@ def _is_tar_header(block: bytes) -> bool:
 
 
 class _RecordingStream:
-    """A stream that keeps what was last read from it. For tarfile, that is the header in hand."""
+    """A stream that keeps what was last read from it. For tarfile, that is the header in hand.
+
+    It also keeps its position, which tarfile asks for several times a member, and a decompressor is slow to give.
+    """
 
     def __init__(self, stream: IO[bytes]) -> None:
         self._stream = stream
-        self.seek = stream.seek
-        self.tell = stream.tell
+        self._position = stream.tell()
         self.seekable = stream.seekable
         self.last = b""
 
     def read(self, size: int) -> bytes:
         self.last = self._stream.read(size)
+        self._position += len(self.last)
         return self.last
+
+    def seek(self, position: int) -> None:
+        if position != self._position:
+            self._position = self._stream.seek(position)
+
+    def tell(self) -> int:
+        return self._position
 
 
 class _Header(tarfile.TarInfo):
@@ -179,7 +188,7 @@ class _Header(tarfile.TarInfo):
         # tar --incremental keeps two times where tarfile looks for the first half of a long name.
         block = tar.fileobj.last
         is_gnu = block[_TAR_MAGIC_FIELD] == tarfile.GNU_MAGIC
-        times = re.match(rb"([0-7]{11})\0[0-7]{11}", block[_TAR_PREFIX_OFFSET:])
+        times = _INCREMENTAL_TIMES.match(block, _TAR_PREFIX_OFFSET)
         if is_gnu and times:
             self.name = self.name.removeprefix(f"{times[1].decode()}/")
         return super()._proc_member(tar)  # type: ignore[misc]
@@ -193,7 +202,7 @@ def _tar_members(stream: IO[bytes], is_checked: bool) -> Iterator[Member]:
             # Otherwise tarfile keeps every header in memory.
             tar.members.clear()  # type: ignore[attr-defined]
             if entry.type != _VOLUME_LABEL:
-                yield _tar_member(tar, entry)
+                yield _tar_member(tar, recorder, entry)
 
     # tarfile takes a damaged or missing header for the end, and would unpack half in silence.
     if recorder.last.strip(b"\0"):
@@ -202,7 +211,9 @@ def _tar_members(stream: IO[bytes], is_checked: bool) -> Iterator[Member]:
         raise Unreadable("it has no end mark, so it may have been cut short")
 
 
-def _tar_member(tar: tarfile.TarFile, entry: tarfile.TarInfo) -> Member:
+def _tar_member(tar: tarfile.TarFile, stream: _RecordingStream, entry: tarfile.TarInfo) -> Member:
+    is_sparse = entry.issparse()
+    blocks = partial(_blocks_of, tar.extractfile, entry) if is_sparse else partial(_stored_blocks, stream, entry)
     return Member(
         # For a sparse file, tarfile may have kept the stand-in name.
         name=entry.pax_headers.get("GNU.sparse.name", entry.name),
@@ -210,10 +221,29 @@ def _tar_member(tar: tarfile.TarFile, entry: tarfile.TarInfo) -> Member:
         mode=entry.mode,
         modified=_tar_time(entry),
         link=entry.linkname,
-        open=partial(tar.extractfile, entry),
+        blocks=blocks,
         owner=(entry.uname, entry.uid, entry.gname, entry.gid),
-        sparse=entry.issparse(),
+        sparse=is_sparse,
     )
+
+
+def _stored_blocks(stream: _RecordingStream, entry: tarfile.TarInfo) -> Iterator[bytes]:
+    """Read content that lies in one piece. The reader that tarfile would make costs more than a small file does."""
+    with _reading():
+        stream.seek(entry.offset_data)
+        remaining = entry.size
+        while remaining > 0:
+            block = stream.read(min(remaining, _BLOCK))
+            if not block:
+                raise Unreadable("unexpected end of data")
+            remaining -= len(block)
+            yield block
+
+
+def _blocks_of(open_entry: Callable[[Any], Any], entry: object) -> Iterator[bytes]:
+    with _reading(), open_entry(entry) as source:
+        while block := source.read(_BLOCK):
+            yield block
 
 
 def _tar_kind(entry: tarfile.TarInfo) -> str:
@@ -230,9 +260,10 @@ def _tar_kind(entry: tarfile.TarInfo) -> str:
 
 def _tar_time(entry: tarfile.TarInfo) -> int:
     """The time is taken from the pax text where there is one, as a float cannot hold nanoseconds."""
-    with contextlib.suppress(KeyError, ArithmeticError, ValueError):
-        text = entry.pax_headers["mtime"]
-        if len(text) <= _LONGEST_PAX_TIME and "e" not in text.lower():
+    text = entry.pax_headers.get("mtime", "")
+    is_plain_decimal = 0 < len(text) <= _LONGEST_PAX_TIME and "e" not in text.lower()
+    if is_plain_decimal:
+        with contextlib.suppress(ArithmeticError, ValueError):
             return int(decimal.Decimal(text) * _SECOND)
     return int(entry.mtime) * _SECOND
 
@@ -263,7 +294,7 @@ def _zip_member(zipped: zipfile.ZipFile, entry: zipfile.ZipInfo) -> Member:
 
     default_mode = 0o755 if kind == "directory" else 0o644
     mode = stat.S_IMODE(unix_mode) or default_mode
-    return Member(name, kind, mode, _zip_time(entry), link, partial(zipped.open, entry), zipped=True)
+    return Member(name, kind, mode, _zip_time(entry), link, partial(_blocks_of, zipped.open, entry), zipped=True)
 
 
 def _zip_name(entry: zipfile.ZipInfo) -> str:

@@ -12,12 +12,14 @@ from typing import IO, Callable
 
 from agent.deadline import Deadline
 from agent.errors import AgentError
+from agent.host.durable import start_writeback
 from agent.provision.archive_formats import LONGEST_LINK, Member, Unreadable, members
 from agent.provision.tree import Tree, safe_parts
 from agent.provision.tree_merge import Parts, unsafe
 from agent.writing import write_all
 
 DEEPEST_PATH = 200
+_WRITEBACK_BYTES = 8 << 20
 _ID_LIMIT = 1 << 32
 _FORMATS = "it must be a whole zip, or a tar that is plain or packed by gzip, bzip2, xz or zstd"
 
@@ -62,8 +64,9 @@ class _Placement:
 
     def place(self, member: Member) -> Parts:
         parts = safe_parts(member.name, may_be_absolute=True)
-        if member.name.startswith("/") and not self._strip:
-            return self._place_absolute(parts, member)
+        if not self._strip:
+            is_absolute = member.name.startswith("/")
+            return self._place_absolute(parts, member) if is_absolute else parts
 
         # tar counts the `.` of `./name` as a directory. Where there is one top directory, that is the one meant.
         as_written = [part for part in member.name.split("/") if part]
@@ -122,17 +125,18 @@ def _add(tree: Tree, parts: Parts, member: Member, mode: int | None, deadline: D
     permissions = member.mode & 0o755
     if member.kind == "directory":
         tree.add_directory(parts, permissions)
+        tree.set_time(parts, member.modified)
     elif member.kind == "link":
         has_valid_length = 0 < len(member.link) <= LONGEST_LINK
         if not has_valid_length or "\0" in member.link:
             raise Unreadable(f'the link "{member.name}" has no valid target')
         tree.add_link(parts, member.link)
+        tree.set_time(parts, member.modified)
     elif member.kind == "file":
-        with tree.add_file(parts, _file_mode(permissions, mode) | stat.S_IRUSR) as fd:
+        with tree.add_file(parts, _file_mode(permissions, mode) | stat.S_IRUSR, member.modified) as fd:
             _write_content(fd, member, deadline)
     else:
         raise unsafe(f'"{member.name}" is a device or a pipe')
-    tree.set_time(parts, member.modified)
 
 
 def _file_mode(in_archive: int, wanted: int | None) -> int:
@@ -147,6 +151,8 @@ def _file_mode(in_archive: int, wanted: int | None) -> int:
 
 
 def _write_content(fd: int, member: Member, deadline: Deadline) -> None:
+    size = 0
+    flushed_size = 0
     for block in member.blocks():
         deadline.check()
         is_hole = member.sparse and block.count(0) == len(block)
@@ -155,6 +161,11 @@ def _write_content(fd: int, member: Member, deadline: Deadline) -> None:
             os.ftruncate(fd, end)
         else:
             write_all(fd, block)
+
+        size += len(block)
+        if size - flushed_size >= _WRITEBACK_BYTES:
+            start_writeback(fd, flushed_size, size - flushed_size)
+            flushed_size = size
 
 
 def _local_owner(member: Member) -> tuple[int, int] | None:

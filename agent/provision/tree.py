@@ -75,8 +75,11 @@ class Tree:
         self._make_directory(self._real_directory(parts), mode)
 
     @contextlib.contextmanager
-    def add_file(self, parts: Parts, mode: int | None) -> Iterator[int]:
-        """Open a new file to fill. With no mode, it takes the mode and owner of a file that it replaces."""
+    def add_file(self, parts: Parts, mode: int | None, modified: int | None = None) -> Iterator[int]:
+        """Open a new file to fill. With no mode, it takes the mode and owner of a file that it replaces.
+
+        `modified` is its time, in nanoseconds.
+        """
         with self._lock:
             path = self._claim(self._real(parts), Entry("file", self._owner, takes_over=mode is None))
             fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=self._stage)
@@ -86,6 +89,9 @@ class Tree:
                 os.fchown(fd, *self._owner)
             if mode is not None:
                 os.fchmod(fd, mode)
+            if modified is not None:
+                with contextlib.suppress(OverflowError):
+                    os.utime(fd, ns=(time.time_ns(), modified))
         finally:
             os.close(fd)
 

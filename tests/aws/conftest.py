@@ -6,6 +6,7 @@ import ssl
 import pytest
 import trustme
 
+from agent.aws import traffic
 from agent.aws.connection import Aws
 
 
@@ -17,6 +18,7 @@ def connection(aws, monkeypatch):
             monkeypatch.delenv(name)
     for name, value in aws.environment().items():
         monkeypatch.setenv(name, value)
+    monkeypatch.setattr(traffic, "SLOTS", traffic.Slots())  # An earlier test may have been told to slow down.
     return Aws(None)
 
 

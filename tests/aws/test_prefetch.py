@@ -9,6 +9,7 @@ from harness import until
 
 from agent.aws import download, http, traffic
 from agent.aws.download import download_small
+from agent.aws.slot_limit import FIRST_SLOTS
 from agent.deadline import Deadline
 from agent.engine.prefetch import Prefetcher
 from agent.steps.prefetched import DOWNLOADS_AT_ONCE
@@ -88,7 +89,7 @@ def test_a_step_that_is_due_never_waits_for_the_slots_or_threads_of_later_ones(a
     stuck = aws.inject(Fault("hang", "s3", "GetObject", when=is_later_part))
     for number in range(DOWNLOADS_AT_ONCE):
         expect(aws, prefetcher, f"later-{number}", 20_000)
-    until(lambda: stuck.hits == DOWNLOADS_AT_ONCE + traffic.PARTS_AT_ONCE)
+    until(lambda: stuck.hits == DOWNLOADS_AT_ONCE + FIRST_SLOTS)
     expect(aws, prefetcher, "queued", 20_000)
     prefetcher.sources_may_have_changed()
 
@@ -110,10 +111,10 @@ def test_an_early_download_waits_while_a_due_one_is_slow(aws, prefetcher, monkey
     monkeypatch.setattr(Deadline, "sleep", counted_sleep)
     with traffic.Priority().due():
         expect(aws, prefetcher, "later", 50_000)
-        until(lambda: len(gets(aws, "later")) >= traffic.PARTS_AT_ONCE)
+        until(lambda: len(gets(aws, "later")) >= 1 + FIRST_SLOTS)
         pauses.clear()
         until(lambda: len(pauses) > 100)
-        assert len(gets(aws, "later")) == traffic.PARTS_AT_ONCE
+        assert len(gets(aws, "later")) == 1 + FIRST_SLOTS
         assert take(prefetcher, "later") == 50_000
 
 
