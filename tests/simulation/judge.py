@@ -459,8 +459,9 @@ class Judge:
         """Tell whether a limit that the manual gives excuses the agent, for this hook or, with "", for everything."""
         if self.world.disk.record("launch") in (None, DAMAGED) or not self.host.has_guarded:
             return True  # The agent has no trace of the run, or died before it could start a guard.
-        if hook and self.host.boots > 1 and self.faults.struck(*BAD_DISK) and not self._stored_a_watch():
-            return True  # The need for a watcher was only in memory.
+        has_lost_runtime = self.host.boots > 1 or self.faults.struck("state deleted")
+        if hook and has_lost_runtime and self.faults.struck(*BAD_DISK) and not self._stored_a_watch():
+            return True  # The disk refused the need for a watcher, so that was only under /run.
         if not self.runs["launch"].record.signal("lifecycle") and self.runs["launch"].verdict:
             return hook != TERMINATION  # The record of a success was damaged, so AWS is told nothing more.
         if hook != LAUNCH:

@@ -133,7 +133,7 @@ class World:
             if self.is_sick and launch and not launch.verdict:
                 # A launch waits that long for its first check to pass.
                 allowed += self.setup.deadline
-            if self.kernel.now > max(began, self.faults.over_at, self.group.shown_since) + allowed:
+            if self.kernel.now > max(began, self.faults.over_at, self.group.shown_since, self.group.since) + allowed:
                 return False
             self.clock.sleep(3)
         return True
