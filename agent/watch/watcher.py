@@ -179,6 +179,8 @@ class Watcher:
         # The run removes the markers too, but only once its runner has started.
         clear_markers(self._machine, self._request)
         refusal = self._request.refusal or life.why_refuse_service(self._runs.records)
+        if self._request.after_cloud_init:
+            self._machine.hold_shutdowns()  # The userdata may power off before the run's runner has started.
         self._start_phase(ON_SERVICE, self._request._replace(refusal=refusal), target=notice.target or "")
 
     def _start_drain(self, cause: str, notice: Notice) -> None:
