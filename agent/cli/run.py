@@ -14,7 +14,7 @@ from collections.abc import Collection
 from agent.cli.arguments import Parser, may_write, require_root
 from agent.cli.output import say, say_masked
 from agent.cli.run_flags import parse_run, salvage_options
-from agent.errors import AgentError
+from agent.errors import AgentError, explain
 from agent.host import process
 from agent.host.cloud_init import CloudInit
 from agent.host.machine import Machine, this_machine
@@ -190,8 +190,9 @@ def _run_line(parts: Parts, request: Request) -> int:
 
     try:
         _run_after_cloud_init(parts, request)
-    except AgentError as error:
-        say_masked(f"error: {error.message}\nhint: {error.hint}")
+    except (AgentError, OSError) as error:
+        cause = explain(error, "os_error")
+        say_masked(f"error: {cause.message}\nhint: {cause.hint}")
     return 0
 
 

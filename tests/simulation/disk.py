@@ -93,6 +93,10 @@ class ModelStore:
     def succeeded_on(self):
         return self._durable().witness
 
+    def is_report_only(self):
+        request = self._durable().request
+        return bool(request and request.flags.report_only)
+
     def has_reserve(self):
         return self._durable().reserve
 
