@@ -217,6 +217,8 @@ def test_a_grace_period_must_cover_a_boot_that_no_hook_holds(check):
     check(template, (WARNING, "Group:", "no launch hook"), (WARNING, "200", "still booting"))
 
 
+WITH_HANDLE = [f"#!/bin/sh\n{CALL} --wait-handle ${{Url}}", {"Url": {"Fn::Base64": {"Ref": "Handle"}}}]
+ENCODED_HANDLE = (USERDATA, f"          Fn::Base64: !Sub {json.dumps(WITH_HANDLE)}\n")
 WAIT_CONDITION = (
     "Handle: {Type: AWS::CloudFormation::WaitConditionHandle}\n"
     "  Wait: {Type: AWS::CloudFormation::WaitCondition, Properties: {Handle: !Ref Handle, Timeout: 600}}"
@@ -227,7 +229,7 @@ WAIT_CONDITION = (
     no_time_to_start=([("PT45M", "PT30M")], [(WARNING, "PT30M", "the deadline of 30m")]),
     deadline_by_flag=([("PT45M", "PT15M"), flags("--deadline 10m")], []),
     deadline_by_config=([config("deadline: 40m")], [(WARNING, "PT40M", "set it to PT45M")]),
-    default_pause=([("        PauseTime: PT45M\n", "")], [(WARNING, "WaitOn", "by default, is 5m")]),
+    default_pause=([("        PauseTime: PT45M\n", "")], [(WARNING, "WaitOn", "(left at its default) is 5m")]),
     pause_too_long=([("PT45M", "PT2H")], [(ERROR, "PT2H", "1h at most")]),
     unknown_pause=([("PT45M", "!Ref Given")], [(UNCHECKED, "!Ref Given", "PauseTime")]),
     stored_pause=([("PT45M", "!Ref Stored")], [(UNCHECKED, "!Ref Stored", "PauseTime")]),
@@ -235,6 +237,8 @@ WAIT_CONDITION = (
     default_of_parameter=([("PT45M", "!Ref Short")], [(WARNING, "!Ref Short", "with the parameters' defaults")]),
     mapping=([("PT45M", "!FindInMap [Times, !Ref Stage, Pause]")], [(WARNING, "PT3M", "PauseTime is 3m")]),
     wait_handle=([resource(WAIT_CONDITION), flags("--wait-handle '${Handle}'")], [(WARNING, "600", "set it to 2100")]),
+    encoded_wait_handle=([resource(WAIT_CONDITION), ENCODED_HANDLE], [(WARNING, "600", "set it to 2100")]),
+    unknown_in_config=([config("deadline: ${Given}")], [(UNCHECKED, "#!", "a value that is not known here")]),
     replaced_whole=([("PT45M", "PT1M\n      AutoScalingReplacingUpdate: {WillReplace: true}")], []),
     count=([("Count: 2", "Count: 3")], [(WARNING, "3", "can time out")]),
 )
@@ -244,6 +248,7 @@ def test_waits(check, edits, expected):
 
 @cases(
     stack_id=([("AWS::StackName", "AWS::StackId")], []),
+    region=([("AWS::StackName", "AWS::Region")], [(ERROR, "--stack", "not the name of a stack")]),
     written_out=([("${AWS::StackName}", "web")], [(UNCHECKED, "--stack", "whether web is this stack")]),
     launch_template=([("resource Group", "resource Template")], [(ERROR, "--resource", "but Group waits")]),
     reference=([("resource Group", "resource ${Template}")], [(ERROR, "--resource", "takes a logical id")]),
@@ -431,6 +436,30 @@ def test_joined_userdata_in_json_has_the_positions_of_its_pieces(check):
     template = json.dumps({"Resources": {"Host": {"Type": "AWS::EC2::Instance", "Properties": properties}}}, indent=1)
 
     check(template, (ERROR, "--resource Other", "write --resource Host"), (UNCHECKED, '"Profile"', "the role"))
+
+
+def multipart(body):
+    """This has the form in which the CDK writes MultipartUserData."""
+    head = (
+        'Content-Type: multipart/mixed; boundary="+AWS+CDK+User+Data+Separator=="\nMIME-Version: 1.0\n\n'
+        '--+AWS+CDK+User+Data+Separator==\nContent-Type: text/x-shellscript; charset="utf-8"\n'
+        "Content-Transfer-Encoding: base64\n\n"
+    )
+    joined = {"Fn::Join": ["", [head, body, "\n--+AWS+CDK+User+Data+Separator==--\n"]]}
+    return USERDATA, f"          Fn::Base64: {json.dumps(joined)}\n"
+
+
+def encoded_script(call):
+    return multipart({"Fn::Base64": {"Fn::Sub": f"#!/bin/bash -e\n{call}"}})
+
+
+@cases(
+    sound=([encoded_script(CALL)], []),
+    wrong=([encoded_script(f"{WRONG} --redy x")], [(ERROR, LINE, "--redy"), WRONG_RESOURCE]),
+    from_a_parameter=([multipart({"Ref": "Given"})], [(UNCHECKED, '{"Fn::Join', "its userdata is not known")]),
+)
+def test_a_mime_part_in_base64(check, edits, expected):
+    check(edited(*edits), *expected)
 
 
 REMOTE = (LINE, "bootstrap-agent run s3://boot/web.yaml")

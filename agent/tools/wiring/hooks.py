@@ -21,7 +21,7 @@ _TERMINATING = "autoscaling:EC2_INSTANCE_TERMINATING"
 _DEFAULT_HEARTBEAT_SECONDS = 3600
 # However many heartbeats come, Auto Scaling ends a hook's wait after this many of its timeouts.
 _MOST_TIMEOUTS = 100
-_WHOLE_WAIT = f"the hook's whole wait, which is {_MOST_TIMEOUTS} times its HeartbeatTimeout,"
+_WHOLE_WAIT = f"the hook's whole wait ({_MOST_TIMEOUTS} times its HeartbeatTimeout)"
 
 
 class TemplateHook(NamedTuple):
@@ -91,7 +91,7 @@ class HookCheck:
             self._findings.not_checked(hook.settings.position, "this hook, as its LifecycleTransition is not known")
 
         if self._launch.is_report_only:
-            self._check_unanswered("--report-only answers no hook", "take the flag off first, and add the hook last")
+            self._check_unanswered("--report-only answers no hook", "remove the hook until the flag is off")
             return
         if not self._launch.listening.lifecycle:
             self._check_unanswered("the config has signals.lifecycle: false", "remove the hook, or that setting")

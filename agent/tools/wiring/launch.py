@@ -140,12 +140,13 @@ class Launch:
             document = self._config_document(path)
             if document:
                 return self._with_includes(document)
-            why = "it is not in the template; give a copy with --config FILE"
+            why = "it is not in the template: give a copy with --config FILE"
         except AgentError:
-            why = "it cannot be read whole offline, as it has a problem, an unknown value or a remote include"
+            why = "it has an error, a value that is not known here, or an include that is not read offline"
 
-        consequence = "so its own deadline, listeners and permissions are left out"
-        self._findings.not_checked(self.position_of(), f"the config {path}, {consequence}: {why}")
+        is_userdata = self._call and self._call.program.is_config
+        name = "this config" if is_userdata else f"the config {path}"
+        self._findings.not_checked(self.position_of(), f"the deadline, listeners and permissions of {name}, as {why}")
         return None
 
     def _config_document(self, path: str) -> Document | None:

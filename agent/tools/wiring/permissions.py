@@ -31,6 +31,9 @@ class RoleCheck:
         self._may_have_imds_tags = launcher.imds_tags.string == "enabled" or launcher.imds_tags.is_unknown
         # CloudFormation begins a name that it makes up with the stack's name and the logical id.
         self._group_name = self._owner.given_name or f"{STACK_NAME}-{self._owner.id}-{symbol('random')}"
+        self._group_arn = self._fleet().arn(
+            "autoscaling", f"autoScalingGroup:*:autoScalingGroupName/{self._group_name}"
+        )
 
     def check(self, *, must_answer_hook: bool, is_awaited: bool) -> None:
         needs = list(self._needs())
@@ -59,13 +62,16 @@ class RoleCheck:
     def _needs(self) -> Iterator[Need]:
         policy = Policy(self._launch.config._replace(plan=self._plan()), self._launch.names, self._fleet())
         for gap in policy.gaps:
-            self._findings.not_checked(self._launch.position_of(), f"a permission that the config needs: {gap}")
+            message = f"a permission that the launch needs, as {gap.error.message}"
+            self._findings.not_checked(self._launch.position_of(), message)
+        evidence = self._launch.listening.evidence
+        if evidence and not evidence.startswith("s3://"):
+            message = f"the permission to write to {evidence}, as its bucket is not known here"
+            self._findings.not_checked(self._launch.position_of("--evidence"), message)
 
         aliases = {
             symbol(self._owner.id): self._group_name,
-            symbol(f"{self._owner.id}.AutoScalingGroupARN"): self._fleet().arn(
-                "autoscaling", f"autoScalingGroup:*:autoScalingGroupName/{self._group_name}"
-            ),
+            symbol(f"{self._owner.id}.AutoScalingGroupARN"): self._group_arn,
         }
         for statement in policy.statements:
             actions = [action for action in statement["Action"] if self._is_used(action, statement["Sid"])]
@@ -156,21 +162,21 @@ class RoleCheck:
 
     def _report(self, role: Role, needs: list[Need], harms: dict[str, str], *, is_denied: bool) -> None:
         subject = f"the role {role.name} {'is denied' if is_denied else 'lacks'}"
-        fix = "narrow its Deny" if is_denied else "allow that"
+        fix = "narrow its Deny" if is_denied else "allow it"
         if not role.name:
             subject = f"{self._owner.id} has no instance profile, so it lacks"
-            fix = "give it a role that allows that"
+            fix = "give it a role that allows it"
         unread = [] if is_denied else role.unread
         if unread:
-            fix = f"unless {' or '.join(unread)}, which is not read offline, has it, {fix}"
+            fix = f"{fix}, unless {' or '.join(unread)} does (a managed policy is not read offline)"
 
         for need in needs:
             if need.action in harms:
-                message = f"{subject} {need.action} on {need.resource}, {harms[need.action]}: {fix}"
+                message = f"{subject} {need.action}{self._on([need.resource])}, {harms[need.action]}: {fix}"
                 self._findings.error(role.position, need.action, message, is_sure=not unread)
 
         lesser = [need for need in needs if need.action not in harms]
-        for topic, what in _described(lesser).items():
+        for topic, what in self._described(lesser).items():
             message = f"{subject} {what}, which `bootstrap-agent policy` asks for: {fix}"
             self._findings.warn(role.position, topic, message)
 
@@ -178,7 +184,7 @@ class RoleCheck:
         def is_unclear(need: Need) -> bool:
             return Match.MAYBE in (allows(role.statements, need), denies(role.statements, need))
 
-        for what in _described(list(filter(is_unclear, needs))).values():
+        for what in self._described(list(filter(is_unclear, needs))).values():
             why = "that rests on a condition, or on a name that is not known here"
             self._findings.not_checked(role.position, f"whether the role {role.name} allows {what}, as {why}")
 
@@ -194,14 +200,17 @@ class RoleCheck:
             )
             self._findings.warn(late_statements[0].position, "late", message)
 
+    def _described(self, needs: list[Need]) -> dict[str, str]:
+        """Return a phrase for each set of actions that share resources, under a topic that no parameter changes."""
+        actions_by_resource = defaultdict(list)
+        for need in needs:
+            actions_by_resource[need.resource].append(need.action)
 
-def _described(needs: list[Need]) -> dict[str, str]:
-    """Return a phrase for each resource, under a topic that no parameter changes."""
-    actions_by_resource = defaultdict(list)
-    for need in needs:
-        actions_by_resource[need.resource].append(need.action)
+        resources_by_actions = defaultdict(list)
+        for resource, actions in actions_by_resource.items():
+            resources_by_actions[", ".join(actions)].append(resource)
+        return {actions: actions + self._on(resources) for actions, resources in resources_by_actions.items()}
 
-    resources_by_actions = defaultdict(list)
-    for resource, actions in actions_by_resource.items():
-        resources_by_actions[", ".join(actions)].append(resource)
-    return {actions: f"{actions} on {', '.join(resources)}" for actions, resources in resources_by_actions.items()}
+    def _on(self, resources: list[str]) -> str:
+        names = [f"the group {self._owner.id}" if arn == self._group_arn else arn for arn in resources]
+        return f" on {', '.join(names)}"

@@ -109,14 +109,12 @@ class Resolver:
         return self._symbol(f"Fn::ImportValue:{name}", position)
 
     def _base64(self, argument: Any, position: Position) -> Value:
-        plain = self.resolve(argument, position)
+        plain = self.resolve(argument, position).text
+        encoded = symbol(f"Fn::Base64-at-line-{position.line}.{position.column}")
         # A wait handle is the same to the agent in base64, so a lone symbol stays itself.
         if SYMBOL.fullmatch(plain.string):
-            encoded = self._plain(plain.string, position)
-        else:
-            encoded = self._symbol(f"Fn::Base64-at-line-{position.line}.{position.column}", position)
-        encoded.before_base64 = plain
-        return encoded
+            encoded = plain.string
+        return self._value(Text([Piece(encoded, position, before_base64=plain)]), position)
 
     def _if(self, arguments: Any, _position: Position) -> Value | None:
         if not _is_list_of(arguments, 3) or not isinstance(arguments[0], str):

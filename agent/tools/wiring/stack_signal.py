@@ -9,7 +9,7 @@ from agent.durations import HOUR, MINUTE, show_duration
 from agent.tools.wiring.findings import Findings
 from agent.tools.wiring.launch import Launch
 from agent.tools.wiring.resources import GROUP, Resource, Resources
-from agent.tools.wiring.symbols import STACK_ID, STACK_NAME, is_known
+from agent.tools.wiring.symbols import ACCOUNT, PARTITION, REGION, STACK_ID, STACK_NAME, is_known
 from agent.tools.wiring.timeouts import advised_seconds, check_timeout
 from agent.tools.wiring.values import Value
 
@@ -80,7 +80,7 @@ class SignalCheck:
         if self._launch.options.init:
             self._check_init_resource()
         if self._launch.is_report_only:
-            self._check_unsignalled("--report-only signals nothing", "keep the userdata's own cfn-signal until then")
+            self._check_unsignalled("--report-only signals nothing", "call cfn-signal while the flag is on")
             return
 
         if self._listening.wait_handle:
@@ -89,7 +89,8 @@ class SignalCheck:
             self._check_unsignalled("the config has signals.cloudformation: false", "remove the wait, or that setting")
             return
 
-        self._check_names()
+        self._check_stack()
+        self._check_resource()
         # The owner's waits are checked even under a wrong --resource, as they count once that is mended.
         self._check_waits(self._owner)
         if self._target and self._target is not self._owner:
@@ -104,14 +105,21 @@ class SignalCheck:
             message = f"the stack waits for signals to {self._owner.id}, but {why}, and no cfn-signal is seen: {fix}"
             self._findings.warn(waits[0].timeout.position, "unsignalled", message)
 
-    def _check_names(self) -> None:
+    def _check_stack(self) -> None:
+        if self._is_own_stack:
+            return
         stack = self._listening.stack
+        position = self._launch.position_of("--stack")
+        fix = "write ${AWS::StackName}, under Fn::Sub"
+        if stack in (REGION, ACCOUNT, PARTITION):
+            self._findings.error(position, "stack", f"{stack} is not the name of a stack: {fix}")
+            return
+        advice = f"if so, {fix}; if not, the role needs cloudformation:SignalResource on it"
+        self._findings.not_checked(position, f"whether {stack} is this stack: {advice}")
+
+    def _check_resource(self) -> None:
         name = self._listening.resource
         owner = self._owner
-        if not self._is_own_stack:
-            advice = "if it is, write ${AWS::StackName} under Fn::Sub"
-            self._findings.not_checked(self._launch.position_of("--stack"), f"whether {stack} is this stack: {advice}")
-
         position = self._launch.position_of("--resource")
         referred = [resource for resource in self._resources.by_id.values() if resource.is_named_by(name)]
         if not self._target and referred:
@@ -129,9 +137,11 @@ class SignalCheck:
             self._explain_no_wait(self._target)
 
     def _explain_no_wait(self, target: Resource) -> None:
-        """A group may rely on its hook alone, and any instance on a wait handle."""
+        """A group may rely on its hook alone, and any instance on a wait handle or its own cfn-signal."""
         is_named = bool(self._listening.stack or self._listening.resource)
-        has_other_listener = self._owner.type == GROUP or bool(self._listening.wait_handle)
+        has_other_listener = (
+            self._owner.type == GROUP or bool(self._listening.wait_handle) or self._launch.has_own_signal
+        )
         if has_other_listener and not is_named:
             return
         fix = "give it a CreationPolicy with a ResourceSignal"
@@ -158,7 +168,7 @@ class SignalCheck:
         fix = f"set it to {advised}" if wait.is_in_seconds else f"set it to PT{advised // MINUTE}M"
         if advised == wait.longest:
             fix = f"as it can be {show_duration(wait.longest)} at most, shorten the config's deadline"
-        what = f"{wait.name}, by default," if wait.timeout.is_absent else wait.name
+        what = f"{wait.name} (left at its default)" if wait.timeout.is_absent else wait.name
         harm = "the stack gives up on a slow boot that is still healthy"
         check_timeout(what, seconds, position, self._launch, self._findings, harm=harm, fix=fix)
 

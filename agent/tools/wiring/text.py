@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import re
 from collections.abc import Iterable, Sequence
 from typing import Callable, NamedTuple
@@ -20,6 +21,7 @@ class Piece(NamedTuple):
     text: str
     position: Position
     is_verbatim: bool = False  # The file has the same characters there, so columns can be counted.
+    before_base64: Text | None = None  # This is the argument, if the piece stands for the result of Fn::Base64.
 
     def position_at(self, offset: int) -> Position:
         if not self.is_verbatim:
@@ -27,7 +29,7 @@ class Piece(NamedTuple):
         return self.position._replace(column=self.position.column + offset)
 
     def cut(self, start: int, end: int) -> Piece:
-        return Piece(self.text[start:end], self.position_at(start), self.is_verbatim)
+        return self._replace(text=self.text[start:end], position=self.position_at(start))
 
 
 class Text:
@@ -35,8 +37,29 @@ class Text:
         self.pieces = list(pieces)
         self.string = "".join(piece.text for piece in self.pieces)
 
+    @property
+    def data(self) -> bytes:
+        return self.string.encode("utf-8", "surrogateescape")
+
     def with_placeholders(self) -> Text:
-        return Text(piece._replace(text=shown(piece.text)) for piece in self.pieces)
+        pieces = []
+        for piece in self.pieces:
+            plain = piece.before_base64.with_placeholders() if piece.before_base64 else None
+            pieces.append(piece._replace(text=shown(piece.text), before_base64=plain))
+        return Text(pieces)
+
+    def with_files_encoded(self) -> Text:
+        """Carry out each Fn::Base64 that holds a file, as the CDK's MIME parts do. A flag's value stays a symbol."""
+        pieces = []
+        is_line_start = True
+        for piece in self.pieces:
+            plain = piece.before_base64
+            if plain and (is_line_start or "\n" in plain.string):
+                piece = piece._replace(text=base64.b64encode(plain.data).decode())
+            if piece.text:
+                is_line_start = piece.text.endswith("\n")
+            pieces.append(piece)
+        return Text(pieces)
 
     def replaced(self, pattern: re.Pattern[str], replacement: Callable[[str, Position], list[Piece]]) -> Text:
         """`replacement` is given each match's one group, and its position. A match may span pieces."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Callable, Union
 
 from agent.config.problems import Position
@@ -21,7 +22,6 @@ class Value:
     def __init__(self, content: Content, position: Position, resolve: Resolve) -> None:
         self.content = content
         self.position = position
-        self.before_base64: Value | None = None  # This is the argument, if the value is that of Fn::Base64.
         self._resolve = resolve
 
     def __getitem__(self, key: str) -> Value:
@@ -85,7 +85,7 @@ class Value:
     def whole_number(self, default: int | None = None) -> int | None:
         if self.is_absent:
             return default
-        return int(self.string) if self.string.isdecimal() else None
+        return int(self.string) if re.fullmatch("[0-9]{1,9}", self.string) else None
 
     def seconds(self, default: float | None = None) -> float | None:
         if self.is_absent:
