@@ -507,8 +507,7 @@ def test_public_templates_get_no_false_error_once_they_have_the_line(in_process,
             files.append(host.config(text.encode(), template.name))
     assert len(files) >= 15
 
-    lines = in_process("validate", *files).stdout.splitlines()
+    result = in_process("validate", *files)
 
-    # The line cannot find a stack that waits unless the role may read the tags. No other error is right.
-    errors = [line for line in lines if ": warning: " not in line and not line.endswith(": valid")]
-    assert [line for line in errors if "ec2:DescribeTags" not in line] == []
+    assert result.code == 0, result.output
+    assert result.stdout.count(": valid\n") == len(files)
