@@ -42,6 +42,13 @@ def signal_resource(
     )
 
 
+def resource_detail(reply: Any) -> dict[str, Any]:
+    """Unwrap DescribeStackResource's reply. One that did not come through botocore is still in its envelope."""
+    envelope = reply.get("DescribeStackResourceResponse", {})
+    result = envelope.get("DescribeStackResourceResult", reply)
+    return dict(result["StackResourceDetail"])
+
+
 def call(aws: Aws, route: Route, action: str, deadline: Deadline, **request: Any) -> Any:
     """Make one attempt at a call, by the route's way of proving who is calling."""
     if route.signed:

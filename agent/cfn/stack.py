@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from agent.aws.cloudformation import Route, call, signal_resource
+from agent.aws.cloudformation import Route, call, resource_detail, signal_resource
 from agent.aws.connection import Aws
 from agent.aws.instance import Keys
 from agent.config.settings import WAIT_HANDLE
@@ -165,10 +165,7 @@ class Stack:
 
 
 def _parse_resource(reply: Any) -> Resource:
-    # A reply that did not come through botocore is still in its envelope.
-    envelope = reply.get("DescribeStackResourceResponse", {})
-    result = envelope.get("DescribeStackResourceResult", reply)
-    detail = result["StackResourceDetail"]
+    detail = resource_detail(reply)
     return Resource(
         status=detail.get("ResourceStatus") or "",
         physical_id=detail.get("PhysicalResourceId") or "",

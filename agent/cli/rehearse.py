@@ -9,7 +9,14 @@ import sys
 
 from agent.cli.output import say, say_masked
 from agent.cli.parsers import parse_call
-from agent.cli.rehearse_flags import FAULT_DESCRIPTIONS, SCRIPT_FAILS, all_objects, rehearse_parser, supplies_of
+from agent.cli.rehearse_flags import (
+    FAULT_DESCRIPTIONS,
+    SCRIPT_FAILS,
+    TARGET_UNHEALTHY,
+    all_objects,
+    rehearse_parser,
+    supplies_of,
+)
 from agent.config.sources import name_of, read_source
 from agent.config.text import LARGEST_CONFIG
 from agent.deadline import Deadline
@@ -153,6 +160,9 @@ def _make_world(aws: SimulatedAws, sandbox: Sandbox, options: argparse.Namespace
         executes=options.execute,
         stands_in=not options.execute and not options.strict,
     )
+    is_unhealthy = TARGET_UNHEALTHY in options.fault
+    if options.load_balancer or is_unhealthy:
+        world.add_balancer(fails_check=is_unhealthy)
     _supply_versions(aws, options)
     return world
 

@@ -23,9 +23,11 @@ from agent.tools.simulator import FAULTS
 from agent.tools.simulator.policy import statements_in
 
 SCRIPT_FAILS = "script-fails"
+TARGET_UNHEALTHY = "target-unhealthy"
 FAULT_DESCRIPTIONS = {
     **{name: scenario.description for name, scenario in FAULTS.items()},
     SCRIPT_FAILS: "The userdata's last script fails",
+    TARGET_UNHEALTHY: "A load balancer calls the instance unhealthy, and the group then ends it",
 }
 
 
@@ -65,6 +67,7 @@ def rehearse_parser() -> Parser:
         type=_one_of(LIVES, "life"),
         help="go on after the launch; several are played in order",
     )
+    parser.add_switch("--load-balancer", help="put the group behind a load balancer, with another instance serving")
     parser.add_argument("--s3", metavar="DIR", type=_folder, help="a folder that holds a folder for each bucket")
     parser.add_repeated(
         "--object",

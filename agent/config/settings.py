@@ -156,6 +156,11 @@ class Signals:
     cloudformation: Any = option(block(StackSignal, switch=True), "`false` turns it off.", True)
     wait_handle: str = option(WAIT_HANDLE, "A wait condition handle's presigned URL.", "")
     lifecycle: Any = option(block(HookSignal, switch=True), "`false` turns it off.", True)
+    load_balancer: bool = option(
+        BOOLEAN,
+        "SUCCESS waits until the group's load balancers call the instance healthy. `false` sends it at once.",
+        True,
+    )
     codedeploy: Any = option(
         block(DeploySignal, switch=True),
         "Says that the appspec has the `status --wait` gate. CodeDeploy's agent is started after the marker.",

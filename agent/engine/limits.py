@@ -39,6 +39,7 @@ class Limits:
 
     def allow(self, seconds: float) -> None:
         """Set the deadline, in the run's own time."""
+        self._run.note_deadline(seconds)
         seconds_left = seconds - self._run.elapsed()
         why = Stopped(
             "deadline_exceeded",

@@ -287,6 +287,7 @@ def listening_of(settings: Mapping[str, Any], evaluation: Evaluation) -> Listeni
         lifecycle=signals.lifecycle is not False,
         hooks=hooks.hook,
         terminate_hooks=hooks.terminate_hook,
+        load_balancer=signals.load_balancer,
         codedeploy=signals.codedeploy is not False,
         marker=deploy.marker,
         on_failure=given.get("on_failure", ""),

@@ -41,6 +41,10 @@ def this_machine() -> Machine:
     return Machine(layout)
 
 
+def runner_unit(phase: str) -> str:
+    return f"bootstrap-agent-run@{phase}.service"
+
+
 class Machine:
     why_no_power = ""  # If this is set, the agent may neither reboot nor power off.
     is_shared = False  # The files of a shared machine may serve several simulated instances within one boot.
@@ -184,6 +188,10 @@ class Machine:
 
     def guard(self, phase: str) -> Sidecar:
         return self._sidecar(f"guard-{phase}", f"bootstrap-agent-guard@{phase}.service", "_guard", phase)
+
+    def runner(self, phase: str) -> Sidecar:
+        """Return the runner of a phase that restarts. The lock that shows that it lives is the run's own."""
+        return self._sidecar(phase, runner_unit(phase), "_run", phase)
 
     def watcher(self) -> Sidecar:
         return self._sidecar("watcher", "bootstrap-agent.service", "resume")

@@ -10,6 +10,7 @@ ON_BOOT = "on_boot"
 ON_SERVICE = "on_service"
 ON_TERMINATE = "on_terminate"
 RELEASE = "release"  # It answers a termination hook when there is nothing left to drain.
+REGISTER = "register"  # It tells the stack of a good launch, once the load balancers call the instance healthy.
 HEALTH = "health"  # It reports a health check that kept failing.
 # A call of cfn-init takes the first of these that is free: it may be another call's child, so it cannot wait.
 CFN_INIT = ("cfn_init", *(f"cfn_init_{number}" for number in range(2, 9)))
@@ -28,6 +29,7 @@ class Phase(NamedTuple):
     best_effort: bool = False  # It does what it can, even with a full disk or a lookup that fails.
     resumes: bool = True  # It goes on after a reboot.
     needs_imds: bool = True
+    restarts: bool = False  # It runs no command, so a runner that dies is replaced, and the run goes on.
 
 
 # CONTINUE comes before SUCCESS, on which a rolling update removes an old instance.
@@ -52,6 +54,11 @@ PHASES = {
         hook=LAUNCH_HOOK,
         on_success=_GOOD_NEWS,
         on_failure=_BAD_NEWS,
+    ),
+    REGISTER: Phase(
+        on_success=("cloudformation", "wait_handle"),
+        on_failure=("console", "evidence", "cloudformation", "wait_handle"),
+        restarts=True,
     ),
     ON_TERMINATE: Phase(
         sections=("on_terminate",),

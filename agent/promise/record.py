@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
+
+from agent.promise import bounds
 
 # The states of a run, of a step and of a signal.
 NEVER_RAN = "never_ran"
@@ -92,6 +95,9 @@ class Record(NamedTuple):
     powers_off: bool = False  # The userdata is powering the host off, so no next boot would go on with the run.
     report_only: bool = False  # The verdict is only recorded: nothing may act on it.
     agent_version: str = ""  # The build that last ran its steps.
+    deadline: float = bounds.DEFAULT_DEADLINE  # In seconds of the run's own time.
+    # The stack hears of this success only once these load balancers agree. It is None until that is decided.
+    balancers: Sequence[str] | None = None
 
     @property
     def owes(self) -> bool:

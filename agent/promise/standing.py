@@ -5,6 +5,7 @@ from __future__ import annotations
 from enum import Enum, auto
 from typing import NamedTuple
 
+from agent.promise.phases import PHASES
 from agent.promise.record import RUNNING, SUCCEEDED, Record
 
 
@@ -56,7 +57,11 @@ def _standing_without_verdict(record: Record, facts: Facts) -> Standing:
         return Standing.RUNNING if is_in_time else Standing.FROZEN
 
     has_next_boot = facts.stopping and not record.powers_off
-    return Standing.STOPPING if has_next_boot else Standing.ORPHANED
+    if has_next_boot:
+        return Standing.STOPPING
+    if PHASES[record.phase].restarts and is_in_time:
+        return Standing.QUEUED
+    return Standing.ORPHANED
 
 
 def _standing_with_verdict(record: Record, facts: Facts) -> Standing:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 
 from agent.errors import AgentError
+from agent.host.machine import runner_unit
 from agent.promise.standing import BEGIN, Role
 from agent.run.entry import Entry, enter
 from agent.run.parts import Parts
@@ -15,10 +16,6 @@ from agent.state.run import Run
 UNIT_SECONDS = 10  # For the runner's unit to take the run up, before a plain process is started in its place.
 ASK_AGAIN_SECONDS = 1
 DETACH_SECONDS = 30  # For any runner to take it up.
-
-
-def runner_unit(phase: str) -> str:
-    return f"bootstrap-agent-run@{phase}.service"
 
 
 def detach_run(parts: Parts, run: Run) -> Entry | None:

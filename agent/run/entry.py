@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import signal
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from agent.errors import explain
 from agent.host.build import this_build
@@ -16,7 +16,6 @@ from agent.promise.record import Reason, Record
 from agent.promise.standing import BEGIN, DELIVER, FAIL, KILL, TAKE_UP, WAIT, Action, Role, Standing, action
 from agent.promise.verdict import RUNNER_DIED, RUNNER_FROZE, Proof
 from agent.redaction import public_url
-from agent.run.parts import Parts
 from agent.state.image_flags import with_image_flags
 from agent.state.reasons import reason_of
 from agent.state.request import Listening, Request
@@ -30,6 +29,14 @@ _OUTDATED = Reason(
     "the run went on after a step had mounted a disk over the agent's state, and that disk is not mounted now",
     "mount it again, or replace the instance",
 )
+
+
+class Stores(Protocol):
+    """What the way in needs of `Parts`."""
+
+    machine: Machine
+
+    def store(self, phase: str) -> Store: ...
 
 
 class NewRun(NamedTuple):
@@ -56,7 +63,7 @@ _PLAIN_RUN = NewRun()
 
 
 def enter(
-    parts: Parts,
+    parts: Stores,
     store: Store,
     role: Role,
     request: Request,
@@ -113,7 +120,7 @@ def would_reopen_signals(record: Record, request: Request) -> bool:
     return any(not stored.open for stored in untold)
 
 
-def _choose(parts: Parts, store: Store, role: Role, request: Request, last_seen: Record | None) -> Entry:
+def _choose(parts: Stores, store: Store, role: Role, request: Request, last_seen: Record | None) -> Entry:
     standing, record = read_standing(parts.machine, store, last_seen)
     repeats_closed_run = role is Role.USERDATA and standing is Standing.CLOSED
     if repeats_closed_run and record and would_reopen_signals(record, request):
@@ -135,7 +142,7 @@ def _kill_owner(machine: Machine, store: Store, role: Role, record: Record) -> b
     return machine.clock.wait(lambda: not machine.is_alive(record.owner), bounds.CALL)
 
 
-def _begin(parts: Parts, store: Store, lock: Lock, request: Request, new_run: NewRun) -> Run:
+def _begin(parts: Stores, store: Store, lock: Lock, request: Request, new_run: NewRun) -> Run:
     if store.phase == LAUNCH:
         request = with_image_flags(request, parts.machine.layout)
     record = _new_record(parts, store, request, new_run)
@@ -144,7 +151,7 @@ def _begin(parts: Parts, store: Store, lock: Lock, request: Request, new_run: Ne
     return run
 
 
-def _open_stored(parts: Parts, store: Store, lock: Lock, role: Role, request: Request, entry: Entry) -> Entry:
+def _open_stored(parts: Stores, store: Store, lock: Lock, role: Role, request: Request, entry: Entry) -> Entry:
     """Take a stored run, to go on with its steps, to deliver its verdict, or to fail it."""
     stored_request = store.request()
     record = entry.record
@@ -203,7 +210,7 @@ def _prove_lost(run: Run) -> Proof:
     return proof
 
 
-def _replace_damaged(parts: Parts, store: Store, lock: Lock, request: Request) -> Run:
+def _replace_damaged(parts: Stores, store: Store, lock: Lock, request: Request) -> Run:
     """Set the state aside, and store a failure in its place: the steps may have run."""
     succeeded_on = store.succeeded_on()
     request = request._replace(refusal=reason_of(Unreadable(store.directory / "record.json")))
@@ -221,7 +228,7 @@ def _replace_damaged(parts: Parts, store: Store, lock: Lock, request: Request) -
     return run
 
 
-def _new_record(parts: Parts, store: Store, request: Request, new_run: NewRun) -> Record:
+def _new_record(parts: Stores, store: Store, request: Request, new_run: NewRun) -> Record:
     machine = parts.machine
     now = machine.clock.now()
     if new_run.queued:
@@ -265,7 +272,7 @@ def _config_name(machine: Machine, request: Request) -> str:
     return public_url(source)
 
 
-def _last_number(parts: Parts) -> int:
+def _last_number(parts: Stores) -> int:
     number = 0
     for phase in PHASES:
         record = parts.store(phase).peek()

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from agent.deadline import Deadline
-from agent.host.machine import Machine
+from agent.host.machine import Machine, runner_unit
 from agent.promise import bounds
 from agent.promise.phases import RERUN
 from agent.promise.record import PENDING, RUNNING, Record
 from agent.promise.second_run import SecondRunAction
 from agent.promise.standing import BEGIN, LEAVE, WAIT, Role, Standing
-from agent.run.detach import runner_unit
 from agent.run.entry import Entry, NewRun, enter, would_reopen_signals
 from agent.run.parts import Parts
 from agent.run.second_run import SecondRun

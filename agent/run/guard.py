@@ -4,6 +4,7 @@ Its states, in order:
 
     loading      `_load`            It loads all that a signal needs. No command starts before that is done.
     watching     `_wait_for_turn`   It waits while the run has an owner, and kills an owner that is frozen.
+                                    In a phase that restarts, it replaces a runner that has died.
 
 and then one of:
 
@@ -19,6 +20,7 @@ import contextlib
 from agent.errors import AgentError
 from agent.logs import log
 from agent.promise import bounds
+from agent.promise.phases import PHASES
 from agent.promise.record import RUNNING, Owner, Record
 from agent.promise.standing import LEAVE, Role
 from agent.promise.verdict import Proof
@@ -69,8 +71,13 @@ class Guard:
 
                 if entry.record:
                     self._record = entry.record
+                    self._keep_runner(entry.record)
                 self._load()
             self._wait_for_change()
+
+    def _keep_runner(self, record: Record) -> None:
+        if PHASES[record.phase].restarts and record.state == RUNNING:
+            self._machine.runner(record.phase).ensure()
 
     def _load(self) -> None:
         """No command starts before this is done for the config as it was read: one may delete the site-packages."""

@@ -8,10 +8,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Callable
 
+from agent.deadline import Deadline
 from agent.host.machine import Machine
 from agent.promise.phases import LAUNCH, PHASES
 from agent.promise.record import Record
 from agent.promise.standing import is_foreign
+from agent.run.register_start import begin_register
 from agent.state.request import Request
 from agent.state.run import Run
 from agent.state.store import Store
@@ -51,6 +53,9 @@ class Parts:
 
     def publish(self, own: Record | None = None) -> None:
         publish(self.machine, own)
+
+    def begin_register(self, launch: Run, deadline: Deadline) -> bool:
+        return begin_register(self, launch, deadline)
 
     # The parts that need structlog or requests.
 

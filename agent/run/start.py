@@ -8,7 +8,7 @@ from typing import NamedTuple
 from agent.errors import AgentError, explain
 from agent.host import systemd
 from agent.promise import bounds
-from agent.promise.phases import CFN_INIT, LAUNCH, RERUN
+from agent.promise.phases import CFN_INIT, LAUNCH, REGISTER, RERUN
 from agent.promise.record import RUNNING, Record
 from agent.promise.standing import BEGIN, DELIVER, WAIT, Role
 from agent.run.detach import detach_run
@@ -133,10 +133,13 @@ def _arm_guard(run: Run) -> None:
 
 
 def _carry_out(parts: Parts, entry: Entry) -> Record:
-    # This loads structlog and requests, so it comes after the guard is armed.
-    from agent.run.runner import carry_out
-
     assert entry.run
+    # Each of these loads structlog and requests, so it comes after the guard is armed.
+    if entry.run.record.phase == REGISTER:
+        from agent.run.register import carry_out
+    else:
+        from agent.run.runner import carry_out
+
     return carry_out(parts, entry.run, entry.proof)
 
 

@@ -10,7 +10,7 @@ from agent.promise import bounds
 from agent.promise.delivery import Answer
 from agent.promise.phases import LAUNCH
 from agent.promise.record import DELIVERED, NOT_NEEDED, PENDING, UNKNOWN
-from agent.signals.listener import Listener
+from agent.signals.handover import StackListener
 from agent.state.cfn_signals import Sent, sent_during
 
 FIXES = (
@@ -20,7 +20,7 @@ FIXES = (
 _WRONG_STATE = re.compile(r"is in (?P<stack_state>[A-Z_]+) state and cannot be signaled")
 
 
-class CloudFormation(Listener):
+class CloudFormation(StackListener):
     target = "cloudformation"
 
     def send(self, deadline: Deadline) -> Answer:
@@ -55,6 +55,10 @@ class CloudFormation(Listener):
         scripts_status = self._status_sent_by_script(stack, resource, status, deadline)
         if scripts_status:
             return Answer(NOT_NEEDED, f"the userdata's own cfn-signal has logged {scripts_status} to {resource}")
+
+        handed_over = self.hand_over(deadline, (stack, resource))
+        if handed_over:
+            return handed_over
 
         try:
             self.discovery.signal_stack(stack, resource, status, deadline)

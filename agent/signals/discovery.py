@@ -10,14 +10,14 @@ import random
 from typing import Any, Callable, NamedTuple
 
 from agent.aws.balancers import Balancers
-from agent.aws.cloudformation import Route, signal_resource
+from agent.aws.cloudformation import Route, call, resource_detail, signal_resource
 from agent.aws.connection import Aws
 from agent.aws.group import Membership, read_description, read_group_tag, read_membership
 from agent.aws.instance import read_notice
 from agent.aws.tags import GROUP_TAG, read_tags
 from agent.deadline import Deadline
 from agent.errors import AgentError, Denied, Throttled
-from agent.promise.group_description import GroupDescription
+from agent.promise.group_description import Balancer, GroupDescription
 from agent.promise.pace import throttle_pause
 from agent.signals.findings import Findings
 from agent.state.store import Store
@@ -32,6 +32,7 @@ _STACK_ARN_TAG = "aws:cloudformation:stack-id"
 _RESOURCE_TAG = "aws:cloudformation:logical-id"
 _TARGET_SECONDS = 2
 _IDENTITY_SECONDS = 3
+_DENIAL_SECONDS = 60  # A denial is believed for this long. After that, a new policy may have come into force.
 _WILDCARDS = "*?["
 
 
@@ -94,6 +95,14 @@ class Discovery:
     def signal_stack(self, stack: str, resource: str, status: str, deadline: Deadline) -> None:
         route = Route(self.aws.own_region(deadline), or_role=True)
         signal_resource(self.aws, route, stack, resource, self.instance_id(deadline), status, deadline)
+
+    def is_group_at_rest(self, stack: str, resource: str, deadline: Deadline) -> bool:
+        """Tell whether that resource is the instance's own group, and is neither being created nor updated."""
+        route = Route(self.aws.own_region(deadline), or_role=True)
+        reply = call(self.aws, route, "DescribeStackResource", deadline, StackName=stack, LogicalResourceId=resource)
+        detail = resource_detail(reply)
+        is_own_group = detail.get("PhysicalResourceId") == self.group(deadline)
+        return is_own_group and str(detail.get("ResourceStatus")).endswith("_COMPLETE")
 
     def _fetch_stack(self, deadline: Deadline) -> list[str] | None:
         tags = read_tags(self.aws, [_STACK_NAME_TAG, _STACK_ARN_TAG, _RESOURCE_TAG], deadline)
@@ -160,11 +169,43 @@ class Discovery:
             return None
         return read_description(self.call, name, deadline)
 
+    def group_settings(self, deadline: Deadline) -> GroupDescription | None:
+        """Like `describe_group`, but it asks once in a run. So it leaves out the capacity and the members."""
+        denial = self._findings.get("settings_denied")
+        if denial and deadline.clock.now() < denial["until"]:
+            raise Denied(denial["code"], denial["message"])
+
+        saved = self._findings.get_or_fetch("settings", lambda: self._fetch_settings(deadline), deadline)
+        if not saved:
+            return None
+        return GroupDescription(
+            balancers=tuple(Balancer(balancer_id) for balancer_id in saved["balancers"]),
+            retains_abandoned=saved["retains_abandoned"],
+            returns_to_pool=saved["returns_to_pool"],
+            suspended=tuple(saved["suspended"]),
+        )
+
+    def _fetch_settings(self, deadline: Deadline) -> dict[str, Any] | None:
+        try:
+            group = self.describe_group(deadline)
+        except Denied as error:
+            until = deadline.clock.now() + _DENIAL_SECONDS
+            self._findings.keep("settings_denied", {"until": until, "code": error.code, "message": error.message})
+            raise
+
+        if group is None:
+            return None
+        return {
+            "balancers": [balancer.id for balancer in group.balancers],
+            "retains_abandoned": group.retains_abandoned,
+            "returns_to_pool": group.returns_to_pool,
+            "suspended": list(group.suspended),
+        }
+
     def returns_to_pool(self, deadline: Deadline) -> bool:
         """Tell whether a scale-in may put the instance in a warm pool, from which its launch hook fires again."""
-        reply = self.call("describe_warm_pool", deadline, AutoScalingGroupName=self.group(deadline), MaxRecords=1)
-        reuse_policy = reply.get("WarmPoolConfiguration", {}).get("InstanceReusePolicy", {})
-        return bool(reuse_policy.get("ReuseOnScaleIn"))
+        group = self.group_settings(deadline)
+        return group is not None and group.returns_to_pool
 
     @property
     def calls_again(self) -> bool | None:
@@ -217,6 +258,11 @@ class Discovery:
             else:
                 others.append(hook)
         return Hooks(ours, others)
+
+    def known_hooks(self) -> list[Hook] | None:
+        """Return all the group's hooks, with no call. It is None if Auto Scaling has not listed them."""
+        saved = self._findings.get("hooks")
+        return None if saved is None else _hooks_from_json(saved)
 
     def heartbeat(self, hook: str, deadline: Deadline) -> bool:
         """Send a heartbeat, and tell whether the hook is open."""

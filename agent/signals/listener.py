@@ -35,6 +35,8 @@ class Surroundings(Protocol):
 
     def publish(self, own: Record | None = None) -> None: ...
 
+    def begin_register(self, launch: Run, deadline: Deadline) -> bool: ...
+
 
 class Listener:
     target: ClassVar[str]

@@ -14,20 +14,25 @@ from agent.deadline import Deadline
 from agent.errors import AgentError
 from agent.promise.delivery import Answer
 from agent.promise.record import DELIVERED, NOT_NEEDED, Reason
-from agent.signals.listener import IMDS_GLANCE_SECONDS, Listener
+from agent.signals.handover import StackListener
+from agent.signals.listener import IMDS_GLANCE_SECONDS
 from agent.terminal import printable, shorten
 
 _LONGEST_REASON = 255
 _MOST_REPLY_BYTES = 64 << 10
 
 
-class WaitHandle(Listener):
+class WaitHandle(StackListener):
     target = "wait_handle"
 
     def send(self, deadline: Deadline) -> Answer:
         why_withheld = self.why_withhold_success(deadline)
         if why_withheld:
             return Answer(NOT_NEEDED, why_withheld)
+
+        handed_over = self.hand_over(deadline)
+        if handed_over:
+            return handed_over
 
         failure = self.run.record.reason
         if failure:

@@ -47,6 +47,7 @@ class Listening(NamedTuple):
     lifecycle: bool = True
     hooks: tuple[str, ...] = ()
     terminate_hooks: tuple[str, ...] = ()
+    load_balancer: bool = True
     codedeploy: bool = False
     marker: str = ""
     on_failure: str = ""  # This stays empty unless a flag or the config sets it.
@@ -125,6 +126,7 @@ class Request(NamedTuple):
     after_cloud_init: str = ""  # It says who asked the run to await cloud-init, if anyone did.
     ready: Sequence[str] = ()  # These are the targets of --ready.
     ignore: Sequence[str] = ()  # These are the units and modules of --ignore.
+    balancers: Sequence[str] = ()  # These are the load balancers that a `register` run awaits.
     part: Part | None = None
     earlier: Earlier = Earlier()
     # This has the former value of each variable that the config's `env` set, or "" for one that was not set before.

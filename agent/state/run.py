@@ -170,6 +170,12 @@ class Run:
         with self._writing:
             self._save(self.record._replace(kill_at=kill_at))
 
+    def note_deadline(self, seconds: float) -> None:
+        """This is stored with the next write, as it is read only after the verdict."""
+        with self._writing:
+            if self.record.state == RUNNING:
+                self.record = self.record._replace(deadline=seconds)
+
     def head_for(self, target: str) -> None:
         """Record the Auto Scaling target state that the run answers."""
         if target == self.record.target:
@@ -223,6 +229,10 @@ class Run:
 
             self.record = decided
             self._leave_witness()
+
+    def note_balancers(self, balancers: Sequence[str]) -> None:
+        with self._writing:
+            self._save(self.record._replace(balancers=balancers))
 
     def note_signal(self, signal: Signal) -> bool:
         """Record a signal's new state, and tell whether anything but its time has changed."""

@@ -90,6 +90,7 @@ class Policy:
                 self._optional_objects.add(Object.parse(item.name))
 
         self._add_group()
+        self._add_balancers()
         self._add_stack()
         if fleet.report_only:
             self._keep_only_reads()
@@ -129,13 +130,12 @@ class Policy:
         reads = ["autoscaling:DescribeAutoScalingInstances"]
         writes = []
         if fleet.in_group:
+            reads.append("autoscaling:DescribeAutoScalingGroups")
             answers_hooks = self._signal_setting("lifecycle") is not False
             if answers_hooks:
                 reads.append("autoscaling:DescribeLifecycleHooks")
                 writes.append("autoscaling:CompleteLifecycleAction")
                 writes.append("autoscaling:RecordLifecycleActionHeartbeat")
-            if answers_hooks or self._config.plan.sections["on_service"]:
-                reads.append("autoscaling:DescribeWarmPool")
             is_replaced_on_failure = self._settings.get("on_failure") not in ("keep", "poweroff")
             if is_replaced_on_failure or "health" in self._settings:
                 writes.append("autoscaling:SetInstanceHealth")
@@ -150,6 +150,16 @@ class Policy:
         self._allow("TellTheGroup", writes, groups, condition)
         if writes and not fleet.groups and not tags:
             self.notes.append("TellTheGroup reaches every group; narrow it with --group or --group-tag")
+
+    def _add_balancers(self) -> None:
+        if not self._fleet.in_group or self._signal_setting("load_balancer") is False:
+            return
+        reads = [
+            "elasticloadbalancing:DescribeInstanceHealth",
+            "elasticloadbalancing:DescribeTargetGroups",
+            "elasticloadbalancing:DescribeTargetHealth",
+        ]
+        self._allow("AskTheBalancers", reads, ["*"], self._region_condition())
 
     def _add_stack(self) -> None:
         fleet = self._fleet

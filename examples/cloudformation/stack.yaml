@@ -62,7 +62,6 @@ Resources:
                   - autoscaling:DescribeAutoScalingGroups
                   - autoscaling:DescribeAutoScalingInstances
                   - autoscaling:DescribeLifecycleHooks
-                  - autoscaling:DescribeWarmPool
                 Resource: "*"
               - Sid: AskTheBalancer
                 Effect: Allow

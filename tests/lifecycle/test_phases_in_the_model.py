@@ -48,8 +48,8 @@ def test_a_throttled_question_about_the_pool_still_leaves_a_watcher(seed, monkey
 
     def call(self, service, operation, *arguments, **request):
         reply = real_call(self, service, operation, *arguments, **request)
-        if operation == "describe_warm_pool":
-            raise Throttled("aws_error", "DescribeWarmPool: Throttling")
+        if operation == "describe_auto_scaling_groups":
+            raise Throttled("aws_error", "DescribeAutoScalingGroups: Throttling")
         return reply
 
     monkeypatch.setattr(ModelAws, "call", call)

@@ -32,15 +32,24 @@ def operations(monkeypatch):
     return asked
 
 
-def test_a_short_boot_of_a_young_instance_makes_three_calls(host, aws):
+@pytest.mark.parametrize("may_describe", [True, False], ids=["today's policy", "an earlier policy"])
+def test_a_short_boot_of_a_young_instance_makes_three_calls(host, aws, may_describe):
+    aws.add_stack()
+    if not may_describe:
+        aws.inject(Fault("deny", "autoscaling", "DescribeAutoScalingGroups"))
     aws.add_group(hooks=[Hook("bootstrap-launch", heartbeat_timeout=300)])
     aws.instance.pending_time = datetime.datetime.now(datetime.timezone.utc) - datetime.timedelta(seconds=30)
-    # The step lasts until the agent has asked about the warm pool.
-    command = f"until grep -qs calls_again {host.runtime}/launch/found.json; do sleep 0.05; done"
+    # The step lasts until the agent has asked for the group's description.
+    command = f"until grep -qs settings {host.runtime}/launch/found.json; do sleep 0.05; done"
 
     host.succeed({"steps": [{"run": command}]})
 
-    assert calls_to(aws, "autoscaling") == ["CompleteLifecycleAction", "DescribeLifecycleHooks", "DescribeWarmPool"]
+    assert calls_to(aws, "autoscaling") == [
+        "CompleteLifecycleAction",
+        "DescribeAutoScalingGroups",
+        "DescribeLifecycleHooks",
+    ]
+    assert aws.stack.signals == ["SUCCESS"]
 
 
 @pytest.mark.parametrize(("age", "heartbeats"), [(30, 0), (160, 1), (-600, 1)], ids=["young", "old", "wrong clock"])
@@ -50,13 +59,13 @@ def test_a_short_boot_sends_a_heartbeat_only_if_the_hook_may_need_one(monkeypatc
 
     Life(0, steps=[UNTIL_HOOKS_OPEN], hook_timeout=300)
 
-    needed = ["complete_lifecycle_action", "describe_lifecycle_hooks", "describe_warm_pool"]
+    needed = ["complete_lifecycle_action", "describe_auto_scaling_groups", "describe_lifecycle_hooks"]
     assert sorted(operations) == needed + ["record_lifecycle_action_heartbeat"] * heartbeats
 
 
 @pytest.mark.parametrize("seconds", [0.1, 15])
 def test_a_group_with_no_hook_is_asked_once(operations, seconds):
-    Life(0, steps=[Step("one", seconds)], hooks=[])
+    Life(0, steps=[Step("one", seconds)], hooks=[], has_stack=False)
 
     assert operations == ["describe_lifecycle_hooks"]
 

@@ -5,6 +5,7 @@ import json
 from agent.errors import AgentError, Denied, Throttled, Transient
 from agent.signals.discovery import Discovery
 
+from . import balancer
 from .group import LAUNCH, TERMINATION
 from .kernel import never
 
@@ -24,6 +25,9 @@ class Identity:
 class ModelDiscovery(Discovery):
     def signal_stack(self, stack, resource, status, deadline):
         self.aws.call("cloudformation", "signal_resource", deadline, Status=status)
+
+    def is_group_at_rest(self, stack, resource, deadline):
+        return not self.aws.call("cloudformation", "describe_stack_resource", deadline)
 
 
 class ModelAws:
@@ -72,7 +76,9 @@ class ModelAws:
     def load_signal_clients(self, s3):
         pass
 
-    def call(self, service, operation, deadline, region="", **request):
+    def call(self, service, operation, deadline, region="", subject="", is_signal=False, **request):
+        if service in balancer.SERVICES:
+            service = "balancer"
         machine = self._machine
         active = self._faults.active
         self._world.judge.tried(machine, service)
@@ -88,6 +94,8 @@ class ModelAws:
             self._fail(Throttled, operation, "Throttling")
         if active.get(f"{service} denies"):
             self._fail(Denied, operation, "AccessDenied")
+        if service == "balancer":
+            return getattr(self._group.balancer, operation)(**request)
         reply = getattr(self, f"_{operation}")(**request)
         if not operation.startswith("describe"):
             machine.point()
@@ -139,8 +147,12 @@ class ModelAws:
         ]
         return {"LifecycleHooks": hooks}
 
-    def _describe_warm_pool(self, AutoScalingGroupName, MaxRecords):
-        return {"WarmPoolConfiguration": {"InstanceReusePolicy": {"ReuseOnScaleIn": bool(self._setup.pool)}}}
+    def _describe_auto_scaling_groups(self, AutoScalingGroupNames):
+        pool = {"InstanceReusePolicy": {"ReuseOnScaleIn": bool(self._setup.pool)}}
+        return {"AutoScalingGroups": [{"WarmPoolConfiguration": pool, **self._group.balancer.listing()}]}
+
+    def _describe_stack_resource(self):
+        return self._setup.balancing.is_stack_waiting
 
     def _record_lifecycle_action_heartbeat(self, LifecycleHookName, **_):
         self._require_open(LifecycleHookName)

@@ -40,6 +40,8 @@ SPELLS = (
     "cloudformation hangs",
     "cloudformation loses replies",
 )
+# These would do nothing in most lives, so they are drawn only for those behind a load balancer.
+BALANCER_SPELLS = ("balancer throttles", "balancer denies", "balancer hangs")
 KINDS = (*SIGNALS, *FREEZES, *EVENTS, *SPELLS)
 # Faults would seldom hit these short moments by chance. A fault can be aimed at one as at a phase.
 SECOND_RUN = "second run"
@@ -136,7 +138,8 @@ class Faults:
         self.waiting.remove(fault)
 
         kind = fault.kind
-        if kind in SPELLS or kind in FREEZES:
+        is_spell = kind in SPELLS or kind in BALANCER_SPELLS
+        if is_spell or kind in FREEZES:
             seconds = fault.seconds
             self._world.note("FAULT", kind, f"for {seconds:g} s")
         else:
@@ -152,7 +155,7 @@ class Faults:
             for process in self._processes(FREEZES[kind]):
                 process.frozen += 1
                 self._kernel.later(seconds, process.thaw)
-        elif kind in SPELLS:
+        elif is_spell:
             self.active[kind] = self.active.get(kind, 0) + 1
             self._kernel.later(seconds, partial(self._end_spell, kind))
         else:

@@ -2,6 +2,8 @@
 
 import math
 
+from .balancer import Balancer
+
 LAUNCH = "bootstrap-launch"
 TERMINATION = "bootstrap-drain"
 OTHER = "deploy"
@@ -12,6 +14,7 @@ class Group:
         self.world = world
         self.kernel = world.kernel
         self.setup = world.setup
+        self.balancer = Balancer(world, self)
         self.state = ""
         self.target = ""
         self.since = 0.0

@@ -61,6 +61,20 @@ MUTANTS = [
     ),
     breaking(
         2,
+        "a group that cannot be described is taken to have no load balancer",
+        "signals/handover.py",
+        "if not self._has_no_route(error):",
+        "if False:",
+    ),
+    breaking(
+        2,
+        "a target that is still being checked counts as healthy",
+        "promise/register.py",
+        "_SERVING = (Health.HEALTHY, Health.UNCHECKED)",
+        "_SERVING = (Health.HEALTHY, Health.UNCHECKED, Health.INITIAL)",
+    ),
+    breaking(
+        2,
         "no second look at the destination after on_service",
         "run/runner.py",
         "if had_steps:",

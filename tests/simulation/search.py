@@ -2,6 +2,7 @@
 
 `17` is a seed, for an instance whose userdata is one plain `run`. `callers-17` is one with any way of calling `run`.
 `endings-17` is one whose userdata reboots, powers off, or runs again on the way out of a warm pool.
+`balanced-17` is one behind a load balancer, with any of those kinds of userdata.
 `on_service:3:12:0` is a phase, two kinds of fault and a seed; `callers:3:12:0` has those faults around the calls,
 and `endings:3:12:0` around the userdata's end.
 """
@@ -16,7 +17,7 @@ from typing import NamedTuple
 from agent import logs
 from agent.run import guard, runner  # noqa: F401  (They load now, so that their log is replaced too.)
 
-from .faults import KINDS, SECOND_RUN, SERVING, USERDATA_END, Fault, draw, draw_for_moment
+from .faults import BALANCER_SPELLS, KINDS, SECOND_RUN, SERVING, USERDATA_END, Fault, draw, draw_for_moment
 from .judge import Broken
 from .kernel import Spinning
 from .setup import ACTS_FOR, Setup
@@ -25,7 +26,8 @@ from .world import World
 PAIR_SEEDS = 2
 CALLERS = "callers"
 ENDINGS = "endings"
-FAMILIES = ("", f"{CALLERS}-", f"{ENDINGS}-")
+BALANCED = "balanced"
+FAMILIES = ("", f"{CALLERS}-", f"{ENDINGS}-", f"{BALANCED}-")
 LONG_DENIAL = 4000  # The agent gives up after an hour.
 
 
@@ -77,9 +79,15 @@ def world_of(name):
         return _callers_pair(chance, pair)
     if name.startswith(CALLERS):
         return _callers_life(chance)
+    if name.startswith(BALANCED):
+        return _balanced_life(chance)
     if ":" in name:
         phase = name.partition(":")[0]
-        return World(chance, Setup(chance, phase), [draw(chance, kind, phase) for kind in pair])
+        setup = Setup(chance, phase)
+        if phase == "register":
+            setup.has_stack = True
+            setup.add_balancer(chance)
+        return World(chance, setup, [draw(chance, kind, phase) for kind in pair])
     setup = Setup(chance)
     phases = [chance.choice(setup.phases()) for _ in range(2)]  # There are few, so that faults meet.
     count = chance.choice((0, 1, 2, 2, 3, 3, 4, 6))
@@ -125,6 +133,20 @@ def _endings_life(chance, kinds):
         else:
             faults.append(draw(chance, kind, chance.choice(setup.phases())))
     return World(chance, setup, faults)
+
+
+def _balanced_life(chance):
+    setup = Setup(chance)
+    plot = chance.random()
+    if plot < 0.2:
+        setup.vary_callers(chance)
+    elif plot < 0.3:
+        setup.vary_endings(chance)
+    setup.add_balancer(chance)
+
+    count = chance.choice((0, 1, 2, 2, 3, 3, 4, 6))
+    kinds = chance.choices((*KINDS, *BALANCER_SPELLS), k=count)
+    return World(chance, setup, [draw(chance, kind, chance.choice(setup.phases())) for kind in kinds])
 
 
 def _draw_around_calls(chance, setup, kind, phase):

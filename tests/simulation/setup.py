@@ -2,6 +2,7 @@
 
 from agent.state.request import Listening
 
+from .balancer import draw_balancing
 from .engine import HEALTH_GATE, Step
 from .group import LAUNCH, OTHER, TERMINATION
 from .userdata import ENDS_WELL, HANGS, Userdata, draw_endings, draw_userdata
@@ -12,6 +13,7 @@ ACTS_FOR = {
     "on_boot": ("reboot",),
     "on_service": (),
     "on_terminate": ("scale in",),
+    "register": (),
     "release": ("spot", "scale in"),
     "health": ("sicken",),
 }
@@ -52,6 +54,7 @@ class Setup:
         self.spot_time_moves = _chance(random, 0.3)
         self.dying_seconds = 2  # This long passes from the last hook of a termination until the instance is gone.
         self.userdata = Userdata()
+        self.balancing = None
         self.visit_after = None  # After this many seconds a person calls `run`, whatever is going on.
 
     def _draw_group(self, random, phase, may_fail):
@@ -136,6 +139,13 @@ class Setup:
         elif random.random() < 0.3:
             self._make_batch_job()
 
+    def add_balancer(self, random):
+        if not self.has_group:
+            return
+        self.balancing = draw_balancing(random)
+        if self.balancing.fails_for > self.deadline:
+            self.deadline = 200  # The judge does not wait for a longer one.
+
     def _make_batch_job(self):
         self.has_group = False
         self.starts_in_pool = False
@@ -178,6 +188,8 @@ class Setup:
         phase_of_act = {"reboot": "on_boot", "pool": "on_service", "sicken": "health", "blip": "health"}
         phases = ["launch"]
         phases += [phase_of_act.get(act, "on_terminate") for act in self.acts]
+        if self.balancing:
+            phases += ["register"] * 2
         if self.starts_in_pool:
             phases.append("on_service")
         if "pool" in self.acts:

@@ -69,7 +69,7 @@ def test_each_fault_is_found_with_its_fix(host, in_process, aws, config):
     # This is how it is when the object's KMS key is denied: a HEAD still works.
     aws.inject(Fault("deny", "s3", "GetObject"))
     aws.inject(Fault("deny", "secretsmanager"))
-    aws.inject(Fault("deny", "autoscaling", "DescribeWarmPool"))
+    aws.inject(Fault("deny", "autoscaling", "DescribeAutoScalingGroups"))
     config = host.config(CONFIG + "signals: {lifecycle: {terminate_hook: drain}}")
 
     _, problems = run_doctor(in_process, config, env={"AWS_ENDPOINT_URL_CLOUDFORMATION": "http://127.0.0.1:9"})
@@ -80,7 +80,7 @@ def test_each_fault_is_found_with_its_fix(host, in_process, aws, config):
         ("failed", "permissions", "cannot read s3://releases/app"),
         ("failed", "permissions", "cannot read secret db"),
         ("warning", "permissions", "ssm:/app/size does not exist"),
-        ("warning", "permissions", "DescribeWarmPool is denied"),
+        ("warning", "permissions", "DescribeAutoScalingGroups is denied"),
         ("failed", "stack", "refused"),
         ("warning", "hooks", "bootstrap-launch defaults to CONTINUE"),
         ("warning", "hooks", "theirs is unclaimed"),
@@ -91,6 +91,18 @@ def test_each_fault_is_found_with_its_fix(host, in_process, aws, config):
         assert problem.state == state, problems
         assert problem.check == check, problems
         assert text in problem.detail, problems
+
+
+def test_it_shows_what_each_load_balancer_says(in_process, fleet):
+    fleet.add_balancer(name="public").set_health(fleet.instance.id, "unhealthy", "Target.Timeout")
+    fleet.add_balancer(name="old", kind="classic")
+    fleet.inject(Fault("deny", "elasticloadbalancing", "DescribeInstanceHealth"))
+
+    _, problems = run_doctor(in_process)
+
+    assert [problem[:2] for problem in problems] == [("warning", "balancers")] * 2
+    assert "target group public says: unhealthy: Target.Timeout" in problems[0].detail
+    assert "lacks elasticloadbalancing:DescribeInstanceHealth" in problems[1].detail
 
 
 def test_a_client_that_is_slow_to_load_fails_no_other_check(in_process, fleet, config, monkeypatch):

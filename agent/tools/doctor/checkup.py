@@ -9,21 +9,36 @@ from agent.aws.connection import Aws
 from agent.deadline import Deadline
 from agent.errors import AgentError
 from agent.host.layout import Layout
+from agent.signals.discovery import Discovery
 from agent.state.request import Request
+from agent.tools.doctor.balancers import BalancerChecks
 from agent.tools.doctor.cloud import CloudChecks
 from agent.tools.doctor.config import ConfigChecks
 from agent.tools.doctor.findings import OK, SKIPPED, Check, Finding, run_checks
 from agent.tools.doctor.machine import check_disk, check_units
 
 # The findings are reported in this order. A check's name is one of these topics, or begins with one and a space.
-TOPICS = ("imds", "credentials", "clock", "endpoints", "config", "permissions", "stack", "hooks", "units", "disk")
+TOPICS = (
+    "imds",
+    "credentials",
+    "clock",
+    "endpoints",
+    "config",
+    "permissions",
+    "stack",
+    "hooks",
+    "balancers",
+    "units",
+    "disk",
+)
 
 
 def checkup(layout: Layout, request: Request, deadline: Deadline) -> list[tuple[str, Finding]]:
     """Return each finding with its topic."""
     # Without a layout, the connection saves neither the identity nor the credentials.
     aws = Aws(None)
-    cloud = CloudChecks(aws, deadline)
+    discovery = Discovery(aws, None)
+    cloud = CloudChecks(discovery, deadline)
     config = ConfigChecks(request, aws, deadline)
 
     checks: dict[str, Check] = {
@@ -49,6 +64,10 @@ def checkup(layout: Layout, request: Request, deadline: Deadline) -> list[tuple[
         with contextlib.suppress(AgentError):
             aws.endpoint(service, deadline)
     findings.update(run_checks(_service_checks(cloud, config), deadline))
+
+    # This has a round of its own, as it loads a client only if the group has a balancer.
+    balancers = BalancerChecks(discovery, deadline)
+    findings.update(run_checks({"balancers": lambda: balancers.check_balancers(config.listening)}, deadline))
 
     # The clock is judged by the times that the endpoints gave.
     findings["clock"] = list(cloud.check_clock())

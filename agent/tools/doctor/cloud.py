@@ -10,7 +10,6 @@ from typing import Callable, TypeVar
 
 from agent.aws import http
 from agent.aws.cloudformation import call_as_instance
-from agent.aws.connection import Aws
 from agent.aws.instance import NoCredentials
 from agent.aws.tags import read_imds_tags
 from agent.deadline import Deadline
@@ -33,10 +32,10 @@ T = TypeVar("T")
 
 
 class CloudChecks:
-    def __init__(self, aws: Aws, deadline: Deadline) -> None:
-        self._aws = aws
+    def __init__(self, discovery: Discovery, deadline: Deadline) -> None:
+        self._aws = discovery.aws
         self._deadline = deadline
-        self._discovery = Discovery(aws, None)
+        self._discovery = discovery
         self._skews: list[float] = []  # Our clock was this many seconds ahead of each endpoint's.
 
     def check_imds(self) -> Iterator[Finding]:
@@ -182,8 +181,8 @@ class CloudChecks:
         )
         yield self._check_permission("DescribeAutoScalingInstances", describe_instance, "a late hook can be missed")
 
-        describe_pool = functools.partial(self._discovery.call, "describe_warm_pool", AutoScalingGroupName=group)
-        yield self._check_permission("DescribeWarmPool", describe_pool, "a return to a warm pool can be missed")
+        consequence = "SUCCESS cannot wait for a load balancer"
+        yield self._check_permission("DescribeAutoScalingGroups", self._discovery.group_settings, consequence)
 
         detail = "answering a hook and marking the instance unhealthy cannot be tried without doing it"
         yield Finding(SKIPPED, detail, "compare the role with `bootstrap-agent policy CONFIG`")

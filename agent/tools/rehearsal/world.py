@@ -22,6 +22,7 @@ from agent.tools.simulator import FAULTS, Call, Hook, SimulatedAws
 # A call is held for this long while the agent reads its config. The agent itself waits longer for a reply.
 _CONFIG_SECONDS = 10
 _POLL_SECONDS = 0.02
+_DEREGISTRATION_SECONDS = 1
 # The answers to these calls depend on the names that the config declares.
 _CALLS_THAT_NEED_NAMES = ("DescribeLifecycleHooks", "SignalResource", "PutObject")
 
@@ -51,9 +52,10 @@ class World:
         self.stack = aws.add_stack()
         self.group = aws.add_group(warm_pool=warm_pool)
         self._metadata: object = None
+        self._fails_check = False
         self._has_declared_names = False
         self._naming_lock = threading.Lock()
-        aws.on_call = self._before_answering
+        aws.on_call = self._on_call
 
     def prepare(self, supplies: Supplies, faults: Sequence[str], *, executes: bool, stands_in: bool) -> None:
         self._supply(supplies)
@@ -75,6 +77,12 @@ class World:
 
         for name in faults:
             FAULTS[name].apply(self.aws)
+
+    def add_balancer(self, *, fails_check: bool) -> None:
+        first_state = "unhealthy" if fails_check else "healthy"
+        self.aws.add_balancer(deregistration_delay=_DEREGISTRATION_SECONDS, first_state=first_state)
+        self.group.add_peer()
+        self._fails_check = fails_check
 
     def _supply(self, supplies: Supplies) -> None:
         aws = self.aws
@@ -147,9 +155,17 @@ class World:
         elif name:
             self.stack.name = name
 
-    def _before_answering(self, call: Call, moment: str) -> None:
-        if moment != "before":
+    def _on_call(self, call: Call, moment: str) -> None:
+        if moment == "before":
+            self._before_answering(call)
             return
+
+        # A group may take its health from the balancer. That spares a rehearsal the wait for the deadline.
+        is_seen_to_fail = self._fails_check and call.action == "DescribeTargetHealth"
+        if is_seen_to_fail and self.group.state == "InService":
+            self.group.scale_in()
+
+    def _before_answering(self, call: Call) -> None:
         if call.action == "DescribeStackResource" and self._metadata is not None:
             self._name_stack(call.params.get("StackName", ""))
             resource = call.params.get("LogicalResourceId", "")

@@ -1,0 +1,76 @@
+"""The `register` phase: what a load balancer's answer means for the stack's signal."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from enum import Enum, auto
+
+from agent.promise.group import Target
+from agent.promise.group_description import Health, TargetHealth
+from agent.promise.life import Records
+from agent.promise.phases import LAUNCH_HOOK, PHASES
+from agent.promise.record import Record
+
+_NOT_REGISTERED = "not registered"
+_SERVING = (Health.HEALTHY, Health.UNCHECKED)
+_REJECTED = (Health.UNHEALTHY, Health.UNUSED)
+# Only a target group that a load balancer uses can put a target in one of these states.
+_CHECKED = (Health.INITIAL, Health.HEALTHY, Health.UNHEALTHY)
+
+
+class Decision(Enum):
+    WAIT = auto()
+    ACCEPT = auto()
+    ACCEPT_UNPROVED = auto()  # The instance is not healthy, but nor is the rest, so that says nothing of its launch.
+
+
+def own_health(instance_id: str, targets: Sequence[TargetHealth]) -> TargetHealth:
+    """An instance that is registered on several ports gets requests on each, so the worst of them counts."""
+    own = [target for target in targets if target.id == instance_id]
+    if not own:
+        return TargetHealth(instance_id, Health.UNREGISTERED, _NOT_REGISTERED)
+
+    staying = [target for target in own if target.health is not Health.DRAINING]
+    for target in staying:
+        if target.health not in _SERVING:
+            return target
+    return staying[0] if staying else own[0]
+
+
+def decide(instance_id: str, targets: Sequence[TargetHealth]) -> Decision:
+    health = own_health(instance_id, targets).health
+    if health in _SERVING:
+        return Decision.ACCEPT
+
+    others = [target for target in targets if target.id != instance_id]
+    if health in _REJECTED and not _is_healthy_the_rule(others):
+        return Decision.ACCEPT_UNPROVED
+    return Decision.WAIT
+
+
+def _is_healthy_the_rule(others: Sequence[TargetHealth]) -> bool:
+    """Targets on their way in or out do not count, or each batch of a rolling update would excuse the next one.
+
+    A target whose health is unknown counts as healthy, as it must not excuse this instance either.
+    """
+    healthy = sum(target.health in (*_SERVING, Health.UNKNOWN) for target in others)
+    unhealthy = sum(target.health is Health.UNHEALTHY for target in others)
+    return healthy > 0 and healthy >= unhealthy
+
+
+def may_be_unused(targets: Sequence[TargetHealth]) -> bool:
+    """Whether the targets leave it open that no load balancer uses their group."""
+    return not any(target.health in _CHECKED for target in targets)
+
+
+def why_stop_waiting(register: Record, records: Records, target: Target) -> str:
+    """Why the balancers will never call the instance healthy for this run; empty while they may."""
+    if target is Target.TERMINATED:
+        return "the instance is being terminated"
+
+    # A register run has the number of the run that it follows.
+    later_runs = [record for record in records.values() if record.number > register.number]
+    has_been_in_pool = any(PHASES[record.phase].hook == LAUNCH_HOOK for record in later_runs)
+    if target is Target.POOL or has_been_in_pool:
+        return "the instance was returned to the warm pool"
+    return ""

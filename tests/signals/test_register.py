@@ -1,0 +1,186 @@
+"""Behind a load balancer, the stack hears of a launch only once the balancer has answered.
+
+Long waits are in simulation/test_known_registrations.py.
+"""
+
+import json
+import signal
+
+import pytest
+from harness import until
+
+from agent.tools.simulator import Fault, Hook
+
+CONTINUED = [("bootstrap-launch", "CONTINUE")]
+PLAIN = {"steps": [{"run": "true"}]}
+
+
+def add_balancer(aws, **options):
+    """Another instance is serving, as in a rolling update."""
+    balancer = aws.add_balancer(**options)
+    aws.group.add_peer()
+    return balancer
+
+
+def register_of(host):
+    return host.published()["phases"].get("register", {})
+
+
+def await_first_answer(host, words):
+    until(lambda: any(words in step["detail"] for step in register_of(host).get("steps", [])))
+
+
+def await_stack(host, aws):
+    """Return what the stack has heard, once the phase has stored that."""
+    until(lambda: any(sent["state"] == "delivered" for sent in register_of(host).get("signals", [])))
+    return aws.stack.signals
+
+
+def balancer_calls(aws):
+    return [call.action for call in aws.calls if call.service == "elasticloadbalancing"]
+
+
+@pytest.mark.parametrize(("kind", "word"), [("application", "initial"), ("classic", "OutOfService")])
+def test_success_follows_the_balancer_and_run_does_not_wait(host, fleet, kind, word):
+    balancer = add_balancer(fleet, kind=kind)
+
+    host.succeed(PLAIN)
+    await_first_answer(host, word)
+    assert fleet.group.results == CONTINUED
+    assert fleet.stack.signals == []
+    assert "register running" in host.agent("status").stdout
+
+    balancer.set_health(fleet.instance.id, "healthy")
+    assert await_stack(host, fleet) == ["SUCCESS"]
+    until(lambda: not host.processes())
+
+
+def test_every_balancer_must_agree(host, fleet):
+    add_balancer(fleet, name="public", first_state="healthy")
+    internal = fleet.add_balancer(name="internal", kind="network")
+
+    host.succeed(PLAIN)
+    await_first_answer(host, "initial")
+    assert fleet.stack.signals == []
+
+    internal.set_health(fleet.instance.id, "healthy")
+    assert await_stack(host, fleet) == ["SUCCESS"]
+
+
+def test_an_unhealthy_instance_fails_the_stack_with_evidence_and_is_not_removed_by_the_agent(host, fleet):
+    add_balancer(fleet, first_state="unhealthy")
+    fleet.s3.create("logs")
+
+    host.succeed({**PLAIN, "evidence": "s3://logs/"})
+    await_first_answer(host, "unhealthy")
+    fleet.group.scale_in()  # The group ends it, as one with the ELB health check type does.
+
+    until(lambda: fleet.stack.signals == ["FAILURE"])
+    uploaded = json.loads(fleet.s3.get("logs", f"{fleet.instance.id}/register/status.json"))
+    assert uploaded["state"] == "succeeded"
+    assert "Target.FailedHealthChecks" in uploaded["phases"]["register"]["reason"]["message"]
+    assert fleet.group.results == CONTINUED
+    assert fleet.group.health == []
+
+
+def test_a_wait_handle_waits_too(host, aws):
+    aws.add_group(hooks=[Hook("bootstrap-launch")])
+    balancer = add_balancer(aws)
+
+    host.succeed({**PLAIN, "signals": {"wait_handle": aws.wait_handle()}})
+    await_first_answer(host, "initial")
+    assert aws.wait_handle_signals == []
+
+    balancer.set_health(aws.instance.id, "healthy")
+    until(lambda: [sent["Status"] for sent in aws.wait_handle_signals] == ["SUCCESS"])
+
+
+def test_a_killed_runner_is_replaced(host, fleet):
+    balancer = add_balancer(fleet)
+    host.succeed(PLAIN)
+    await_first_answer(host, "initial")
+
+    host.signal(host.processes("_run", "register"), signal.SIGKILL)
+    balancer.set_health(fleet.instance.id, "healthy")
+
+    assert await_stack(host, fleet) == ["SUCCESS"]
+
+
+def test_the_next_boot_goes_on_waiting(host, fleet):
+    balancer = add_balancer(fleet)
+    host.succeed(PLAIN)
+    await_first_answer(host, "initial")
+
+    host.cut_power()
+    balancer.set_health(fleet.instance.id, "healthy")
+    host.spawn("resume")
+
+    assert await_stack(host, fleet) == ["SUCCESS"]
+
+
+def test_leaving_a_warm_pool_waits_for_the_balancer(host, aws):
+    aws.add_stack()
+    aws.add_group(hooks=[Hook("bootstrap-launch")], warm_pool="Running")
+    balancer = add_balancer(aws)
+    host.succeed(PLAIN)
+    assert register_of(host) == {}
+
+    aws.group.leave_warm_pool()
+    host.nudge_watcher()
+    await_first_answer(host, "initial")
+    assert aws.stack.signals == []
+
+    balancer.set_health(aws.instance.id, "healthy")
+    assert await_stack(host, aws) == ["SUCCESS"]
+
+
+def test_the_only_target_succeeds_with_a_warning_if_it_is_unhealthy(host, fleet):
+    fleet.add_balancer(first_state="unhealthy")
+
+    host.succeed(PLAIN)
+
+    assert await_stack(host, fleet) == ["SUCCESS"]
+    assert "Target.FailedHealthChecks" in register_of(host)["warnings"][0]
+
+
+def test_a_target_group_that_no_balancer_uses_is_not_awaited(host, fleet):
+    add_balancer(fleet).in_use = False
+
+    host.succeed(PLAIN)
+
+    assert await_stack(host, fleet) == ["SUCCESS"]
+    assert register_of(host)["warnings"] == []
+
+
+@pytest.mark.parametrize(
+    "action", ["autoscaling:DescribeAutoScalingGroups", "elasticloadbalancing:DescribeTargetHealth"]
+)
+def test_a_role_that_may_not_ask_sends_success_and_names_the_action(host, fleet, action):
+    add_balancer(fleet)
+    fleet.inject(Fault("deny", *action.split(":")))
+
+    host.succeed(PLAIN)
+
+    until(lambda: fleet.stack.signals == ["SUCCESS"])
+    assert f"the role lacks {action}" in host.agent("status").stdout
+
+
+@pytest.mark.parametrize("signals", [{"load_balancer": False}, {"codedeploy": True}], ids=str)
+def test_the_config_can_send_success_at_once(host, fleet, signals):
+    add_balancer(fleet)
+
+    host.succeed({**PLAIN, "signals": signals})
+
+    assert fleet.stack.signals == ["SUCCESS"]
+    assert balancer_calls(fleet) == []
+
+
+def test_a_scale_out_for_which_no_stack_waits_asks_no_balancer(host, fleet):
+    add_balancer(fleet)
+    fleet.stack.status = "UPDATE_COMPLETE"
+
+    host.succeed(PLAIN)
+
+    assert register_of(host) == {}
+    assert host.signals()["cloudformation"] == "not_needed"
+    assert balancer_calls(fleet) == []

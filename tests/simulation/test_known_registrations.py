@@ -1,0 +1,83 @@
+"""Lives behind a load balancer that take long waits. The judge checks the invariants; each test, its own result."""
+
+import pytest
+
+from .balancer import UNHEALTHY, Balancing
+from .group import LAUNCH, OTHER
+from .life import Life, fault
+from .setup import Step
+
+SUCCESS = ["hook success", "stack success"]
+SLOW = Balancing(first_check=60)
+NEVER_HEALTHY = Balancing(fails_for=float("inf"))
+pytestmark = pytest.mark.parametrize("seed", range(3))
+
+
+def register_of(life):
+    return life.world.disk.record("register")
+
+
+@pytest.mark.parametrize(
+    "kind", ["kill the runner", "TERM the runner", "kill the guard", "kill all", "power cut", "reboot"]
+)
+def test_the_wait_outlasts(seed, kind):
+    life = Life(seed, fault(kind, 10, phase="register"), balancing=SLOW)
+    assert life.heard == SUCCESS
+
+
+def test_the_wait_gets_what_the_launch_left_of_its_deadline(seed):
+    life = Life(seed, steps=[Step("slow", 120)], balancing=NEVER_HEALTHY, deadline=200)
+    assert life.heard == ["hook success", "stack failure"]
+    assert 79 < register_of(life).seconds < 82
+    assert life.sent == []
+
+
+def test_a_reboot_does_not_begin_the_deadline_again(seed):
+    life = Life(seed, fault("reboot", 100, phase="register"), balancing=NEVER_HEALTHY, deadline=200)
+    assert register_of(life).boots == 2
+    assert life.world.judge.runs["register"].decided_at < 250
+
+
+def test_the_wait_outlasts_a_hook_of_someone_else(seed):
+    life = Life(seed, balancing=Balancing(), hooks=[LAUNCH, OTHER], other_hook_seconds=70)
+    assert life.heard == SUCCESS
+
+
+@pytest.mark.parametrize("kind", ["autoscaling hangs", "autoscaling throttles", "balancer hangs", "outage"])
+def test_no_answer_is_not_taken_for_no_balancer(seed, kind):
+    life = Life(seed, fault(kind, 0, 80), balancing=NEVER_HEALTHY, deadline=200)
+    assert "stack failure" in life.heard
+
+
+def test_a_balancer_that_never_answers_fails_the_stack(seed):
+    life = Life(seed, fault("balancer hangs", 0, 300), balancing=Balancing(), deadline=200)
+    assert life.heard == ["hook success", "stack failure"]
+    assert register_of(life).reason.code == "balancer_unknown"
+
+
+def test_a_passing_denial_does_not_undo_a_failed_check(seed):
+    life = Life(seed, fault("balancer denies", 60, 40, "register"), balancing=NEVER_HEALTHY, deadline=200)
+    assert life.heard == ["hook success", "stack failure"]
+
+
+def test_a_scale_in_before_the_first_check_tells_the_stack_nothing(seed):
+    life = Life(seed, fault("scale-in", 20, phase="register"), balancing=SLOW, dying_seconds=60)
+    assert life.heard == ["hook success"]
+    assert register_of(life).reason.code == "terminated"
+
+
+def test_a_group_that_ends_an_unhealthy_instance_fails_the_stack_before_the_deadline(seed):
+    life = Life(seed, fault("scale-in", 60, phase="register"), balancing=NEVER_HEALTHY, dying_seconds=60)
+    assert life.heard == ["hook success", "stack failure"]
+
+
+def test_among_unhealthy_targets_only_the_first_answer_is_awaited(seed):
+    life = Life(seed, balancing=NEVER_HEALTHY._replace(others=(UNHEALTHY, UNHEALTHY), first_check=30))
+    assert life.heard == SUCCESS
+    assert 30 < register_of(life).seconds < 60
+
+
+def test_the_polls_back_off(seed):
+    life = Life(seed, balancing=NEVER_HEALTHY, deadline=300)
+    polls = [at for at, service in life.world.calls if service == "balancer"]
+    assert len(polls) < 40
