@@ -46,20 +46,15 @@ def read_description(call_auto_scaling: Callable[..., Any], name: str, deadline:
 
     group = groups[0]
     retention = group.get("InstanceLifecyclePolicy", {}).get("RetentionTriggers", {})
+    reuse_policy = group.get("WarmPoolConfiguration", {}).get("InstanceReusePolicy", {})
     return GroupDescription(
         balancers=_balancers_of(group),
         desired_capacity=group.get("DesiredCapacity", 0),
         members=tuple(_parse_member(entry) for entry in group.get("Instances", [])),
         retains_abandoned=retention.get("TerminateHookAbandon") == "retain",
-        returns_to_pool=reuses_instances(group),
+        returns_to_pool=bool(reuse_policy.get("ReuseOnScaleIn")),
         suspended=tuple(entry["ProcessName"] for entry in group.get("SuspendedProcesses", [])),
     )
-
-
-def reuses_instances(description: dict[str, Any]) -> bool:
-    """Tell whether a scale-in may put an instance in the warm pool. It takes a group's description, or a pool's."""
-    reuse_policy = description.get("WarmPoolConfiguration", {}).get("InstanceReusePolicy", {})
-    return bool(reuse_policy.get("ReuseOnScaleIn"))
 
 
 def _balancers_of(group: dict[str, Any]) -> tuple[Balancer, ...]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from agent.promise.group import GroupState, Target, target_of
 from agent.promise.life import Notice, Records, has_moved_on, hook_of, is_pooled, latest
-from agent.promise.phases import HEALTH, LAUNCH, LAUNCH_HOOK
+from agent.promise.phases import HEALTH, LAUNCH, LAUNCH_HOOK, REGISTER
 from agent.promise.record import RUNNING, SUCCEEDED, Record
 
 WITHDRAWN = "withdrawn: "  # This begins the detail of a health report that was no longer true when its turn came.
@@ -15,7 +15,7 @@ def is_serving(records: Records, notice: Notice) -> bool:
     last = latest(records)
     if not _is_meant_to_serve(notice):
         return False
-    is_busy = any(record.state == RUNNING for record in records.values())
+    is_busy = any(record.state == RUNNING for record in records.values() if record.phase != REGISTER)
     if records[LAUNCH].state != SUCCEEDED or is_busy:
         return False
 

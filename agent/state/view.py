@@ -166,7 +166,7 @@ def _bare_view(state: str, reason: Reason | None = None) -> View:
 def _step_view(step: StepState, run_state: str, elapsed: float, progress: str) -> View:
     if step.state == RUNNING:
         seconds = max(0, elapsed - (step.started or 0))
-        step = step._replace(seconds=round(seconds, 3), detail=progress)
+        step = step._replace(seconds=round(seconds, 3), detail=progress or step.detail)
 
     is_run_over = run_state != RUNNING
     if is_run_over and step.state == RUNNING:

@@ -50,6 +50,7 @@ class Story:
         self.recorded = set()
         self.verdicts = set()  # There is more than one only within the manual's limits.
         self.is_by_hand = False
+        self.began_at = 0.0
         self.began_in = 0  # This is the number of the boot.
         self.awaited_in = 0  # This is the last boot in which it began to wait for cloud-init.
         self.was_dropped = False  # Its verdict came while it was on its way to a runner.
@@ -69,6 +70,7 @@ class Judge:
         self.host = world.host
         self.runs = {}  # This holds the latest run of each phase.
         self.told = set()
+        self._stack_heard = {}
         self._writers = {}
         self.disturbed_until = -99.0  # The story itself disturbs the host, as when it reboots.
         self._cut_short = None  # This run answered for the userdata when that powered the host off.
@@ -113,6 +115,7 @@ class Judge:
             return story
 
         story = Story(record)
+        story.began_at = self.kernel.now
         story.began_in = self.host.boots
         if self.runs:
             previous = max(self.runs.values(), key=lambda earlier: earlier.record.started_at)
@@ -175,6 +178,8 @@ class Judge:
     def _judge_failure(self, story):
         """A failed launch removes the instance, so it needs a cause."""
         phase = story.record.phase
+        if phase == "register":
+            self._judge_failed_registration(story)
         if phase not in ("launch", "on_service"):
             return
 
@@ -192,6 +197,12 @@ class Judge:
 
     def _follows_failed_on_boot(self, story):
         return story.previous_phase == "on_boot" and story.previous_verdict == "failed"
+
+    def _judge_failed_registration(self, story):
+        """Its FAILURE rolls a stack back, so that needs a cause too."""
+        is_undisturbed = not self.faults.spans and self.disturbed_until < self.kernel.now - 30
+        if is_undisturbed and self.group.balancer.has_long_been_healthy():
+            self.fail(3, f"register failed with nothing wrong: {story.record.reason}")
 
     def _was_taken_down(self, story):
         if not self.setup.userdata.is_awaited:
@@ -292,14 +303,28 @@ class Judge:
         if story.heard.get(listener, is_success) != is_success:
             self.fail(1, f"the {listener} heard both verdicts")
         story.heard[listener] = is_success
+        if listener in ("stack", "handle"):
+            self._judge_stack_signal(story, listener, is_success)
         if not is_success or listener == "marker":
             return
         if self._has_shown("Terminated"):
             self.fail(2, f"the {listener} heard success while IMDS showed that the instance is being terminated")
         if listener != "hook" or self.group.state == "Pending:Wait":
-            self._require_done(story, self.setup.serving)
+            if phase != "register":
+                self._require_done(story, self.setup.serving)
             if self._is_bound_for_pool():
                 self.fail(2, f"the {listener} heard success from an instance that is bound for the pool")
+
+    def _judge_stack_signal(self, story, listener, is_success):
+        """A launch and its `register` speak for the same entry into service, so only one of them may be heard."""
+        earlier = self._stack_heard.setdefault((listener, story.record.number), is_success)
+        if earlier != is_success and self.setup.balancing and not self._lost_request():
+            self.fail(1, f"the {listener} heard both verdicts of one entry into service")
+
+        since = story.began_at if story.record.phase == "register" else story.decided_at
+        why_early = self.group.balancer.why_success_is_early(since)
+        if is_success and why_early:
+            self.fail(2, f"the {listener} heard success, though {why_early}")
 
     def _is_bound_for_pool(self):
         is_pool = self.group.target.startswith("Warmed:")

@@ -12,8 +12,8 @@ from agent.deadline import Deadline
 from agent.errors import AgentError
 from agent.promise import bounds, life
 from agent.promise.life import Watch
-from agent.promise.phases import HEALTH, LAUNCH
-from agent.promise.record import PENDING, RUNNING
+from agent.promise.phases import HEALTH, LAUNCH, REGISTER
+from agent.promise.record import FAILED, PENDING, RUNNING
 from agent.state.request import Request
 from agent.state.store import Store, all_records
 from agent.state.view import exit_code
@@ -107,6 +107,13 @@ class Director:
         if self._launch_owes():
             self._note("the guard would go on trying; the rehearsal does not wait for it")
         self._world.take_declared_names()
+
+        register = Store(self._layout, REGISTER)
+        if register.peek():
+            self._wait_until_idle(counts_due_phases=False)
+            ended = register.peek()
+            if ended and ended.state == FAILED:
+                return 1
         return code if code >= 0 else 1
 
     def _call_run(self, arguments: Sequence[str], stdin: bytes) -> int:
