@@ -169,7 +169,7 @@ class BalancerWait:
         """The time is noted at each answer, so that after a reboot the wait goes on with what was left of it."""
         run = self._run
         is_news = step != run.steps[index]
-        run.note_step(index, step._replace(seconds=run.elapsed()), sync=is_news)
+        run.note_step(index, step._replace(seconds=run.elapsed()), sync=True)
         if is_news:
             log.info("balancer_answered", balancer=step.name, detail=step.detail)
             self._parts.publish(run.record)
