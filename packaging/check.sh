@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Checks every shell script, template and HCL file, and the wheelhouse, without calling AWS. `make check` runs it.
+# Checks every shell script, template and HCL file, the module, the constructs, and the wheelhouse, without calling AWS. `make check` runs it.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -14,7 +14,7 @@ if [ ! -e "$tools/ready" ]; then
     mv "$tools/plugins/registry.terraform.io" "$tools/plugins/registry.opentofu.org"
     touch "$tools/ready"
 fi
-export PATH="$PATH:$tools/bin" CHECKPOINT_DISABLE=1 AWS_EC2_METADATA_DISABLED=true
+export PATH="$tools/bin:$PATH" CHECKPOINT_DISABLE=1 AWS_EC2_METADATA_DISABLED=true
 
 scripts=()
 while IFS= read -r -d '' file; do
@@ -32,10 +32,11 @@ packer validate -syntax-only packaging/packer
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
-# The tests synthesise the CDK app, and leave its template in their own folder.
-command -v node >/dev/null || { echo "the CDK example needs Node.js: install it" >&2 && exit 1; }
-pytest -q tests/cdk --basetemp "$scratch/cdk"
-cfn-lint examples/cloudformation/stack.yaml examples/evidence/bucket.yaml "$scratch/cdk/cdk.out/web.template.json"
+# The tests reach no registry, so what the TypeScript construct is built with is installed here.
+command -v npm >/dev/null || { echo "the CDK constructs need Node.js and npm: install them" >&2 && exit 1; }
+(cd packaging/cdk/typescript && npm install --silent --ignore-scripts --no-audit --no-fund --no-update-notifier)
+pytest -q tests/iac --basetemp "$scratch/iac" --timeout 900
+cfn-lint examples/cloudformation/stack.yaml examples/evidence/bucket.yaml
 echo "cfn-lint: the stacks pass"
 
 # The boot tests install from a wheelhouse for this machine. These are as far from that as they get.
@@ -49,6 +50,6 @@ echo "wheelhouse: the oldest and the newest Python get their own wheels, on arm6
 copy=$scratch/terraform
 mkdir "$copy"
 cp examples/terraform/* "$copy"
-tofu fmt -check -diff examples/terraform
+tofu fmt -check -diff -recursive examples/terraform packaging/terraform tests/iac/plain
 tofu -chdir="$copy" init -no-color -backend=false -plugin-dir="$tools/plugins" >/dev/null
 tofu -chdir="$copy" test -no-color

@@ -3,19 +3,18 @@
 import os
 from pathlib import Path
 
-from aws_cdk import Annotations, App, DefaultStackSynthesizer, Duration, Environment, Stack
+from aws_cdk import Annotations, App, Duration, Environment, Stack
 from aws_cdk import aws_autoscaling as autoscaling
 from aws_cdk import aws_ec2 as ec2
 from aws_cdk import aws_iam as iam
-from bootstrap import Bootstrap
+from bootstrap_agent_cdk import Bootstrap
 
 SIZE = 2
 
 
 class Web(Stack):
     def __init__(self, app: App, name: str, *, config: Path, env: Environment) -> None:
-        # All stacks share one bucket of assets. The prefix lets the role read only this one's.
-        super().__init__(app, name, env=env, synthesizer=DefaultStackSynthesizer(bucket_prefix=f"{name}/"))
+        super().__init__(app, name, env=env)
         given = self.node.get_context
         vpc = ec2.Vpc.from_vpc_attributes(
             self,
@@ -35,16 +34,15 @@ class Web(Stack):
             user_data=ec2.UserData.for_linux(),
             require_imdsv2=True,
         )
-        self.group = autoscaling.AutoScalingGroup(
+        group = autoscaling.AutoScalingGroup(
             self,
             "Group",
             vpc=vpc,
             launch_template=template,
             min_capacity=SIZE,
             max_capacity=10,  # This is above SIZE, to leave a rolling update room.
-            update_policy=autoscaling.UpdatePolicy.rolling_update(min_instances_in_service=SIZE),
         )
-        Bootstrap(self, "Bootstrap", group=self.group, config=config, timeout=Duration.minutes(15))
+        Bootstrap(self, "Bootstrap", group=group, stage="hook", config=config, timeout=Duration.minutes(15))
 
 
 if __name__ == "__main__":

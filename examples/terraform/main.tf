@@ -77,7 +77,7 @@ resource "aws_autoscaling_group" "group" {
     version = aws_launch_template.instance.latest_version
   }
 
-  # Here, not as a resource of its own, which would come too late for the first instances.
+  # This guards a new group's first instances. Adding it to a group that exists destroys the group: use the module.
   initial_lifecycle_hook {
     name                 = "bootstrap-launch"
     lifecycle_transition = "autoscaling:EC2_INSTANCE_LAUNCHING"
