@@ -67,9 +67,9 @@ wheelhouse: dist
 	tar -C dist --owner=0 --group=0 --mode=u=rwX,go=rX -czf dist/wheelhouse.tar.gz wheelhouse
 	cd dist && sha256sum wheelhouse.tar.gz
 
-# The distributions, the shell scripts and the templates.
+# The distributions, the shell scripts, the templates, the Terraform module and the CDK constructs.
 check: dist $(VENV)/has-templates
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps --reinstall dist/bootstrap_agent-*.whl
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps --reinstall dist/bootstrap_agent-*.whl packaging/cdk/python/
 	PATH="$(BIN):$$PATH" packaging/check.sh
 
 # The tests drive a real install of the wheel, not the checkout.

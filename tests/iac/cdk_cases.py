@@ -14,7 +14,10 @@ AWKWARD_FLAGS = ["--ready", "http://127.0.0.1/up?a=1&b='$x y'"]
 # In each of these, the group's script is added after the construct.
 SHAPES = {
     "launch-configuration": {"later": LATER},
-    "generated-template": {"later": LATER, "context": {"@aws-cdk/aws-autoscaling:generateLaunchTemplateInsteadOfLaunchConfig": True}},
+    "generated-template": {
+        "later": LATER,
+        "context": {"@aws-cdk/aws-autoscaling:generateLaunchTemplateInsteadOfLaunchConfig": True},
+    },
     "own-template": {"later": LATER, "template": "own"},
     "mixed-instances": {"later": LATER, "template": "mixed"},
     "custom-script": {"later": LATER, "script": "#!/bin/bash"},

@@ -1,4 +1,4 @@
-"""Each tool's group, at each step of docs/existing-group.md. `make check` runs these tests, and installs their tools."""
+"""Each tool's group, at each step of docs/existing-group.md. `make check` installs the tools, and runs these tests."""
 
 import json
 import re

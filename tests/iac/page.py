@@ -5,7 +5,8 @@ from pathlib import Path
 
 REPOSITORY = Path(__file__).parents[2]
 PLAIN = Path(__file__).with_name("plain")
-EVIDENCE = "s3://acme-logs/boot/"
+BUCKET = "acme-logs"
+EVIDENCE = f"s3://{BUCKET}/boot/"
 
 
 def section(heading, page="existing-group.md"):

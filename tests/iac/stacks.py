@@ -1,5 +1,6 @@
 """Templates, read as CloudFormation would deploy them."""
 
+import base64
 import json
 import re
 
@@ -39,7 +40,8 @@ class Template:
         _, holder = self.only("AWS::EC2::LaunchTemplate", "AWS::AutoScaling::LaunchConfiguration")
         data = holder["Properties"].get("LaunchTemplateData", holder["Properties"])
         hooks = self.group["Properties"].get("LifecycleHookSpecificationList", [])
-        return Launch(_resolved(data["UserData"], values), self.statements(values), [hook_from(hook) for hook in hooks])
+        userdata = base64.b64decode(_resolved(data["UserData"], values)).decode()
+        return Launch(userdata, self.statements(values), [hook_from(hook) for hook in hooks])
 
     def statements(self, values):
         role_id, _ = self.only("AWS::IAM::Role")
@@ -82,7 +84,7 @@ class Synthesised(Template):
 
 
 def _resolved(node, values):
-    """A reference to anything but `values`, such as the group, is an error. Base64 is left undone."""
+    """A reference to anything but `values`, such as the group, is an error."""
     if isinstance(node, list):
         return [_resolved(each, values) for each in node]
     if not isinstance(node, dict):
@@ -90,7 +92,7 @@ def _resolved(node, values):
     if "Ref" in node:
         return values[node["Ref"]]
     if "Fn::Base64" in node:
-        return _resolved(node["Fn::Base64"], values)
+        return base64.b64encode(_resolved(node["Fn::Base64"], values).encode()).decode()
     if "Fn::Sub" in node:
         return re.sub(r"\$\{(.+?)\}", lambda match: values[match[1]], node["Fn::Sub"])
     if "Fn::Join" in node:

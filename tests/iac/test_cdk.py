@@ -189,8 +189,7 @@ def test_the_role_cannot_read_the_config_of_another_stack(case, host, aws):
     other = case("config-elsewhere").deploy(aws)
     join_group(aws, case("config").deploy(aws))
 
-    # The deadline ends the retries that a new role's refusal gets.
-    start(host, aws, f"{other.userdata} --deadline 5s", 0)
+    start(host, aws, other.userdata, 0)
 
     assert until(lambda: denied(aws) or aws.stack.signals)[0] == "GetObject"
 

@@ -5,9 +5,9 @@ import json
 import pytest
 from cfnlint.api import ManualArgs, lint
 from harness import until
+from harness.verdicts import changes, reported
 from iac.launches import REGION, boot, denied, join_group
-from iac.page import EVIDENCE
-from signals.test_report_only import changes, reported
+from iac.page import BUCKET, EVIDENCE
 
 
 @pytest.fixture(params=["cloudformation", "terraform", "typescript", "python"])
@@ -23,6 +23,7 @@ def templates(request):
 def launch(step, host, aws, *, app_exit_code):
     deployed = step.deploy(aws)
     group = join_group(aws, deployed)
+    aws.s3.create(BUCKET)
     assert boot(host, deployed.userdata, app_exit_code=app_exit_code).wait() == 0
     assert (host.work / "started").exists()
     return group
@@ -37,6 +38,7 @@ def assert_any_stack_heard(aws, status):
 def test_an_observed_boot_is_reported_and_changes_nothing(steps, host, aws, app_exit_code, would_have_failed):
     group = launch(steps["observe"], host, aws, app_exit_code=app_exit_code)
     reported(host)
+    until(lambda: aws.s3.keys(BUCKET, "boot/runs/"))
 
     assert changes(aws) == []
     assert denied(aws) == []

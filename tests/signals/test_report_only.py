@@ -8,7 +8,7 @@ import pytest
 from harness import until
 from harness.cloud_init import output_of, start_cloud_init
 from harness.userdata import LINE
-from harness.verdicts import FAILURE, heard
+from harness.verdicts import FAILURE, changes, heard, reported
 from lifecycle.phases import wait_until_settled
 
 from agent.promise.delivery import outbox
@@ -19,24 +19,6 @@ FLAG = "--report-only"
 EVIDENCE = "s3://logs/boot/"
 BAD = "steps: [{name: break, run: exit 3}]"
 SLOW = "steps: [{name: slow, run: touch $WORK/begun; sleep 600}]"
-READS = ("Describe", "Get", "Head", "List")
-
-
-def changes(aws):
-    """Every call that could change anything but the evidence, whether or not it was accepted."""
-    actions = [call.action for call in aws.calls if call.service not in ("imds", "s3")]
-    return [action for action in actions if not action.startswith(READS)]
-
-
-def reported(host):
-    """Wait until the launch has told everyone that it ever will, and return its status."""
-
-    def closed():
-        signals = host.published_signals()
-        return "report" in signals and "pending" not in signals.values()
-
-    until(closed)
-    return host.published()
 
 
 def lines_in_bucket(aws):

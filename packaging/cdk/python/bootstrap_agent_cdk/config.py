@@ -21,7 +21,9 @@ class ConfigAsset(Construct):
         super().__init__(scope, id)
         stack = Stack.of(self)
         if Token.is_unresolved(stack.account) or Token.is_unresolved(stack.region):
-            raise ValueError(f"{stack.node.path}: give the stack an `env`: a config's policy names its account and region")
+            raise ValueError(
+                f"{stack.node.path}: give the stack an `env`: a config's policy names its account and region"
+            )
 
         self._file = str(file)
         self._staged = AssetStaging(self, "Staged", source_path=str(Path(file).absolute()))

@@ -22,7 +22,9 @@ def check_one_launch_template(resource: CfnAutoScalingGroup) -> None:
     mixed = resource.mixed_instances_policy
     overrides = mixed.launch_template.overrides if mixed else None
     if any(override.launch_template_specification for override in overrides or []):
-        raise ValueError(f"{resource.node.path}: Bootstrap takes a group with one launch template: add the agent by hand")
+        raise ValueError(
+            f"{resource.node.path}: Bootstrap takes a group with one launch template: add the agent by hand"
+        )
 
 
 def run_first(owner: Construct, group: AutoScalingGroup, line: str) -> None:
@@ -58,14 +60,14 @@ def _user_data_holder(group: AutoScalingGroup) -> tuple[CfnResource, str]:
     if launch_configuration:
         return cast(CfnResource, launch_configuration), "UserData"
 
-    templates = [
-        construct
-        for construct in group.node.root.node.find_all()
-        if isinstance(construct, LaunchTemplate) and construct.user_data is group.user_data
-    ]
-    if len(templates) != 1:
-        raise ValueError(f"{group.node.path}: give the group's launch template a UserData object of its own")
-    return cast(CfnResource, templates[0].node.default_child), "LaunchTemplateData.UserData"
+    # The group does not show its launch template, so that is found by its id.
+    resource = cast(CfnAutoScalingGroup, group.node.default_child)
+    mixed = resource.mixed_instances_policy
+    specification = mixed.launch_template.launch_template_specification if mixed else resource.launch_template
+    for construct in group.node.root.node.find_all():
+        if isinstance(construct, LaunchTemplate) and construct.launch_template_id == specification.launch_template_id:
+            return cast(CfnResource, construct.node.default_child), "LaunchTemplateData.UserData"
+    raise ValueError(f"{group.node.path}: its launch template is not in this app: add the agent by hand")
 
 
 def _script_problems(script: str) -> list[str]:

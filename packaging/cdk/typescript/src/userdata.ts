@@ -62,13 +62,21 @@ function userDataHolder(group: AutoScalingGroup): [CfnResource, string] {
     return [launchConfiguration as CfnResource, "UserData"];
   }
 
-  const templates = group.node.root.node
-    .findAll()
-    .filter((construct) => construct instanceof LaunchTemplate && construct.userData === group.userData);
-  if (templates.length !== 1) {
-    throw new Error(`${group.node.path}: give the group's launch template a UserData object of its own`);
+  // The group does not show its launch template, so that is found by its id.
+  const id = launchTemplateId(group.node.defaultChild as CfnAutoScalingGroup);
+  for (const construct of group.node.root.node.findAll()) {
+    if (construct instanceof LaunchTemplate && construct.launchTemplateId === id) {
+      return [construct.node.defaultChild as CfnResource, "LaunchTemplateData.UserData"];
+    }
   }
-  return [templates[0].node.defaultChild as CfnResource, "LaunchTemplateData.UserData"];
+  throw new Error(`${group.node.path}: its launch template is not in this app: add the agent by hand`);
+}
+
+function launchTemplateId(resource: CfnAutoScalingGroup): string | undefined {
+  const mixed = resource.mixedInstancesPolicy as CfnAutoScalingGroup.MixedInstancesPolicyProperty | undefined;
+  const ofMixed = mixed?.launchTemplate as CfnAutoScalingGroup.LaunchTemplateProperty | undefined;
+  const specification = ofMixed?.launchTemplateSpecification ?? resource.launchTemplate;
+  return (specification as CfnAutoScalingGroup.LaunchTemplateSpecificationProperty).launchTemplateId;
 }
 
 function withFirstCommand(script: string, line: string): string {
