@@ -10,9 +10,9 @@ locals {
       Sid    = "FindTheGroup"
       Effect = "Allow"
       Action = [
+        "autoscaling:DescribeAutoScalingGroups",
         "autoscaling:DescribeAutoScalingInstances",
         "autoscaling:DescribeLifecycleHooks",
-        "autoscaling:DescribeWarmPool",
       ]
       Resource  = ["*"]
       Condition = local.in_this_region
@@ -26,6 +26,17 @@ locals {
         "autoscaling:SetInstanceHealth",
       ]
       Resource = ["${local.arn_start}:autoscaling:${local.location}:autoScalingGroup:*:autoScalingGroupName/${local.group.name}"]
+    },
+    {
+      Sid    = "AskTheBalancers"
+      Effect = "Allow"
+      Action = [
+        "elasticloadbalancing:DescribeInstanceHealth",
+        "elasticloadbalancing:DescribeTargetGroups",
+        "elasticloadbalancing:DescribeTargetHealth",
+      ]
+      Resource  = ["*"]
+      Condition = local.in_this_region
     },
     {
       Sid       = "ReadTags"

@@ -194,6 +194,13 @@ def test_the_role_cannot_read_the_config_of_another_stack(case, host, aws):
     assert until(lambda: denied(aws) or aws.stack.signals)[0] == "GetObject"
 
 
+def test_validate_has_no_warning_about_the_last_stage(case, offline):
+    result = offline.agent("validate", *(case(name).path for name in ("hook", "multipart", "mixed-instances")))
+
+    assert result.code == 0, result.output
+    assert "warning" not in result.output
+
+
 def test_the_examples_deadline_comes_before_its_stack_gives_up(example):
     deadline = parse_duration(yaml.safe_load((EXAMPLE / "config.yaml").read_text())["deadline"])
     creation = parse_duration(example.group["CreationPolicy"]["ResourceSignal"]["Timeout"])

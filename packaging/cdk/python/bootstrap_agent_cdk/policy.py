@@ -17,9 +17,9 @@ def statements_without_config() -> list[PolicyStatement]:
         PolicyStatement(
             sid="FindTheGroup",
             actions=[
+                "autoscaling:DescribeAutoScalingGroups",
                 "autoscaling:DescribeAutoScalingInstances",
                 "autoscaling:DescribeLifecycleHooks",
-                "autoscaling:DescribeWarmPool",
             ],
             resources=["*"],
             conditions=in_this_region,
@@ -33,6 +33,16 @@ def statements_without_config() -> list[PolicyStatement]:
             ],
             resources=[f"arn:{Aws.PARTITION}:autoscaling:{location}:autoScalingGroup:*:autoScalingGroupName/*"],
             conditions={"StringEquals": {f"autoscaling:ResourceTag/{STACK_TAG}": Aws.STACK_ID}},
+        ),
+        PolicyStatement(
+            sid="AskTheBalancers",
+            actions=[
+                "elasticloadbalancing:DescribeInstanceHealth",
+                "elasticloadbalancing:DescribeTargetGroups",
+                "elasticloadbalancing:DescribeTargetHealth",
+            ],
+            resources=["*"],
+            conditions=in_this_region,
         ),
         PolicyStatement(
             sid="ReadTags",

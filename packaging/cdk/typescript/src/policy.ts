@@ -12,9 +12,9 @@ export function statementsWithoutConfig(): PolicyStatement[] {
     new PolicyStatement({
       sid: "FindTheGroup",
       actions: [
+        "autoscaling:DescribeAutoScalingGroups",
         "autoscaling:DescribeAutoScalingInstances",
         "autoscaling:DescribeLifecycleHooks",
-        "autoscaling:DescribeWarmPool",
       ],
       resources: ["*"],
       conditions: inThisRegion,
@@ -28,6 +28,16 @@ export function statementsWithoutConfig(): PolicyStatement[] {
       ],
       resources: [`arn:${Aws.PARTITION}:autoscaling:${location}:autoScalingGroup:*:autoScalingGroupName/*`],
       conditions: { StringEquals: { [`autoscaling:ResourceTag/${STACK_TAG}`]: Aws.STACK_ID } },
+    }),
+    new PolicyStatement({
+      sid: "AskTheBalancers",
+      actions: [
+        "elasticloadbalancing:DescribeInstanceHealth",
+        "elasticloadbalancing:DescribeTargetGroups",
+        "elasticloadbalancing:DescribeTargetHealth",
+      ],
+      resources: ["*"],
+      conditions: inThisRegion,
     }),
     new PolicyStatement({
       sid: "ReadTags",
