@@ -78,7 +78,11 @@ def _given_config(file: str | None) -> Document | None:
         return None
     if is_remote(file) or is_stream(file):
         raise AgentError("bad_usage", "--config takes a local file", "save the config as one first")
-    return read_document(file, None, Deadline())
+    try:
+        return read_document(file, None, Deadline())
+    except AgentError:
+        # The config is one of the files that are checked, and that says why it cannot be read.
+        return None
 
 
 def _check(file: str, given_vars: Mapping[str, str], config: Document | None) -> _Report:

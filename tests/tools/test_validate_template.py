@@ -314,6 +314,14 @@ FETCH = config("steps: [{fetch: 's3://${Given}/app/1.tgz', to: /opt/app.tgz}]")
         ],
         [],
     ),
+    target_group=(
+        [group_property("TargetGroupARNs: [!Ref Given]")],
+        [(WARNING, "Role:", "lacks elasticloadbalancing:DescribeTargetGroups, elasticloadbalancing:DescribeTargetH")],
+    ),
+    classic_balancer=(
+        [group_property("LoadBalancerNames: [web]")],
+        [(WARNING, "Role:", "lacks elasticloadbalancing:DescribeInstanceHealth on *")],
+    ),
     evidence=([flags("--evidence s3://logs/boot/")], [(WARNING, "Role:", "s3:PutObject")]),
     reads_object=(
         [FETCH, statement("{Effect: Allow, Action: 's3:Get*', Resource: !Sub 'arn:aws:s3:::${Given}/app/*'}")],
@@ -328,7 +336,7 @@ def test_role(check, edits, expected):
 def test_a_read_that_takes_no_resource_is_not_allowed_by_an_arn(check):
     template = edited((READS, READS.replace('Resource: "*"', 'Resource: "arn:aws:autoscaling:*"')))
 
-    check(template, (ERROR, "Role:", "cannot find its group"), (ERROR, "Role:", "cannot find the launch hook"), LESSER)
+    check(template, LESSER, (ERROR, "Role:", "cannot find its group"), (ERROR, "Role:", "cannot find the launch hook"))
 
 
 def test_a_config_that_reads_from_aws_is_checked_without_a_call(check, aws):
@@ -477,6 +485,13 @@ def test_a_copy_of_that_config_can_be_given(check, host):
     template = edited(REMOTE, READS_CONFIG, ("PT45M", "PT15M"))
 
     check(template, (WARNING, "Role:", "secretsmanager:GetSecretValue"), arguments=["--config", path])
+
+
+def test_a_given_config_that_cannot_be_read_is_an_error(in_process, host):
+    result = in_process("validate", host.config(SOUND.encode()), "--config", "absent.yaml")
+
+    assert result.code == 1
+    assert "absent.yaml:1:1: there is no config at absent.yaml" in result.stdout
 
 
 @pytest.mark.parametrize(
