@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import email.utils
 from typing import Any, Callable, NamedTuple
 
 from agent.aws.connection import Aws
@@ -54,6 +55,7 @@ def read_description(call_auto_scaling: Callable[..., Any], name: str, deadline:
         retains_abandoned=retention.get("TerminateHookAbandon") == "retain",
         returns_to_pool=bool(reuse_policy.get("ReuseOnScaleIn")),
         suspended=tuple(entry["ProcessName"] for entry in group.get("SuspendedProcesses", [])),
+        described_at=_time_of(reply),
     )
 
 
@@ -64,6 +66,12 @@ def _balancers_of(group: dict[str, Any]) -> tuple[Balancer, ...]:
         if source.get("Type") in ("elb", "elbv2"):
             ids.append(source["Identifier"])
     return tuple(Balancer(balancer_id) for balancer_id in dict.fromkeys(ids))
+
+
+def _time_of(reply: dict[str, Any]) -> float | None:
+    headers = reply.get("ResponseMetadata", {}).get("HTTPHeaders", {})
+    date = email.utils.parsedate_tz(headers.get("date", ""))
+    return email.utils.mktime_tz(date) if date else None
 
 
 def _parse_member(entry: dict[str, Any]) -> Member:

@@ -31,6 +31,12 @@ LAUNCH_AGE = 3600  # A run that begins later than this after the instance's star
 POLL = 5  # Between two polls of IMDS, as AWS advises for Spot notices.
 BLIND = 15  # With no answer from IMDS for this long, the instance may have been to a warm pool and back.
 
+# Marking an instance whose health check fails. All the instances of a group must agree on the first two.
+TURN = 30  # The order in which they may go changes this often.
+TURN_OPEN = 15  # A look must come this early in a turn, so that its mark shows before the next.
+LOOK_AND_MARK = 10  # For both the look at the group and the mark.
+HEALTH_LOOKUPS = 600  # For the check's values to be looked up again, through an outage.
+
 _MOST_DOUBLINGS = 30  # More could overflow a float.
 
 

@@ -21,6 +21,7 @@ _JUST_BEFORE = 1  # A try that ended within this many seconds of a removal need 
 _PAUSES_WHILE_PENDING = (0.2, 4)
 _PAUSES_WHILE_NOT_FOUND = (1, 10)
 _LONGEST_LATE_PAUSE = 20
+_LONGEST_NAMED_PAUSE = bounds.DELIVERY_LEASE / 6  # The lease is renewed only between two tries.
 
 
 class Answer(NamedTuple):
@@ -28,6 +29,7 @@ class Answer(NamedTuple):
     detail: str = ""
     retry_for: float = 0  # The tries go on until this long after the first.
     refused: bool = False  # The listener is there and said no, so waiting for it helps no one.
+    pause: float = 0  # The listener may name the seconds until the next try.
 
 
 class Tries(NamedTuple):
@@ -147,6 +149,9 @@ def after_try(tries: Tries, answer: Answer, began: float, ended: float, jitter: 
 
 
 def _pause_after(tries: Tries, jitter: float) -> float:
+    if tries.answer.pause:
+        return min(tries.answer.pause, _LONGEST_NAMED_PAUSE)
+
     first, longest = _PAUSES_WHILE_PENDING if tries.answer.state == PENDING else _PAUSES_WHILE_NOT_FOUND
     # The tries are brisk only while `run` may be waiting, as a whole fleet may be retrying.
     if tries.last_at - tries.first_at > bounds.PATIENCE:

@@ -41,6 +41,7 @@ class GroupDescription(NamedTuple):
     retains_abandoned: bool = False  # An ABANDON to a termination hook keeps the instance.
     returns_to_pool: bool = False  # A scale-in may put an instance back in the warm pool.
     suspended: tuple[str, ...] = ()  # These are the names of suspended processes, such as AddToLoadBalancer.
+    described_at: float | None = None  # The time of day by AWS's clock, if the reply gave it.
 
 
 class Health(Enum):

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from agent.aws.instance import read_notice
+import functools
+
 from agent.deadline import Deadline
 from agent.errors import AgentError
 from agent.logs import console, log
 from agent.promise import bounds
 from agent.promise.delivery import Answer
 from agent.promise.group import LEAVING, GroupState, state_of
-from agent.promise.health import WITHDRAWN, why_withdraw
-from agent.promise.life import Notice, why_not_a_launch
+from agent.promise.life import why_not_a_launch
 from agent.promise.phases import HEALTH
 from agent.promise.record import DELIVERED, NOT_NEEDED, PENDING, Signal
+from agent.signals.last_look import LastLook
 from agent.signals.listener import IMDS_GLANCE_SECONDS, Listener
 
 _FIXES = "attach a role with autoscaling:DescribeAutoScalingInstances"
@@ -36,7 +37,13 @@ class Removal(Listener):
 
         if policy == "poweroff":
             return self._power_off()
+        if record.phase == HEALTH:
+            return self._last_look.between_looks() or self._remove_from_group(deadline)
         return self._remove_from_group(deadline)
+
+    @functools.cached_property
+    def _last_look(self) -> LastLook:
+        return LastLook(self.run, self.discovery, self.surroundings)
 
     def _pending_time(self, deadline: Deadline) -> float | None:
         """Return when EC2 last started the instance, or None if IMDS does not say."""
@@ -87,14 +94,12 @@ class Removal(Listener):
             return Answer(NOT_NEEDED, "the instance is already being removed")
 
         if self.run.record.phase == HEALTH:
-            objection = self._recheck_health(state)
-            if objection:
-                return objection
-        elif state not in _PAST_THE_HOOKS and self.is_left_to_codedeploy(deadline):
+            return self._remove_sick_instance(state)
+        if state not in _PAST_THE_HOOKS and self.is_left_to_codedeploy(deadline):
             # This is tried again later, as a deployment that has no gate succeeds on a broken host.
             return Answer(NOT_NEEDED, "it is left to CodeDeploy's hook, unless it enters service", bounds.DELIVERY)
 
-        return self._mark_unhealthy(state)
+        return self._mark_unhealthy(state, self.machine.deadline(bounds.CALL))
 
     def _no_group(self, deadline: Deadline) -> Answer:
         retry_for = bounds.DELIVERY if self.is_group_late(deadline) else bounds.LATE_LISTENER
@@ -107,27 +112,19 @@ class Removal(Listener):
             return False
         return self.seconds_since("group") < bounds.HEAD_START
 
-    def _recheck_health(self, state: GroupState) -> Answer | None:
-        """Return an answer that spares the instance, or None if the health report is still true.
+    def _remove_sick_instance(self, state: GroupState) -> Answer:
+        objection = self._last_look.at_instance(state)
+        if objection:
+            return objection
 
-        One outage can fail both the check and the call that reports it, and the application may recover first.
-        """
-        problem = self.surroundings.check_health(self.run.request.watch.health or {})
-        if problem is None:
-            return Answer(PENDING, "the check could not be made again", bounds.DELIVERY)
-        if not problem:  # An empty string means that the check passed.
-            return Answer(NOT_NEEDED, f"{WITHDRAWN}the check passes again")
+        # The look and the mark share a deadline, so that no mark is sent once its turn is over.
+        deadline = self.machine.deadline(bounds.LOOK_AND_MARK)
+        objection = self._last_look.at_group(deadline.at_most(bounds.CALL))
+        if objection:
+            return objection
+        return self._mark_unhealthy(state, deadline)
 
-        target, spot = read_notice(self.aws.imds, self.machine.deadline(bounds.CALL), with_spot=True)
-        notice = Notice(self.machine.boot_id(), self.machine.wall_time(), target, spot)
-        why_withdrawn = why_withdraw(self.run.record, self.surroundings.records(), notice, state)
-        if why_withdrawn:
-            return Answer(NOT_NEEDED, WITHDRAWN + why_withdrawn)
-        return None
-
-    def _mark_unhealthy(self, state: GroupState) -> Answer:
-        # The call has a deadline of its own, as a health check may have used up that of the try.
-        deadline = self.machine.deadline(bounds.CALL)
+    def _mark_unhealthy(self, state: GroupState, deadline: Deadline) -> Answer:
         try:
             self.discovery.call(
                 "set_instance_health",

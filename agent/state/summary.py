@@ -84,6 +84,8 @@ class Summary:
 
         for phase, view in runs_of(status).items():
             blocks.append(self.run(phase, view))
+        if "health_check" in status:
+            blocks.append(self._failing_check(status["health_check"]))
         return "\n\n".join(blocks)
 
     def run(self, phase: str, view: View) -> str:
@@ -158,6 +160,14 @@ class Summary:
         title, lines = clues[0]
         room = _OUTPUT_LINES - 1
         return [f"{title}:", *lines[-room:]]
+
+    def _failing_check(self, check: View) -> str:
+        if check["failures"] is None:
+            count = "not counted yet, as the application may still be starting"
+        else:
+            count = f"{check['failures']} of {check['limit']} failures in a row"
+        label = paint("failing", "yellow", self._colour)
+        return f"health check {label}: {count}\nlast answer: {printable(check['answer'])}"
 
     def _is_useful_hint(self, hint: str) -> bool:
         if not hint:

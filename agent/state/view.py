@@ -8,6 +8,7 @@ from typing import Any
 
 from agent.host.durable import write_file
 from agent.host.machine import Machine
+from agent.promise.health import is_failing
 from agent.promise.phases import CFN_INIT, LAUNCH, PHASES, RERUN
 from agent.promise.record import (
     FAILED,
@@ -26,8 +27,9 @@ from agent.promise.standing import Standing
 from agent.promise.verdict import RUNNER_DIED, Proof, blame, verdict
 from agent.state.boot_line import stamp_of
 from agent.state.formats import encoded
+from agent.state.health import recall_count
 from agent.state.standing import read_standing
-from agent.state.store import Store, Unreadable
+from agent.state.store import Store, Unreadable, all_records
 
 SCHEMA = 1
 NOT_REACHED = "not reached"
@@ -64,6 +66,9 @@ def status_view(machine: Machine, own: Record | None = None) -> View:
     if RERUN in views:
         status["rerun"] = views.pop(RERUN)
     status["phases"] = views
+    failing_check = _failing_check_view(machine)
+    if failing_check:
+        status["health_check"] = failing_check
     return status
 
 
@@ -156,6 +161,17 @@ def _run_view(machine: Machine, store: Store, record: Record, standing: Standing
     if record.termination:
         view["cause"] = record.termination["cause"]
     return view
+
+
+def _failing_check_view(machine: Machine) -> View | None:
+    """Return the view of a health check that is failing, and has not been reported."""
+    count = recall_count(Store(machine.layout, LAUNCH))
+    if not count:
+        return None
+    records = all_records(machine.layout)
+    if LAUNCH not in records or not is_failing(count, records):
+        return None
+    return {"failures": count.failures, "limit": count.limit, "answer": count.answer}
 
 
 def _bare_view(state: str, reason: Reason | None = None) -> View:

@@ -238,10 +238,10 @@ class Watcher:
     def _tend_health(self, settings: dict[str, Any], notice: Notice) -> None:
         """Keep a monitor going while the instance serves. Its finding is acted on only here, after a fresh poll."""
         records = self._runs.records
-        since, has_passed = health.checks_count_from(records, notice.boot, self._request.listening.codedeploy)
+        start = health.checks_count_from(records, notice.boot, self._request.listening.codedeploy)
         is_serving = health.is_serving(records, notice)
 
-        if self._health and (not is_serving or self._health.since != since):
+        if self._health and (not is_serving or self._health.since != start.since):
             self._health.stop()
             self._health = None
         if not is_serving:
@@ -249,7 +249,7 @@ class Watcher:
 
         if not self._health:
             # The monitor is kept only once its thread has started.
-            monitor = HealthMonitor(self._parts, settings, since, has_passed)
+            monitor = HealthMonitor(self._parts, settings, start)
             monitor.start(on_problem=self._machine.wake)
             self._health = monitor
         elif self._health.problem:

@@ -14,6 +14,7 @@ from agent.promise import bounds, life
 from agent.promise.life import Watch
 from agent.promise.phases import HEALTH, LAUNCH, REGISTER
 from agent.promise.record import FAILED, PENDING, RUNNING
+from agent.state.health import recall_count
 from agent.state.request import Request
 from agent.state.store import Store, all_records
 from agent.state.view import exit_code
@@ -182,7 +183,7 @@ class Director:
 
         # After a reboot, and with CodeDeploy, failures count only once the check has passed.
         if self._resume or self._world.listening().codedeploy:
-            self._wait(lambda: self._launch_store().recall("health") is not None, _HEALTH_CHECK_SECONDS)
+            self._wait(self._has_check_passed, _HEALTH_CHECK_SECONDS)
 
         self._note("the health check is made to fail")
         rehearsal = Rehearsal.of(self._layout)._replace(failing_health=True)
@@ -196,6 +197,10 @@ class Director:
             self._scale_in()
         else:
             self._note("the instance was not marked unhealthy")
+
+    def _has_check_passed(self) -> bool:
+        count = recall_count(self._launch_store())
+        return count is not None and count.failures is not None
 
     def _power_off(self, note: str) -> None:
         self._sandbox.power_off()
