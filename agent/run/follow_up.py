@@ -5,12 +5,14 @@ from __future__ import annotations
 import contextlib
 
 from agent.deadline import Deadline
-from agent.errors import AgentError
+from agent.errors import AgentError, Denied
 from agent.host.machine import Machine
+from agent.logs import log
 from agent.promise import bounds
+from agent.promise.health import GROUP_UNSEEN
 from agent.promise.life import is_pooled
 from agent.promise.phases import LAUNCH
-from agent.promise.record import RUNNING, Record
+from agent.promise.record import RUNNING, SUCCEEDED, Record
 from agent.signals.discovery import Discovery
 from agent.state.request import Request
 from agent.state.run import Run
@@ -45,6 +47,24 @@ def ask_group(run: Run, discovery: Discovery) -> None:
     may_call_again = is_unknown or bool(discovery.calls_again)
     # Another thread may have stored the pool as the destination meanwhile.
     run.watch(group=may_call_again or is_pooled(run.record))
+
+
+def warn_if_group_is_unseen(run: Run, discovery: Discovery) -> bool:
+    """Say, long before it matters, that nothing will limit the health check's removals. Tell whether it did."""
+    may_remove = run.request.watch.health and not run.record.report_only and discovery.seems_in_group()
+    if run.record.phase != LAUNCH or run.record.state != SUCCEEDED or not may_remove:
+        return False
+    if discovery.was_throttled:  # Other instances need these calls for their answers.
+        return False
+
+    try:
+        discovery.group_settings(run.machine.deadline(bounds.CALL))
+    except Denied:
+        log.warning("health_unlimited", detail=GROUP_UNSEEN)
+        return run.warn(GROUP_UNSEEN)
+    except AgentError:
+        return False  # A health report asks again.
+    return False
 
 
 def await_watcher(machine: Machine, record: Record, request: Request, patience: Deadline) -> bool:

@@ -15,7 +15,7 @@ from agent.promise.record import RUNNING, Reason, Record
 from agent.promise.verdict import Proof
 from agent.run.background import Background
 from agent.run.destination import Destination
-from agent.run.follow_up import leave_watcher
+from agent.run.follow_up import leave_watcher, warn_if_group_is_unseen
 from agent.run.parts import Parts
 from agent.run.pool_files import keep_store_files
 from agent.run.settle import settle
@@ -90,6 +90,8 @@ class Runner:
         patience = self._limits.patience
         delivery = settle(self._parts, run, self._discovery, proof, patience)
         is_watcher_settled = leave_watcher(run, self._discovery, patience.at_most(bounds.LOAD))
+        if warn_if_group_is_unseen(run, self._discovery):
+            self._parts.publish(run.record)
 
         guard = run.machine.guard(run.record.phase)
         if is_watcher_settled and not run.record.owes:

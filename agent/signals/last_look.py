@@ -11,7 +11,7 @@ from agent.promise.delivery import Answer
 from agent.promise.group import GroupState
 from agent.promise.group_description import GroupDescription
 from agent.promise.health import GROUP_UNSEEN, WITHDRAWN, launch_seconds, why_withdraw
-from agent.promise.life import Notice, latest
+from agent.promise.life import Notice
 from agent.promise.phases import LAUNCH
 from agent.promise.record import NOT_NEEDED, PENDING
 from agent.signals.discovery import Discovery
@@ -108,7 +108,8 @@ class LastLook:
 
     def _on_trial(self, group: GroupDescription) -> list[str]:
         """Return the instances that the group has put in service before their launch can be known to have succeeded."""
-        has_launch_hook = latest(self._surroundings.records()).has_told("lifecycle")
+        launch = self._surroundings.records().get(LAUNCH)
+        has_launch_hook = launch is not None and launch.has_told("lifecycle")
         if has_launch_hook:
             return []
 

@@ -1,4 +1,4 @@
-"""The promise's six invariants, judged by what AWS saw and what the steps did in one phase."""
+"""The promise's first six invariants, judged by what AWS saw and what the steps did in one phase."""
 
 LAUNCHED = ("bootstrap-launch", "CONTINUE")
 

@@ -67,6 +67,17 @@ def test_an_instance_says_why_it_stays_while_a_replacement_fails_and_goes_once_i
     until(lambda: fleet.group.health, seconds=400)
 
 
+@pytest.mark.parametrize("is_denied", [True, False])
+def test_status_and_doctor_say_from_the_launch_on_if_the_role_may_not_see_the_group(host, fleet, database, is_denied):
+    if is_denied:
+        fleet.inject(Fault("deny", "autoscaling", "DescribeAutoScalingGroups"))
+
+    host.succeed(checking(database))
+
+    assert ("removes them all" in host.agent("status").stdout) == is_denied
+    assert ("can remove every instance" in host.agent("doctor").output) == is_denied
+
+
 def test_a_role_that_may_not_see_the_group_marks_the_instance_and_status_says_so(host, fleet, database):
     fleet.group.add_peer(health_status="Unhealthy")
     fleet.inject(Fault("deny", "autoscaling", "DescribeAutoScalingGroups"))

@@ -149,7 +149,18 @@ class ModelAws:
 
     def _describe_auto_scaling_groups(self, AutoScalingGroupNames):
         pool = {"InstanceReusePolicy": {"ReuseOnScaleIn": bool(self._setup.pool)}}
-        return {"AutoScalingGroups": [{"WarmPoolConfiguration": pool, **self._group.balancer.listing()}]}
+        peers = self._world.peers
+        instances = [
+            {"InstanceId": name, "LifecycleState": state, "HealthStatus": "Healthy" if is_healthy else "Unhealthy"}
+            for name, state, is_healthy in peers.describe()
+        ]
+        description = {
+            "DesiredCapacity": peers.desired_capacity,
+            "Instances": instances,
+            "WarmPoolConfiguration": pool,
+            **self._group.balancer.listing(),
+        }
+        return {"AutoScalingGroups": [description]}
 
     def _describe_stack_resource(self):
         return self._setup.balancing.is_stack_waiting
@@ -173,6 +184,8 @@ class ModelAws:
 
     def _set_instance_health(self, **_):
         self._world.judge.removal(self._machine, "Unhealthy")
+        if self._machine.process.phase == "health":
+            self._world.peers.mark_own()
         self._world.kernel.later(5, self._group.terminate)
 
     def _signal_resource(self, Status):

@@ -1,4 +1,4 @@
-"""The six invariants, judged from what really happened. Its numbers are the manual's, not the agent's own."""
+"""The invariants, judged from what really happened. Its numbers are the manual's, not the agent's own."""
 
 from collections import Counter
 
@@ -8,6 +8,7 @@ from agent.state.run import CLOUD_INIT
 from .disk import DAMAGED
 from .faults import FREEZES, SIGNALS
 from .group import LAUNCH, TERMINATION
+from .peers import OWN_ID
 from .userdata import ASKS_FOR_POWER_OFF, HARMLESS_ENDINGS, POWERS_OFF
 
 INVARIANTS = {
@@ -17,6 +18,7 @@ INVARIANTS = {
     4: "The agent answers its lifecycle hooks, and all that is owed arrives",
     5: "A failure is reported before removal",
     6: "Nothing runs twice",
+    7: "Health removes no more than its share",
 }
 HEAD_START = 10
 HAND_OVER = 60  # A run that no runner takes up is failed after this.
@@ -78,6 +80,7 @@ class Judge:
         self._drains = Counter()
         self._failed_checks = 0
         self._checked_at = 0.0
+        self._is_share_unknown = False
 
     def fail(self, invariant, message):
         raise Broken(invariant, message)
@@ -442,6 +445,19 @@ class Judge:
         if self._has_shown("Standby") or self._has_shown("Warmed:"):
             self.fail(3, f"Unhealthy while IMDS shows {self.group.shown}")
 
+    def marked(self, instance_id, missing, desired_capacity):
+        """A health check has marked this instance or a peer, while the group lacked that much capacity."""
+        if self._may_have_marked_blindly(instance_id):
+            self._is_share_unknown = True
+        if missing and missing >= desired_capacity / 3 and not self._is_share_unknown:
+            self.fail(7, f"{instance_id} was marked while {missing} of {desired_capacity} were missing already")
+
+    def _may_have_marked_blindly(self, instance_id):
+        """The two limits that the manual gives: a role that may not see the group, and a freeze in mid-call."""
+        if instance_id != OWN_ID:
+            return False
+        return self.faults.struck("autoscaling denies", *FREEZES, since=self.kernel.now - STALE)
+
     def timed_out(self, hook):
         self.world.note("timed out", hook)
         if self._opened_during_other_run(hook):
@@ -470,8 +486,7 @@ class Judge:
         return any(not story.verdict or story.decided_at > self.group.opened_at for story in stories)
 
     def was_not_removed(self):
-        """After a reboot, and after a Spot stop, checks may not count."""
-        is_checked = self.host.boots == 1 and not self.world.spot_starts and not self.faults.struck("state deleted")
+        is_checked = not self.faults.struck("state deleted")
         if not is_checked or self._excuses(""):
             return
         if all(self.runs[phase].verdict == "succeeded" for phase in self._services()):

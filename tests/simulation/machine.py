@@ -500,13 +500,16 @@ class ModelParts(Parts):
         return _LISTENERS.get(target)
 
     def check_health(self, settings):
-        self.machine.clock.sleep(0.2)
+        self.machine.clock.sleep(self._world.setup.failing_check_seconds if self._world.is_sick else 0.2)
         active = self._world.faults.active
         if active.get("process limit") or active.get("no file descriptors"):
             return None
         is_up = not (self._world.is_sick or active.get("outage"))
         self._world.judge.checked(is_up)
         return "" if is_up else "Connection refused"
+
+    def renew_health_values(self, request, aws, deadline):
+        pass
 
     def announce(self, record):
         pass

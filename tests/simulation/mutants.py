@@ -146,23 +146,23 @@ MUTANTS = [
     breaking(
         3,
         "unhealthy one check too soon",
-        "watch/health.py",
-        '>= self._settings["failures"]:',
-        '>= self._settings["failures"] - 1:',
+        "promise/health.py",
+        "self.failures >= self.limit",
+        "self.failures >= self.limit - 1",
     ),
     breaking(
         3,
         "a health report is sent without a last check",
         "signals/removal.py",
-        "objection = self._recheck_health(state)",
+        "objection = self._last_look.at_instance(state)",
         "objection = None",
     ),
     breaking(
         3,
         "a pass does not reset the count of failed checks",
         "promise/health.py",
-        "    if not has_failed:\n        return 0\n",
-        "    if not has_failed:\n        return failures or 0\n",
+        'failures=0, answer=""',
+        'failures=count.failures or 0, answer=""',
     ),
     breaking(
         3,
@@ -233,6 +233,27 @@ MUTANTS = [
         "promise/life.py",
         "return earlier or announced",
         "return announced",
+    ),
+    breaking(
+        7,
+        "an instance is marked without a look at its group",
+        "signals/removal.py",
+        "objection = self._last_look.at_group(deadline.at_most(bounds.CALL))",
+        "objection = None",
+    ),
+    breaking(
+        7,
+        "instances that fail together do not take turns",
+        "promise/turns.py",
+        "if is_turn_open and _may_go(group, serving, instance_id, turn):",
+        "if True:",
+    ),
+    breaking(
+        7,
+        "a replacement that is still launching counts as capacity",
+        "promise/turns.py",
+        " and member.state is GroupState.IN_SERVICE]",
+        "]",
     ),
 ]
 

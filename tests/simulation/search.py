@@ -68,6 +68,13 @@ def lives(first, count):
 
 
 def world_of(name):
+    world = _lone_world_of(name)
+    # These draws have a source of their own, so that they change no other part of a life.
+    world.setup.add_peers(random.Random(f"the peers of {name}"))
+    return world
+
+
+def _lone_world_of(name):
     chance = random.Random(name)
     pair = [KINDS[int(number)] for number in name.split(":")[1:3]]
     if name.startswith(ENDINGS):

@@ -5,6 +5,7 @@ from agent.state.request import Listening
 from .balancer import draw_balancing
 from .engine import HEALTH_GATE, Step
 from .group import LAUNCH, OTHER, TERMINATION
+from .peers import NO_CAPACITY, SHARED_OUTAGE
 from .userdata import ENDS_WELL, HANGS, Userdata, draw_endings, draw_userdata
 
 # What must befall an instance for it to reach each phase.
@@ -55,6 +56,10 @@ class Setup:
         self.dying_seconds = 2  # This long passes from the last hook of a termination until the instance is gone.
         self.userdata = Userdata()
         self.balancing = None
+        self.failing_check_seconds = 0.2
+        self.peers = 0  # The group has this many other instances.
+        self.fleet_trouble = ""
+        self.fleet_trouble_seconds = 0
         self.visit_after = None  # After this many seconds a person calls `run`, whatever is going on.
 
     def _draw_group(self, random, phase, may_fail):
@@ -98,7 +103,7 @@ class Setup:
         self.health = None
         self.serving = list(self.steps["on_service"])
         if phase == "health" or _chance(random, 0.3):
-            self.health = {"every": 6, "failures": 3}
+            self.health = {"every": 6, "failures": 3, "deadline": 200}
             self.serving.append(Step(HEALTH_GATE, 0.1, repeatable=True))
 
     def _draw_settings(self, random, may_fail):
@@ -145,6 +150,15 @@ class Setup:
         self.balancing = draw_balancing(random)
         if self.balancing.fails_for > self.deadline:
             self.deadline = 200  # The judge does not wait for a longer one.
+
+    def add_peers(self, random):
+        """Other instances, and what may be wrong with them when this one falls sick."""
+        if not self.health or not self.has_group:
+            return
+        self.peers = random.choice((0, 1, 2, 2, 3, 5, 8))
+        if self.peers:
+            self.fleet_trouble = random.choice(("", SHARED_OUTAGE, SHARED_OUTAGE, NO_CAPACITY))
+            self.fleet_trouble_seconds = random.choice((40, 150))
 
     def _make_batch_job(self):
         self.has_group = False

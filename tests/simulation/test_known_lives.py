@@ -6,7 +6,7 @@ from .group import LAUNCH, OTHER, TERMINATION
 from .life import Life, fault
 from .setup import Step
 
-HEALTH = {"every": 6, "failures": 3}
+HEALTH = {"every": 6, "failures": 3, "deadline": 200}
 SUCCESS = ["hook success", "stack success"]
 FAILURE = ["stack failure", "hook failure"]
 SERVE = Step("serve", 1)

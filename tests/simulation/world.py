@@ -12,11 +12,14 @@ from .group import Group
 from .judge import Judge
 from .kernel import Kernel, Timer
 from .machine import Host
+from .peers import Peers
 from .userdata import PLAIN_RUN, STACK_FLAGS
 
 EPOCH = 1_800_000_000
 # All that is owed must arrive this soon after the last fault or move. The steps alone can take 140 s.
 QUIET_SECONDS = 400
+# A sick instance among others may wait for its next look, for new instances to prove themselves, and for sixty turns.
+TURNS_SECONDS = 300 + 500 + 60 * 30
 
 
 class World:
@@ -33,6 +36,7 @@ class World:
         self.group = Group(self)
         self.cloud_init = CloudInit(self)
         self.judge = Judge(self)
+        self.peers = None  # They are there once the life begins.
         self.has_runtime = True
         self.is_sick = False
         self.spot = None
@@ -42,6 +46,7 @@ class World:
         self.stays_off = False
 
     def play(self):
+        self.peers = Peers(self)
         self.kernel.spawn("story", self.clock).start_thread(self._story)
         try:
             self.kernel.run(lambda: self.ending)
@@ -124,11 +129,11 @@ class World:
             self.judge.fail(4, f"a `run` has not returned, {QUIET_SECONDS} s after the last fault")
         self.end("all is quiet")
 
-    def _until(self, condition):
+    def _until(self, condition, extra_seconds=0):
         """Wait, and tell whether the condition came true in the time that is allowed once the faults have ended."""
         began = self.kernel.now
         while not condition():
-            allowed = QUIET_SECONDS
+            allowed = QUIET_SECONDS + extra_seconds
             launch = self.judge.runs.get("launch")
             if self.is_sick and launch and not launch.verdict:
                 # A launch waits that long for its first check to pass.
@@ -256,7 +261,14 @@ class World:
         self._until(self.judge.is_quiet)
         self.clock.sleep(14)
         self.is_sick = True
-        if self.setup.health and self.setup.has_group and not self._until(lambda: self.group.is_leaving):
+        if not self.setup.health or not self.setup.has_group:
+            return
+
+        self.peers.begin_trouble()
+        extra_seconds = self.setup.health["deadline"]  # After a reboot, the application has that long to start.
+        if self.setup.peers:
+            extra_seconds += TURNS_SECONDS
+        if not self._until(lambda: self.group.is_leaving, extra_seconds):
             self.judge.was_not_removed()
 
 

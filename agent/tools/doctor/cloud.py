@@ -181,7 +181,7 @@ class CloudChecks:
         )
         yield self._check_permission("DescribeAutoScalingInstances", describe_instance, "a late hook can be missed")
 
-        consequence = "SUCCESS cannot wait for a load balancer"
+        consequence = "SUCCESS cannot wait for a load balancer, and a health check can remove every instance at once"
         yield self._check_permission("DescribeAutoScalingGroups", self._discovery.group_settings, consequence)
 
         detail = "answering a hook and marking the instance unhealthy cannot be tried without doing it"
