@@ -13,7 +13,7 @@ SERVE = Step("serve", 1)
 DRAIN = Step("drain", 9)
 HOOKS = [LAUNCH, TERMINATION]
 RELEASED = f"CONTINUE to {TERMINATION}"
-HEALTH = {"every": 6, "failures": 3}
+HEALTH = {"every": 6, "failures": 3, "deadline": 200}
 
 pytestmark = pytest.mark.parametrize("seed", range(3))
 

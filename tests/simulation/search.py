@@ -70,7 +70,7 @@ def lives(first, count):
 def world_of(name):
     world = _lone_world_of(name)
     # These draws have a source of their own, so that they change no other part of a life.
-    world.setup.add_peers(random.Random(f"the peers of {name}"))
+    world.add_peers(random.Random(f"the peers of {name}"))
     return world
 
 

@@ -36,7 +36,7 @@ class World:
         self.group = Group(self)
         self.cloud_init = CloudInit(self)
         self.judge = Judge(self)
-        self.peers = None  # They are there once the life begins.
+        self.peers = Peers(self)
         self.has_runtime = True
         self.is_sick = False
         self.spot = None
@@ -45,8 +45,11 @@ class World:
         self.clock = Timer(self.kernel)
         self.stays_off = False
 
-    def play(self):
+    def add_peers(self, random):
+        self.setup.add_peers(random)
         self.peers = Peers(self)
+
+    def play(self):
         self.kernel.spawn("story", self.clock).start_thread(self._story)
         try:
             self.kernel.run(lambda: self.ending)
