@@ -260,18 +260,27 @@ class Instance:
 def read_notice(imds: Imds, deadline: Deadline, *, with_spot: bool) -> tuple[str, str]:
     """Return the group's target state, and the time of a Spot interruption. Each is empty if IMDS has none."""
     target = imds.text("autoscaling/target-lifecycle-state", deadline, quiet=True) or ""
-    spot_time = _read_spot_time(imds, deadline) if with_spot else ""
+    spot_time = _read_spot_notice(imds, "time", deadline) if with_spot else ""
     return target.strip(), spot_time
 
 
-def _read_spot_time(imds: Imds, deadline: Deadline) -> str:
+def read_spot_action(imds: Imds, deadline: Deadline) -> str:
+    """Return terminate, stop or hibernate; or "" if there is no Spot notice."""
+    return _read_spot_notice(imds, "action", deadline)
+
+
+def is_spot(imds: Imds, deadline: Deadline) -> bool:
+    return imds.text("instance-life-cycle", deadline, quiet=True) == "spot"
+
+
+def _read_spot_notice(imds: Imds, field: str, deadline: Deadline) -> str:
     notice = imds.text("spot/instance-action", deadline, quiet=True)
     if not notice:
         return ""
     try:
-        return str(json.loads(notice)["time"])
+        return str(json.loads(notice)[field])
     except (ValueError, KeyError, TypeError):
-        raise Transient("imds_unreachable", "IMDS gave a Spot notice with no time") from None
+        raise Transient("imds_unreachable", f"IMDS gave a Spot notice with no {field}") from None
 
 
 def parse_time(text: object) -> float | None:

@@ -45,6 +45,7 @@ COMMANDS = {
     "_guard": Command("run"),
     "_hold": Command("run"),
     "_hooks": Command("run"),
+    "_drain_wait": Command("run"),
     "_stand_in": Command("run"),
     "_rehearsed": Command("rehearsed"),
     "_storage": Command("storage"),

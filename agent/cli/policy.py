@@ -51,6 +51,11 @@ def _parser() -> Parser:
         type=assignment,
         help="act only on groups with this tag",
     )
+    parser.add_repeated(
+        "--spot-balancer",
+        metavar="NAME",
+        help="let a Spot instance leave this target group or classic load balancer; * and ? are wildcards",
+    )
     parser.add_switch("--report-only", help="as given to `run`: leave out all that tells a listener or removes")
     parser.add_switch("--no-group", help="the instance is in no Auto Scaling group")
     parser.add_switch("--imds-tags", help="the launch template shows tags in IMDS, so leave out ec2:DescribeTags")
@@ -64,8 +69,8 @@ def _parser() -> Parser:
 def parse_policy(arguments: list[str]) -> argparse.Namespace:
     parser = _parser()
     options = parser.parse_args(arguments)
-    if options.no_group and (options.group or options.group_tag):
-        parser.error("--no-group does not go with --group or --group-tag")
+    if options.no_group and (options.group or options.group_tag or options.spot_balancer):
+        parser.error("--no-group does not go with --group, --group-tag or --spot-balancer")
     return options
 
 
@@ -104,6 +109,7 @@ def _fleet_of(options: argparse.Namespace) -> Fleet:
         account=options.account or "*",
         groups=tuple(options.group),
         group_tags=tuple(options.group_tag),
+        spot_balancers=tuple(options.spot_balancer),
         in_group=not options.no_group,
         tags_in_imds=options.imds_tags,
         other_stack=options.other_stack,

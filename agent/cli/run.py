@@ -44,6 +44,7 @@ def dispatch(arguments: list[str], parts: Parts | None = None) -> int:
         "_run": run_queued,
         "_guard": guard,
         "_hooks": hooks,
+        "_drain_wait": drain_wait,
         "_stand_in": stand_in,
         "_hold": hold,
     }
@@ -301,6 +302,13 @@ def hooks(arguments: list[str], parts: Parts) -> int:
 
     kind = _only_argument(arguments, (LAUNCH_HOOK, TERMINATION_HOOK))
     return find_open_hook(parts, kind)
+
+
+def drain_wait(arguments: list[str], parts: Parts) -> int:
+    from agent.watch.drain_wait import wait_for_hook
+
+    wait_for_hook(parts)
+    return 0
 
 
 def hold(arguments: list[str], parts: Parts) -> int:

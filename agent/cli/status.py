@@ -15,6 +15,7 @@ from agent.promise.life import Notice, gate
 from agent.promise.phases import LAUNCH, ON_SERVICE
 from agent.promise.record import FAILED, NEVER_RAN, PENDING, RUNNING, SUCCEEDED
 from agent.run import deadlock
+from agent.state.drain_wait import read_drain_wait
 from agent.state.store import Store, all_records
 from agent.state.summary import Summary
 from agent.state.view import View, status_view
@@ -114,6 +115,8 @@ def _service_state(machine: Machine, since: float) -> str:
     records = all_records(machine.layout)
     if LAUNCH not in records:
         return RUNNING
+    if read_drain_wait(Store(machine.layout, LAUNCH), records):
+        return FAILED
     return gate(records, Notice(machine.boot_id(), machine.wall_time(), target))
 
 

@@ -105,6 +105,7 @@ class Evaluation:
     def __init__(self, scope: Scope, deadline: Deadline, *, early: bool = False, batch: Batch | None = None) -> None:
         self.item: Item | None = None  # The element of the step's `each` that `item` stands for.
         self.failure: Reason | None = None  # For an `always` step, why the run has failed.
+        self.time_left = scope.deadline  # `termination.seconds_left` counts down to this.
         self._scope = scope
         self._deadline = deadline
         self._is_early = early
@@ -293,7 +294,7 @@ class Evaluation:
             return host_facts()[name]
         if namespace == "failure":
             return self._read_failure(name)
-        return facts.read_termination_fact(self._scope.termination, name, self._scope.deadline)
+        return facts.read_termination_fact(self._scope.termination, name, self.time_left)
 
     def has_failure(self) -> bool:
         return self.failure is not None

@@ -367,6 +367,8 @@ class Execution:
         evaluation = Evaluation(self.shared.scope, deadline, early=early, batch=batch)
         evaluation.item = self.step.item
         evaluation.failure = self.failure
+        if not self.step.always:
+            evaluation.time_left = self.deadline
         return evaluation
 
     def _make_context(self, deadline: Deadline, evaluation: Evaluation, secret_options: frozenset[str]) -> Context:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import signal
+from collections.abc import Iterator
 
+from agent.deadline import Deadline
 from agent.durations import show_duration
 from agent.errors import Stopped
 from agent.promise import bounds
@@ -18,16 +21,19 @@ class Suspended(Exception):
 
 
 class Limits:
-    """The run's three deadlines, and the signal handlers that cut them short."""
+    """The run's deadlines, and the signal handlers that cut them short."""
 
     def __init__(self, run: Run) -> None:
         machine = run.machine
         self._run = run
         self.deadline = machine.deadline()  # For the steps.
+        self.before_always = Deadline(parent=self.deadline)  # For the steps that an `always` step is to follow.
         self.overtime = machine.deadline()  # For `always` steps.
         self.patience = machine.deadline()  # For the listeners.
         self.interrupted: Stopped | None = None
         self.interruptions = 0  # Counts the signals that the running steps may have had too.
+        self._allowed = 0.0
+        self._seconds_paused = 0.0
 
         # This deadline holds until the config is read.
         spent_in_earlier_boots = run.elapsed() if run.record.boots > 1 else 0
@@ -40,7 +46,8 @@ class Limits:
     def allow(self, seconds: float) -> None:
         """Set the deadline, in the run's own time."""
         self._run.note_deadline(seconds)
-        seconds_left = seconds - self._run.elapsed()
+        self._allowed = seconds
+        seconds_left = seconds + self._seconds_paused - self._run.elapsed()
         why = Stopped(
             "deadline_exceeded",
             f"the run passed its deadline of {show_duration(seconds)}",
@@ -49,6 +56,28 @@ class Limits:
         self.deadline.reset(seconds_left, why)
         if not self.interrupted:
             self.overtime.reset(seconds_left + bounds.OVERTIME, why)
+
+    @contextlib.contextmanager
+    def paused(self, longest: float) -> Iterator[None]:
+        """The deadline does not count the time spent in this block, which takes no longer than that."""
+        began = self._run.elapsed()
+        self._seconds_paused = longest
+        self.allow(self._allowed)
+        self._run.allow_until(self.kill_at(overtime=False))
+        try:
+            yield
+        finally:
+            self._seconds_paused = self._run.elapsed() - began
+            self.allow(self._allowed)
+
+    def keep_time_for_always(self, seconds: float) -> None:
+        """Stop the other steps after that long, as a Spot interruption will not wait for the `always` steps."""
+        why = Stopped(
+            "deadline_exceeded",
+            "the rest of the Spot notice was kept for the always steps",
+            "have the step keep to termination.seconds_left",
+        )
+        self.before_always.reset(seconds, why)
 
     def kill_at(self, *, overtime: bool) -> float:
         """When the guard should take the runner for frozen."""

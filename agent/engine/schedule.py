@@ -32,6 +32,7 @@ class Schedule:
         self._shared = shared
         self._run = shared.run
         self._steps = steps
+        self._always_steps = [index for index, step in enumerate(steps) if step.always]
         self._execution_type = execution_type
         self._reporter = Reporter(shared.run, len(steps))
         self._running: dict[int, Execution] = {}
@@ -84,8 +85,7 @@ class Schedule:
             return False
 
         step = self._steps[index]
-        limits = self._shared.limits
-        deadline = limits.overtime if step.always else limits.deadline
+        deadline = self._deadline_of(step)
         if deadline.stopped() or self._run.unstored:
             self.has_failed = True
 
@@ -121,6 +121,14 @@ class Schedule:
         if out_of_time and has_undone_steps:
             return reason_of(out_of_time)
         return None
+
+    def _deadline_of(self, step: Step) -> Deadline:
+        limits = self._shared.limits
+        if step.always:
+            return limits.overtime
+        if any(is_due(self._run.steps[index]) for index in self._always_steps):
+            return limits.before_always
+        return limits.deadline
 
     def _run_in_thread(self, execution: Execution) -> None:
         def work() -> None:

@@ -155,6 +155,10 @@ def wait_of(record: Record) -> Wait:
     target = target_of(record.target)
     if PHASES[record.phase].hook == LAUNCH_HOOK:
         return _launch_wait(record, target)
+    return wait_for_drain(target)
+
+
+def wait_for_drain(target: Target) -> Wait:
     if target is Target.TERMINATED:
         return _TERMINATION
     if target is Target.POOL:

@@ -31,10 +31,15 @@ class Watch(NamedTuple):
     on_terminate: bool = False
     health: dict[str, Any] | None = None
     group: bool = False  # A hook or a warm pool may call on this instance again.
+    spot: bool = False  # It is a Spot instance in a group, so a notice has to take it out of any load balancer.
 
     @property
     def needed(self) -> bool:
-        return bool(self.on_terminate or self.health or self.group)
+        return bool(self.on_terminate or self.health or self.group or self.spot)
+
+    @property
+    def heeds_spot(self) -> bool:
+        return self.on_terminate or self.spot
 
 
 class Notice(NamedTuple):
@@ -105,7 +110,7 @@ def _is_back_from_spot_stop(last: Record, notice: Notice) -> bool:
     if not is_notice_gone:
         return False
     interruption_at = spot["until"] or 0
-    return notice.wall > interruption_at
+    return last.boot != notice.boot or notice.wall > interruption_at
 
 
 # The next phase.
@@ -126,7 +131,7 @@ def next_move(records: Records, watch: Watch, notice: Notice) -> Move | None:
 def _drain(last: Record, watch: Watch, notice: Notice) -> Move | None:
     """The way out for an instance that is in service."""
     target = target_of(notice.target)
-    if notice.spot and (watch.on_terminate or target is Target.TERMINATED):
+    if notice.spot and (watch.heeds_spot or target is Target.TERMINATED):
         return Move(ON_TERMINATE, "spot")
     if target is Target.TERMINATED:
         return Move(ON_TERMINATE, "scale_in")

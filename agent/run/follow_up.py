@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 
+from agent.aws.instance import is_spot
 from agent.deadline import Deadline
 from agent.errors import AgentError, Denied
 from agent.host.machine import Machine
@@ -19,6 +20,7 @@ from agent.state.run import Run
 
 FIRST_PAUSE_SECONDS = 1
 LONGEST_PAUSE_SECONDS = 20
+_IMDS_SECONDS = 1
 
 
 def leave_watcher(run: Run, discovery: Discovery, patience: Deadline) -> bool:
@@ -35,6 +37,7 @@ def ask_group(run: Run, discovery: Discovery) -> None:
     if not may_be_in_group:
         return
 
+    _watch_if_spot(run, discovery)
     if discovery.calls_again is None:
         with contextlib.suppress(AgentError):
             calls_again = _group_calls_again(run.request, discovery, run.machine.deadline(bounds.CALL))
@@ -88,6 +91,14 @@ def keep_watcher(machine: Machine, record: Record, request: Request) -> bool:
     if record.phase != LAUNCH or not request.watch.needed:
         return True
     return machine.watcher().ensure()
+
+
+def _watch_if_spot(run: Run, discovery: Discovery) -> None:
+    """The group is not asked for its balancers until a notice comes: that saves a call, and it may get one later."""
+    if not run.request.listening.load_balancer or run.record.report_only:
+        return
+    with contextlib.suppress(AgentError):
+        run.watch(spot=is_spot(discovery.aws.imds, run.machine.deadline(_IMDS_SECONDS)))
 
 
 def _may_be_in_group(run: Run, discovery: Discovery) -> bool:

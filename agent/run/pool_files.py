@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from agent.deadline import Deadline
-from agent.errors import AgentError, explain
+from agent.errors import AgentError, Transient, explain
 from agent.host import process
 from agent.logs import log
 from agent.promise import bounds
@@ -48,8 +48,8 @@ def _may_be_stopped(run: Run, discovery: Discovery, deadline: Deadline) -> bool:
         return False
     try:
         return discovery.returns_to_pool(deadline.at_most(bounds.CALL))
-    except AgentError:
-        return True
+    except AgentError as error:
+        return isinstance(error, Transient)  # A role that may not ask must not cost every launch a copy.
 
 
 def _tools(run: Run, deadline: Deadline) -> Tools:

@@ -10,7 +10,7 @@ from agent.host import systemd
 from agent.logs import log
 from agent.promise import bounds
 from agent.promise.group import Target
-from agent.promise.phases import LAUNCH
+from agent.promise.phases import LAUNCH, ON_TERMINATE
 from agent.promise.record import RUNNING, Reason, Record
 from agent.promise.verdict import Proof
 from agent.run.background import Background
@@ -19,6 +19,7 @@ from agent.run.follow_up import leave_watcher, warn_if_group_is_unseen
 from agent.run.parts import Parts
 from agent.run.pool_files import keep_store_files
 from agent.run.settle import settle
+from agent.run.spot import SpotNotice
 from agent.state.reasons import reason_of
 from agent.state.run import Run, awaits_cloud_init
 
@@ -116,6 +117,9 @@ class Runner:
             # This has an engine of its own, as cloud-init may yet write the config, or what that looks up.
             self._new_engine().await_cloud_init()
 
+        if run.record.phase == ON_TERMINATE:
+            SpotNotice(run, self._discovery, self._limits).heed()
+
         engine.read_config()
         self._background.note_configured()
         engine.run_steps()
@@ -145,7 +149,7 @@ class Runner:
             steps=self._run.steps if knows_steps else None,
             error=_reason_if_any(error),
             stopped=_reason_if_any(self._limits.interrupted),
-            out_of_time=_reason_if_any(self._limits.deadline.stopped()),
+            out_of_time=_reason_if_any(self._limits.before_always.stopped()),
             destination=self._target,
             powers_off=self._run.record.powers_off,
         )

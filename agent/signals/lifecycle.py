@@ -1,4 +1,4 @@
-"""Sends the result to Auto Scaling's lifecycle hooks. An ABANDON ends the instance."""
+"""Sends the result to Auto Scaling's lifecycle hooks. An ABANDON ends the instance, unless the group retains it."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from agent.errors import AgentError, Denied, Throttled, Transient
 from agent.logs import log
 from agent.promise import bounds
 from agent.promise.delivery import Answer
+from agent.promise.drain import abandons, has_drain_failed
 from agent.promise.group import LEAVING, GroupState, may_be_open, state_of, wait_of
 from agent.promise.life import has_moved_on
 from agent.promise.phases import LAUNCH, LAUNCH_HOOK
@@ -50,17 +51,43 @@ class Lifecycle(Listener):
         if self._is_launch:
             warn_about_hooks(self.run, hooks)
 
-        if self._result == _ABANDON and self.listening.on_failure == "keep":
+        is_failed_launch = self._is_launch and not self.succeeded
+        if is_failed_launch and self.listening.on_failure == "keep":
             return Answer(NOT_NEEDED, "on_failure is keep, so a launch hook is left to time out")
         if not hooks.ours:
             return self._no_hook(hooks.others)
-        if self._result == _ABANDON and self.is_left_to_codedeploy(deadline):
+        if is_failed_launch and self.is_left_to_codedeploy(deadline):
             return Answer(NOT_NEEDED, "the deployment is to report the failure, so a launch hook is left to time out")
+
+        if self._answers_for_failed_drain():
+            is_abandoned = abandons(
+                self.run.record, retains=self._retains(deadline), has_other_hooks=bool(hooks.others)
+            )
+            self._result = _ABANDON if is_abandoned else _CONTINUE
 
         answers = []
         for hook in hooks.ours:
             answers.append(self._answer_hook(group, hook.name, deadline))
         return _combine(answers)
+
+    def _answers_for_failed_drain(self) -> bool:
+        # A drain with no steps has nothing to save. It fails, for one, if the launch's config was invalid.
+        if self._is_launch or not self.run.request.watch.on_terminate:
+            return False
+        return has_drain_failed(self.run.record, self.surroundings.records())
+
+    def _retains(self, deadline: Deadline) -> bool | None:
+        """Tell whether the group keeps an instance that is abandoned. Return None if its policy cannot be read."""
+        try:
+            # Half of the time is kept for the answer.
+            group = self.discovery.group_settings(deadline.at_most(deadline.remaining() / 2))
+        except Transient:
+            if self.seconds_since("policy") < bounds.SEARCH:
+                raise
+            return None
+        except AgentError:
+            return None
+        return group.retains_abandoned if group else None
 
     def _ask_for_watcher(self) -> None:
         """This is stored before the hook is answered. After that, a power cut would leave no process to ask for it."""

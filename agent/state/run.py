@@ -296,6 +296,7 @@ class Run:
         on_service: bool | None = None,
         on_terminate: bool | None = None,
         group: bool | None = None,
+        spot: bool | None = None,
         health: dict[str, Any] | None = None,
     ) -> None:
         """Change the given fields of what the watcher is asked to do. Nothing is written if they are as before."""
@@ -309,6 +310,8 @@ class Run:
                 watch = watch._replace(on_terminate=on_terminate)
             if group is not None:
                 watch = watch._replace(group=group)
+            if spot is not None:
+                watch = watch._replace(spot=spot)
             if health is not None:
                 watch = watch._replace(health=health)
 

@@ -53,6 +53,7 @@ class Fleet(NamedTuple):
     account: str = "*"
     groups: tuple[str, ...] = ()  # These are names or globs.
     group_tags: tuple[tuple[str, str], ...] = ()
+    spot_balancers: tuple[str, ...] = ()  # A Spot instance may leave these. They are names or globs.
     in_group: bool = True
     tags_in_imds: bool = False
     other_stack: str = ""
@@ -152,14 +153,32 @@ class Policy:
             self.notes.append("TellTheGroup reaches every group; narrow it with --group or --group-tag")
 
     def _add_balancers(self) -> None:
-        if not self._fleet.in_group or self._signal_setting("load_balancer") is False:
+        if not self._fleet.in_group:
             return
-        reads = [
-            "elasticloadbalancing:DescribeInstanceHealth",
-            "elasticloadbalancing:DescribeTargetGroups",
-            "elasticloadbalancing:DescribeTargetHealth",
-        ]
+
+        reads = []
+        if self._signal_setting("load_balancer") is not False:
+            reads.append("elasticloadbalancing:DescribeInstanceHealth")
+            reads.append("elasticloadbalancing:DescribeTargetGroups")
+            reads.append("elasticloadbalancing:DescribeTargetHealth")
+            self._allow_leaving_balancers()
+        drain_waits = self._config.plan.sections["on_terminate"] and self._signal_setting("lifecycle") is not False
+        if drain_waits:
+            reads.append("elasticloadbalancing:DescribeLoadBalancerAttributes")
+            reads.append("elasticloadbalancing:DescribeTargetGroupAttributes")
         self._allow("AskTheBalancers", reads, ["*"], self._region_condition())
+
+    def _allow_leaving_balancers(self) -> None:
+        """IAM cannot keep these actions to the instance itself, so only the named balancers get them."""
+        fleet = self._fleet
+        if not fleet.spot_balancers:
+            self.notes.append("if Spot instances serve behind a load balancer, name it with --spot-balancer")
+            return
+
+        target_groups = [fleet.arn("elasticloadbalancing", f"targetgroup/{name}/*") for name in fleet.spot_balancers]
+        self._allow("LeaveTargetGroups", ["elasticloadbalancing:DeregisterTargets"], target_groups)
+        classic = [fleet.arn("elasticloadbalancing", f"loadbalancer/{name}") for name in fleet.spot_balancers]
+        self._allow("LeaveClassicBalancers", ["elasticloadbalancing:DeregisterInstancesFromLoadBalancer"], classic)
 
     def _add_stack(self) -> None:
         fleet = self._fleet

@@ -25,6 +25,7 @@ from agent.state.markers import clear_markers
 from agent.state.reasons import reason_of
 from agent.state.request import Request
 from agent.state.store import PUBLIC
+from agent.watch.drain_timer import DrainTimer
 from agent.watch.health import HealthMonitor
 from agent.watch.missed_hooks import MissedHookFinder
 from agent.watch.notices import NoticePoller
@@ -54,6 +55,7 @@ class Watcher:
         self._launch_store = self._runs.stores[LAUNCH]
         self._notices = NoticePoller(parts)
         self._missed_hooks = MissedHookFinder(parts.machine)
+        self._drain_timer = DrainTimer(parts.machine, self._launch_store)
         self._health: HealthMonitor | None = None
         self._request = Request()  # This is the launch's request, as it was last read.
         self._last_error = ""
@@ -129,11 +131,13 @@ class Watcher:
 
     def _poll(self) -> Notice:
         records = self._runs.records
-        notice = self._notices.poll(records, with_spot=self._request.watch.on_terminate)
+        notice = self._notices.poll(records, with_spot=self._request.watch.heeds_spot)
         if notice.target is None:
             # However short the outage is, a visit to a pool of running instances may be shorter.
             self._missed_hooks.note_gap()
-            return notice
+            # A drain that is waiting for its hook needs nothing more of IMDS.
+            wait = self._drain_timer.wait
+            return notice._replace(target=wait.target) if wait else notice
 
         if life.is_pooled(life.latest(records)):
             # `status --wait` uses no network, so it learns from this note that the instance is still in the pool.
@@ -152,6 +156,8 @@ class Watcher:
             clear_markers(self._machine, self._request)
 
         move = life.next_move(self._runs.records, watch, notice)
+        if self._must_drain_wait(move, notice):
+            move = None
         if not move:
             if watch.health:
                 self._tend_health(watch.health, notice)
@@ -166,6 +172,22 @@ class Watcher:
         else:
             self._start_phase(move.phase, self._request, target=notice.target or "")
         return move
+
+    def _must_drain_wait(self, move: Move | None, notice: Notice) -> bool:
+        """Tell whether the move is a drain whose hook is yet to open. Runs that it overtakes are stopped meanwhile."""
+        if not move or move.phase != ON_TERMINATE:
+            if notice.target is not None:
+                self._drain_timer.stop(self._runs.records)
+            return False
+
+        request = self._request
+        may_have_hook = request.listening.lifecycle and not request.flags.report_only
+        is_urgent = bool(notice.spot or notice.open_hook)
+        if not may_have_hook or not request.watch.on_terminate or is_urgent or self._runs_before_drain():
+            return False
+
+        self._missed_hooks.stop_asking()  # It would ask about the same hook.
+        return not self._drain_timer.has_run_out(self._runs.records, notice.target or "")
 
     def _start_on_boot(self) -> None:
         # The boots of an interrupted run are counted on, or a step that reboots would do so for ever.
@@ -193,7 +215,10 @@ class Watcher:
             return
 
         termination = {"cause": cause, "notice": notice.spot, "until": parse_time(notice.spot)}
-        self._start_phase(ON_TERMINATE, self._request, target=notice.target or "", termination=termination)
+        warning = self._drain_timer.warning()
+        self._start_phase(
+            ON_TERMINATE, self._request, target=notice.target or "", termination=termination, warning=warning
+        )
 
     def _runs_before_drain(self) -> list[Record]:
         unfinished = []
@@ -211,6 +236,7 @@ class Watcher:
         target: str = "",
         boots: int = 1,
         termination: dict[str, Any] | None = None,
+        warning: str = "",
     ) -> None:
         """Queue a new run, and start its runner. If the phase's last run is in the way, a later round tries again."""
         # The number comes from the remembered records, which include any whose file is now damaged.
@@ -229,6 +255,9 @@ class Watcher:
         if not entry.run:
             return
 
+        if warning:
+            entry.run.warn(warning)
+            log.warning("phase_warning", phase=phase, detail=warning)
         entry.run.lock.release()
         log.info("phase_started", phase=phase)
         self._runs.start_runner(phase)

@@ -122,3 +122,36 @@ def test_a_spot_instance_that_is_started_again_runs_on_service(host, aws):
 
     assert host.agent("status", "--wait").code == 0
     assert host.lines("ran") == ["serve", "drain", "serve"]
+
+
+LONG_DRAIN = """
+    on_terminate:
+      - run: touch $WORK/held; sleep 600
+      - {run: touch $WORK/saved, always: true}
+"""
+
+
+def wait_for_always_step(host):
+    """A slow machine may see the notice only after its time, and the agent then allows the usual two minutes."""
+    until((host.work / "saved").exists, seconds=120)
+
+
+def test_a_spot_notice_keeps_time_for_an_always_step(host, aws):
+    host.succeed(LONG_DRAIN)
+
+    aws.instance.spot_notice(10)
+    host.nudge_watcher()
+
+    wait_for_always_step(host)
+    assert "kept for the always steps" in wait_until_settled(host, "on_terminate")["reason"]["message"]
+
+
+def test_a_spot_notice_during_a_scale_in_keeps_time_for_an_always_step(host, aws):
+    host.succeed(LONG_DRAIN)
+    aws.group.scale_in()
+    host.nudge_watcher()
+    host.wait_for_file("held")
+
+    aws.instance.spot_notice(10)
+
+    wait_for_always_step(host)

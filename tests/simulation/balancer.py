@@ -28,6 +28,7 @@ class Balancing(NamedTuple):
     fails_for: float = 0  # The application fails the check for this long after the registration.
     others: tuple = (HEALTHY, HEALTHY)
     is_stack_waiting: bool = True
+    delay: float = 0  # This is the deregistration delay.
 
 
 def draw_balancing(random):
@@ -41,6 +42,7 @@ def draw_balancing(random):
         fails_for=random.choice((0, 0, 0, 50, float("inf"))),
         others=random.choice(mostly_healthy * 2 + mostly_not),
         is_stack_waiting=random.random() < 0.9,
+        delay=random.choice((0, 8, 45, 100)),
     )
 
 
@@ -50,6 +52,7 @@ class Balancer:
         self._kernel = world.kernel
         self._group = group
         self._setup = world.setup.balancing
+        self.left_at = None  # The agent took the instance out then.
         self._last_said = {}  # This maps each health to the last time that a reply gave it for the instance.
 
     def listing(self):
@@ -63,7 +66,9 @@ class Balancer:
     def health(self):
         """Return the instance's state and reason, or None if it is not registered."""
         group = self._group
-        if group.state == "Terminating":
+        if self.left_at is not None:
+            return DRAINING if self._kernel.now < self.left_at + self._setup.delay else None
+        if group.is_deregistering:
             return DRAINING
         if group.state != "InService":
             return None
@@ -89,6 +94,32 @@ class Balancer:
 
     def describe_target_groups(self, TargetGroupArns):
         return {"TargetGroups": [{"LoadBalancerArns": ["arn:balancer"] if self._setup.is_in_use else []}]}
+
+    def describe_target_group_attributes(self, TargetGroupArn):
+        return {"Attributes": [{"Key": "deregistration_delay.timeout_seconds", "Value": str(self._setup.delay)}]}
+
+    def describe_load_balancer_attributes(self, LoadBalancerName):
+        return {"LoadBalancerAttributes": {"ConnectionDraining": {"Enabled": True, "Timeout": self._setup.delay}}}
+
+    def deregister_targets(self, **_):
+        self._world.note("the agent takes the instance out of the balancer")
+        if self._world.spot_action != "terminate":
+            self._world.judge.fail(3, "an instance left its balancer, though no Spot notice is to terminate it")
+        if self.is_last_healthy() and self._has_said(HEALTHY, since=self._kernel.now - 1):
+            self._world.judge.fail(3, "the last healthy target left its balancer")
+        if self.left_at is None:
+            self.left_at = self._kernel.now
+
+    deregister_instances_from_load_balancer = deregister_targets
+
+    def is_last_healthy(self):
+        return self._setup.is_in_use and self.health() == HEALTHY and HEALTHY not in self._setup.others
+
+    def has_others_to_serve(self):
+        return bool(self._setup) and self._setup.is_in_use and HEALTHY in self._setup.others
+
+    def seconds_to_let_go(self):
+        return self._setup.delay if self._setup and self.health() else 0
 
     def _targets(self):
         targets = {f"i-other{number}": health for number, health in enumerate(self._setup.others)}

@@ -49,7 +49,9 @@ class ModelAws:
         if path == "spot/instance-action":
             if not self._world.spot:
                 return None
-            return json.dumps({"time": self._world.spot()})
+            return json.dumps({"action": self._world.spot_action, "time": self._world.spot()})
+        if path == "instance-life-cycle":
+            return "spot" if any("spot" in act for act in self._setup.acts) else "on-demand"
         if not self._setup.tags_in_imds:
             return None
         if path == "tags/instance":
@@ -148,6 +150,7 @@ class ModelAws:
         return {"LifecycleHooks": hooks}
 
     def _describe_auto_scaling_groups(self, AutoScalingGroupNames):
+        policy = {"RetentionTriggers": {"TerminateHookAbandon": "retain" if self._setup.retains else "terminate"}}
         pool = {"InstanceReusePolicy": {"ReuseOnScaleIn": bool(self._setup.pool)}}
         peers = self._world.peers
         instances = [
@@ -158,6 +161,7 @@ class ModelAws:
             "DesiredCapacity": peers.desired_capacity,
             "Instances": instances,
             "WarmPoolConfiguration": pool,
+            "InstanceLifecyclePolicy": policy,
             **self._group.balancer.listing(),
         }
         return {"AutoScalingGroups": [description]}
@@ -174,6 +178,8 @@ class ModelAws:
         judge = self._world.judge
         if LifecycleHookName == LAUNCH:
             judge.heard(self._machine, "hook", LifecycleActionResult == "CONTINUE")
+        else:
+            judge.released(self._machine, LifecycleActionResult)
         if LifecycleHookName == TERMINATION or LifecycleActionResult == "ABANDON":
             judge.removal(self._machine, f"{LifecycleActionResult} to {LifecycleHookName}")
         self._group.close(LifecycleHookName, LifecycleActionResult)

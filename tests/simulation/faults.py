@@ -7,13 +7,14 @@ from typing import NamedTuple
 from .disk import DAMAGED
 
 RUNNERS = ("run", "_run")
+ALL = (*RUNNERS, "_guard", "resume", "_hooks", "_drain_wait")
 SIGNALS = {
     "kill the runner": (RUNNERS, signal.SIGKILL),
     "kill the guard": (("_guard",), signal.SIGKILL),
     "kill the watcher": (("resume",), signal.SIGKILL),
-    "kill all": ((*RUNNERS, "_guard", "resume", "_hooks"), signal.SIGKILL),
+    "kill all": (ALL, signal.SIGKILL),
     "TERM the runner": (RUNNERS, signal.SIGTERM),
-    "TERM all": ((*RUNNERS, "_guard", "resume", "_hooks"), signal.SIGTERM),
+    "TERM all": (ALL, signal.SIGTERM),
 }
 FREEZES = {"freeze the runner": RUNNERS, "freeze the guard": ("_guard",), "freeze the watcher": ("resume",)}
 EVENTS = ("power cut", "reboot", "locks deleted", "state deleted", "record damaged", "scale-in")

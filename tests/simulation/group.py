@@ -25,6 +25,7 @@ class Group:
         self.opened_at = 0.0
         self.closed_at = 0.0
         self._wait = ""
+        self.is_deregistering = False  # It is on its way out of service, and the termination hook is yet to open.
         self.openings = 0  # This counts the openings of the launch hook.
         self.services = 0  # This counts how often it has headed into service.
 
@@ -93,6 +94,8 @@ class Group:
         self.closed_at = self.kernel.now
         if result == "ABANDON" and hook == LAUNCH:
             self.terminate()
+        elif result == "ABANDON" and self.setup.retains:
+            self.world.end("it was retained")
         elif not self.open:
             self._proceed()
 
@@ -112,8 +115,11 @@ class Group:
         self.kernel.later(lag, show)
 
     def _begin(self, state, hook=LAUNCH):
+        # The balancer lets go of the instance before the termination hook opens.
+        delay = self.balancer.seconds_to_let_go() if hook == TERMINATION else 0
         self._enter(state)
-        self._then(self.world.random.choice((0.1, 0.1, 4, 12)), lambda: self._open(hook))
+        self.is_deregistering = hook == TERMINATION
+        self._then(delay + self.world.random.choice((0.1, 0.1, 4, 12)), lambda: self._open(hook))
 
     def _open(self, hook):
         self._wait = self.state
@@ -155,6 +161,7 @@ class Group:
         self.state = state
         self.since = self.kernel.now
         self.open = {}
+        self.is_deregistering = False
         self._entry = object()
         self.world.note("group", state)
 

@@ -5,8 +5,9 @@ from collections import Counter
 from agent.host.shutdown import Shutdown
 from agent.state.run import CLOUD_INIT
 
+from .balancer import HEALTHY
 from .disk import DAMAGED
-from .faults import FREEZES, SIGNALS
+from .faults import FREEZES, KINDS, SIGNALS
 from .group import LAUNCH, TERMINATION
 from .peers import OWN_ID
 from .userdata import ASKS_FOR_POWER_OFF, HARMLESS_ENDINGS, POWERS_OFF
@@ -21,6 +22,7 @@ INVARIANTS = {
     7: "Health removes no more than its share",
 }
 HEAD_START = 10
+HOOK_OVERDUE = 60  # A drain waits this long past the deregistration delay.
 HAND_OVER = 60  # A run that no runner takes up is failed after this.
 STALE = 6  # What was seen this long before a call is sent may have changed since.
 NEWS = {"stack": "cloudformation", "handle": "handle", "evidence": "s3"}
@@ -52,6 +54,7 @@ class Story:
         self.recorded = set()
         self.verdicts = set()  # There is more than one only within the manual's limits.
         self.is_by_hand = False
+        self.began_at = 0.0
         self.began_at = 0.0
         self.began_in = 0  # This is the number of the boot.
         self.awaited_in = 0  # This is the last boot in which it began to wait for cloud-init.
@@ -120,6 +123,7 @@ class Judge:
         story = Story(record)
         story.began_at = self.kernel.now
         story.began_in = self.host.boots
+        story.began_at = self.kernel.now
         if self.runs:
             previous = max(self.runs.values(), key=lambda earlier: earlier.record.started_at)
             story.previous_phase = previous.record.phase
@@ -363,6 +367,42 @@ class Judge:
         allowed = max(1, self.group.services) + self.world.spot_starts
         if self._drains[phase] > allowed and not self.faults.struck(*BAD_DISK, "state deleted"):
             self.fail(6, f"{phase} ran twice for one time in service")
+        if phase == "on_terminate":
+            self._require_turn_to_drain()
+
+    def _require_turn_to_drain(self):
+        """Only a fault lets a drain begin while a balancer may be sending requests."""
+        group = self.group
+        since = min(group.since, self.runs["on_terminate"].began_at) - STALE
+        if self.faults.struck(since=since) or self.disturbed_until > since:
+            return
+
+        if not self.world.spot:
+            delay = self.setup.balancing.delay if self.setup.balancing else 0
+            is_overdue = self.kernel.now - group.since > delay + HOOK_OVERDUE
+            if group.is_deregistering and TERMINATION in self.setup.hooks and not is_overdue:
+                self.fail(4, "the drain began before its hook had opened")
+            return
+        must_leave = self.world.spot_action == "terminate" and group.balancer.has_others_to_serve()
+        is_for_notice = self.runs["on_terminate"].record.termination["cause"] == "spot"
+        if must_leave and is_for_notice and group.balancer.health() == HEALTHY:
+            self.fail(4, "a Spot drain began with the instance still in its balancer")
+
+    def released(self, machine, result):
+        """The termination hook gets its answer."""
+        drain = self.runs.get("on_terminate")
+        has_failed = drain is not None and drain.verdict == "failed"
+        could_not_ask = self.faults.struck("outage", *(kind for kind in KINDS if kind.startswith("autoscaling")))
+        if result == "ABANDON":
+            if not has_failed:
+                self.fail(3, "the termination hook was abandoned, though no drain had failed")
+            if not self.setup.retains and not could_not_ask and not self.faults.struck(*FREEZES):
+                self.fail(3, "the termination hook was abandoned, though the group retains nothing")
+            return
+
+        is_own_answer = machine.process.phase == "on_terminate" and has_failed and bool(drain.began)
+        if is_own_answer and self.setup.retains and not could_not_ask and not self._lost_request():
+            self.fail(4, "a drain failed, and the instance was not retained")
 
     def step_ended_well(self, run, step):
         self.runs[run.record.phase].done.add(step.name)

@@ -15,6 +15,7 @@ from agent.run.parts import Parts
 from agent.signals.listener import Listener
 from agent.signals.listeners import LISTENERS
 from agent.signals.wait_handle import WaitHandle
+from agent.watch.drain_wait import wait_for_hook
 from agent.watch.hooks import find_open_hook
 from agent.watch.resume import resume
 
@@ -26,7 +27,13 @@ from .userdata import Call
 
 LAYOUT = Layout("/proc/no-such-root")  # Nothing can be made there, should the model leave a real file in use.
 START_SECONDS = 0.3
-COMMANDS = {"_run": start.run_queued, "_guard": start.guard, "resume": resume, "_hooks": find_open_hook}
+COMMANDS = {
+    "_run": start.run_queued,
+    "_guard": start.guard,
+    "resume": resume,
+    "_hooks": find_open_hook,
+    "_drain_wait": wait_for_hook,
+}
 IMAGE_UNIT = "bootstrap-agent-cloud-init.service"
 HOLD_SECONDS = 150  # This is the hold unit's TimeoutStopSec.
 

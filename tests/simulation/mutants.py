@@ -200,6 +200,13 @@ MUTANTS = [
         "return ",
     ),
     breaking(
+        4,
+        "a drain does not wait for its hook",
+        "promise/drain.py",
+        "return state in wait_for_drain(target).early",
+        "return False",
+    ),
+    breaking(
         5,
         "removal is tried first",
         "promise/delivery.py",

@@ -56,6 +56,7 @@ class Setup:
         self.dying_seconds = 2  # This long passes from the last hook of a termination until the instance is gone.
         self.userdata = Userdata()
         self.balancing = None
+        self.retains = False  # The group's lifecycle policy retains an instance whose termination hook is abandoned.
         self.failing_check_seconds = 0.2
         self.peers = 0  # The group has this many other instances.
         self.fleet_trouble = ""
@@ -148,6 +149,7 @@ class Setup:
         if not self.has_group:
             return
         self.balancing = draw_balancing(random)
+        self.retains = _chance(random, 0.3)
         if self.balancing.fails_for > self.deadline:
             self.deadline = 200  # The judge does not wait for a longer one.
 

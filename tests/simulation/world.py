@@ -40,6 +40,7 @@ class World:
         self.has_runtime = True
         self.is_sick = False
         self.spot = None
+        self.spot_action = ""
         self.pending_time = EPOCH - 5
         self.spot_starts = 0
         self.clock = Timer(self.kernel)
@@ -222,17 +223,18 @@ class World:
         if self.setup.has_group:
             self.group.replace_root()
 
-    def _announce_spot(self):
+    def _announce_spot(self, action):
+        self.spot_action = action
         at = self.wall_time() + 30
         self.spot = lambda: _timestamp(self.wall_time() + 30 if self.setup.spot_time_moves else at)
         self.clock.sleep(30)
 
     def _spot(self):
-        self._announce_spot()
+        self._announce_spot("terminate")
         self._scale_in()
 
     def _spot_stop(self):
-        self._announce_spot()
+        self._announce_spot("stop")
         if not self.group.is_leaving:
             self._stop(hibernate=self.random.random() < 0.5)
             self.judge.disturbed_until = self.kernel.now + 50

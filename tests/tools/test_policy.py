@@ -141,7 +141,8 @@ def test_a_failed_boot_needs_every_statement(host, stocked, allowed_calls):
     assert host.published_signals()["evidence"] == "delivered"
     assert denied(stocked) == []
     stocked.policy["Statement"].append({"Sid": "Spare", "Effect": "Allow", "Action": "s3:Delete*", "Resource": "*"})
-    assert unneeded_statements(stocked.policy, allowed_calls) == ["Spare"]
+    # Only a good boot asks the balancers.
+    assert unneeded_statements(stocked.policy, allowed_calls) == ["AskTheBalancers", "Spare"]
 
 
 @pytest.mark.parametrize(
@@ -151,6 +152,7 @@ def test_each_example_can_read_and_signal_with_its_policy_and_needs_all_of_it(
     host, in_process, fleet, allowed_calls, example
 ):
     example.put_in(fleet)
+    fleet.add_balancer()
     fleet.instance.tags_in_imds = False
     fleet.s3.put("acme-boot", "config.yaml", example.path.read_bytes())
     source = "s3://acme-boot/config.yaml"
@@ -186,6 +188,7 @@ def test_names_become_exact_resources_with_no_call_to_aws(host, in_process, aws)
     own = "us-gov-west-1:111122223333"
     assert {sid: statement["Resource"] for sid, statement in by_sid(policy).items()} == {
         "FindTheGroup": ["*"],
+        "AskTheBalancers": ["*"],
         "SignalTheStack": [f"arn:aws-us-gov:cloudformation:{own}:stack/other/*"],
         "ReadObjects": ["arn:aws-us-gov:s3:::b-us-gov-west-1/a${*}b${?}${$}{c}"],
         "ReadParameters": [
@@ -196,7 +199,10 @@ def test_names_become_exact_resources_with_no_call_to_aws(host, in_process, aws)
         ],
         "ReadSecrets": [secret, f"{secret}-??????", f"arn:aws-us-gov:secretsmanager:{own}:secret:token-??????"],
     }
-    assert by_sid(policy)["FindTheGroup"]["Action"] == ["autoscaling:DescribeAutoScalingInstances"]
+    assert by_sid(policy)["FindTheGroup"]["Action"] == [
+        "autoscaling:DescribeAutoScalingGroups",
+        "autoscaling:DescribeAutoScalingInstances",
+    ]
 
 
 def test_a_name_of_which_nothing_is_known_grants_nothing(host, in_process, aws):
@@ -253,3 +259,11 @@ def test_a_version_that_a_parameter_names_needs_no_wildcard():
     policy = policy_of({"steps": [{"fetch": "s3://b/k?versionId={{ ssm('/release') }}", "to": "/a"}]})
     assert by_sid(policy.document)["ReadVersions"]["Resource"] == ["arn:aws:s3:::b/k"]
     assert not any("wildcard" in note for note in policy.notes)
+
+
+def test_a_spot_instance_may_leave_only_the_balancers_that_are_named():
+    unnamed = by_sid(policy_of({"steps": []}).document)
+    named = by_sid(policy_of({"steps": []}, spot_balancers=("web",)).document)
+
+    assert "Deregister" not in json.dumps(unnamed)
+    assert named["LeaveTargetGroups"]["Resource"] == ["arn:aws:elasticloadbalancing:*:*:targetgroup/web/*"]

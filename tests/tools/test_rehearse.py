@@ -301,3 +301,12 @@ def test_a_refused_address_gets_no_request(aws, monkeypatch):
     with pytest.raises(AgentError, match="does not reach real AWS"):
         Aws(None).call("ssm", "get_parameter", Deadline(30), Name="/p")
     assert aws.calls == []
+
+
+def test_a_spot_instance_serves_after_a_stop_and_leaves_its_balancer_at_the_end(rehearse, offline):
+    config = "{on_service: [{run: echo serve >>$WORK/life}], on_terminate: [{run: echo drain >>$WORK/life}]}"
+
+    result = rehearse(config, "--execute", "--load-balancer", "--life", "spot-stop", "--life", "spot")
+
+    assert offline.lines("life") == ["serve", "drain", "serve", "drain"], result.output
+    assert result.stdout.count("left balancer") == 1, result.output

@@ -6,7 +6,9 @@ import functools
 from collections.abc import Iterator
 from typing import Callable, TypeVar
 
+from agent.aws.instance import is_spot
 from agent.deadline import Deadline
+from agent.durations import show_duration
 from agent.errors import AgentError, Denied, Transient
 from agent.promise.group_description import Balancer, Health
 from agent.promise.register import own_health
@@ -25,7 +27,7 @@ class BalancerChecks:
         self._discovery = discovery
         self._deadline = deadline
 
-    def check_balancers(self, listening: Listening) -> Iterator[Finding]:
+    def check_balancers(self, listening: Listening, has_drain: bool) -> Iterator[Finding]:
         if not listening.load_balancer:
             yield Finding(SKIPPED, "turned off in the config")
             return
@@ -42,6 +44,22 @@ class BalancerChecks:
         else:
             for balancer in group.balancers:
                 yield self._check_balancer(balancer)
+                if has_drain:
+                    yield self._check_delay(balancer)
+            yield from self._note_spot()
+
+    def _check_delay(self, balancer: Balancer) -> Finding:
+        try:
+            delay = self._call_with_retries(functools.partial(self._discovery.balancers.deregistration_delay, balancer))
+        except AgentError as error:
+            detail = f"a drain whose hook does not open waits for an hour, as the delay is unknown: {error.message}"
+            return Finding(WARNING, detail, error.hint)
+        return Finding(OK, f"on_terminate waits while {balancer} drains the instance, for {show_duration(delay)}")
+
+    def _note_spot(self) -> Iterator[Finding]:
+        if is_spot(self._discovery.aws.imds, self._deadline.at_most(CALL_SECONDS)):
+            detail = "leaving a balancer at a Spot notice cannot be tried without doing it"
+            yield Finding(SKIPPED, detail, "compare the role with `bootstrap-agent policy CONFIG --spot-balancer NAME`")
 
     def _check_balancer(self, balancer: Balancer) -> Finding:
         client = self._discovery.balancers

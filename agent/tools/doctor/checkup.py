@@ -67,7 +67,9 @@ def checkup(layout: Layout, request: Request, deadline: Deadline) -> list[tuple[
 
     # This has a round of its own, as it loads a client only if the group has a balancer.
     balancers = BalancerChecks(discovery, deadline)
-    findings.update(run_checks({"balancers": lambda: balancers.check_balancers(config.listening)}, deadline))
+    findings.update(
+        run_checks({"balancers": lambda: balancers.check_balancers(config.listening, config.has_drain)}, deadline)
+    )
 
     # The clock is judged by the times that the endpoints gave.
     findings["clock"] = list(cloud.check_clock())

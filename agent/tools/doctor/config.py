@@ -28,6 +28,7 @@ _SERVICES = {OBJECT: "s3", PREFIX: "s3", PARAMETER: "ssm", SECRET: "secretsmanag
 class ConfigChecks:
     def __init__(self, request: Request, aws: Aws, deadline: Deadline) -> None:
         self.listening = request.listening
+        self.has_drain = False
         self.services: set[str] = set()  # The config needs these services, beyond those of the listeners.
         self._request = request
         self._aws = aws
@@ -50,6 +51,7 @@ class ConfigChecks:
         config = read_config(source, names)
         signals = {key: value for key, value in config.plan.settings.items() if key in ("signals", "evidence")}
         self.listening = listening_of(signals, names).under(self._request.flags)
+        self.has_drain = bool(config.plan.sections["on_terminate"])
         yield Finding(OK, f"{config.documents[''].name} is valid")
 
         survey = Survey(config, names)

@@ -32,6 +32,7 @@ LIVES = {
     "reboot": "The instance reboots while in service",
     "scale-in": "The group terminates the instance",
     "spot": "A Spot notice comes, and then the termination",
+    "spot-stop": "A Spot notice comes, the instance is stopped, and later it serves again",
     "unhealthy": "The health check starts to fail, and the group replaces the instance",
 }
 POOLS = {"warm-pool": "Stopped", "warm-pool-running": "Running", "warm-pool-hibernated": "Hibernated"}
@@ -68,6 +69,9 @@ class Director:
         if "return-to-pool" in lives:
             self._group.reuse = True
             self._group.pool_state = self._group.pool_state or "Stopped"
+
+        if "spot" in lives or "spot-stop" in lives:
+            self._world.aws.instance.metadata["instance-life-cycle"] = "spot"
 
         code = self._launch(launch)
         if lives and self._group.state.endswith("Terminating:Wait"):
@@ -135,6 +139,7 @@ class Director:
             "reboot": self._reboot,
             "scale-in": self._scale_in,
             "spot": self._interrupt_spot,
+            "spot-stop": self._stop_spot,
             "unhealthy": self._become_unhealthy,
         }
         players[name]()
@@ -174,6 +179,17 @@ class Director:
         self._spot_time = self._world.aws.instance.spot_notice()
         self._let_agent_react()
         self._scale_in()
+
+    def _stop_spot(self) -> None:
+        instance = self._world.aws.instance
+        self._spot_time = instance.spot_notice(action="stop")
+        self._let_agent_react()
+        self._power_off("stopped")
+
+        del instance.metadata["spot/instance-action"]
+        self._spot_time = ""
+        self._boot()
+        self._let_agent_react()
 
     def _become_unhealthy(self) -> None:
         health = self._watch().health
@@ -258,7 +274,7 @@ class Director:
         notice = life.Notice(self._sandbox.machine.boot_id(), time.time())
         if not watch.needed:
             return notice
-        spot_time = self._spot_time if watch.on_terminate else ""
+        spot_time = self._spot_time if watch.heeds_spot else ""
         return notice._replace(target=self._group.target, spot=spot_time)
 
     def _is_signalling(self) -> bool:
