@@ -158,7 +158,8 @@ class Signals:
     lifecycle: Any = option(block(HookSignal, switch=True), "`false` turns it off.", True)
     load_balancer: bool = option(
         BOOLEAN,
-        "SUCCESS waits until the group's load balancers call the instance healthy. `false` sends it at once.",
+        "SUCCESS waits until the group's load balancers call the instance healthy, and a Spot notice takes it out of "
+        "them. `false` turns both off.",
         True,
     )
     codedeploy: Any = option(
@@ -224,5 +225,5 @@ class Settings:
     on_service: Any = option(STEPS, "Run on entering service: straight after `steps`, or on leaving a warm pool.", ())
     on_boot: Any = option(STEPS, "Run at each later boot.", ())
     on_terminate: Any = option(STEPS, "Drain the instance, under a termination hook or a Spot notice.", ())
-    drain_deadline: float = option(DURATION, "For `on_terminate`.", 3600.0)
+    drain_deadline: float = option(DURATION, "For `on_terminate`, from when its steps may begin.", 3600.0)
     health: Any = option(block(HealthCheck), "A check while in service.", None)
