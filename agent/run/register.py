@@ -66,7 +66,7 @@ class BalancerWait:
         allow_whole_wait(run)
         steps = [StepState(str(balancer), REGISTER, RUNNING, started=0) for balancer in self._balancers]
         run.plan(steps, run.record.kill_at)
-        log.info("awaiting_balancers", balancers=", ".join(step.name for step in steps))
+        log.info("awaiting_balancers", names=", ".join(step.name for step in steps))
 
         seconds_left = (run.request.deadline or 0) - run.elapsed()
         deadline = self._machine.deadline(seconds_left)
@@ -171,7 +171,7 @@ class BalancerWait:
         is_news = step != run.steps[index]
         run.note_step(index, step._replace(seconds=run.elapsed()), sync=True)
         if is_news:
-            log.info("balancer_answered", balancer=step.name, detail=step.detail)
+            log.info("balancer_answered", name=step.name, detail=step.detail)
             self._parts.publish(run.record)
 
 

@@ -185,6 +185,10 @@ class Discovery:
             suspended=tuple(saved["suspended"]),
         )
 
+    @property
+    def has_group_settings(self) -> bool:
+        return bool(self._findings.get("settings"))
+
     def _fetch_settings(self, deadline: Deadline) -> dict[str, Any] | None:
         try:
             group = self.describe_group(deadline)

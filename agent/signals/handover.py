@@ -5,24 +5,29 @@ from __future__ import annotations
 import contextlib
 
 from agent.deadline import Deadline
-from agent.errors import AgentError, Denied, Transient
+from agent.errors import AgentError, Denied, Throttled, Transient
 from agent.logs import log
 from agent.promise import bounds
 from agent.promise.delivery import Answer
 from agent.promise.group_description import Balancer
 from agent.promise.phases import LAUNCH_HOOK
 from agent.promise.record import NOT_NEEDED, PENDING
-from agent.signals.discovery import is_codedeploys
-from agent.signals.listener import Listener
+from agent.signals.discovery import Discovery, is_codedeploys
+from agent.signals.listener import Listener, Surroundings
 from agent.state.run import Run
 
 _UNASKED = "SUCCESS did not wait for any load balancer"
 _RESOURCE_SECONDS = 2  # The rest of the try is kept for the signal or the handover.
-_NO_ROUTE_SECONDS = 120  # If Auto Scaling has never been reached, SUCCESS waits no longer than this for it.
+_LONGEST_PAUSE_SECONDS = 60
 
 
 class StackListener(Listener):
     """A listener on whose word a stack may remove the instances that serve."""
+
+    def __init__(self, run: Run, discovery: Discovery, surroundings: Surroundings) -> None:
+        super().__init__(run, discovery, surroundings)
+        self._is_waiting: bool | None = None
+        self._asked_at = run.clock.now()  # The group is next asked some time after this, if it throttles.
 
     def hand_over(self, deadline: Deadline, resource: tuple[str, str] | None = None) -> Answer | None:
         """Return None if this run is to send its own verdict. `resource` is the stack and the logical id to signal."""
@@ -50,6 +55,11 @@ class StackListener(Listener):
         if not self.listening.load_balancer or not is_in_group or self._is_deployment_to_come():
             return ()
 
+        if self.discovery.was_throttled and not self.discovery.has_group_settings:
+            if not self._may_be_waiting(resource, deadline):
+                return ()
+            self._give_way_to_hooks()
+
         try:
             group = self.discovery.group_settings(deadline)
         except Denied as error:
@@ -70,6 +80,22 @@ class StackListener(Listener):
             return ()
         return group.balancers
 
+    def _give_way_to_hooks(self) -> None:
+        """In a large launch, hooks time out for want of a call. So this question is asked more rarely than they are.
+
+        The time that our own CONTINUE took shows how long the line is.
+        """
+        record = self.run.record
+        answer = record.signal("lifecycle")
+        pause: float = _LONGEST_PAUSE_SECONDS
+        if answer and answer.state != PENDING:
+            pause = min(pause, answer.at - record.seconds)
+
+        now = self.run.clock.now()
+        if now < self._asked_at + pause:
+            raise Throttled("aws_error", "Auto Scaling is throttling, and the hooks' answers come first")
+        self._asked_at = now
+
     def _is_deployment_to_come(self) -> bool:
         if self.listening.codedeploy:
             return True
@@ -81,15 +107,17 @@ class StackListener(Listener):
         has_been_reached = self.discovery.known_hooks() is not None or self.run.record.has_told("lifecycle")
         if error.code != "unreachable" or has_been_reached:
             return False
-        return self.seconds_since("unreachable") >= _NO_ROUTE_SECONDS
+        return self.seconds_since("unreachable") >= bounds.NO_ROUTE
 
     def _may_be_waiting(self, resource: tuple[str, str] | None, deadline: Deadline) -> bool:
         """Most launches are the group's own scaling, for which no stack waits. A fleet of them should not poll."""
         if resource is None or self.listening.wait_handle:
             return True
-        with contextlib.suppress(AgentError):
-            return not self.discovery.is_group_at_rest(*resource, deadline.at_most(_RESOURCE_SECONDS))
-        return True
+        if self._is_waiting is None:
+            self._is_waiting = True
+            with contextlib.suppress(AgentError):
+                self._is_waiting = not self.discovery.is_group_at_rest(*resource, deadline.at_most(_RESOURCE_SECONDS))
+        return self._is_waiting
 
 
 def why_denied(error: Denied) -> str:
