@@ -54,7 +54,7 @@ def test_a_throttled_question_about_the_pool_still_leaves_a_watcher(seed, monkey
 
     monkeypatch.setattr(ModelAws, "call", call)
 
-    life = Life(seed, pool="Running", acts=["pool"])
+    life = Life(seed, pool="Running", acts=["pool"], has_stack=False)
 
     assert life.heard.count("hook success") == 2
 
