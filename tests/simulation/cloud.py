@@ -167,7 +167,7 @@ class ModelAws:
         return {"AutoScalingGroups": [description]}
 
     def _describe_stack_resource(self):
-        return self._setup.balancing.is_stack_waiting
+        return not self._setup.balancing or self._setup.balancing.is_stack_waiting
 
     def _record_lifecycle_action_heartbeat(self, LifecycleHookName, **_):
         self._require_open(LifecycleHookName)

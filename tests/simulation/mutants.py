@@ -91,8 +91,8 @@ MUTANTS = [
         2,
         "a second line forgets the first one's config",
         "run/second_run.py",
-        "self.request = self.request.over(first)",
-        "pass",
+        "self.request.over(first)._replace",
+        "self.request._replace",
     ),
     breaking(
         2,

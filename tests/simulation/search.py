@@ -15,7 +15,7 @@ import traceback
 from typing import NamedTuple
 
 from agent import logs
-from agent.run import guard, runner  # noqa: F401  (They load now, so that their log is replaced too.)
+from agent.run import guard, register, runner  # noqa: F401  (They load now, so that their log is replaced too.)
 
 from .faults import BALANCER_SPELLS, KINDS, SECOND_RUN, SERVING, USERDATA_END, Fault, draw, draw_for_moment
 from .judge import Broken
