@@ -32,16 +32,26 @@ def _blows(life, *hows):
     return [strike.blow for strike in life.strikes if strike.blow.how in hows]
 
 
+def _may_abandon_drain(life, succeeded):
+    """A failed drain answers ABANDON if the group's lifecycle policy cannot be read."""
+    is_hindered = any(blow.fault.service == "autoscaling" for blow in _blows(life, "aws"))
+    return life.trial.phase == "on_terminate" and not succeeded and is_hindered
+
+
 def _one_verdict(life, state):
     """Every attempt counts, and not only those that AWS accepted."""
     phase = life.trial.phase
     good_news = state == "succeeded" or phase == "on_terminate"
     status = "SUCCESS" if good_news else "FAILURE"
-    result = "CONTINUE" if good_news else "ABANDON"
+    results = {"CONTINUE" if good_news else "ABANDON"}
+    if _may_abandon_drain(life, state == "succeeded"):
+        results.add("ABANDON")
 
     assert {call.params["Status"] for call in life.aws.calls if call.action == "SignalResource"} == {status}
     assert life.aws.stack.signals == [status]
-    assert {call.params["LifecycleActionResult"] for call in _calls(life, "CompleteLifecycleAction")} == {result}
+    sent = {call.params["LifecycleActionResult"] for call in _calls(life, "CompleteLifecycleAction")}
+    assert sent
+    assert sent <= results
     assert {strike.state for strike in life.strikes} <= {"never_ran", "running", state}
     assert life.host.marker() == ("0\n" if good_news else "1\n")
 
@@ -75,13 +85,16 @@ def _every_hook_is_answered(life, succeeded):
         "on_service": [LAUNCHED, answer],
         "on_terminate": [LAUNCHED, ("bootstrap-drain", "CONTINUE")],
     }
-    assert life.aws.group.results == expected[life.trial.phase]
+    allowed = [expected[life.trial.phase]]
+    if _may_abandon_drain(life, succeeded):
+        allowed.append([LAUNCHED, ("bootstrap-drain", "ABANDON")])
+    assert life.aws.group.results in allowed
 
 
 def _news_comes_before_removal(life):
     # A stack that cannot be reached holds the removal back only for a while, so there a try is enough.
     is_hindered = any(blow.fault.service != "autoscaling" for blow in _blows(life, "aws"))
-    told = False
+    told = life.trial.phase == "on_terminate"  # A drain has nothing to tell the stack.
     for call in life.aws.calls[life.first_call :]:
         if call.action == "SignalResource":
             told = told or is_hindered or call.status == 200

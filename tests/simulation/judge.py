@@ -374,7 +374,7 @@ class Judge:
         """Only a fault lets a drain begin while a balancer may be sending requests."""
         group = self.group
         since = min(group.since, self.runs["on_terminate"].began_at) - STALE
-        if self.faults.struck(since=since) or self.disturbed_until > since:
+        if self.faults.struck(since=since) or self.disturbed_until > since or not self._knows_of_drain():
             return
 
         if not self.world.spot:
@@ -388,6 +388,10 @@ class Judge:
         if must_leave and is_for_notice and group.balancer.health() == HEALTHY:
             self.fail(4, "a Spot drain began with the instance still in its balancer")
 
+    def _knows_of_drain(self):
+        """A launch that never got as far as its steps has started nothing that a drain would have to protect."""
+        return self.runs["launch"].request is not None
+
     def released(self, machine, result):
         """The termination hook gets its answer."""
         drain = self.runs.get("on_terminate")
@@ -400,7 +404,7 @@ class Judge:
                 self.fail(3, "the termination hook was abandoned, though the group retains nothing")
             return
 
-        is_own_answer = machine.process.phase == "on_terminate" and has_failed and bool(drain.began)
+        is_own_answer = machine.process.phase == "on_terminate" and has_failed and bool(drain.began) and self._knows_of_drain()
         if is_own_answer and self.setup.retains and not could_not_ask and not self._lost_request():
             self.fail(4, "a drain failed, and the instance was not retained")
 
