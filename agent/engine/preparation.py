@@ -72,7 +72,8 @@ class Preparation:
         self._limits = limits
         self._layout = run.machine.layout
         self._deadline = limits.deadline
-        self._earlier_listeners = run.request.declared
+        # These were stored in an earlier boot, or by the launch that this one has replaced.
+        self._earlier_listeners = Listening()
 
     @property
     def has_config(self) -> bool:
@@ -87,6 +88,7 @@ class Preparation:
     def plan(self) -> Plan:
         """Read the config, or its saved copy. Its listeners are stored even if it proves invalid."""
         request = self._run.request
+        self._earlier_listeners = request.declared
         if request.init:
             return self._plan_from_metadata(request.init)
 
@@ -103,7 +105,7 @@ class Preparation:
             plan = loader.load(self.documents[_ROOT])
         except AgentError:
             with contextlib.suppress(AgentError):
-                self._adopt(loader.settings)
+                self._adopt(loader.settings, is_whole=False)
             self._deadline.check()
             raise
 
@@ -111,7 +113,7 @@ class Preparation:
             self._run.save_private("config", self.documents)
         for warning in loader.problems:
             log.debug("config_warning", detail=str(warning))
-        self._adopt(plan.settings)
+        self._adopt(plan.settings, is_whole=True)
         return plan
 
     def read_include(self, source: str) -> Document:
@@ -158,6 +160,7 @@ class Preparation:
         if _ROOT not in self.documents:
             self.documents[_ROOT] = launch.find_metadata(init, self._aws, self._layout, self._deadline)
             run.save_private("config", self.documents)
+        self._store_listeners({}, is_whole=True)  # Metadata has no settings.
         return launch.plan_of(self.documents[_ROOT], init, run)
 
     def _saved_documents(self) -> dict[str, Document]:
@@ -194,7 +197,7 @@ class Preparation:
             self.documents[key] = self.read_include(source)
         return self.documents[key]
 
-    def _adopt(self, settings: Mapping[str, Any]) -> None:
+    def _adopt(self, settings: Mapping[str, Any], *, is_whole: bool) -> None:
         """Apply the settings: first those that are written out, which cannot fail or wait, and then the lookups."""
         self._adopt_literals(settings)
         env = env_of(settings)
@@ -209,7 +212,7 @@ class Preparation:
             with contextlib.suppress(AgentError):
                 self._store_listeners(_listener_settings(settings))
             raise
-        self._store_listeners(_listener_settings(settings))
+        self._store_listeners(_listener_settings(settings), is_whole=is_whole)
 
     def _adopt_literals(self, settings: Mapping[str, Any]) -> None:
         """Apply the settings that hold no expression."""
@@ -249,10 +252,11 @@ class Preparation:
         if request != self._run.request:
             self._run.amend(environment=request.environment, overridden=request.overridden)
 
-    def _store_listeners(self, settings: Mapping[str, Any]) -> None:
-        listening = listening_of(settings, Evaluation(self._scope, self._deadline))
-        # After a reboot, what was looked up before stands until it has been looked up again.
-        declared = self._earlier_listeners.under(listening)
+    def _store_listeners(self, settings: Mapping[str, Any], *, is_whole: bool = False) -> None:
+        """The earlier listeners stand until the whole of this config's settings are known."""
+        declared = listening_of(settings, Evaluation(self._scope, self._deadline))
+        if not is_whole:
+            declared = self._earlier_listeners.under(declared)
         if declared != self._run.request.declared:
             self._run.amend(declared=declared)
 

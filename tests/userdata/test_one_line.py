@@ -165,6 +165,16 @@ def test_an_images_launch_gives_way_to_the_userdatas_own(host, fleet, flag):
     assert host.lines("ran") == (["after", "own"] if flag else ["own", "after"])
 
 
+@pytest.mark.parametrize("flag", ["", "--after-cloud-init"])
+def test_an_images_config_does_not_silence_the_userdatas_own(host, fleet, flag):
+    set_up_image(host, "signals: {cloudformation: false}")
+    host.config("steps: []", "own.yaml")
+    planned = f"until grep -qs cloud_init {host.state}/runs/launch/steps.jsonl; do sleep 0.05; done"
+    start_cloud_init(host, f"{STAND_IN}; {planned}; bootstrap-agent run {flag} own.yaml").wait()
+
+    assert heard(fleet) == SUCCESS
+
+
 def test_a_run_that_comes_after_an_images_verdict_says_so(host, fleet):
     set_up_image(host)
     start_cloud_init(host, STAND_IN)
