@@ -75,7 +75,7 @@ class _CloudInitWait:
             begun = self._shutdown_begun()
         coming = begun or shutdown.scheduled(self._layout)
 
-        findings = self._judge(coming)
+        findings = self._judge(begun, coming)
         if begun is Shutdown.REBOOT:
             raise shutdown.going_down()
         failures = account.failures_among(findings)
@@ -164,11 +164,11 @@ class _CloudInitWait:
         if shutdown.begun(self._layout):
             raise shutdown.going_down()
 
-    def _judge(self, coming: Shutdown | None) -> list[Finding]:
+    def _judge(self, begun: Shutdown | None, coming: Shutdown | None) -> list[Finding]:
         """What the next boot would need of this one is stored first, as the system may go down at any moment."""
         run = self._run
         records = self._records()
-        host = self._host(records, coming)
+        host = self._host(records, begun, coming)
         if run.record.phase == LAUNCH:
             history = reboots.History.from_json(run.store.private(CLOUD_INIT_HISTORY))
             is_first_boot = run.record.boots == 1
@@ -194,14 +194,14 @@ class _CloudInitWait:
     def _records(self) -> Records:
         return account.records_for(self._run.record, self._cloud_init)
 
-    def _host(self, records: Records, coming: Shutdown | None) -> judge.Host:
+    def _host(self, records: Records, begun: Shutdown | None, coming: Shutdown | None) -> judge.Host:
         return judge.Host(
             last_script=self._scripts.last.path.name if self._scripts.last else "",
             is_script_running=self._scripts.is_script_running,
             unexecutable_scripts=self._scripts.unexecutable_scripts(),
             was_given_userdata=records.parts == [] and self._was_given_userdata(),
             is_going_down=coming is not None,
-            is_powering_off=coming is Shutdown.POWER_OFF,
+            is_powering_off=begun is Shutdown.POWER_OFF,
             disks=read_disks(records.config, self._layout.root),
         )
 

@@ -34,7 +34,7 @@ class Host(NamedTuple):
     unexecutable_scripts: Collection[str] = ()
     was_given_userdata: bool = False  # IMDS has userdata that is meant to run. Asked only if cloud-init has none.
     is_going_down: bool = False
-    is_powering_off: bool = False
+    is_powering_off: bool = False  # The power-off has begun. One that is only scheduled was asked for on the host.
     disks: Disks = Disks()
 
 
@@ -56,7 +56,7 @@ def judge_launch(records: Records, host: Host, history: History, *, is_first_boo
     has_swap_failed = has_warned(records, "swap")
     findings += missing_disks(records.config, host.disks, has_swap_failed=has_swap_failed)
     findings += _idle_power_state(records, host)
-    findings += _lost_reboot(records, host)
+    findings += _lost_reboot(records, host, is_first_boot)
     findings += other_warnings(records)
     return findings
 
@@ -174,11 +174,16 @@ def _idle_power_state(records: Records, host: Host) -> Iterator[Finding]:
         yield Finding(message, "add `condition: true` to it", is_failure=False)
 
 
-def _lost_reboot(records: Records, host: Host) -> Iterator[Finding]:
+def _lost_reboot(records: Records, host: Host, is_first_boot: bool) -> Iterator[Finding]:
     """A stop from outside takes the place of the userdata's reboot, and must not pass for the end of a batch job."""
     if not host.is_powering_off or may_power_off(records):
         return
-    has_run_in_this_boot = any(map(records.runs_in_this_boot, records.asked_for))
-    if has_run_in_this_boot and may_reboot(records):
-        message = "the host was stopped before the reboot that its userdata asks for"
-        yield Finding(message, "look for a Spot interruption, or a stop by hand")
+
+    modules = [module for module in records.asked_for if records.runs_in_this_boot(module)]
+    if not is_first_boot:  # What runs at every boot has had its reboot.
+        modules = [module for module in modules if not records.runs_at_every_boot(module)]
+    if modules and may_reboot(records):
+        yield Finding(
+            "the host was stopped before the reboot that its userdata asks for",
+            "look for a Spot interruption, or a stop by hand; end a batch job with `poweroff` in the userdata itself",
+        )

@@ -14,9 +14,11 @@ from agent.userdata.records import Age, Records, Semaphore
 
 # These end in a moment. If one has the newest semaphore, the reboot came in a later module that leaves none.
 _QUICK_MODULES = ("runcmd", "write_files", "write_files_deferred", "users_groups", "ssh", "power_state_change")
-_POWER_OFF_WORD = re.compile(rb"\b(poweroff|shutdown|halt|init 0)\b")
-_REBOOT_COMMAND = re.compile(rb"(?<![-\w@])(reboot|init 6|shutdown\b[^\n;&|]* (-r|--reboot))(?![-\w])")
+_POWER_OFF_WORD = re.compile(rb"\b(poweroff|shutdown|halt|(tel)?init 0)\b")
+_REBOOT_COMMAND = re.compile(rb"(?<![-\w@])(reboot|(tel)?init 6|shutdown\b[^\n;&|]* (-r|--reboot))(?![-\w])")
 _COMMENT = re.compile(rb"(?m)(^|\s)#.*$")
+# Text that goes into a pipe or a file is not matched, as it may be run later.
+_PRINTED_MESSAGE = re.compile(rb"""\becho +('[^'\n]*'|"[^"\n]*")(?! *[|>])""")
 
 
 class History(NamedTuple):
@@ -110,7 +112,8 @@ def _reboots_after_packages(records: Records) -> bool:
 
 def _commands_of(records: Records) -> bytes:
     text = b"\n".join(part.data for part in records.parts or ())
-    return _COMMENT.sub(b"", text)
+    without_messages = _PRINTED_MESSAGE.sub(b"", text)
+    return _COMMENT.sub(b"", without_messages)
 
 
 def _key(semaphore: Semaphore) -> str:

@@ -196,7 +196,14 @@ def test_after_a_reboot(name):
         (script("shutdown --no-wall --reboot now"), "stopped before the reboot"),
         (script("systemctl reboot"), "stopped before the reboot"),
         (multipart(cloud_config(power_state={"mode": "reboot"}), script("true")), "stopped before the reboot"),
+        (script("telinit 6"), "stopped before the reboot"),
+        (script("echo 'stage #1 is done' && reboot"), "stopped before the reboot"),
+        (script("echo 'no shutdown is due'", "reboot"), "stopped before the reboot"),
+        (script("echo reboot | at now"), "stopped before the reboot"),
         (script("job", "shutdown -h now"), ""),
+        (script("job || reboot", "telinit 0"), ""),
+        (script("job || reboot", "echo 'job #1 is done'; poweroff"), ""),
+        (script("echo 'This needs no reboot'", "./job-that-ends-the-host"), ""),
         (script("job || reboot", "poweroff"), ""),
         (script("./job-that-ends-the-host  # It needs no reboot."), ""),
         (script("echo '@reboot root job' >/etc/cron.d/job", "job --no-reboot"), ""),
@@ -208,10 +215,24 @@ def test_a_power_off_does_not_stand_in_for_the_userdatas_reboot(userdata, failur
     assert_findings(first_boot(records, host), failure=failure)
 
 
-def test_a_power_off_is_no_failure_once_the_reboot_has_come():
-    records = ended(script("reboot"), semaphores=scripts_begun(Age.EARLIER_BOOT))
+@pytest.mark.parametrize(
+    "records",
+    [
+        ended(script("reboot"), semaphores=scripts_begun(Age.EARLIER_BOOT)),
+        asking({"bootcmd": ["true"], "runcmd": ["reboot"]}, semaphores=scripts_begun(Age.EARLIER_BOOT)),
+        ended(script("[ -e /stage-1 ] || reboot", "./job"), modules={**MODULES, "scripts_user": "always"}),
+    ],
+)
+def test_a_power_off_is_no_failure_once_the_reboot_has_come(records):
     host = Host(is_going_down=True, is_powering_off=True)
     assert_findings(judge.judge_launch(records, host, ENDED_WELL, is_first_boot=False))
+
+
+def test_a_script_that_first_runs_in_a_later_boot_still_needs_its_reboot():
+    records = ended(script("reboot"), semaphores=scripts_begun(Age.THIS_BOOT))
+    host = Host(is_going_down=True, is_powering_off=True)
+    findings = judge.judge_launch(records, host, History(), is_first_boot=False)
+    assert_findings(findings, failure="stopped before the reboot")
 
 
 @pytest.mark.parametrize(
