@@ -184,3 +184,25 @@ def test_a_scale_out_for_which_no_stack_waits_asks_no_balancer(host, fleet):
     assert register_of(host) == {}
     assert host.signals()["cloudformation"] == "not_needed"
     assert balancer_calls(fleet) == []
+
+
+def test_a_hook_of_codedeploy_sends_success_at_once(host, aws):
+    aws.add_stack()
+    aws.add_group(hooks=[Hook("bootstrap-launch"), Hook("CodeDeploy-managed-automatic-launch")])
+    add_balancer(aws)
+
+    host.succeed(PLAIN)
+
+    assert aws.stack.signals == ["SUCCESS"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "code", "heard"), [(["--load-balancer"], 0, "SUCCESS"), (["--fault", "target-unhealthy"], 1, "FAILURE")]
+)
+def test_a_rehearsal_plays_the_wait(offline, flags, code, heard):
+    result = offline.agent("rehearse", offline.config(PLAIN), "--json", *flags)
+
+    outcome = json.loads(result.stdout)
+    assert result.code == code
+    assert outcome["heard"]["cloudformation"] == [heard]
+    assert outcome["status"]["phases"]["register"]["signals"][0]["state"] == "delivered"

@@ -2,10 +2,14 @@
 
 import pytest
 
-from .balancer import UNHEALTHY, Balancing
+from agent.errors import Transient
+
+from .balancer import UNHEALTHY, Balancer, Balancing
+from .cloud import ModelAws
 from .group import LAUNCH, OTHER
 from .life import Life, fault
 from .setup import Step
+from .userdata import Call, Userdata
 
 SUCCESS = ["hook success", "stack success"]
 SLOW = Balancing(first_check=60)
@@ -81,3 +85,36 @@ def test_the_polls_back_off(seed):
     life = Life(seed, balancing=NEVER_HEALTHY, deadline=300)
     polls = [at for at, service in life.world.calls if service == "balancer"]
     assert len(polls) < 40
+
+
+def test_a_launch_that_awaits_cloud_init_waits_too(seed):
+    life = Life(seed, balancing=NEVER_HEALTHY, deadline=200, userdata=Userdata(calls=(Call("", "line"),)))
+    assert life.heard == ["hook success", "stack failure"]
+
+
+def test_with_no_route_to_auto_scaling_success_comes_late_and_with_a_warning(seed, monkeypatch):
+    real_call = ModelAws.call
+
+    def call(self, service, *arguments, **request):
+        if service == "autoscaling":
+            raise Transient("unreachable", "no route to host")
+        return real_call(self, service, *arguments, **request)
+
+    monkeypatch.setattr(ModelAws, "call", call)
+
+    life = Life(seed, hooks=[])
+
+    launch = life.world.disk.record("launch")
+    assert life.heard == ["stack success"]
+    assert launch.signal("cloudformation").at > 120
+    assert "Auto Scaling cannot be reached" in launch.warnings[0]
+
+
+def test_a_group_that_registers_no_one_is_not_awaited(seed, monkeypatch):
+    listing = {"LoadBalancerNames": ["web"], "SuspendedProcesses": [{"ProcessName": "AddToLoadBalancer"}]}
+    monkeypatch.setattr(Balancer, "listing", lambda _: listing)
+
+    life = Life(seed)
+
+    assert "stack success" in life.heard
+    assert "AddToLoadBalancer" in life.world.disk.record("launch").warnings[0]
