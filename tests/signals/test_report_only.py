@@ -3,6 +3,7 @@
 import datetime
 import json
 import signal
+import sys
 
 import pytest
 from harness import until
@@ -163,6 +164,50 @@ def test_a_failure_on_leaving_a_warm_pool_removes_nothing(host, aws):
 
     assert wait_until_settled(host, "on_service")["state"] == "failed"
     assert changes(aws) == []
+
+
+def test_behind_a_load_balancer_the_stack_is_not_told_later_either(host, aws):
+    aws.add_stack()
+    aws.add_group(hooks=[], state="InService")
+    aws.group.add_peer()
+    aws.add_balancer(first_state="healthy")
+
+    host.succeed("steps: []", FLAG)
+
+    assert host.status()["phases"] == {}
+    assert changes(aws) == []
+
+
+def test_at_a_spot_notice_the_instance_stays_in_its_load_balancer(host, aws):
+    aws.instance.metadata["instance-life-cycle"] = "spot"
+    aws.add_group(hooks=[], state="InService")
+    aws.group.add_peer()
+    aws.add_balancer(first_state="healthy")
+    host.succeed("on_terminate: [{run: 'true'}]", FLAG)
+
+    aws.instance.spot_notice()
+    host.nudge_watcher()
+
+    assert wait_until_settled(host, "on_terminate")["state"] == "succeeded"
+    assert changes(aws) == []
+
+
+UNAWARE_CODE = """
+from agent.host.machine import this_machine
+from agent.run.parts import Parts
+from agent.state.request import Request
+
+parts = Parts(this_machine())
+parts.set_up(Request().as_report())
+parts.discovery(None).call("set_instance_health", parts.machine.deadline(60), InstanceId="i", HealthStatus="Unhealthy")
+"""
+
+
+def test_code_that_does_not_know_of_the_flag_is_refused_its_call(host, fleet):
+    _, stderr = host.spawn("-c", UNAWARE_CODE, program=[sys.executable]).communicate()
+
+    assert b"was not called, because of --report-only" in stderr
+    assert changes(fleet) == []
 
 
 def test_a_step_may_still_make_its_own_calls(host, aws):

@@ -16,7 +16,8 @@ WAITING = "hook bootstrap-launch is left waiting by --report-only: delete the ho
 
 @pytest.fixture
 def policy(in_process, aws):
-    return json.loads(in_process("policy", FLAG, *EVIDENCE, "--other-stack", "x", env=aws.user_credentials).stdout)
+    writes = ["--other-stack", "other", "--spot-balancer", "web"]
+    return json.loads(in_process("policy", FLAG, *EVIDENCE, *writes, env=aws.user_credentials).stdout)
 
 
 def test_the_policy_allows_no_write_but_the_evidence(policy):
