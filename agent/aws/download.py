@@ -15,6 +15,7 @@ from agent.aws import http, s3, traffic
 from agent.aws.arrival import Arrival
 from agent.aws.connection import OUTAGE_SECONDS, Aws
 from agent.aws.s3_names import Object
+from agent.aws.slot_limit import MOST_SLOTS
 from agent.aws.traffic import Priority
 from agent.aws.workers import Workers
 from agent.deadline import Deadline
@@ -24,6 +25,7 @@ from agent.redaction import public_url
 from agent.retry import retry
 
 PART_BYTES = 8 << 20
+LONG_PART_BYTES = 16 << 20
 BLOCK_BYTES = 1 << 18  # Each connection holds a block in memory.
 WEB_OUTAGE_SECONDS = 120
 MOST_RESTARTS = 3
@@ -198,6 +200,7 @@ class _ObjectDownload:
         self._etag = ""
         self._size = 0
         self._first_part_bytes = 0
+        self._part_bytes = 0
 
         # The threads share these.
         self._unread_replies: dict[int, Any] = {}  # By the number of the part.
@@ -244,11 +247,12 @@ class _ObjectDownload:
         self._first_part_bytes = int(reply.get("ContentLength", 0))
         total = reply.get("ContentRange", "").rpartition("/")[2]
         self._size = int(total) if total else self._first_part_bytes
+        self._part_bytes = part_bytes_for(self._size)
         return reply
 
     def _fetch_side_by_side(self, arrival: Arrival, digest: Any) -> None:
         """Once this returns, no part writes again: the caller may reuse or close the file."""
-        part_count = 1 + math.ceil((self._size - self._first_part_bytes) / PART_BYTES)
+        part_count = 1 + math.ceil((self._size - self._first_part_bytes) / self._part_bytes)
         self._workers = Workers(self._fetch_part, part_count, self._priority, self._deadline, without_slot=1)
         with self._workers as workers:
             for number in range(part_count):
@@ -282,8 +286,8 @@ class _ObjectDownload:
         """Return the start and the end of a part."""
         if number == 0:
             return 0, self._first_part_bytes
-        start = self._first_part_bytes + (number - 1) * PART_BYTES
-        return start, min(start + PART_BYTES, self._size)
+        start = self._first_part_bytes + (number - 1) * self._part_bytes
+        return start, min(start + self._part_bytes, self._size)
 
     def _fetch_part(self, number: int) -> None:
         """Fetch one part. It resumes at the byte where it broke."""
@@ -299,7 +303,8 @@ class _ObjectDownload:
                 self._deadline.check()  # A part that was called off has not failed.
                 raise
 
-        retry(attempt, outage.deadline)
+        with traffic.SLOTS.connection():
+            retry(attempt, outage.deadline)
 
     def _read_part(self, reply: Any, number: int, end: int, outage: _OutageTimer) -> None:
         # This needs botocore, which a download from the web must not have to load.
@@ -350,6 +355,13 @@ class _ObjectDownload:
         self._reached[number] += byte_count
         if self._workers and number == self._awaited_part:
             self._workers.wake()
+
+
+def part_bytes_for(size: int) -> int:
+    """Each request costs CPU, so the parts are long if that still leaves one for every slot."""
+    if size >= MOST_SLOTS * LONG_PART_BYTES:
+        return LONG_PART_BYTES
+    return PART_BYTES
 
 
 def _read_blocks(fd: int, start: int, end: int) -> Iterator[bytes]:

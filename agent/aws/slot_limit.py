@@ -9,7 +9,7 @@ MOST_SLOTS = 128
 # A connection takes under 1 MiB, so all of them together take a small share of any instance's memory.
 MEMORY_FOR_A_SLOT = 16 << 20
 
-# The limit is doubled each time that the speed has grown by this factor.
+# The connections are doubled each time that the speed has grown by this factor.
 WORTHWHILE_GAIN = 1.5
 # Bytes are counted a block at a time, so a sample needs some blocks from each connection, as well as some time.
 SAMPLE_SECONDS = 0.1
@@ -59,11 +59,14 @@ class SlotLimit:
         self._begin_sample(now)
         return speed
 
-    def note_speed(self, speed: float, now: float) -> None:
-        """New connections take a while to deliver, so a sample that shows no gain is no reason to stop looking."""
+    def note_speed(self, speed: float, connections: int, now: float) -> None:
+        """Judge the speed that so many connections gave, with or without a slot.
+
+        New connections take a while to deliver, so a sample that shows no gain is no reason to stop looking.
+        """
         if speed < self._speed_to_beat or self._is_calming_down(now):
             return
-        self.slots = min(self.slots * 2, self._most)
+        self.slots = min(self.slots + connections, self._most)
         self._speed_to_beat = speed * WORTHWHILE_GAIN
 
     def note_slow_down(self, now: float) -> None:

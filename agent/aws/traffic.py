@@ -47,6 +47,7 @@ class Slots:
         memory_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         self._limit = SlotLimit(most_slots_for(memory_bytes))
         self._held: Counter[Priority] = Counter()
+        self._connection_count = 0
         self._lock = threading.Lock()
 
     def take(self, priority: Priority) -> bool:
@@ -69,13 +70,24 @@ class Slots:
         with self._lock:
             return self._free_count(priority.is_due()) < 0
 
+    @contextlib.contextmanager
+    def connection(self) -> Iterator[None]:
+        """Count a connection that is in use, whether it has a slot or not."""
+        with self._lock:
+            self._connection_count += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._connection_count -= 1
+
     def note_bytes(self, count: int) -> None:
         with self._lock:
             now = time.monotonic()
             speed = self._limit.measure(count, now)
             # The speed says nothing about a limit that is not reached.
             if speed and self._free_count(is_due=True) <= 0:
-                self._limit.note_speed(speed, now)
+                self._limit.note_speed(speed, self._connection_count, now)
 
     def note_slow_down(self) -> None:
         with self._lock:

@@ -26,24 +26,30 @@ CONNECTION_SPEED = 90e6
 TICK_SECONDS = 0.01
 
 
-def play(limit, link_connections, seconds, *, delay_ticks=1):
+def play(limit, link_connections, seconds, *, delay_ticks=1, without_slot=1):
     """Model a link that so many connections fill. A new connection delivers only after the delay."""
     history = [limit.slots] * delay_ticks
     for tick in range(round(seconds / TICK_SECONDS)):
         now = tick * TICK_SECONDS
-        delivering = min(history[-delay_ticks], link_connections)
+        delivering = min(without_slot + history[-delay_ticks], link_connections)
         speed = limit.measure(int(delivering * CONNECTION_SPEED * TICK_SECONDS), now)
         if speed:
-            limit.note_speed(speed, now)
+            limit.note_speed(speed, without_slot + limit.slots, now)
         history.append(limit.slots)
 
 
 @pytest.mark.parametrize("delay_ticks", [1, 50])
-@pytest.mark.parametrize(("link_connections", "slots"), [(0.1, 16), (8, 16), (16, 32), (40, 64), (1000, MOST_SLOTS)])
+@pytest.mark.parametrize(("link_connections", "slots"), [(0.1, 17), (8, 17), (16, 35), (40, 71), (1000, MOST_SLOTS)])
 def test_the_limit_rises_while_that_adds_speed(link_connections, slots, delay_ticks):
     limit = SlotLimit(MOST_SLOTS)
     play(limit, link_connections, seconds=10, delay_ticks=delay_ticks)
     assert limit.slots == slots
+
+
+def test_the_limit_rises_also_when_most_connections_need_no_slot():
+    limit = SlotLimit(MOST_SLOTS)
+    play(limit, 1000, seconds=10, without_slot=DOWNLOADS_AT_ONCE)
+    assert limit.slots == MOST_SLOTS
 
 
 @pytest.mark.parametrize(
@@ -69,6 +75,23 @@ def test_the_limit_rises_again_only_after_a_calm(seconds, slots):
 @pytest.mark.parametrize(("memory", "slots"), [(64 * MIB, FIRST_SLOTS), (512 * MIB, 32), (2048 * GIB, MOST_SLOTS)])
 def test_a_small_instance_gets_few_slots(memory, slots):
     assert most_slots_for(memory) == slots
+
+
+@pytest.mark.parametrize(("size", "part_bytes"), [(1, 8 * MIB), (2 * GIB - 1, 8 * MIB), (2 * GIB, 16 * MIB)])
+def test_only_a_huge_object_has_long_parts(size, part_bytes):
+    assert download.part_bytes_for(size) == part_bytes
+
+
+def test_long_parts_follow_on_from_the_short_first_one(aws, connection, monkeypatch):
+    monkeypatch.setattr(download, "PART_BYTES", 3)
+    monkeypatch.setattr(download, "LONG_PART_BYTES", 7)
+    content = bytes(range(256)) * 4
+    aws.s3.put("b", "k", content)
+
+    arrived, _ = download.download_small(connection, "s3://b/k", len(content), Deadline(120))
+
+    assert arrived == content
+    assert "bytes=3-9" in [call.params.get("Range") for call in aws.calls]
 
 
 def is_first_part(call):
