@@ -223,10 +223,12 @@ each_stack = pytest.mark.parametrize(
 )
 
 
-def start_under_its_role(host, aws, launch, group_state):
+def start_under_its_role(host, aws, launch, group_state, has_balancer=False):
     aws.policy = launch.policy
     aws.instance.tags_in_imds = False
     aws.add_group("shop", [launch.hook], state=group_state)
+    if has_balancer:
+        aws.add_balancer()
     # The instance is made older, so that a heartbeat is due.
     aws.instance.pending_time -= datetime.timedelta(seconds=launch.hook.heartbeat_timeout / 2)
     return host.spawn(program=[executable(host, launch.userdata, "userdata")])
@@ -250,6 +252,19 @@ def test_the_role_is_enough_for_a_success_under_the_hook(host, aws, example, lau
     assert aws.group.results == [(launch.hook.name, "CONTINUE")]
     if aws.stack:
         assert aws.stack.signals == ["SUCCESS"]
+
+
+def test_the_cloudformation_role_is_enough_to_wait_for_the_balancer(host, aws):
+    launch = cloudformation_launch(aws, with_steps(CLOUDFORMATION, "true"))
+    start_under_its_role(host, aws, launch, group_state=None, has_balancer=True)
+    [balancer] = aws.balancers
+
+    until(lambda: any(call.action == "DescribeTargetHealth" and call.status for call in aws.calls))
+    assert aws.stack.signals == []
+    balancer.set_health(aws.instance.id, "healthy")
+
+    assert until(lambda: aws.stack.signals) == ["SUCCESS"]
+    assert denied_actions(aws) == []
 
 
 @each_stack
