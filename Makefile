@@ -40,7 +40,7 @@ mutants: installed $(VENV)/has-test
 test-crash: installed $(VENV)/has-test
 	$(BIN)/pytest -q -n $(JOBS) --dist worksteal tests/crash $(ARGS)
 
-# Beside programs that we did not write: tar, unzip, sshd, moto and MinIO.
+# Beside programs that we did not write: tar, unzip, sshd, HAProxy, moto and MinIO.
 test-peers: installed $(VENV)/has-test
 	for installer in tests/peers/install-*; do $$installer || exit; done
 	$(BIN)/pytest -q -n 3 --dist worksteal tests/peers $(ARGS)

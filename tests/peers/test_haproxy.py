@@ -35,7 +35,7 @@ def test_a_rolling_update_drops_no_request(balanced):
 def test_the_same_update_drops_requests_if_the_agent_ignores_the_balancer(balanced):
     assert balanced.roll(release("new", signals={"load_balancer": False})) is None
 
-    assert balanced.serving() >= answers_of(balanced.instances, "new")
+    assert balanced.serving() == answers_of(balanced.instances, "new")
     assert {answer.status for answer in failed_requests(balanced)} == {503}
 
 

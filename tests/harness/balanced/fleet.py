@@ -1,6 +1,6 @@
 """Plays the parts of Auto Scaling, Elastic Load Balancing and CloudFormation, with HAProxy carrying the requests.
 
-Whatever takes time on AWS ends here on a condition, so a slow machine changes no outcome:
+Whatever takes time on AWS ends here on a condition, and not after a guessed time:
 
 - A new server is slow to warm up. It stays cold until its agent is seen to wait, or else until the update is over.
 - An instance that leaves has a slow request open, which lasts until its agent is seen to wait or stops the server.
@@ -9,13 +9,12 @@ Whatever takes time on AWS ends here on a condition, so a slow machine changes n
 
 import json
 
+from agent.tools.simulator import Hook, SimulatedAws
+from agent.tools.simulator.balancer import Health
 from harness import until
 from harness.balanced.haproxy import Haproxy
 from harness.balanced.instance import Instance
 from harness.balanced.load import Load
-
-from agent.tools.simulator import Hook, SimulatedAws
-from agent.tools.simulator.balancer import Health
 
 SIZE = 3
 HOOKS = [Hook("bootstrap-launch", "launch", 3600), Hook("bootstrap-drain", "terminate", 3600)]
@@ -46,7 +45,7 @@ class Fleet:
     def create(self, config):
         """Launch the first instances, in the role that `policy` prints, and put them under load."""
         first = [self._new_instance() for _ in range(SIZE)]
-        printed = first[0].host.agent("policy", first[0].host.config(config))
+        printed = first[0].host.agent("policy", first[0].host.config(config), "--spot-balancer", "web")
         assert printed.code == 0, printed.output
         self._account.policy = json.loads(printed.stdout)
 
@@ -96,8 +95,7 @@ class Fleet:
         start = len(self.load.answers)
 
         def heard():
-            # A slow request may have been sent before now.
-            return {answer.text for answer in self.load.answers[start:] if answer.path == "/"}
+            return {answer.text for answer in self.load.answers[start:] if answer.status == 200}
 
         self._wait_for_requests()
         self._wait(lambda: len(heard()) >= len(self.instances))

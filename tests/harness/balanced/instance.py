@@ -4,9 +4,8 @@ import socket
 import sys
 from pathlib import Path
 
-from harness import Host
-
 from agent.tools.simulator import SimulatedAws
+from harness import Host
 
 SERVER = Path(__file__).with_name("server.py")
 
