@@ -404,8 +404,9 @@ class Judge:
                 self.fail(3, "the termination hook was abandoned, though the group retains nothing")
             return
 
-        is_own_answer = machine.process.phase == "on_terminate" and has_failed and bool(drain.began) and self._knows_of_drain()
-        if is_own_answer and self.setup.retains and not could_not_ask and not self._lost_request():
+        is_own_answer = machine.process.phase == "on_terminate" and has_failed and bool(drain.began)
+        must_retain = is_own_answer and self.setup.retains and self._knows_of_drain()
+        if must_retain and not could_not_ask and not self._lost_request():
             self.fail(4, "a drain failed, and the instance was not retained")
 
     def step_ended_well(self, run, step):
