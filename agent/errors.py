@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import errno
 
 _SHORTAGE_ERRNOS = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN, errno.ENOBUFS)
@@ -91,9 +92,6 @@ def _explain_os_error(error: OSError, code: str) -> AgentError:
 
 def suggestion(word: str, choices: list[str]) -> str:
     """Return 'did you mean "x"?' for a likely typo, and otherwise nothing."""
-    # Every command imports this module, and `run` must arm its guard before it loads what it can do without.
-    import difflib
-
     matches = difflib.get_close_matches(word.lower(), choices, n=1, cutoff=_TYPO_SIMILARITY)
     if not matches:
         return ""

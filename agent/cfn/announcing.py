@@ -25,7 +25,8 @@ from agent.state.cfn_signals import NOT_SENT, SIGNAL_LOG_LINE, Sent, note_boot
 from agent.state.request import Request
 from agent.state.store import Store
 from agent.terminal import printable
-from agent.userdata.account import failures_among, findings_so_far
+from agent.userdata.account import findings_so_far
+from agent.userdata.findings import failures_among
 
 
 @contextlib.contextmanager

@@ -1,7 +1,7 @@
 """`run` and `resume`, and the commands that the agent starts for itself.
 
-`run` stores its record and arms its guard before it loads anything that it can do without until then.
-That is the reason for each import inside a function here.
+`run` stores its record and arms its guard before it loads structlog or requests.
+So a command imports its own package, and the console is imported once there is an outcome to print.
 """
 
 from __future__ import annotations
@@ -26,12 +26,15 @@ from agent.run import start
 from agent.run.deadlock import is_called_by_a_step
 from agent.run.hold import hold_shutdown
 from agent.run.parts import Parts
+from agent.state.advice import advise
 from agent.state.cfn_signals import note_boot
 from agent.state.image_flags import is_report_only
 from agent.state.reasons import reason_of
 from agent.state.request import Init, Listening, Part, Request, agent_environment
+from agent.state.summary import Summary, runs_of
 from agent.state.view import exit_code, status_view
 from agent.terminal import STDOUT, wants_colour
+from agent.userdata.findings import ABSENT, error_of
 
 _EXIT_BAD_USAGE = 2
 
@@ -202,7 +205,7 @@ def _run_after_cloud_init(parts: Parts, request: Request) -> int:
     machine = parts.machine
     bad_flags = request.refusal
     if not bad_flags and CloudInit(machine.layout).is_absent():
-        request = request._replace(refusal=_cloud_init_is_absent())
+        request = request._replace(refusal=reason_of(error_of([ABSENT])))
 
     outcome = start.run(parts, request, detach=True)
     machine.hold_shutdowns()  # The script's next line may be `reboot`.
@@ -222,13 +225,6 @@ def _run_after_cloud_init(parts: Parts, request: Request) -> int:
 
     _print_summary(machine, outcome.record)
     return _EXIT_BAD_USAGE if bad_flags else exit_code(outcome.record)
-
-
-def _cloud_init_is_absent() -> Reason:
-    from agent.userdata.account import error_of
-    from agent.userdata.judge import ABSENT
-
-    return reason_of(error_of([ABSENT]))
 
 
 def _refuse_flag_after_plain_run(parts: Parts, record: Record) -> None:
@@ -329,8 +325,6 @@ def _only_argument(arguments: list[str], choices: Collection[str]) -> str:
 
 def _print_summary(machine: Machine, record: Record, note: str = "") -> None:
     from agent.logs import console
-    from agent.state.advice import advise
-    from agent.state.summary import Summary, runs_of
 
     summary = Summary(machine.layout, colour=wants_colour(STDOUT))
     view = runs_of(status_view(machine, record))[record.phase]

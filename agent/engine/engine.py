@@ -43,6 +43,7 @@ from agent.state.run import Run
 from agent.state.store import Store, all_records
 from agent.steps.own_signals import own_failure
 from agent.userdata import account
+from agent.userdata.findings import error_of, failures_among
 
 _NEVER_READ = object()
 
@@ -294,12 +295,12 @@ class Engine:
             return
 
         account.keep_warnings(run, findings)
-        failures = account.failures_among(findings)
+        failures = failures_among(findings)
         if failures:
-            raise account.error_of(failures)
+            raise error_of(failures)
         failures = own_failure(run, self._scope.aws, self._limits.deadline)
         if failures:
-            raise account.error_of(failures, "step_failed")
+            raise error_of(failures, "step_failed")
 
     def _restore_log(self) -> None:
         """A step may have deleted the agent's logs, or mounted a disk over them."""

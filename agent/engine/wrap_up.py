@@ -5,13 +5,16 @@ from __future__ import annotations
 import contextlib
 import copy
 import threading
-from typing import TYPE_CHECKING
 
 from agent.config.loader import Document
 from agent.config.plan import Plan
 from agent.config.scope import Scope
 from agent.deadline import Deadline
 from agent.errors import AgentError
+from agent.inputs.configs import Config
+from agent.inputs.names import Names
+from agent.inputs.snapshot import Snapshot, take_snapshot
+from agent.inputs.survey import Survey
 from agent.logs import log
 from agent.promise.phases import LAUNCH, LAUNCH_HOOK, RERUN
 from agent.promise.record import FAILED, SUCCEEDED
@@ -19,9 +22,6 @@ from agent.retry import retry
 from agent.signals.evidence import put_line
 from agent.state.run import Run
 from agent.state.view import publish
-
-if TYPE_CHECKING:
-    from agent.inputs.snapshot import Snapshot
 
 SURVEY_SECONDS = 10  # For the inputs of skipped steps and of later phases, which the run has not read.
 SURVEY_GRACE_SECONDS = 5
@@ -86,12 +86,6 @@ def _wants_fingerprint(run: Run) -> bool:
 
 
 def _take_snapshot(plan: Plan, documents: dict[str, Document], scope: Scope) -> Snapshot:
-    # These are imported late, as they bring in jinja2, and no signal should wait for that.
-    from agent.inputs.configs import Config
-    from agent.inputs.names import Names
-    from agent.inputs.snapshot import take_snapshot
-    from agent.inputs.survey import Survey
-
     config = Config(plan, documents)
     survey_scope = copy.copy(scope)
     survey_scope.deadline = Deadline(SURVEY_SECONDS)

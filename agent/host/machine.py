@@ -16,7 +16,7 @@ from typing import Callable, NamedTuple, NoReturn
 
 from agent.deadline import Clock, Deadline
 from agent.errors import AgentError
-from agent.host import process, systemd
+from agent.host import files, process, shutdown, systemd
 from agent.host.cloud_init import CloudInit
 from agent.host.identity import ProcessId, firmware_id, read_stripped, uptime
 from agent.host.layout import ROOT_VARIABLE, Layout
@@ -198,9 +198,6 @@ class Machine:
 
     def write_marker(self, path: Path, code: int | None) -> None:
         """Write an exit code to the marker file. None removes the file."""
-        # This is not needed before the guard is armed, so it is not loaded before.
-        from agent.host import files
-
         if code is None:
             files.remove(files.resolve(path))
             return
@@ -224,9 +221,6 @@ class Machine:
 
     def announce_shutdown(self) -> bool:
         """Let the runner know of the shutdown that has begun. Return whether one has."""
-        # Only `_hold` needs this, so it is not loaded before a run's guard is armed.
-        from agent.host import shutdown
-
         begun = shutdown.begun(self.layout)
         if begun is None:
             return False

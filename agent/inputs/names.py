@@ -1,26 +1,15 @@
-"""Works out the names that expressions make, away from a run, and says which fact is missing when it cannot.
-
-Jinja is slow to load, and a boot whose config has no expression comes here too. So it is imported where it is used.
-"""
+"""Works out the names that expressions make, away from a run, and says which fact is missing when it cannot."""
 
 from __future__ import annotations
 
-import itertools
-import json
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from agent.config.plan import Item, Step
 from agent.config.scope import ABSENT, Evaluation, ParameterReader, Scope
 from agent.deadline import Deadline
 from agent.errors import AgentError, Missing
 from agent.host.facts import typed_fact
-from agent.steps.options import Expression, as_text
-
-if TYPE_CHECKING:
-    from jinja2 import nodes
-
-    from agent.inputs.lookups import Frames
 
 # A pattern is a name in which this character stands for each part that is not known.
 ANY = "\0"
@@ -57,77 +46,6 @@ class Names(Evaluation):
         """Expand a value of the plan. Raise Unknown if only a run could."""
         expanded, _ = self.expand(value)
         return expanded
-
-    def values_of(self, expression: nodes.Expr, frames: Frames, *, with_conditions: bool = False) -> list[str]:
-        """Return each value that an expression in a template takes. In a loop it takes several."""
-        # These load Jinja, which only a config with an expression needs.
-        from jinja2 import nodes
-
-        from agent.inputs.lookups import printing_template
-
-        if isinstance(expression, nodes.Const) and not with_conditions:
-            return [str(expression.value)]
-
-        printed = self.evaluate(printing_template(expression, frames, with_conditions=with_conditions))
-        lines = printed.split("\n")[:-1]
-        return [str(json.loads(line)) for line in lines]
-
-    def patterns_in(self, value: Any, var_stack: tuple[str, ...] = ()) -> list[str]:
-        """Return the patterns of a value of the plan. `var_stack` holds the vars that led here, to stop a cycle."""
-        try:
-            return [as_text(self.value_of(value))]
-        except Unknown:
-            if not isinstance(value, Expression):
-                return [ANY]
-
-        # These load Jinja, which only a config with an expression needs.
-        from jinja2 import nodes
-
-        from agent.config.expressions import parse
-
-        parts: list[nodes.Expr] = []
-        for statement in parse(str(value)).body:
-            if isinstance(statement, nodes.Output):
-                parts += statement.nodes
-            else:
-                parts.append(nodes.Const(ANY))
-
-        if not parts:
-            return [ANY]
-        return self.patterns_of(nodes.Concat(parts), (), var_stack)
-
-    def patterns_of(self, expression: nodes.Expr, frames: Frames, var_stack: tuple[str, ...] = ()) -> list[str]:
-        """Return what `values_of` does, with ANY for each part that is not known."""
-        # These load Jinja, which only a config with an expression needs.
-        from jinja2 import nodes
-
-        from agent.config.expressions import is_name
-        from agent.inputs.lookups import last_assignment
-
-        try:
-            return self.values_of(expression, frames)
-        except Unknown:
-            pass
-
-        if isinstance(expression, nodes.Concat):
-            return self._joined_patterns(expression.nodes, frames, var_stack)
-        if isinstance(expression, nodes.Add):
-            return self._joined_patterns([expression.left, expression.right], frames, var_stack)
-
-        if isinstance(expression, nodes.CondExpr) and expression.expr2:
-            if_true = self.patterns_of(expression.expr1, frames, var_stack)
-            if_false = self.patterns_of(expression.expr2, frames, var_stack)
-            return if_true + if_false
-
-        if isinstance(expression, nodes.Getattr) and is_name(expression.node, "vars"):
-            return self._patterns_of_var(expression.attr, var_stack)
-
-        if isinstance(expression, nodes.Name):
-            assignment = last_assignment(expression.name, frames)
-            if assignment is not None:
-                return self.patterns_of(assignment.value, assignment.frames, var_stack)
-
-        return [ANY]
 
     def read_item(self, item: Item) -> Any:
         if item.value is _ITEM_OF_COMPUTED_LIST:
@@ -182,15 +100,6 @@ class Names(Evaluation):
         if input_name in self.scope.texts:
             return self.scope.texts[input_name]
         return super().read_parameter(kind, name, read, key)
-
-    def _joined_patterns(self, parts: list[nodes.Expr], frames: Frames, var_stack: tuple[str, ...]) -> list[str]:
-        patterns_of_parts = [self.patterns_of(part, frames, var_stack) for part in parts]
-        return ["".join(combination) for combination in itertools.product(*patterns_of_parts)]
-
-    def _patterns_of_var(self, name: str, var_stack: tuple[str, ...]) -> list[str]:
-        if name in var_stack or name in self.scope.captured_later:
-            return [ANY]
-        return self.patterns_in(self.scope.declared[name], (*var_stack, name))
 
     def _given_fact(self, name: str, shown_as: str = "") -> str:
         if name not in self._facts:

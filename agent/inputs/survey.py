@@ -20,6 +20,7 @@ from agent.steps.options import BOOLEAN, LARGEST_TEMPLATE, Expression, Invalid, 
 
 if TYPE_CHECKING:
     from agent.inputs.lookups import Lookup
+    from agent.inputs.template_names import TemplateNames
 
 # These are the kinds of input. The last three are also the names of the functions that read them.
 OBJECT = "object"
@@ -138,7 +139,7 @@ class Survey:
 
     def _urls_of(self, source: Any) -> list[str]:
         if self._allows_patterns:
-            return self._names.patterns_in(source)
+            return self._template_names().patterns_in(source)
         return [as_text(self._names.value_of(source))]
 
     def _refuse_unknown_template(self, source: Any) -> None:
@@ -203,20 +204,22 @@ class Survey:
         for expression in expressions_in(value):
             self._walk_template(str(expression), where, is_file=False)
 
-    def _walk_template(self, text: str, where: str, *, is_file: bool) -> None:
+    def _template_names(self) -> TemplateNames:
         # Jinja is slow to load, so a config with no expression never loads it.
-        from agent.config.expressions import parse
-        from agent.inputs.lookups import facts_in, lookups_in
+        from agent.inputs.template_names import TemplateNames
 
+        return TemplateNames(self._names)
+
+    def _walk_template(self, text: str, where: str, *, is_file: bool) -> None:
+        template_names = self._template_names()
         try:
-            tree = parse(text, is_file)
-            lookups = list(lookups_in(tree))
+            uses = template_names.uses_in(text, is_file=is_file)
         except Exception as error:  # A fetched file may hold anything, and the parser may raise anything.
             self.gaps.append(Gap(where, AgentError("expression_failed", f"not a valid template: {error}")))
             return
 
-        self.instance_values.update(facts_in(tree))
-        for lookup in lookups:
+        self.instance_values.update(uses.facts)
+        for lookup in uses.lookups:
             place = f"{where}:{lookup.line}" if is_file else where
             if lookup.function in (PARAMETER, SECRET):
                 self._note_parameter_lookup(lookup, place)
@@ -241,20 +244,21 @@ class Survey:
             problem = f"the name that {lookup.function}() gets shows only when the template runs"
             raise AgentError("input_unknown", problem, f"call {lookup.function}() itself, outside any macro")
 
+        template_names = self._template_names()
         try:
             if self._allows_patterns:
-                names = self._names.patterns_of(lookup.name, lookup.frames)
+                names = template_names.patterns_of(lookup.name, lookup.frames)
             else:
-                names = self._names.values_of(lookup.name, lookup.frames)
+                names = template_names.values_of(lookup.name, lookup.frames)
             if any(_has_no_fixed_part(name) for name in names):
                 # This raises an error that says which part is not known.
-                self._names.values_of(lookup.name, lookup.frames)
+                template_names.values_of(lookup.name, lookup.frames)
             return names
         except Unknown:
             raise
         except AgentError:
             # The name may be valid only under its condition, as in `ssm(vars.x) if vars.x is defined`.
-            return self._names.values_of(lookup.name, lookup.frames, with_conditions=True)
+            return template_names.values_of(lookup.name, lookup.frames, with_conditions=True)
 
     @contextlib.contextmanager
     def _errors_as_gaps(self, where: str) -> Iterator[None]:

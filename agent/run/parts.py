@@ -13,6 +13,7 @@ from agent.host.machine import Machine
 from agent.promise.phases import LAUNCH, PHASES
 from agent.promise.record import Record
 from agent.promise.standing import is_foreign
+from agent.run.ownership import drop_foreign_state
 from agent.run.register_start import begin_register
 from agent.state.request import Request
 from agent.state.run import Run
@@ -22,9 +23,9 @@ from agent.state.view import publish
 if TYPE_CHECKING:
     from agent.aws.connection import Aws
     from agent.aws.imds import Imds
-    from agent.deadline import Deadline
     from agent.engine.engine import Engine
     from agent.engine.limits import Limits
+    from agent.run.slow_parts import SlowParts
     from agent.signals.discovery import Discovery
     from agent.signals.listener import Listener
 
@@ -46,9 +47,6 @@ class Parts:
         return records
 
     def drop_foreign_state(self) -> None:
-        # A queued run has no use for this, so it is not loaded before that run's guard is armed.
-        from agent.run.ownership import drop_foreign_state
-
         drop_foreign_state(self.machine)
 
     def publish(self, own: Record | None = None) -> None:
@@ -59,31 +57,26 @@ class Parts:
 
     # The parts that need structlog or requests.
 
+    def _slow_parts(self) -> SlowParts:
+        from agent.run.slow_parts import SlowParts
+
+        return SlowParts(self.machine)
+
     def set_up(self, request: Request, **context: str) -> None:
         """Give this process its log, the environment that the run was started with, and all that a failure needs."""
-        from agent.run import slow_parts
-
-        slow_parts.set_up(self.machine.layout, request, context)
+        self._slow_parts().set_up(request, context)
 
     def imds(self) -> Imds:
-        from agent.run import slow_parts
-
-        return slow_parts.imds()
+        return self._slow_parts().imds()
 
     def discovery(self, store: Store | None) -> Discovery:
-        from agent.run import slow_parts
-
-        return slow_parts.discovery(self.machine, store)
+        return self._slow_parts().discovery(store)
 
     def listener(self, target: str) -> type[Listener] | None:
-        from agent.run import slow_parts
-
-        return slow_parts.listener(target)
+        return self._slow_parts().listener(target)
 
     def announce(self, record: Record) -> None:
-        from agent.run import slow_parts
-
-        slow_parts.announce(self.machine.layout, record)
+        self._slow_parts().announce(record)
 
     # The parts that load the config or a step kind. The guard needs them only for a health report.
 

@@ -9,7 +9,6 @@ from __future__ import annotations
 from agent.aws.connection import Aws, allow_only_reports
 from agent.aws.imds import Imds
 from agent.host import process, systemd
-from agent.host.layout import Layout
 from agent.host.machine import Machine
 from agent.logs import console, log, start_logging
 from agent.promise.record import Record
@@ -20,43 +19,41 @@ from agent.signals.listeners import LISTENERS
 from agent.state.request import Request, restore_environment
 from agent.state.store import Store
 from agent.state.summary import Summary
-from agent.terminal import wants_colour
-
-STDERR = 2
+from agent.terminal import STDERR, wants_colour
 
 
-def set_up(layout: Layout, request: Request, log_context: dict[str, str]) -> None:
-    start_logging(layout.agent_log, **log_context)
-    restore_environment(request)
-    if request.flags.report_only:
-        allow_only_reports()
-    for url in (request.source, request.listening.wait_handle, *request.environment.values()):
-        SECRETS.add_url(url)
-    process.protect_from_oom()
+class SlowParts:
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
 
+    def set_up(self, request: Request, log_context: dict[str, str]) -> None:
+        start_logging(self._machine.layout.agent_log, **log_context)
+        restore_environment(request)
+        if request.flags.report_only:
+            allow_only_reports()
+        for url in (request.source, request.listening.wait_handle, *request.environment.values()):
+            SECRETS.add_url(url)
+        process.protect_from_oom()
 
-def imds() -> Imds:
-    return Imds()
+    def imds(self) -> Imds:
+        return Imds()
 
+    def discovery(self, store: Store | None) -> Discovery:
+        return Discovery(Aws(self._machine.layout.runtime), store, self._machine.jitter)
 
-def discovery(machine: Machine, store: Store | None) -> Discovery:
-    return Discovery(Aws(machine.layout.runtime), store, machine.jitter)
+    def listener(self, target: str) -> type[Listener] | None:
+        return LISTENERS.get(target)
 
+    def announce(self, record: Record) -> None:
+        """Tell systemd, the log and the terminal of a verdict."""
+        if record.reason is None:
+            systemd.show_status(record.state)
+            log.info("run_succeeded", seconds=round(record.seconds, 2))
+            return
 
-def listener(target: str) -> type[Listener] | None:
-    return LISTENERS.get(target)
-
-
-def announce(layout: Layout, record: Record) -> None:
-    """Tell systemd, the log and the terminal of a verdict."""
-    if record.reason is None:
-        systemd.show_status(record.state)
-        log.info("run_succeeded", seconds=round(record.seconds, 2))
-        return
-
-    systemd.show_status(f"{record.state}: {record.reason.message}")
-    # The log file and the journal get the fields. The person gets one message, laid out for reading.
-    fields = record.reason._asdict()
-    log.error("run_failed", **{key: value for key, value in fields.items() if value})
-    summary = Summary(layout, colour=wants_colour(STDERR))
-    console.write(summary.error(fields))
+        systemd.show_status(f"{record.state}: {record.reason.message}")
+        # The log file and the journal get the fields. The person gets one message, laid out for reading.
+        fields = record.reason._asdict()
+        log.error("run_failed", **{key: value for key, value in fields.items() if value})
+        summary = Summary(self._machine.layout, colour=wants_colour(STDERR))
+        console.write(summary.error(fields))

@@ -22,9 +22,8 @@ from agent.steps.action import Action, Context
 from agent.steps.options import LINE, option
 from agent.steps.own_signals import own_failure
 from agent.userdata import account, judge, reboots
-from agent.userdata.account import CODE
 from agent.userdata.disks import DISK_MODULES, read_disks
-from agent.userdata.findings import Finding
+from agent.userdata.findings import CODE, Finding, error_of, failures_among
 from agent.userdata.output import explaining_lines
 from agent.userdata.parts import SCRIPT_MODULES
 from agent.userdata.records import Age, Records
@@ -78,7 +77,7 @@ class _CloudInitWait:
         findings = self._judge(begun, coming)
         if begun is Shutdown.REBOOT:
             raise shutdown.going_down()
-        failures = account.failures_among(findings)
+        failures = failures_among(findings)
         may_be_mended_by_a_boot = all(failure.module in DISK_MODULES for failure in failures)
         if coming is Shutdown.POWER_OFF:
             run.note_power_off()
@@ -87,7 +86,7 @@ class _CloudInitWait:
             self._await_reboot()
         if failures:
             self._explain(failures[0])
-            raise account.error_of(failures)
+            raise error_of(failures)
         if coming is Shutdown.POWER_OFF:  # In a group the verdict is a failure, and this is its evidence.
             self._explain(Finding("", module="scripts_user"))
 

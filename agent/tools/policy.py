@@ -19,6 +19,7 @@ from agent.errors import AgentError
 from agent.inputs.configs import Config
 from agent.inputs.names import ANY, Names
 from agent.inputs.survey import OBJECT, PARAMETER, PREFIX, SECRET, TAG, Gap, Survey
+from agent.inputs.template_names import TemplateNames
 from agent.state.boot_line import FOLDER
 from agent.steps.options import Expression, options_of
 from agent.tools.grants import Grant, grants_of, without_version
@@ -390,7 +391,7 @@ class Policy:
     def _patterns(self, value: Any, where: str) -> list[str]:
         """Return the names that a value can have, with ANY for what is not known."""
         try:
-            return self._names.patterns_in(value)
+            return TemplateNames(self._names).patterns_in(value)
         except AgentError as error:
             self.gaps.append(Gap(where, error))
             return [ANY]

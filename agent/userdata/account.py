@@ -1,10 +1,9 @@
-"""Puts the judge's findings to a run: its warnings go in the record, and its failures become one error."""
+"""Gathers the judge's findings for a run, and keeps their warnings in its record."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from agent.errors import AgentError
 from agent.host.cloud_init import CloudInit
 from agent.logs import log
 from agent.promise import bounds
@@ -16,9 +15,6 @@ from agent.userdata.findings import Finding
 from agent.userdata.judge import judge_so_far, with_ignored
 from agent.userdata.records import Records, read_records
 from agent.userdata.secrets import hide_written_secrets
-
-CODE = "cloud_init_failed"
-MOST_IN_A_REASON = 3
 
 
 def records_for(launch: Record, cloud_init: CloudInit) -> Records:
@@ -45,17 +41,3 @@ def warn(run: Run, text: str) -> None:
     warning = SECRETS.mask(text)
     if run.warn(warning):
         log.warning("host_warning", detail=warning)
-
-
-def failures_among(findings: Sequence[Finding]) -> list[Finding]:
-    return list(dict.fromkeys(finding for finding in findings if finding.is_failure))
-
-
-def error_of(failures: Sequence[Finding], code: str = CODE) -> AgentError:
-    messages = list(dict.fromkeys(finding.message for finding in failures))
-    shown = messages[:MOST_IN_A_REASON]
-    if len(messages) > len(shown):
-        shown.append(f"and {len(messages) - len(shown)} more")
-    first = failures[0]
-    usual_hint = "" if first.script else "see /var/log/cloud-init.log"
-    return AgentError(code, "; ".join(shown), first.hint or usual_hint)

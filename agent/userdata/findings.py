@@ -2,7 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
+
+from agent.errors import AgentError
+
+CODE = "cloud_init_failed"
+MOST_IN_A_REASON = 3
 
 
 class Finding(NamedTuple):
@@ -18,3 +24,23 @@ class Finding(NamedTuple):
     @property
     def text(self) -> str:
         return f"{self.message}: {self.hint}" if self.hint else self.message
+
+
+ABSENT = Finding(
+    "cloud-init is not running in this boot",
+    "install and enable it; or leave out --after-cloud-init, and give `run` the script",
+)
+
+
+def failures_among(findings: Sequence[Finding]) -> list[Finding]:
+    return list(dict.fromkeys(finding for finding in findings if finding.is_failure))
+
+
+def error_of(failures: Sequence[Finding], code: str = CODE) -> AgentError:
+    messages = list(dict.fromkeys(finding.message for finding in failures))
+    shown = messages[:MOST_IN_A_REASON]
+    if len(messages) > len(shown):
+        shown.append(f"and {len(messages) - len(shown)} more")
+    first = failures[0]
+    usual_hint = "" if first.script else "see /var/log/cloud-init.log"
+    return AgentError(code, "; ".join(shown), first.hint or usual_hint)

@@ -8,16 +8,12 @@ from typing import NamedTuple
 from agent.userdata.cloud_config import as_list, lost_lists, module_name, modules_of_key
 from agent.userdata.disks import DISK_MODULES, Disks, missing_disks
 from agent.userdata.errors import BOOTHOOK, has_warned, other_warnings, reported_errors
-from agent.userdata.findings import Finding
+from agent.userdata.findings import ABSENT, Finding
 from agent.userdata.parts import PER_BOOT_SCRIPT, SCRIPT_MODULES
 from agent.userdata.reboots import History, earlier_failures, may_power_off, may_reboot
 from agent.userdata.records import Records
 from agent.userdata.unrun import unrun_parts
 
-ABSENT = Finding(
-    "cloud-init is not running in this boot",
-    "install and enable it; or leave out --after-cloud-init, and give `run` the script",
-)
 _WIPED = Finding(
     "cloud-init's status was removed while it ran, as by `cloud-init clean`, so there is no telling how it ended",
     "keep /var/lib/cloud/data; to run the scripts again, remove only instance/sem/config_scripts_user",

@@ -5,7 +5,7 @@ from agent.host.shutdown import NEAR_SECONDS, Shutdown, going_down
 from agent.promise import bounds
 from agent.promise.second_run import CLAIM
 from agent.steps.cloud_init import heed_second_run
-from agent.userdata.account import CODE
+from agent.userdata.findings import CODE
 
 
 def await_cloud_init(run, deadline):
