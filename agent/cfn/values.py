@@ -38,7 +38,7 @@ def is_known_text(value: Any) -> bool:
 
 
 def whole_number(text: str, base: int, least: int, most: int) -> int | None:
-    """Return None if it is no such number. AWS's helpers use int() too, so "0o644", "+7" and " 7 " pass."""
+    """Parse a number in that range, or return None. AWS's helpers use int() too, so "0o644", "+7" and " 7 " pass."""
     try:
         number = int(text, base)
     except ValueError:
@@ -61,7 +61,7 @@ def _as_json_data(value: Any) -> Any:
         return {name: _as_json_data(item) for name, item in value.items()}
     if isinstance(value, list):
         return [_as_json_data(item) for item in value]
-    if not isinstance(value, Plain):
+    if not isinstance(value, Plain):  # Plain is text that had no quotes.
         return value
     try:
         return json.loads(value)

@@ -22,13 +22,14 @@ class Batch:
         self.names[name] = None
 
     def read(self, aws: Aws, name: str, deadline: Deadline) -> parameters.Value:
-        """A parameter that the batch cannot give is asked for alone, which also gives the right error."""
+        """Return one parameter, reading the whole batch at the first call."""
         is_worth_batching = len(self.names) > 1 and name in self.names
         if is_worth_batching and self._values is None:
             self._values = parameters.read_parameters(aws, list(self.names), deadline)
 
         if self._values and name in self._values:
             return self._values[name]
+        # A parameter that the batch lacks is asked for alone, which gives its own error.
         return parameters.read_parameter(aws, name, deadline)
 
 
@@ -40,7 +41,8 @@ def batches(steps: Sequence[Step], variables: Mapping[str, Any]) -> list[Batch]:
 
     for step in steps:
         # A step with a condition may never need its values, and one with `needs` runs out of turn.
-        if step.when or step.needs is not None:
+        needs_own_batch = bool(step.when) or step.needs is not None
+        if needs_own_batch:
             batch = Batch()
             visited_vars = set(shared_vars)
         else:

@@ -43,9 +43,11 @@ class BlockReader:
     def __init__(self) -> None:
         self.problems: list[Problem] = []
         self.var_uses: list[VarUse] = []
-        self.is_always = False  # The step that is being read may name `failure`.
-        self.needs_default_for_failure = False  # That step has no `when`, so it runs after a success too.
-        self.has_item = False  # This is true while a step with `each` is being read.
+
+        # A subclass sets these while it reads a step.
+        self.is_always = False  # The step has `always`, so it may name `failure`.
+        self.needs_default_for_failure = False  # It also has no `when`, so it runs after a success too.
+        self.has_item = False  # The step has `each`, so it may name `item`.
 
     def complain(self, position: Position, message: str, *, warning: bool = False) -> None:
         self.problems.append(Problem(position, message, warning))
@@ -53,7 +55,7 @@ class BlockReader:
     def read(self, block: type, given: Map, *, raw: bool = False, other_keys: Iterable[str] = ()) -> dict[str, Any]:
         """Return the valid options, unconverted, with their expressions marked.
 
-        `other_keys` may stand in the mapping too, and are left to the caller.
+        With `raw`, no text is an expression. `other_keys` may stand in the mapping too, and are left to the caller.
         """
         options = options_of(block)
         valid = {}
@@ -101,7 +103,8 @@ class BlockReader:
             return
 
         may_be_undefined = bool(_DEFAULT_OR_DEFINED.search(text))
-        if self.needs_default_for_failure and not may_be_undefined and expressions.is_free("failure", text):
+        requires_failure = not may_be_undefined and expressions.is_free("failure", text)
+        if self.needs_default_for_failure and requires_failure:
             self.complain(position, "this would fail every good boot: add `when: failure is defined` to the step")
         for name in expressions.references(expressions.parse(text), "vars"):
             self.var_uses.append(VarUse(name, position, may_be_undefined))
@@ -121,7 +124,8 @@ class BlockReader:
             return self.read(option.type.block, value)
 
         if option.literal or option.names_steps:
-            if option.name not in ("when", "name") and is_expression(str(value)):
+            may_hold_braces = option.name in ("when", "name")  # `when` has a check of its own, and a name is only text.
+            if is_expression(str(value)) and not may_hold_braces:
                 raise Invalid("is needed before any step runs, so it cannot be an expression")
             return value
 
@@ -131,7 +135,9 @@ class BlockReader:
         if option.type.block and option.type is not EVIDENCE:
             return value
 
-        is_shell = option.type.shell and (option.name == "run" or isinstance(value, dict))
+        # A probe's text is an address. Only in its mapping form does it hold a command.
+        holds_command = option.name == "run" or isinstance(value, dict)
+        is_shell = option.type.shell and holds_command
         return self._mark_expressions(value, given.positions[option.name], is_shell=is_shell)
 
     def _mark_expressions(self, value: Any, position: Position, *, is_shell: bool) -> Any:

@@ -21,7 +21,8 @@ class Balancer(NamedTuple):
         if self.is_classic:
             return f"load balancer {self.id}"
         # The ARN ends in "targetgroup/NAME/ID".
-        name = self.id.partition("/")[2].partition("/")[0]
+        _, _, name_and_id = self.id.partition("/")
+        name, _, _ = name_and_id.partition("/")
         return f"target group {name}"
 
 

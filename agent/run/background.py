@@ -23,9 +23,9 @@ RENEW_SECONDS = 4  # For the last heartbeat before a reboot. The shutdown waits 
 KEYS_SECONDS = 3  # For the role's credentials, which are saved in case IMDS dies.
 LEAST_IMDS_SECONDS = 1  # IMDS is given this long even after the run's deadline.
 # How long each thread waits for a fact before it goes on without.
-HEARTBEATS_AWAIT_CONFIG = 5  # A config that is slow to come must not let the hook time out.
-STACK_AWAITS_CONFIG = 1
-CLIENTS_AWAIT_REGION = 0.2
+HEARTBEAT_CONFIG_WAIT_SECONDS = 5  # A config that is slow to come must not let the hook time out.
+STACK_CONFIG_WAIT_SECONDS = 1
+REGION_WAIT_SECONDS = 0.2
 
 
 class Background:
@@ -33,24 +33,24 @@ class Background:
         self._run = run
         self._discovery = discovery
         self._guard = run.machine.guard(run.record.phase)
-        self._running = run.machine.deadline()  # This is cancelled when the run is over.
-        self._late_imds = run.machine.deadline(bounds.IMDS)
+        self._lifetime = run.machine.deadline()  # This is cancelled when the run is over.
+        self._imds_deadline = run.machine.deadline(bounds.IMDS)
         self._hook = _hook_to_keep_open(run)
         self._heartbeats = Heartbeats(run, discovery, self._hook)
         self._is_configured = False
-        self._is_loaded = False
+        self._are_clients_loaded = False
         self._has_awaited_guard = False
 
     def start(self) -> None:
         self._start_thread(self._supervise)
         self._start_thread(self._keep_hooks_open)
-        self._start_thread(self._load)
+        self._start_thread(self._load_clients)
 
     def stop(self) -> None:
-        self._running.cancel(Stopped("stopped", "the run is over"))
+        self._lifetime.cancel(Stopped("stopped", "the run is over"))
 
     def note_configured(self) -> None:
-        """The config has said who listens, or never will."""
+        """Let the threads go on: the config's listeners are stored, or it could not be read."""
         self._is_configured = True
 
     def renew_hooks(self) -> None:
@@ -61,7 +61,7 @@ class Background:
         if not self._run.phase.needs_imds or imds.is_disabled():
             return None
 
-        seconds_left = min(deadline.remaining(), self._late_imds.remaining())
+        seconds_left = min(deadline.remaining(), self._imds_deadline.remaining())
         patience = self._run.machine.deadline(max(LEAST_IMDS_SECONDS, seconds_left))
         try:
             identity = self._discovery.aws.instance.identity(patience, fresh=True)
@@ -71,10 +71,10 @@ class Background:
         return None
 
     def wait_until_guarded(self) -> None:
-        """Wait until neither the runner nor the guard needs anything more that a command could break."""
+        """Wait until the runner and the guard have loaded their AWS clients, as a command may delete those packages."""
         if self._has_awaited_guard:
             return
-        self._run.clock.wait(lambda: self._is_loaded, bounds.LOAD)
+        self._run.clock.wait(lambda: self._are_clients_loaded, bounds.LOAD)
         is_guarded = self._guard.wait_until_running(loaded=True)
         if not is_guarded:
             warning = "the guard did not start, so a kill of the runner would not be signalled"
@@ -97,8 +97,8 @@ class Background:
     def _supervise(self) -> None:
         """Keep the run's lock, its guard and the watcher in place, for as long as anything is owed."""
         run = self._run
-        while run.record.owes and not self._running.stopped():
-            self._running.sleep(SUPERVISE_SECONDS)
+        while run.record.owes and not self._lifetime.stopped():
+            self._lifetime.sleep(SUPERVISE_SECONDS)
             if not run.record.owes:
                 return
 
@@ -107,7 +107,7 @@ class Background:
                 run.lock.keep()
             self._guard.ensure()
 
-            # A quick delivery ends by asking whether a watcher is needed after all, so none is started during it.
+            # Just after the verdict, `Runner.finish` decides whether a watcher is needed, so none is started here.
             if not _has_fresh_verdict(run):
                 keep_watcher(run.machine, run.record, run.request)
 
@@ -115,44 +115,46 @@ class Background:
         """Save what a signal needs of IMDS, find the listeners, and send heartbeats."""
         run = self._run
         discovery = self._discovery
-        if self._hook and not imds.is_disabled():
-            discovery.target(self._running)  # This is first, so that it is known whenever the identity is.
-        self.identify(self._running)
         if not self._hook or imds.is_disabled():
+            self.identify(self._lifetime)
             return
 
+        # Each of these three calls stores its answer. The target is first, so that it is known whenever the id is.
+        discovery.target(self._lifetime)
+        self.identify(self._lifetime)
         with contextlib.suppress(AgentError):
-            discovery.aws.instance.keys(self._running.at_most(KEYS_SECONDS))
+            discovery.aws.instance.keys(self._lifetime.at_most(KEYS_SECONDS))
+
         if run.phase.hook == LAUNCH_HOOK:
             with contextlib.suppress(RuntimeError):  # With no thread to spare, the signal finds the stack itself.
                 self._start_thread(self._find_stack)
 
-        self._wait_for_config(HEARTBEATS_AWAIT_CONFIG)
+        self._wait_for_config(HEARTBEAT_CONFIG_WAIT_SECONDS)
         self._heartbeats.keep_up(
-            self._running,
+            self._lifetime,
             is_configured=lambda: self._is_configured,
             after_first=lambda: ask_group(run, discovery),
         )
 
     def _find_stack(self) -> None:
-        self._wait_for_config(STACK_AWAITS_CONFIG)
+        self._wait_for_config(STACK_CONFIG_WAIT_SECONDS)
         listening = self._run.request.listening
         is_named = listening.stack and listening.resource
         if listening.cloudformation and not is_named:
             with contextlib.suppress(AgentError):
-                self._discovery.stack(self._running.at_most(bounds.CALL))
+                self._discovery.stack(self._lifetime.at_most(bounds.CALL))
 
-    def _load(self) -> None:
+    def _load_clients(self) -> None:
         """Load the signals' clients: at once, and again when the config has said who listens."""
         run = self._run
         try:
             # The region comes with the instance's id. Clients for the right region need not be made again.
-            run.clock.wait(lambda: run.record.instance_id, CLIENTS_AWAIT_REGION)
+            run.clock.wait(lambda: run.record.instance_id, REGION_WAIT_SECONDS)
             load_clients(self._discovery, run.record.phase, run.request)
-            self._wait_for_config(self._running.remaining())
+            self._wait_for_config(self._lifetime.remaining())
             load_clients(self._discovery, run.record.phase, run.request)
         finally:
-            self._is_loaded = True
+            self._are_clients_loaded = True
 
 
 def _has_fresh_verdict(run: Run) -> bool:

@@ -24,13 +24,13 @@ _IMDS_SECONDS = 1
 
 
 def leave_watcher(run: Run, discovery: Discovery, patience: Deadline) -> bool:
-    """Find out whether a watcher is needed, and start one if so. Tell whether all is as it should be."""
+    """Find out whether a watcher is needed, and start one if so. Return False if one is needed and is not running."""
     ask_group(run, discovery)
     return await_watcher(run.machine, run.record, run.request, patience)
 
 
 def ask_group(run: Run, discovery: Discovery) -> None:
-    """Learn whether a hook or a warm pool can call on this instance again, and store that for the watcher."""
+    """Learn whether the group has a later phase for this instance, through a hook or a warm pool, and store that."""
     if run.record.phase != LAUNCH or is_pooled(run.record):
         return
     may_be_in_group = _may_be_in_group(run, discovery)
@@ -71,11 +71,11 @@ def warn_if_group_is_unseen(run: Run, discovery: Discovery) -> bool:
 
 
 def await_watcher(machine: Machine, record: Record, request: Request, patience: Deadline) -> bool:
-    """Repeat `keep_watcher` until all is as it should be, or patience ends."""
+    """Repeat `keep_watcher` until it returns True, or patience ends."""
     tries = 0
     while True:
-        is_settled = keep_watcher(machine, record, request)
-        if is_settled:
+        is_in_place = keep_watcher(machine, record, request)
+        if is_in_place:
             return True
         if patience.stopped():
             return False
@@ -87,7 +87,7 @@ def await_watcher(machine: Machine, record: Record, request: Request, patience: 
 
 
 def keep_watcher(machine: Machine, record: Record, request: Request) -> bool:
-    """Start a watcher if one is needed and is not there. Tell whether all is as it should be."""
+    """Start a watcher if one is needed. Return False if one is needed and is not running yet."""
     if record.phase != LAUNCH or not request.watch.needed:
         return True
     return machine.watcher().ensure()
@@ -107,12 +107,15 @@ def _may_be_in_group(run: Run, discovery: Discovery) -> bool:
     # After a silent verdict no listener has looked for the group, so IMDS is asked here.
     if run.record.is_silent and run.record.instance_id and not run.request.watch.needed:
         target_state = discovery.target(run.machine.deadline(bounds.CALL))
-        return target_state != ""  # It is None if IMDS did not answer.
+        imds_is_silent = target_state is None
+        return imds_is_silent or bool(target_state)
     return False
 
 
 def _group_calls_again(request: Request, discovery: Discovery, deadline: Deadline) -> bool:
-    if discovery.was_throttled:  # Other instances need these calls for their answers, and an idle watcher costs less.
+    """Return whether the group may start a later phase: it has a termination hook, or takes instances into a pool."""
+    # A throttled account needs its calls for signals. It is cheaper to leave a watcher that may not be needed.
+    if discovery.was_throttled:
         return True
     group = discovery.group(deadline)
     if not group:

@@ -38,9 +38,7 @@ class CallAws(Action):
 
     @classmethod
     def conflicts(cls, given: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-        problem = _first_problem(given)
-        if problem:
-            yield problem
+        yield from _model_problems(given)
         if "capture_error" in given and not given.get("allow"):
             yield "capture_error", "goes with allow, which names the codes"
 
@@ -117,7 +115,7 @@ class CallAws(Action):
         return picked
 
     def _request(self, operation: operations.Operation, context: Context) -> dict[str, Any]:
-        """Its idempotency tokens are the same for each attempt of this step in this run, even after a reboot."""
+        """Build the request. Its idempotency tokens are the same for each attempt of this step, even after a reboot."""
         assert context.launch
         request = operation.request(self.with_ or {})
         seed = json.dumps([context.launch.record.started_at, context.name, context.item_key, request], sort_keys=True)
@@ -128,29 +126,41 @@ class CallAws(Action):
         return request
 
 
-def _first_problem(given: Mapping[str, Any]) -> tuple[str, str] | None:
-    """Check the options against the operation's model. Return the first that is wrong, as (key, message)."""
-    waiter = given.get("waiter")
-    parameters = given.get("with", {})
-    query = given.get("query")
-
-    key = "aws"  # This follows the option that is being checked.
+def _model_problems(given: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """Check the options against the operation's model. Yield a key and a message for each that is wrong."""
     try:
         operation = operations.find(given["aws"])
-        if waiter:
-            key = "waiter"
-            operation.waiter(waiter)
-        if not isinstance(parameters, Expression):
-            key = "with" if "with" in given else "aws"
-            operation.request(parameters, lambda value: isinstance(value, Expression))
-        if query and not isinstance(query, Expression):
-            key = "query"
-            _check_functions(jmespath.compile(query).parsed)
     except (AgentError, ValueError) as error:
-        # JMESPath's message has several lines, and the last is a caret that points at the fault.
-        words = str(error).rstrip("^ ").split()
-        return key, " ".join(words)
-    return None
+        yield "aws", _on_one_line(error)
+        return
+
+    waiter = given.get("waiter")
+    if waiter:
+        try:
+            operation.waiter(waiter)
+        except (AgentError, ValueError) as error:
+            yield "waiter", _on_one_line(error)
+
+    parameters = given.get("with", {})
+    if not isinstance(parameters, Expression):
+        try:
+            operation.request(parameters, lambda value: isinstance(value, Expression))
+        except (AgentError, ValueError) as error:
+            key = "with" if "with" in given else "aws"
+            yield key, _on_one_line(error)
+
+    query = given.get("query")
+    if query and not isinstance(query, Expression):
+        try:
+            _check_functions(jmespath.compile(query).parsed)
+        except ValueError as error:
+            yield "query", _on_one_line(error)
+
+
+def _on_one_line(error: Exception) -> str:
+    """JMESPath's message has several lines, and the last is a caret that points at the fault."""
+    words = str(error).rstrip("^ ").split()
+    return " ".join(words)
 
 
 def _check_functions(node: Any) -> None:

@@ -8,7 +8,9 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 # A name may not start with "-", which makes it an option, nor end with one, which tells apt to remove the package.
-_NAMED = re.compile(r"(@?\w(?:[\w.+:-]*[\w+])?)(?:=(\w(?:[\w.+:~^*-]*[\w+~*])?))?", re.ASCII)
+_NAME = r"@?\w(?:[\w.+:-]*[\w+])?"
+_VERSION = r"\w(?:[\w.+:~^*-]*[\w+~*])?"
+_NAME_AND_VERSION = re.compile(rf"(?P<name>{_NAME})(?:=(?P<version>{_VERSION}))?", re.ASCII)
 
 
 class Package(NamedTuple):
@@ -18,16 +20,16 @@ class Package(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> Package:
-        """Raises ValueError."""
+        """Read a name, a name=version or the path of a file. Raise ValueError for anything else."""
         if text.endswith((".deb", ".rpm")):
             if not text.startswith("/"):
                 raise ValueError(f'"{text}" must be an absolute path; get a remote file with a fetch step first')
             return cls("", file=text)
 
-        named = _NAMED.fullmatch(text)
-        if not named:
+        match = _NAME_AND_VERSION.fullmatch(text)
+        if not match:
             raise ValueError(f'"{text}" is not a package: write nginx, nginx=1.24.0 or /opt/app.deb, several as a list')
-        return cls(named[1], named[2] or "")
+        return cls(match["name"], match["version"] or "")
 
     def __str__(self) -> str:
         return f"{self.name}={self.version}" if self.version else self.name
