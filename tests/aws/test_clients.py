@@ -1,6 +1,8 @@
 """What boto3's clients are given: the judgement of a refusal, the system's trust, and little to load."""
 
 import ssl
+import subprocess
+import sys
 
 import pytest
 import trustme
@@ -38,6 +40,14 @@ def test_a_boot_loads_only_what_it_uses(imported):
 
 def test_a_boot_loads_nothing_slow_before_its_guard(imported):
     assert imported.index("agent.run.ownership") < imported.index("requests")
+
+
+def test_the_watchers_modules_load_neither_boto3_nor_the_config():
+    program = "import sys, agent.cli.run, agent.run.slow_parts, agent.watch.resume; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-I", "-c", program], text=True).split()
+
+    assert "agent.watch.watcher" in modules
+    assert {"boto3", "botocore", "jinja2", "agent.config.loader"}.isdisjoint(modules)
 
 
 def test_only_a_step_gets_the_whole_of_ec2s_model(connection):
