@@ -23,6 +23,7 @@ from agent.run.settle import settle
 from agent.signals.discovery import Discovery
 from agent.signals.handover import warn, why_denied
 from agent.signals.listener import IMDS_GLANCE_SECONDS
+from agent.state.reasons import reason_of
 from agent.state.run import Run
 
 FIRST_PAUSE_SECONDS = 1
@@ -60,9 +61,18 @@ class BalancerWait:
         self._balancers = [Balancer(balancer_id) for balancer_id in run.request.balancers]
 
     def work(self) -> Proof:
-        run = self._run
-        if run.request.refusal:
+        if self._run.request.refusal:
             return Proof()
+        try:
+            return self._wait()
+        except (OSError, MemoryError):
+            raise  # This may pass, so it is left to the next runner.
+        except Exception as error:  # Every runner would meet this again, as with a damaged journal.
+            log.debug("run_error", exc_info=not isinstance(error, AgentError))
+            return Proof(error=reason_of(explain(error, "internal_error")))
+
+    def _wait(self) -> Proof:
+        run = self._run
         allow_whole_wait(run)
         steps = [StepState(str(balancer), REGISTER, RUNNING, started=0) for balancer in self._balancers]
         run.plan(steps, run.record.kill_at)

@@ -15,6 +15,7 @@ def test_a_sample_of_lives_keeps_the_promise():
 
 # Lives that once broke a rule.
 FOUND = {
+    "a register run whose journal is damaged is not restarted for ever": "register:15:17:0",
     "a phase that begins while the launch's record is damaged comes after it": "28122 94458",
     "a process that has lost its lock leaves its successor's record alone": "81806 135883",
     "no second on_service while the first has its state deleted": "137658 161994 188871",
