@@ -77,7 +77,15 @@ def _missing(group: GroupDescription, serving: Sequence[Member]) -> int:
 
 def _can_spare_one(group: GroupDescription, serving: Sequence[Member]) -> bool:
     missing = _missing(group, serving)
-    return missing <= 0 or missing * 3 < group.desired_capacity
+    if missing <= 0:
+        return True
+    # With weights, the last instance may be over two thirds of the desired capacity by itself.
+    is_last = len(serving) == 1
+    return not is_last and not _lacks_a_third(group, serving)
+
+
+def _lacks_a_third(group: GroupDescription, serving: Sequence[Member]) -> bool:
+    return _missing(group, serving) * 3 >= group.desired_capacity
 
 
 def _may_go(group: GroupDescription, serving: Sequence[Member], instance_id: str, turn: int) -> bool:
@@ -101,7 +109,8 @@ def _next_turn(group: GroupDescription, serving: Sequence[Member], instance_id: 
 
 def _describe_shortage(group: GroupDescription, serving: Sequence[Member]) -> str:
     shortage = f"{_missing(group, serving)} of {group.desired_capacity}"
-    why = f"a third or more of the group's desired capacity ({shortage}) is not healthy and in service"
+    share = "a third or more" if _lacks_a_third(group, serving) else "all the rest"
+    why = f"{share} of the group's desired capacity ({shortage}) is not healthy and in service"
     has_members_on_trial = len(serving) < len(serving_members(group))
     if has_members_on_trial:
         why += ", or may still be launching"

@@ -52,6 +52,9 @@ def gets_a_turn(group, on_trial=()):
         (9, [SERVING] * 6, False),
         (12, [LARGE] * 3, True),
         (12, [LARGE] * 2, False),
+        (4, [LARGE], True),
+        (5, [LARGE], False),
+        (5, [LARGE] * 2, True),
     ],
 )
 def test_no_instance_goes_while_a_third_of_the_desired_capacity_is_missing(desired, members, may_go):
@@ -69,6 +72,13 @@ def test_exactly_a_third_go_however_the_looks_and_marks_of_a_turn_interleave(siz
             if not turns.hold_of(with_marks(group, shown), member.id, NOON + TURN * seed + chance.uniform(0, 14)):
                 going.append(member.id)
         assert len(going) == math.ceil(size / 3)
+
+
+@pytest.mark.parametrize(("desired", "members"), [(5, [LARGE] * 2), (5, [LARGE, SERVING]), (10, [LARGE] * 3)])
+def test_one_turn_never_takes_all_of_a_weighted_group(desired, members):
+    group = group_of(desired, members)
+    for turn in range(20):
+        assert any(turns.hold_of(group, member.id, NOON + TURN * turn) for member in group.members)
 
 
 def test_no_instance_goes_in_the_second_half_of_a_turn():
