@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from enum import Enum, auto
 
 from agent.promise.group import Target
@@ -37,24 +38,42 @@ def own_health(instance_id: str, targets: Sequence[TargetHealth]) -> TargetHealt
     return staying[0] if staying else own[0]
 
 
-def decide(instance_id: str, targets: Sequence[TargetHealth]) -> Decision:
+def healthy_others(instance_id: str, targets: Sequence[TargetHealth]) -> set[str]:
+    others = _health_of_others(instance_id, targets)
+    return {other for other, health in others.items() if health in _SERVING}
+
+
+def decide(instance_id: str, targets: Sequence[TargetHealth], once_healthy: Collection[str]) -> Decision:
+    """`once_healthy` names the other instances that this balancer has called healthy during the wait."""
     health = own_health(instance_id, targets).health
     if health in _SERVING:
         return Decision.ACCEPT
 
-    others = [target for target in targets if target.id != instance_id]
-    if health in _REJECTED and not _is_healthy_the_rule(others):
+    # They have shown that the check can be passed. If they fail under this instance's share of the load, or leave,
+    # that is no excuse for it.
+    others = _health_of_others(instance_id, targets)
+    others.update(dict.fromkeys(once_healthy, Health.HEALTHY))
+    if health in _REJECTED and not _is_healthy_the_rule(others.values()):
         return Decision.ACCEPT_UNPROVED
     return Decision.WAIT
 
 
-def _is_healthy_the_rule(others: Sequence[TargetHealth]) -> bool:
+def _health_of_others(instance_id: str, targets: Sequence[TargetHealth]) -> dict[str, Health]:
+    """Each is judged as this instance is, and counts once, however many ports it has."""
+    ports_by_instance = defaultdict(list)
+    for target in targets:
+        if target.id != instance_id:
+            ports_by_instance[target.id].append(target)
+    return {other: own_health(other, ports).health for other, ports in ports_by_instance.items()}
+
+
+def _is_healthy_the_rule(others: Collection[Health]) -> bool:
     """Targets on their way in or out do not count, or each batch of a rolling update would excuse the next one.
 
     A target whose health is unknown counts as healthy, as it must not excuse this instance either.
     """
-    healthy = sum(target.health in (*_SERVING, Health.UNKNOWN) for target in others)
-    unhealthy = sum(target.health is Health.UNHEALTHY for target in others)
+    healthy = sum(health in (*_SERVING, Health.UNKNOWN) for health in others)
+    unhealthy = sum(health is Health.UNHEALTHY for health in others)
     return healthy > 0 and healthy >= unhealthy
 
 

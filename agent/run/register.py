@@ -6,6 +6,8 @@ runner goes on from the journal, which has one step for each balancer.
 
 from __future__ import annotations
 
+import contextlib
+
 from agent.backoff import attempts
 from agent.errors import AgentError, Denied, Missing, explain
 from agent.host import systemd
@@ -25,9 +27,11 @@ from agent.signals.handover import warn, why_denied
 from agent.signals.listener import IMDS_GLANCE_SECONDS
 from agent.state.reasons import reason_of
 from agent.state.run import Run
+from agent.state.store import Unreadable
 
 FIRST_PAUSE_SECONDS = 1
 LONGEST_PAUSE_SECONDS = 15
+_ONCE_HEALTHY = "once-healthy"  # This private file outlasts a kill or a reboot.
 _UNHEALTHY_HINT = "compare the balancer's health check with what the application answers, and check the security groups"
 _UNREGISTERED_HINT = "check that no other launch hook holds the instance, or raise the deadline"
 _UNKNOWN_HINT = "a private subnet needs a way to Elastic Load Balancing; or set signals.load_balancer to false"
@@ -59,6 +63,7 @@ class BalancerWait:
         self._machine = run.machine
         self._discovery = discovery
         self._balancers = [Balancer(balancer_id) for balancer_id in run.request.balancers]
+        self._once_healthy: dict[str, list[str]] = {}  # For each balancer, the other instances that it called healthy.
 
     def work(self) -> Proof:
         if self._run.request.refusal:
@@ -76,6 +81,8 @@ class BalancerWait:
         allow_whole_wait(run)
         steps = [StepState(str(balancer), REGISTER, RUNNING, started=0) for balancer in self._balancers]
         run.plan(steps, run.record.kill_at)
+        with contextlib.suppress(Unreadable):
+            self._once_healthy = run.store.private(_ONCE_HEALTHY) or {}
         log.info("awaiting_balancers", names=", ".join(step.name for step in steps))
 
         seconds_left = (run.request.deadline or 0) - run.elapsed()
@@ -112,6 +119,7 @@ class BalancerWait:
         deadline = self._machine.deadline(bounds.SLOW_CALL)
         has_answered = step.attempts > 0
         try:
+            self._discovery.aws.await_role(deadline)
             targets = self._discovery.balancers.targets(balancer, deadline)
             is_unused = register.may_be_unused(targets) and not self._discovery.balancers.is_in_use(balancer, deadline)
         except Missing:
@@ -134,7 +142,8 @@ class BalancerWait:
     def _judge(self, balancer: Balancer, step: StepState, targets: tuple[TargetHealth, ...]) -> StepState:
         instance_id = self._run.record.instance_id
         own = register.own_health(instance_id, targets)
-        decision = register.decide(instance_id, targets)
+        once_healthy = self._note_healthy(balancer, register.healthy_others(instance_id, targets))
+        decision = register.decide(instance_id, targets, once_healthy)
         step = step._replace(detail=own.reason)
 
         if decision is Decision.ACCEPT_UNPROVED:
@@ -150,6 +159,15 @@ class BalancerWait:
             message = f"{balancer} does not call the instance healthy: {own.reason}"
             return step._replace(reason=Reason("target_unhealthy", message, _UNHEALTHY_HINT))
         return step
+
+    def _note_healthy(self, balancer: Balancer, healthy_now: set[str]) -> set[str]:
+        """Return all the other instances that the balancer has called healthy so far."""
+        earlier = set(self._once_healthy.get(balancer.id, ()))
+        so_far = earlier | healthy_now
+        if so_far != earlier:
+            self._once_healthy[balancer.id] = sorted(so_far)
+            self._run.save_private(_ONCE_HEALTHY, self._once_healthy)
+        return so_far
 
     def _skip(self, step: StepState, why: str) -> StepState:
         warn(self._run, f"SUCCESS did not wait for {step.name}, as {why}")

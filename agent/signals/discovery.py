@@ -13,7 +13,7 @@ from agent.aws.balancers import Balancers
 from agent.aws.cloudformation import Route, call, resource_detail, signal_resource
 from agent.aws.connection import Aws
 from agent.aws.group import Membership, read_description, read_group_tag, read_membership
-from agent.aws.instance import read_notice
+from agent.aws.instance import NoCredentials, read_notice
 from agent.aws.tags import GROUP_TAG, read_tags
 from agent.deadline import Deadline
 from agent.errors import AgentError, Denied, Throttled
@@ -192,6 +192,8 @@ class Discovery:
     def _fetch_settings(self, deadline: Deadline) -> dict[str, Any] | None:
         try:
             group = self.describe_group(deadline)
+        except NoCredentials:
+            raise  # This costs no call, and the role may yet come. So it is not remembered.
         except Denied as error:
             until = deadline.clock.now() + _DENIAL_SECONDS
             self._findings.keep("settings_denied", {"until": until, "code": error.code, "message": error.message})

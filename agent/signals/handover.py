@@ -61,6 +61,8 @@ class StackListener(Listener):
             self._give_way_to_hooks()
 
         try:
+            if not self.discovery.has_group_settings:
+                self.aws.await_role(deadline)  # A role that is only late must not pass for one that may not ask.
             group = self.discovery.group_settings(deadline)
         except Denied as error:
             warn(self.run, f"{_UNASKED}, as {why_denied(error)}")

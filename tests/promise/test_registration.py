@@ -84,4 +84,27 @@ def test_the_health_in_a_classic_balancer(state, description, health):
 def test_what_the_targets_decide(own, others, decision):
     targets = [TargetHealth("i-1", health) for health in own]
     targets += [TargetHealth(f"i-other{number}", health) for number, health in enumerate(others)]
-    assert decide("i-1", targets) is decision
+    assert decide("i-1", targets, once_healthy=()) is decision
+
+
+@pytest.mark.parametrize(
+    ("others", "decision"),
+    [
+        ([UNHEALTHY], Decision.WAIT),
+        ([Health.DRAINING], Decision.WAIT),
+        ([], Decision.WAIT),
+        ([HEALTHY, UNHEALTHY, UNHEALTHY], Decision.ACCEPT_UNPROVED),
+    ],
+)
+def test_an_instance_that_was_healthy_during_the_wait_counts_as_healthy(others, decision):
+    targets = [TargetHealth("i-1", UNHEALTHY)]
+    targets += [TargetHealth(f"i-other{number}", health) for number, health in enumerate(others)]
+    assert decide("i-1", targets, once_healthy={"i-other0"}) is decision
+
+
+def test_a_port_that_fails_on_every_instance_does_not_count_against_this_one():
+    targets = []
+    for instance_id in ("i-1", "i-2", "i-3"):
+        targets.append(TargetHealth(instance_id, HEALTHY, port=80))
+        targets.append(TargetHealth(instance_id, UNHEALTHY, port=8080))
+    assert decide("i-1", targets, once_healthy=()) is Decision.ACCEPT_UNPROVED

@@ -83,6 +83,38 @@ def test_an_unhealthy_instance_fails_the_stack_with_evidence_and_is_not_removed_
     assert fleet.group.health == []
 
 
+def test_the_failure_of_the_instance_that_served_does_not_excuse_a_bad_release(host, fleet):
+    balancer = fleet.add_balancer(first_state="unhealthy")
+    old_instance = fleet.group.add_peer()
+    host.succeed(PLAIN)
+    await_first_answer(host, "unhealthy")
+
+    host.cut_power()
+    balancer.set_health(old_instance.instance_id, "unhealthy")  # It has had to take all the load.
+    balancer.set_health(fleet.instance.id, "unhealthy", "Target.Timeout")
+    host.spawn("resume")
+    await_first_answer(host, "Target.Timeout")
+    assert register_of(host)["steps"][0]["state"] == "running"
+
+    fleet.group.scale_in()
+    assert await_stack(host, fleet) == ["FAILURE"]
+
+
+def test_a_late_role_is_not_taken_for_one_that_may_not_ask(host, aws):
+    aws.add_stack()
+    aws.add_group(hooks=[])
+    add_balancer(aws)
+    role = aws.instance.role
+    aws.instance.role = None
+
+    host.spawn("run", host.config({**PLAIN, "signals": {"lifecycle": False}}))
+    until(lambda: "no credentials yet" in str(host.published()["signals"]) or aws.stack.signals)
+    assert aws.stack.signals == []
+
+    aws.instance.role = role
+    await_first_answer(host, "initial")
+
+
 def test_a_wait_handle_waits_too(host, aws):
     aws.add_group(hooks=[Hook("bootstrap-launch")])
     balancer = add_balancer(aws)

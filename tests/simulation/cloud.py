@@ -75,6 +75,9 @@ class ModelAws:
         self.identity(deadline)
         return "region"
 
+    def await_role(self, deadline):
+        pass
+
     def load_signal_clients(self, s3):
         pass
 

@@ -1,5 +1,6 @@
 """The disk and /run, behind the interface of the agent's Store."""
 
+import copy
 import errno
 
 from agent.state.store import Unreadable
@@ -18,6 +19,7 @@ class Files:
         self.witness = None
         self.reserve = False
         self.notes = {}
+        self.private = {}
 
 
 class Disk:
@@ -77,7 +79,10 @@ class ModelStore:
         return None
 
     def private(self, name):
-        """Only the userdata's judge keeps such files, and the model has a stand-in for that."""
+        return copy.deepcopy(self._durable().private.get(name))
+
+    def save_private(self, name, value):
+        self._write().private[name] = copy.deepcopy(value)
 
     def steps(self):
         steps = self._durable().steps
