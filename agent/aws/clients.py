@@ -13,16 +13,16 @@ import botocore.credentials
 import botocore.exceptions
 import botocore.loaders
 import botocore.session
+import botocore.utils
 
 from agent.aws import http, routes, sockets
 from agent.aws.instance import Keys
 from agent.aws.refusals import translated
-from agent.aws.slot_limit import MOST_SLOTS
-from agent.aws.trust import read_each_bundle_once
+from agent.aws.trust import GetSender
 from agent.state.request import agent_environment
 
-# A client keeps this many for reuse. Besides the slots, each download has a connection of its own.
-MOST_CONNECTIONS = MOST_SLOTS + 64
+# A client may open more, but keeps only this many idle for each host. Those of its ten hosts fit in 1,024 descriptors.
+MOST_IDLE_CONNECTIONS = 64
 # EC2's whole model takes 30 MB, which the guard would hold for a whole run. Ours has the one call that it makes.
 _SMALL_MODELS = os.path.join(os.path.dirname(__file__), "models")
 
@@ -30,7 +30,7 @@ _SMALL_MODELS = os.path.join(os.path.dirname(__file__), "models")
 class Clients:
     def __init__(self, current_keys: Callable[[], Keys] | None, *, for_steps: bool) -> None:
         """Without a source of keys, boto3 finds them as it would on a laptop."""
-        read_each_bundle_once()
+        self._for_steps = for_steps
         model_folders = [] if for_steps else [_SMALL_MODELS]
         with translated("AWS settings"):
             self._session = _new_session(current_keys, model_folders)
@@ -80,6 +80,10 @@ class Clients:
 
         client = create(endpoint)
         client.meta.events.register("before-send", _screen)
+        makes_downloads = service == "s3" and not self._for_steps
+        if makes_downloads and _is_direct_tls(client):
+            # This comes after the screen, which must see a request before it is sent.
+            client.meta.events.register("before-send", GetSender(trust, client.meta.config).send)
         client.meta.events.register("before-parse", _refuse_short_body)
         return client
 
@@ -91,7 +95,7 @@ class Clients:
             "defaults_mode": "legacy",  # "auto" would ask IMDS, with no deadline.
             "connect_timeout": sockets.CONNECT_SECONDS,
             "read_timeout": self._read_seconds,
-            "max_pool_connections": MOST_CONNECTIONS,
+            "max_pool_connections": MOST_IDLE_CONNECTIONS,
             "user_agent_extra": http.USER_AGENT,
             "request_checksum_calculation": "when_supported",  # Object Lock refuses an upload with no checksum.
             "response_checksum_validation": "when_required",
@@ -111,6 +115,15 @@ def isolated_session() -> botocore.session.Session:
         "profile": (None, None, None, None),
     }
     return botocore.session.Session(settings)
+
+
+def _is_direct_tls(client: Any) -> bool:
+    """Tell whether the client speaks TLS to its endpoint, with no proxy between them."""
+    address = client.meta.endpoint_url
+    proxies = client.meta.config.proxies
+    if proxies is None:
+        proxies = botocore.utils.get_environ_proxies(address)
+    return address.startswith("https://") and not proxies.get("https")
 
 
 def _screen(request: Any, **event: Any) -> None:

@@ -1,45 +1,73 @@
-"""Reads a bundle of trusted certificates once for each client.
+"""Connections to S3 that share one reading of the bundle of trusted certificates.
 
-urllib3 reads it again for each connection, into the same context, and botocore offers no way to prevent that.
+botocore has the bundle read again for each connection, and takes no TLS context from its caller.
 With OpenSSL 3.0, a reading costs as much CPU as tens of megabytes of download do.
 """
 
 from __future__ import annotations
 
 import os
-import ssl
 import threading
-import weakref
-from dataclasses import dataclass, field
 from typing import Any
+from urllib.parse import urlsplit
 
-read_bundle = ssl.SSLContext.load_verify_locations
-
-
-@dataclass
-class _Loaded:
-    bundle: object = None  # This tells one file, as it was at one time, from any other.
-    lock: threading.Lock = field(default_factory=threading.Lock)
+import botocore.exceptions
+import botocore.httpsession
+import urllib3
+from botocore.awsrequest import AWSPreparedRequest, AWSResponse
 
 
-_loaded_by_context: weakref.WeakKeyDictionary[ssl.SSLContext, _Loaded] = weakref.WeakKeyDictionary()
+class GetSender:
+    """Sends a client's GET requests in its place. The client still signs each request, and parses the reply."""
 
+    def __init__(self, trust: Any, config: Any) -> None:
+        """`trust` and `config` are those that the client was made with."""
+        self._bundle = str(botocore.httpsession.get_cert_path(trust))
+        self._bundle_as_read: object = None
+        self._lock = threading.Lock()
 
-def read_each_bundle_once() -> None:
-    ssl.SSLContext.load_verify_locations = _load_unless_loaded  # type: ignore[method-assign, assignment]
+        # This is botocore's kind of context, so that a GET accepts the same servers as any other call.
+        self._context = botocore.httpsession.create_urllib3_context()
+        self._pools = urllib3.PoolManager(
+            ssl_context=self._context,
+            cert_reqs="CERT_REQUIRED",
+            maxsize=config.max_pool_connections,
+            timeout=urllib3.Timeout(connect=config.connect_timeout, read=config.read_timeout),
+        )
 
+    def send(self, request: AWSPreparedRequest, **event: Any) -> AWSResponse | None:
+        """Handle the event `before-send`. None leaves the request to botocore."""
+        if request.method != "GET":
+            return None
 
-def _load_unless_loaded(context: ssl.SSLContext, cafile: Any = None, capath: Any = None, cadata: Any = None) -> None:
-    is_one_file = cafile and not capath and not cadata
-    if not is_one_file:
-        read_bundle(context, cafile, capath, cadata)
-        return
+        try:
+            self._read_bundle_if_changed()
+        except OSError as error:
+            raise botocore.exceptions.SSLError(endpoint_url=request.url, error=error) from error
 
-    # A step may add a certificate to the bundle, which then has to be read again.
-    status = os.stat(cafile)
-    bundle = (status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns)
-    loaded = _loaded_by_context.setdefault(context, _Loaded())
-    with loaded.lock:
-        if loaded.bundle != bundle:
-            read_bundle(context, cafile)
-            loaded.bundle = bundle
+        # Given a whole URL, urllib3 would resolve a `..` in it, which in a key is only text.
+        url = urlsplit(request.url)
+        target = url.path or "/"
+        if url.query:
+            target += f"?{url.query}"
+
+        pool = self._pools.connection_from_url(request.url)
+        reply: Any = pool.urlopen(
+            "GET",
+            target,
+            headers=dict(request.headers),
+            retries=False,
+            preload_content=False,
+            decode_content=False,
+            enforce_content_length=False,  # botocore checks the length.
+        )
+        return AWSResponse(request.url, reply.status, reply.headers, reply)
+
+    def _read_bundle_if_changed(self) -> None:
+        """A step may add a certificate to the bundle."""
+        with self._lock:
+            status = os.stat(self._bundle)
+            bundle_now = (status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns)
+            if bundle_now != self._bundle_as_read:
+                self._context.load_verify_locations(self._bundle)
+                self._bundle_as_read = bundle_now

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import ssl
 import tempfile
 import threading
 import tracemalloc
@@ -13,7 +14,8 @@ import trustme
 from harness import allow, until
 from relay import Relay
 
-from agent.aws import download, http, slot_limit, traffic, trust
+from agent.aws import download, http, slot_limit, traffic
+from agent.aws.clients import MOST_IDLE_CONNECTIONS
 from agent.aws.slot_limit import FIRST_SLOTS, MOST_SLOTS, SlotLimit, most_slots_for
 from agent.deadline import Deadline
 from agent.errors import AgentError, Stopped
@@ -198,19 +200,19 @@ def secure(aws, tls, monkeypatch):
         yield relay
 
 
-def get_object(connection):
-    return connection.call("s3", "get_object", Deadline(60), Bucket="b", Key="k")["Body"]
+def get_object(connection, key="k"):
+    return connection.call("s3", "get_object", Deadline(60), Bucket="b", Key=key)["Body"]
 
 
 def test_the_trusted_certificates_are_read_once_for_many_connections(connection, secure, monkeypatch):
     readings = []
-    read_bundle = trust.read_bundle
+    read_bundle = ssl.SSLContext.load_verify_locations
 
     def counted_read(*arguments):
         readings.append(arguments)
         read_bundle(*arguments)
 
-    monkeypatch.setattr(trust, "read_bundle", counted_read)
+    monkeypatch.setattr(ssl.SSLContext, "load_verify_locations", counted_read)
 
     bodies = [get_object(connection) for _ in range(3)]  # A body that is unread keeps its connection.
 
@@ -230,3 +232,65 @@ def test_a_certificate_that_a_step_adds_to_the_bundle_is_trusted(connection, sec
     bundle.write_bytes(stranger + issuer)
 
     assert get_object(connection).read() == b"content"
+
+
+def test_a_bundle_that_the_config_names_takes_the_place_of_the_first(connection, secure, tmp_path, monkeypatch):
+    assert get_object(connection).read() == b"content"
+    trustme.CA().cert_pem.write_to_path(tmp_path / "other.pem")
+
+    monkeypatch.setenv("AWS_CA_BUNDLE", str(tmp_path / "other.pem"))
+
+    with pytest.raises(AgentError, match="certificate"):
+        get_object(connection)
+
+
+def test_a_missing_bundle_is_named_as_the_cause(connection, secure, tmp_path):
+    (tmp_path / "ca.pem").unlink()
+    with pytest.raises(AgentError, match="the CA bundle does not exist"):
+        get_object(connection)
+
+
+def test_a_trusted_certificate_for_another_name_is_refused(connection, secure, tls, tmp_path):
+    authority = trustme.CA()
+    authority.issue_cert("other.example").configure_cert(tls)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    with pytest.raises(AgentError, match="match"):
+        get_object(connection)
+
+
+@pytest.mark.parametrize("key", ["a/../k", "/a//b", "a b+%2F?#~\N{SNOWMAN}"])
+def test_a_key_is_only_text_over_tls(aws, connection, secure, key):
+    aws.s3.put("b", key, b"odd")
+    assert get_object(connection, key).read() == b"odd"
+
+
+def test_a_range_that_breaks_over_tls_is_resumed(aws, connection, secure):
+    aws.inject(Fault("short_body", "s3", "GetObject", times=1))
+    arrived, _ = download.download_small(connection, "s3://b/k", 100, Deadline(60))
+    assert arrived == b"content"
+
+
+def test_a_download_over_tls_goes_through_the_proxy(aws, connection, secure, monkeypatch):
+    with Relay(aws.port, proxy=True) as proxy:
+        monkeypatch.setenv("https_proxy", proxy.url)
+        assert get_object(connection).read() == b"content"
+        assert proxy.connections == 1
+
+
+def test_a_download_over_tls_is_screened_before_it_is_sent(connection, secure, monkeypatch):
+    def refuse(_url):
+        raise AgentError("aws_error", "screened")
+
+    monkeypatch.setattr(http, "SCREENS", {refuse})
+    with pytest.raises(AgentError, match="screened"):
+        get_object(connection)
+    assert secure.connections == 0
+
+
+def test_not_all_connections_of_a_wide_download_stay_open(connection, secure):
+    width = MOST_IDLE_CONNECTIONS + 3
+    for _ in range(2):
+        bodies = [get_object(connection) for _ in range(width)]
+        assert [body.read() for body in bodies] == [b"content"] * width
+
+    assert secure.connections == width + 3
