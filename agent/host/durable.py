@@ -101,16 +101,32 @@ def adopt(other: Path, fd: int, path: Path | str, directory: int | None = None) 
     """Give the empty file that `fd` and `path` name another private file's content, by a rename where that works."""
     with open(other, "r+b", buffering=0) as adopted:
         try:
+            _match_inheritance(fd, adopted.fileno())
             os.replace(other, path, dst_dir_fd=directory)
         except OSError:
             _move_content(other, fd)
             return
-
-        # The adopted file must have the labels and the group of a file that was made here.
-        copy_labels(fd, adopted.fileno())
-        with contextlib.suppress(PermissionError):
-            os.fchown(adopted.fileno(), -1, os.fstat(fd).st_gid)
         os.dup2(adopted.fileno(), fd, inheritable=False)
+
+
+def _match_inheritance(model: int, fd: int) -> None:
+    """Give a file the group, the ACL and the label that another got from its directory, and none of its own."""
+    os.fchown(fd, -1, os.fstat(model).st_gid)
+    for name in (SELINUX_LABEL, _ACCESS_LIST):
+        wanted = _attribute(model, name)
+        if wanted == _attribute(fd, name):
+            continue
+        if wanted is None:
+            os.removexattr(fd, name)
+        else:
+            os.setxattr(fd, name, wanted)
+
+
+def _attribute(fd: int, name: str) -> bytes | None:
+    try:
+        return os.getxattr(fd, name)
+    except (OSError, AttributeError):  # The file may lack the attribute, or the system may not support it.
+        return None
 
 
 def _move_content(source: Path, fd: int) -> None:

@@ -8,6 +8,7 @@ import io
 import os
 import random
 import ssl
+import struct
 import tempfile
 import threading
 import warnings
@@ -294,6 +295,32 @@ def test_a_download_shows_its_progress(host, aws):
     until(lambda: "16 of 19 MiB" in host.agent("status").stdout)
     progress_was_seen.set()
     assert runner.wait() == 0
+
+
+@pytest.mark.parametrize("has_acl", ["staging", "target"])
+def test_a_file_that_came_early_has_only_the_acl_of_its_target(host, aws, has_acl):
+    # user::rwx, user:1234:r-x, group::r-x, mask::r-x, other::---
+    rules = [(1, 7, -1), (2, 5, 1234), (4, 5, -1), (0x10, 5, -1), (0x20, 0, -1)]
+    acl = b"\2\0\0\0" + b"".join(struct.pack("<HHi", *rule) for rule in rules)
+    directory = host.state / "staging" if has_acl == "staging" else host.work
+    directory.mkdir(parents=True, exist_ok=True)
+    try:
+        os.setxattr(directory, "system.posix_acl_default", acl)
+    except OSError:
+        pytest.skip("this filesystem has no ACLs")
+
+    aws.s3.put("b", "single", b"new")
+    aws.s3.put("b", "conf/a", b"new")
+    runner = host.start(
+        "steps: [{wait: WORK/go}, {fetch: 's3://b/single', to: WORK/}, {fetch: 's3://b/conf/', to: WORK/conf}]"
+    )
+    until(lambda: staged_sizes(host) == [3, 3])
+    (host.work / "go").touch()
+
+    assert runner.wait() == 0
+    for name in ("single", "conf/a"):
+        got_acl = "system.posix_acl_access" in os.listxattr(host.work / name)
+        assert got_acl == (has_acl == "target")
 
 
 def test_downloads_start_early_with_no_change_of_meaning(host, aws):
