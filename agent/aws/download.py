@@ -280,6 +280,7 @@ class _ObjectDownload:
     def _hash(self, digest: Any, start: int, end: int) -> None:
         if digest:
             for block in _read_blocks(self._fd, start, end):
+                self._deadline.check()  # On a fast link, the hash goes on long after the last part has come.
                 digest.update(block)
 
     def _bounds_of(self, number: int) -> tuple[int, int]:

@@ -19,7 +19,11 @@ from collections.abc import Iterator
 from functools import partial
 from typing import IO, Any, Callable, NamedTuple
 
+from agent.deadline import Deadline
+from agent.errors import Stopped
+
 LARGEST_HEADER = 8 << 20
+_ALL_HEADERS_OF_A_MEMBER = 2 * LARGEST_HEADER
 LONGEST_LINK = 4095
 _BLOCK = 1 << 20
 _BUFFER = 1 << 17
@@ -72,7 +76,7 @@ class Member(NamedTuple):
     zipped: bool = False
 
 
-def members(archive: IO[bytes]) -> Iterator[Member]:
+def members(archive: IO[bytes], deadline: Deadline) -> Iterator[Member]:
     """List the members, from the start of the archive. Read a member's blocks before asking for the next."""
     with _reading():
         archive.seek(0)
@@ -82,11 +86,11 @@ def members(archive: IO[bytes]) -> Iterator[Member]:
 
         # A plain tar is tried first, as it may start with any name, and end with a zip.
         if _is_tar_header(start):
-            yield from _tar_members(archive, is_checked=False)
+            yield from _tar_members(archive, deadline, is_checked=False)
         elif module:
-            yield from _compressed_tar_members(archive, module, start)
+            yield from _compressed_tar_members(archive, module, start, deadline)
         elif zipfile.is_zipfile(archive):  # It reads the end of the file, so a launcher may come first.
-            yield from _zip_members(archive)
+            yield from _zip_members(archive, deadline)
         elif start.strip(b"\0"):
             raise Unreadable(_why_unsupported(start))
 
@@ -98,12 +102,12 @@ def _compression_module(start: bytes) -> str | None:
     return None
 
 
-def _compressed_tar_members(archive: IO[bytes], module: str, start: bytes) -> Iterator[Member]:
+def _compressed_tar_members(archive: IO[bytes], module: str, start: bytes, deadline: Deadline) -> Iterator[Member]:
     with _decompressed(archive, module, start) as stream:
-        yield from _tar_members(stream, is_checked=module not in _STOP_IN_SILENCE)
+        yield from _tar_members(stream, deadline, is_checked=module not in _STOP_IN_SILENCE)
         # The compression's checksum is at its very end.
         while stream.read(_BLOCK):
-            pass
+            deadline.check()
 
 
 @contextlib.contextmanager
@@ -113,7 +117,7 @@ def _reading() -> Iterator[None]:
         yield
     except Exception as error:
         is_disk_error = isinstance(error, OSError) and error.errno not in (None, errno.EINVAL)
-        if is_disk_error or isinstance(error, (MemoryError, Unreadable)):
+        if is_disk_error or isinstance(error, (MemoryError, Stopped, Unreadable)):
             raise
         raise Unreadable(str(error) or "it is damaged") from error
 
@@ -159,18 +163,26 @@ class _RecordingStream:
     It also keeps its position, which tarfile asks for several times a member, and a decompressor is slow to give.
     """
 
-    def __init__(self, stream: IO[bytes]) -> None:
+    def __init__(self, stream: IO[bytes], deadline: Deadline) -> None:
         self._stream = stream
+        self._deadline = deadline
         self._position = stream.tell()
         self.seekable = stream.seekable
         self.last = b""
+        # tarfile holds all of a member's headers in memory, so they must end before this position.
+        self.header_limit = _ALL_HEADERS_OF_A_MEMBER
 
     def read(self, size: int) -> bytes:
+        if self._position > self.header_limit:
+            raise Unreadable(f"one of its members has over {_ALL_HEADERS_OF_A_MEMBER:,} bytes of headers")
         self.last = self._stream.read(size)
         self._position += len(self.last)
         return self.last
 
     def seek(self, position: int) -> None:
+        # A decompressor skips by decompressing, which for a long way can outlast any deadline.
+        while position - self._position > _BLOCK and self.read(_BLOCK):
+            self._deadline.check()
         if position != self._position:
             self._position = self._stream.seek(position)
 
@@ -181,9 +193,12 @@ class _RecordingStream:
 class _Header(tarfile.TarInfo):
     def _proc_member(self, tar: Any) -> Any:
         """This is tarfile's hook for subclasses. It is called for each header, before what follows that is read."""
-        is_too_large = self.type in _EXTENDING_HEADERS and self.size > LARGEST_HEADER
+        size = self.size
+        if self.type == tarfile.XGLTYPE:  # Global records add up, and are kept to the end.
+            size += sum(len(key) + len(value) for key, value in tar.pax_headers.items())
+        is_too_large = self.type in _EXTENDING_HEADERS and size > LARGEST_HEADER
         if self.size < 0 or is_too_large:
-            raise Unreadable(f"one of its headers claims {self.size:,} bytes")
+            raise Unreadable(f"one of its headers claims {size:,} bytes")
 
         # tar --incremental keeps two times where tarfile looks for the first half of a long name.
         block = tar.fileobj.last
@@ -194,13 +209,15 @@ class _Header(tarfile.TarInfo):
         return super()._proc_member(tar)  # type: ignore[misc]
 
 
-def _tar_members(stream: IO[bytes], is_checked: bool) -> Iterator[Member]:
+def _tar_members(stream: IO[bytes], deadline: Deadline, is_checked: bool) -> Iterator[Member]:
     """`is_checked` tells that a compression around the tar shows whether it is whole."""
-    recorder: Any = _RecordingStream(stream)
+    recorder: Any = _RecordingStream(stream, deadline)
     with tarfile.open(fileobj=recorder, mode="r:", tarinfo=_Header, encoding="utf-8") as tar:
         while entry := tar.next():
             # Otherwise tarfile keeps every header in memory.
             tar.members.clear()  # type: ignore[attr-defined]
+            deadline.check()
+            recorder.header_limit = tar.offset + _ALL_HEADERS_OF_A_MEMBER  # The offset is that of the next member.
             if entry.type != _VOLUME_LABEL:
                 yield _tar_member(tar, recorder, entry)
 
@@ -268,9 +285,10 @@ def _tar_time(entry: tarfile.TarInfo) -> int:
     return int(entry.mtime) * _SECOND
 
 
-def _zip_members(archive: IO[bytes]) -> Iterator[Member]:
+def _zip_members(archive: IO[bytes], deadline: Deadline) -> Iterator[Member]:
     with zipfile.ZipFile(archive) as zipped:
         for entry in zipped.infolist():
+            deadline.check()
             yield _zip_member(zipped, entry)
 
 

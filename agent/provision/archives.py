@@ -23,16 +23,26 @@ _WRITEBACK_BYTES = 8 << 20
 _ID_LIMIT = 1 << 32
 _FORMATS = "it must be a whole zip, or a tar that is plain or packed by gzip, bzip2, xz or zstd"
 
+BeforeWrite = Callable[[int], None]  # It is told of each block's bytes, and of each member as 0. It may wait.
+
 
 def extract(
-    archive: IO[bytes], name: str, tree: Tree, strip: int, mode: int | None, deadline: Deadline, *, exact: bool = False
+    archive: IO[bytes],
+    name: str,
+    tree: Tree,
+    strip: int,
+    mode: int | None,
+    deadline: Deadline,
+    *,
+    exact: bool = False,
+    before_write: BeforeWrite = lambda byte_count: None,
 ) -> None:
     """`mode` is for the files, each of which keeps its execute bits. `exact` keeps whole modes, and owners."""
     has_one_top = functools.cache(lambda: _has_one_top_directory(archive, deadline))
     placement = _Placement(tree, strip, has_one_top)
     try:
-        for member in members(archive):
-            deadline.check()
+        for member in members(archive, deadline):
+            before_write(0)
             parts = placement.place(member)
             if len(parts) > DEEPEST_PATH:
                 raise unsafe(f"a path in {name} is more than {DEEPEST_PATH} directories deep")
@@ -43,13 +53,13 @@ def extract(
                 continue
 
             if parts:
-                _add(tree, parts, member, mode, deadline)
+                _add(tree, parts, member, mode, deadline, before_write)
             if exact and (parts or placement.is_the_top(member)):
                 tree.set_attributes(parts, _local_owner(member), member.mode & 0o7777)
     except Unreadable as error:
         raise AgentError("bad_archive", f"cannot unpack {name}: {error}", _FORMATS) from error
 
-    if tree.is_empty():
+    if not tree.entry_count():
         message = f"nothing is left of {name} after strip: {strip}" if strip else f"{name} is empty"
         raise AgentError("bad_archive", message, "list the archive, and check `strip`")
 
@@ -104,8 +114,7 @@ def _has_one_top_directory(archive: IO[bytes], deadline: Deadline) -> bool:
     position = archive.tell()
     tops = set()
     try:
-        for member in members(archive):
-            deadline.check()
+        for member in members(archive, deadline):
             parts = safe_parts(member.name, may_be_absolute=True)
             # macOS keeps a directory's attributes beside it, under a name that starts with `._`.
             if not parts or parts[0].startswith("._"):
@@ -120,7 +129,9 @@ def _has_one_top_directory(archive: IO[bytes], deadline: Deadline) -> bool:
         archive.seek(position)
 
 
-def _add(tree: Tree, parts: Parts, member: Member, mode: int | None, deadline: Deadline) -> None:
+def _add(
+    tree: Tree, parts: Parts, member: Member, mode: int | None, deadline: Deadline, before_write: BeforeWrite
+) -> None:
     # Setuid and writing for others are dropped: what the builder's umask allowed is no rule for a server.
     permissions = member.mode & 0o755
     if member.kind == "directory":
@@ -134,7 +145,7 @@ def _add(tree: Tree, parts: Parts, member: Member, mode: int | None, deadline: D
         tree.set_time(parts, member.modified)
     elif member.kind == "file":
         with tree.add_file(parts, _file_mode(permissions, mode) | stat.S_IRUSR, member.modified) as fd:
-            _write_content(fd, member, deadline)
+            _write_content(fd, member, deadline, before_write)
     else:
         raise unsafe(f'"{member.name}" is a device or a pipe')
 
@@ -150,7 +161,7 @@ def _file_mode(in_archive: int, wanted: int | None) -> int:
     return wanted | execute_bits
 
 
-def _write_content(fd: int, member: Member, deadline: Deadline) -> None:
+def _write_content(fd: int, member: Member, deadline: Deadline, before_write: BeforeWrite) -> None:
     size = 0
     flushed_size = 0
     for block in member.blocks():
@@ -160,6 +171,7 @@ def _write_content(fd: int, member: Member, deadline: Deadline) -> None:
             end = os.lseek(fd, len(block), os.SEEK_CUR)
             os.ftruncate(fd, end)
         else:
+            before_write(len(block))
             write_all(fd, block)
 
         size += len(block)

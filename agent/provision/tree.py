@@ -140,8 +140,13 @@ class Tree:
         else:
             self._touch(parts, modified)
 
-    def is_empty(self) -> bool:
-        return len(self._entries) == 1
+    def entry_count(self) -> int:
+        """Count the files, links and directories below the top."""
+        return len(self._entries) - 1
+
+    def free_bytes(self) -> int:
+        disk = os.fstatvfs(self._stage)
+        return disk.f_bavail * disk.f_frsize
 
     def commit(self) -> bool:
         """Put the tree in place, and tell whether anything changed.

@@ -22,7 +22,7 @@ from agent.errors import AgentError, Missing
 from agent.host import files
 from agent.host.accounts import find_owner
 from agent.host.durable import Staged, make_directories, staged_for
-from agent.provision.archives import extract
+from agent.provision.archives import BeforeWrite, extract
 from agent.provision.tree import Tree, safe_parts, staged_tree
 from agent.provision.tree_merge import Parts
 from agent.redaction import SECRETS, public_url
@@ -147,12 +147,13 @@ class Fetch(Action):
         if mode is None and context.is_sensitive:
             mode = PRIVATE_MODE
 
-        def extract_into(archive: IO[bytes], tree: Tree, deadline: Deadline) -> None:
-            extract(archive, public_url(self.fetch), tree, self.strip, mode, deadline)
+        def extract_into(archive: IO[bytes], tree: Tree, deadline: Deadline, before_write: BeforeWrite) -> None:
+            extract(archive, public_url(self.fetch), tree, self.strip, mode, deadline, before_write=before_write)
 
+        new_tree = partial(staged_tree, target, owner)
         with (
             staged_for(target, files.nearest_directory(target)) as staged,
-            Unpacking(partial(staged_tree, target, owner), extract_into, context.deadline) as unpacking,
+            Unpacking(new_tree, extract_into, context.deadline, has_digest=bool(self.sha256)) as unpacking,
         ):
             downloaded = self._download(staged, context, unpacking.follow)
             tree = unpacking.finish(downloaded, staged.fd)

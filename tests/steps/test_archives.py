@@ -21,7 +21,7 @@ from harness.archives import tar, zipped
 from harness.one_run import in_namespaces, mode, needs_root, owner
 
 from agent.deadline import Deadline
-from agent.errors import AgentError
+from agent.errors import AgentError, Stopped
 from agent.provision.archives import extract
 from agent.provision.tree import staged_tree
 
@@ -121,11 +121,18 @@ def encrypted():
     return bytes(data)
 
 
+def global_record(key, size):
+    return tarfile.TarInfo.create_pax_global_header({key: "x" * size})
+
+
+LONG_NAME = header("x", type=b"L", size=6 << 20) + b"x".ljust(6 << 20, b"\0")
 BIG = tar(("a", b"new"), ("b", NOISE), compression="")
 REFUSED = {
     # Were the header read first, it would be found to be cut short.
     "a huge name": (gzip.compress(header("x", type=b"L", size=600 << 20)), "claims 629,145,600 bytes"),
     "huge pax records": (PLAIN[:1024] + header("x", type=b"x", size=600 << 20), "claims 629,145,600 bytes"),
+    "a chain of long names": (LONG_NAME * 3 + PLAIN, "bytes of headers"),
+    "global records that add up": (global_record("a", 5 << 20) + global_record("b", 5 << 20) + PLAIN, "claims"),
     "a size that leads backwards": (PLAIN[:1024] + header("x", size=-512) + bytes(1024), "cannot unpack"),
     "a damaged second header": (PLAIN[:1024] + b"x" * 512 + bytes(1024), "damaged"),
     "no end mark": (BIG[:1024], "no end mark"),
@@ -240,6 +247,22 @@ def test_each_file_gets_what_its_own_directory_gives_and_a_replaced_one_keeps_it
     assert os.getxattr(to / "www/old", "security.selinux") == label
     assert (to / "www/hard").samefile(to / "www/d/f")
     assert list(to.rglob(".*")) == []
+
+
+@pytest.mark.parametrize(
+    "start",
+    [header("d", type=tarfile.DIRTYPE), header(".", size=1 << 30)],
+    ids=["after the end mark", "in a member that is skipped"],
+)
+def test_the_deadline_reaches_content_that_is_never_written(to, start):
+    archive = io.BytesIO(gzip.compress(start + bytes(4 << 20)))
+    deadline = Deadline()
+
+    def run_out_of_time(_byte_count):
+        deadline.cancel(Stopped("timeout", "ran out of time"))
+
+    with staged_tree(to, None) as tree, pytest.raises(Stopped):
+        extract(archive, "it", tree, 0, None, deadline, before_write=run_out_of_time)
 
 
 class Rival:

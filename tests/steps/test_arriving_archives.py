@@ -1,15 +1,22 @@
 """An archive is unpacked while it arrives, and only what is whole and verified reaches the target."""
 
+import contextlib
 import hashlib
 import os
 import random
 import threading
+from functools import partial
 
 import pytest
-from harness import until
+from harness import allow, until
 from harness.archives import tar, zipped
 
-from agent.aws.download import PART_BYTES
+from agent.aws.arrival import Arrival
+from agent.aws.download import PART_BYTES, Downloaded
+from agent.deadline import Deadline
+from agent.provision.archives import extract
+from agent.provision.tree import Tree, staged_tree
+from agent.steps import unpacking
 from agent.tools.simulator import Fault
 
 FILES = {"first": b"1", "large": random.Random(1).randbytes(1 << 20) * 17, "last": b"2"}
@@ -108,3 +115,63 @@ def test_a_zip_is_read_from_its_end_once_that_has_arrived(host, aws):
     aws.s3.put("b", "app", zipped(*FILES.items()))
     host.succeed(config(DUE_SOURCE))
     assert unpacked(host) == FILES
+
+
+MIB = 1 << 20
+LARGE_FILES = tar(*((str(number), bytes(MIB)) for number in range(10)))
+EMPTY_FILES = tar(*((str(number), b"") for number in range(10)))
+DIRECTORIES = tar(*((f"{number}/", b"") for number in range(10)))
+
+
+@contextlib.contextmanager
+def arrived_unverified(archive, directory, *, has_digest=True):
+    """All of the archive has come, and is being unpacked. Yield the function that declares it verified."""
+
+    def extract_into(file, tree, deadline, before_write):
+        extract(file, "it", tree, 0, None, deadline, before_write=before_write)
+
+    (directory / "archive").write_bytes(archive)
+    new_tree = partial(staged_tree, directory / "app", None)
+    with (
+        open(directory / "archive", "rb") as file,
+        unpacking.Unpacking(new_tree, extract_into, Deadline(120), has_digest=has_digest) as work,
+    ):
+        with Arrival(file.fileno()) as arrival:
+            work.follow(arrival)
+            arrival.extend_to(len(archive))
+        yield partial(work.finish, Downloaded(len(archive), "", "", arrival=arrival), file.fileno())
+
+
+def staged_count(directory):
+    return len(list(directory.glob(".bootstrap-agent-*/*/*")))
+
+
+@pytest.mark.parametrize(
+    ("archive", "free_bytes", "most_entries"),
+    [(LARGE_FILES, 35 * MIB, 100), (EMPTY_FILES, 35 * 4096, 100), (DIRECTORIES, 1000 * MIB, 3)],
+    ids=["bytes", "blocks", "entries"],
+)
+def test_it_takes_only_a_share_until_its_digest_is_checked(tmp_path, monkeypatch, archive, free_bytes, most_entries):
+    monkeypatch.setattr(Tree, "free_bytes", lambda _: free_bytes)
+    monkeypatch.setattr(unpacking, "MOST_UNVERIFIED_ENTRIES", most_entries)
+
+    with arrived_unverified(archive, tmp_path) as verify:
+        until(lambda: staged_count(tmp_path) >= 4)
+        allow(0.2, lambda: staged_count(tmp_path) > 4)
+        assert staged_count(tmp_path) == 4
+        verify().commit()
+
+    assert len(os.listdir(tmp_path / "app")) == 10
+
+
+def test_one_that_is_held_back_and_never_verified_leaves_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr(unpacking, "MOST_UNVERIFIED_ENTRIES", 0)
+    with arrived_unverified(EMPTY_FILES, tmp_path):
+        until(lambda: staged_count(tmp_path))
+    assert os.listdir(tmp_path) == ["archive"]
+
+
+def test_one_with_no_digest_to_check_is_not_held_back(tmp_path, monkeypatch):
+    monkeypatch.setattr(unpacking, "MOST_UNVERIFIED_ENTRIES", 0)
+    with arrived_unverified(EMPTY_FILES, tmp_path, has_digest=False):
+        until(lambda: staged_count(tmp_path) == 10)
