@@ -5,6 +5,11 @@ wheelhouse=https://downloads.example.com/wheelhouse.tar.gz # or s3://BUCKET/KEY,
 sha256=DIGEST                                              # as `make wheelhouse` printed it
 config=s3://BUCKET/web/FINGERPRINT.yaml
 on_failure=poweroff # or keep, to log in and look
+flags=''            # for `run`. Put --report-only here and not in the last line, so that nothing is powered off
+
+case $flags in
+    *--report-only*) on_failure=keep ;;
+esac
 
 # A group replaces an instance that is off, whether or not it has a launch hook.
 give_up() {
@@ -34,4 +39,5 @@ echo "$sha256  $work/archive" | sha256sum --check --strict
 python3 -m tarfile --extract "$work/archive" "$work" # cloud-init needs Python, but not tar or curl
 sh "$work/wheelhouse/install.sh"
 rm -r "$work"
-exec /usr/local/bin/bootstrap-agent run "$config"
+# shellcheck disable=SC2086 # The flags are several words.
+exec /usr/local/bin/bootstrap-agent run "$config" $flags
