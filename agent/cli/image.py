@@ -84,10 +84,14 @@ def install(arguments: list[str]) -> int:
     )
     set_up_image(machine, wanted)
 
-    if is_report_only(layout):
-        say("every launch from this image only reports, until: bootstrap-agent install --no-report-only")
+    _say_if_report_only(layout)
     say("installed")
     return 0
+
+
+def _say_if_report_only(layout: Layout) -> None:
+    if is_report_only(layout):
+        say("every launch from this image only reports, until: bootstrap-agent install --no-report-only")
 
 
 def _install_units(layout: Layout) -> None:
@@ -131,6 +135,7 @@ def clean(arguments: list[str]) -> int:
         files.remove(layout.runtime / name)
     set_up_image(machine, {})
 
+    _say_if_report_only(layout)
     say("removed all state")
     return 0
 

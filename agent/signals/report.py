@@ -15,9 +15,11 @@ from agent.signals.discovery import Hook
 from agent.signals.lifecycle import FIXES
 from agent.signals.listener import Listener
 from agent.state.boot_line import LEFT_WAITING
+from agent.state.image_flags import is_report_only
 from agent.state.run import Run
 
-_NO_ONE_TOLD = Answer(NOT_NEEDED, "--report-only: no stack, hook or wait handle is told, and nothing is removed")
+_NO_ONE_TOLD = "--report-only: no stack, hook or wait handle is told, and nothing is removed"
+_SET_BY_IMAGE = "the image sets this, whatever the userdata says: to enforce, build one with `install --no-report-only`"
 
 
 class Report(Listener):
@@ -25,7 +27,7 @@ class Report(Listener):
 
     def send(self, deadline: Deadline) -> Answer:
         if not self.run.phase.hook or not self.listening.lifecycle or is_disabled():
-            return _NO_ONE_TOLD
+            return self._no_one_told()
 
         try:
             hooks = self._our_hooks(deadline)
@@ -34,10 +36,16 @@ class Report(Listener):
                 return Answer(PENDING, error.message, bounds.DELIVERY)
             if self.discovery.seems_in_group():
                 _warn(self.run, f"cannot tell whether a hook is left waiting ({error.message}); {FIXES}")
-            return _NO_ONE_TOLD
+            return self._no_one_told()
 
         warn_of_unanswered_hooks(self.run, hooks)
-        return _NO_ONE_TOLD
+        return self._no_one_told()
+
+    def _no_one_told(self) -> Answer:
+        """Whoever has taken the flag out of the userdata must learn why it still holds."""
+        if is_report_only(self.machine.layout):
+            return Answer(NOT_NEEDED, f"{_NO_ONE_TOLD}; {_SET_BY_IMAGE}")
+        return Answer(NOT_NEEDED, _NO_ONE_TOLD)
 
     def _our_hooks(self, deadline: Deadline) -> list[Hook]:
         """A termination hook is named at the launch too, as a drain that goes well leaves no evidence."""

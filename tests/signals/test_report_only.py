@@ -243,6 +243,22 @@ def test_the_flag_of_an_image_holds_for_every_launch(host, fleet, is_damaged):
     assert changes(fleet) == []
 
 
+@pytest.mark.parametrize("is_in_image", [True, False])
+def test_status_says_when_it_is_the_image_that_keeps_a_launch_from_counting(host, fleet, is_in_image):
+    if is_in_image:
+        host.agent("install", FLAG)
+
+    host.succeed("steps: []", *([] if is_in_image else [FLAG]))
+
+    assert ("install --no-report-only" in host.agent("status").stdout) == is_in_image
+
+
+def test_clean_says_that_the_image_still_only_reports(host):
+    host.agent("install", FLAG)
+
+    assert "only reports" in host.agent("clean").stdout
+
+
 def test_an_image_can_be_made_to_enforce_and_keeps_its_evidence(host, fleet):
     fleet.s3.create("logs")
     host.agent("install", FLAG, "--evidence", EVIDENCE)
