@@ -84,6 +84,9 @@ def read_template(document: Document) -> Template | None:
         if looks_like_template:
             raise
         return None
+    if isinstance(top, Map) and "TemplateBody" in top:
+        message = "this is the whole reply of `aws cloudformation get-template`: save only its TemplateBody"
+        raise ConfigError([Problem(top.key_positions["TemplateBody"], message)])
     if not isinstance(top, Map) or not any(key in top for key in _TOP_KEYS):
         return None
     return Template(top, reader.problems)

@@ -98,10 +98,12 @@ def _parser() -> Parser:
 
 def parse_run(arguments: list[str]) -> argparse.Namespace:
     parser = _parser()
+    if "--no-report-only" in arguments:  # The parser would suggest --report-only, which is the opposite.
+        parser.error(f"argument --no-report-only: it is a flag of `install`; for `run`, just leave out {REPORT_ONLY}")
     options = parser.parse_args(arguments)
 
     if _is_meant_as_report_only(options.config):
-        parser.error(f"{options.config} is not a flag: write it as {REPORT_ONLY}, with two hyphens")
+        parser.error(f"argument {REPORT_ONLY}: write it with two hyphens, not as {options.config}")
     if options.init and options.config:
         parser.error("--init takes no CONFIG, as its steps are the stack's metadata; a config's step can call cfn-init")
     if (options.start or options.only) and not options.again:

@@ -358,9 +358,59 @@ NO_WRITES = (POLICIES, f"      Policies: [{{PolicyDocument: {{Statement: {READS_
     hook=([REPORT, (WAITS, ""), NO_WRITES], [(ERROR, "bootstrap-launch", "every launch is abandoned")]),
     stack_waits=([REPORT, (HOOKS, ""), NO_WRITES], [(WARNING, "PT40M", "no cfn-signal is seen")]),
     own_signal=([(CALL, f"{REPORT[1]}\n            cfn-signal -e 0"), (HOOKS, ""), NO_WRITES], []),
+    own_signal_in_a_comment=(
+        [(CALL, f"{REPORT[1]}\n            # cfn-signal -e 0"), (HOOKS, ""), NO_WRITES],
+        [(WARNING, "PT40M", "no cfn-signal is seen")],
+    ),
+    set_by_install=(
+        [(CALL, f"bootstrap-agent install --report-only\n            {CALL}"), (WAITS, ""), NO_WRITES],
+        [(ERROR, "bootstrap-launch", "every launch is abandoned")],
+    ),
+    with_a_dash=(
+        [flags("\N{EM DASH}report-only"), (HOOKS, ""), (WAITS, ""), NO_WRITES],
+        [(ERROR, "bootstrap-agent", "two hyphens")],
+    ),
+    undone_in_the_wrong_place=(
+        [flags("--no-report-only"), (HOOKS, ""), (WAITS, ""), NO_WRITES],
+        [(ERROR, "bootstrap-agent", "is a flag of `install`")],
+    ),
 )
 def test_report_only(check, edits, expected):
     check(edited(*edits), *expected)
+
+
+def version(text):
+    return "!Ref Template}", f"!Ref Template, Version: {text}}}"
+
+
+@cases(
+    latest=([version("!GetAtt Template.LatestVersionNumber")], []),
+    number=([version("3")], [(WARNING, "3", "launches version 3 of Template")]),
+    default=([version("!GetAtt Template.DefaultVersionNumber")], [(WARNING, "!GetAtt", "may have older userdata")]),
+    parameter=([version("!Ref Given")], [(WARNING, "!Ref Given", "may have older userdata")]),
+)
+def test_a_group_must_launch_the_version_that_was_checked(check, edits, expected):
+    check(edited(*edits), *expected)
+
+
+def test_a_call_that_is_commented_out_leaves_the_hook_unanswered(check):
+    check(edited((CALL, f"# {CALL}"), READS_TAGS), (WARNING, "!Sub", "its userdata does not call it"))
+
+
+def test_yes_is_true(check):
+    check(edited(("WaitOnResourceSignals: true", "WaitOnResourceSignals: yes")))
+
+
+def test_userdata_that_is_folded_into_one_line_is_an_error(in_process, host):
+    result = in_process("validate", host.config(edited(("!Sub |", "!Sub >")).encode()))
+
+    assert result.code == 1
+    assert "the rest of a #! line as one word" in result.stdout
+
+
+@pytest.mark.parametrize("body", [SOUND, {"Resources": {}}], ids=["yaml", "json"])
+def test_the_reply_of_get_template_is_named(check, body):
+    check(json.dumps({"TemplateBody": body}), (ERROR, '"TemplateBody"', "save only its TemplateBody"))
 
 
 @cases(

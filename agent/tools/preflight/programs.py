@@ -48,8 +48,11 @@ class Program(NamedTuple):
     @property
     def first_line_fault(self) -> str:
         """Return why its #! line cannot start it, with the fix. It is empty if the line is sound."""
-        words = interpreter_of(self.source.text)
-        if not words or PLACEHOLDER.search(" ".join(words)):
+        # A placeholder may stand for anything, even a line break, so only what comes before it is judged.
+        placeholder = PLACEHOLDER.search(self.source.text)
+        known_text = self.source.text[: placeholder.start()] if placeholder else self.source.text
+        words = interpreter_of(known_text)
+        if not words:
             return ""
         if "\\n" in words[0]:
             return "its #! line has a \\n in place of a line break: write real ones"

@@ -24,6 +24,7 @@ from agent.tools.wiring.resources import (
     launchers_of,
 )
 from agent.tools.wiring.stack_signal import SignalCheck
+from agent.tools.wiring.symbols import symbol
 from agent.tools.wiring.userdata import TemplateUserdata
 
 # These transforms leave the resources that are checked here as they are written.
@@ -106,8 +107,24 @@ class _Wiring:
             findings.warn(userdata.position, "no call", message)
         for later_call in calls[1:]:
             findings.not_checked(userdata.position_of(later_call), "this call against the template: only the first is")
+        _check_version(launcher, findings)
         launch = Launch(userdata, calls[0] if calls else None, self._given, findings)
         _check_launch(launcher, resources, launch, findings)
+
+
+def _check_version(launcher: Launcher, findings: Findings) -> None:
+    """Each edit makes a new version of a launch template, and CloudFormation never moves the default one."""
+    version = launcher.version
+    if not version or version.is_absent or not launcher.source:
+        return
+    template = launcher.source.id
+    if version.string == symbol(f"{template}.LatestVersionNumber"):
+        return
+    message = (
+        f"{launcher.owner.id} launches version {version.string} of {template}, which may have older userdata than "
+        f"what was checked here: write !GetAtt {template}.LatestVersionNumber"
+    )
+    findings.warn(version.position, "Version", message)
 
 
 def _check_launch(launcher: Launcher, resources: Resources, launch: Launch, findings: Findings) -> None:

@@ -72,7 +72,10 @@ class Launch:
 
     @property
     def is_report_only(self) -> bool:
-        return bool(self.options.report_only)
+        """A call of `install` sets the flag for the `run` that follows it."""
+        calls = self.userdata.preflight.calls
+        is_installed = any(call.arguments[0] == "install" and "--report-only" in call.arguments for call in calls)
+        return is_installed or bool(self.options.report_only)
 
     @property
     def has_own_signal(self) -> bool:

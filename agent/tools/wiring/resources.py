@@ -89,6 +89,7 @@ class Launcher(NamedTuple):
     profile: Value
     imds_tags: Value
     source: Resource | None  # This holds those settings. It is None if they are outside the template.
+    version: Value | None = None  # This is the version of the launch template that is asked for.
 
 
 def launchers_of(owner: Resource, resources: Resources) -> list[Launcher]:
@@ -112,7 +113,8 @@ def _launchers_of_group(group: Resource, resources: Resources) -> Iterator[Launc
     # An override that has no launch template of its own takes the main one.
     used = {each.position: each for each in [own.or_else(main) for own in specifications] or [main]}
     for specification in used.values():
-        yield _launcher_from(group, _launch_template(specification, resources), specification)
+        launcher = _launcher_from(group, _launch_template(specification, resources), specification)
+        yield launcher._replace(version=specification["Version"])
 
 
 def _launcher_of_instance(instance: Resource, resources: Resources) -> Launcher:

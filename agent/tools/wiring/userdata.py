@@ -18,6 +18,7 @@ from agent.userdata.unrun import decode_base64
 # The checks of userdata take it for a file of this name. Their positions are then turned into the template's.
 NAME = "UserData"
 _POSITION_IN_MESSAGE = re.compile(rf"({NAME}(?:\[[^]]*\])?):(\d+):(\d+)")
+_COMMENT_LINE = re.compile(r"(?m)^[ \t]*#(?!!).*")
 # This is a MIME part that a parameter gives in base64.
 _UNKNOWN_PART = re.compile(rf"(?i)content-transfer-encoding: *base64.*\n(?:.*\S.*\n)*\s*{SYMBOL.pattern}")
 
@@ -38,8 +39,10 @@ class TemplateUserdata:
         return bool(SYMBOL.match(text.lstrip()) or _UNKNOWN_PART.search(text))
 
     def mentions(self, *words: str) -> bool:
+        """A line that is commented out does not count."""
         texts = [self._written.string, *(part.text for part in self.preflight.parts)]
-        return any(word in text for text in texts for word in words)
+        live_text = _COMMENT_LINE.sub("", "\n".join(texts))
+        return any(word in live_text for word in words)
 
     def check(self, given_vars: list[str], findings: Findings) -> None:
         # These checks pass over a placeholder, but would take a symbol for a real value.

@@ -65,7 +65,8 @@ class Value:
 
     @property
     def is_true(self) -> bool:
-        return self.string.lower() == "true"
+        """CloudFormation reads YAML 1.1, which has three words for it."""
+        return self.string.lower() in ("true", "yes", "on")
 
     def names(self) -> list[str]:
         """Return the keys of a mapping."""
