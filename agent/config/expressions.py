@@ -144,6 +144,7 @@ def mistakes(text: str, extra_names: Sequence[str] = ()) -> Iterator[str]:
     yield from _unknown_filters(tree)
     yield from _unknown_tests(tree)
     yield from _wrong_patterns(tree)
+    yield from _wrong_paths(tree)
 
 
 def evaluate(source: str | nodes.Template, names: Mapping[str, Any], file_name: str = "") -> Any:
@@ -233,7 +234,19 @@ def _wrong_patterns(tree: nodes.Template) -> Iterator[str]:
                 yield f'{node.name}: "{pattern}" is not a regular expression: {error}'
 
 
-def _written_argument(node: nodes.Filter | nodes.Test, index: int) -> list[str]:
+def _wrong_paths(tree: nodes.Template) -> Iterator[str]:
+    for node in tree.find_all(nodes.Call):
+        is_exists = isinstance(node.node, nodes.Name) and node.node.name == "exists"
+        if not is_exists:
+            continue
+        if len(node.args) != 1 or node.kwargs:
+            yield "exists takes one path, as in `exists('/var/run/reboot-required')`"
+        for path in _written_argument(node, 0):
+            if not path.startswith("/"):
+                yield f'exists: "{path}" is not an absolute path; begin it with /'
+
+
+def _written_argument(node: nodes.Filter | nodes.Test | nodes.Call, index: int) -> list[str]:
     """Return that argument in a list, which is empty unless the argument is written out."""
     return [str(argument.value) for argument in node.args[index : index + 1] if isinstance(argument, nodes.Const)]
 

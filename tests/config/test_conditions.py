@@ -96,7 +96,7 @@ def test_a_condition(conditional_steps, number, condition):
 
 
 def test_exists_refuses_a_relative_path(offline):
-    reason = offline.fail("""steps: [{run: 'true', when: "exists('reboot-required')"}]""")
+    reason = offline.fail("""steps: [{run: 'true', when: "exists('reboot' ~ '-required')"}]""")
 
     assert "not an absolute path" in reason["message"]
 
@@ -108,6 +108,8 @@ MISTAKES = {
     "{run: x, when: instance.type is search}": "takes one regular expression",
     """{run: x, when: "[1] | select('nonsense') | list"}""": 'there is no test "nonsense"',
     """{run: x, when: "[1] | map('nonsense') | list"}""": 'there is no filter "nonsense"',
+    "{run: x, when: exists('reboot-required')}": "not an absolute path",
+    "{run: x, when: exists()}": "takes one path",
     "{run: x, when: failure is defined}": "it needs `always: true`",
     "{run: x, always: true, when: failure.cod is defined}": 'did you mean "code"',
     "{file: /x, always: true, content: '{{ failure.code }}'}": "would fail every good boot",
