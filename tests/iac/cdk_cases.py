@@ -35,6 +35,7 @@ ACCEPTED = {
     "config": {"config": "held.yaml", "template": "own", "minutes": 15},
     "config-older": {"config": "older.yaml", "template": "own"},
     "config-elsewhere": {"config": "older.yaml", "template": "own", "stack_name": "web-test"},
+    "config-observed": {"config": "held.yaml", "template": "own", "stage": "observe"},
     "config-replacing": {"config": "older.yaml", "update": "replacing"},
 }
 # Each has what its error must say.

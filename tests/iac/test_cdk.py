@@ -125,7 +125,7 @@ def test_a_rolling_update_keeps_instances_in_service_unless_it_may_not(case, nam
     assert case(name).rolling_update.get("MinInstancesInService") == kept
 
 
-@pytest.mark.parametrize("name", ["own-template", "config-replacing"])
+@pytest.mark.parametrize("name", ["own-template", "config-replacing", "config-observed"])
 def test_a_group_keeps_its_way_of_updating(case, name):
     assert case(name).rolling_update is None
 
@@ -171,6 +171,20 @@ def test_a_failing_config_fails_the_stack_and_is_abandoned(case, host, aws):
     assert (boot.returncode, denied(aws), aws.stack.signals) == (1, [], ["FAILURE"]), output
     assert "exit 3" in host.published()["reason"]["message"]
     assert group.results == [("bootstrap-launch", "ABANDON")]
+
+
+@pytest.mark.parametrize(("own_commands", "code"), [("set -e", 0), ("(exit 7)", 7)])
+def test_an_observed_config_leaves_the_script_its_own_exit_code_and_trap(case, host, aws, own_commands, code):
+    launch = case("config-observed").deploy(aws)
+    join_group(aws, launch)
+    (host.work / "released").touch()
+    trap = "trap 'echo $? > \"$WORK/trapped\"' EXIT"
+    userdata = launch.userdata.replace("\n", f"\n{trap}\n{own_commands}\n", 1)
+
+    output = start(host, aws, userdata, 3).communicate()
+
+    assert "exit 3" in host.published()["reason"]["message"], output
+    assert (host.work / "trapped").read_text() == f"{code}\n"
 
 
 def test_an_old_launch_template_boots_its_own_config_under_the_new_role(case, host, aws):

@@ -66,8 +66,14 @@ class Bootstrap(Construct):
             asset = ConfigAsset(self, "Config", config)
             self.policy.add_statements(*asset.statements(policy_flags))
             command = shlex.join(["bootstrap-agent", "run", asset.url, *run_flags])
-            run_last(self, group, f"exec {command} --stack {Aws.STACK_NAME} --resource {resource.logical_id}")
-            roll_by_default(resource)
+            command += f" --stack {Aws.STACK_NAME} --resource {resource.logical_id}"
+            if stage == "observe":
+                # The script keeps its exit code and its EXIT trap, which is where the CDK puts cfn-signal.
+                run_last(self, group, f'code=$?; {command} || true; exit "$code"')
+            else:
+                run_last(self, group, f"exec {command}")
+                # Without signals to wait for, this would replace every instance before the first had booted.
+                roll_by_default(resource)
         else:
             self.policy.add_statements(*statements_without_config())
             run_first(self, group, shlex.join(["bootstrap-agent", "run", "--after-cloud-init", *run_flags]))

@@ -63,8 +63,15 @@ export class Bootstrap extends Construct {
       const config = new ConfigAsset(this, "Config", props.config);
       this.policy.addStatements(...config.statements(props.policyFlags ?? []));
       const names = `--stack ${Aws.STACK_NAME} --resource ${resource.logicalId}`;
-      runLast(this, group, `exec ${shellLine(["bootstrap-agent", "run", config.url, ...flags])} ${names}`);
-      rollByDefault(resource);
+      const command = `${shellLine(["bootstrap-agent", "run", config.url, ...flags])} ${names}`;
+      if (props.stage === "observe") {
+        // The script keeps its exit code and its EXIT trap, which is where the CDK puts cfn-signal.
+        runLast(this, group, `code=$?; ${command} || true; exit "$code"`);
+      } else {
+        runLast(this, group, `exec ${command}`);
+        // Without signals to wait for, this would replace every instance before the first had booted.
+        rollByDefault(resource);
+      }
     } else {
       this.policy.addStatements(...statementsWithoutConfig());
       runFirst(this, group, shellLine(["bootstrap-agent", "run", "--after-cloud-init", ...flags]));
