@@ -83,10 +83,6 @@ class Balancers:
         operation = "deregister_instances_from_load_balancer" if balancer.is_classic else "deregister_targets"
         self._call(balancer, operation, deadline, **_naming(balancer, instance_id))
 
-    def register(self, balancer: Balancer, instance_id: str, deadline: Deadline) -> None:
-        operation = "register_instances_with_load_balancer" if balancer.is_classic else "register_targets"
-        self._call(balancer, operation, deadline, **_naming(balancer, instance_id))
-
     def _call(self, balancer: Balancer, operation: str, deadline: Deadline, **request: Any) -> Any:
         service = "elb" if balancer.is_classic else "elbv2"
         action = "elasticloadbalancing:" + operation.title().replace("_", "")

@@ -47,16 +47,28 @@ def read_description(call_auto_scaling: Callable[..., Any], name: str, deadline:
 
     group = groups[0]
     retention = group.get("InstanceLifecyclePolicy", {}).get("RetentionTriggers", {})
-    reuse_policy = group.get("WarmPoolConfiguration", {}).get("InstanceReusePolicy", {})
     return GroupDescription(
         balancers=_balancers_of(group),
         desired_capacity=group.get("DesiredCapacity", 0),
         members=tuple(_parse_member(entry) for entry in group.get("Instances", [])),
         retains_abandoned=retention.get("TerminateHookAbandon") == "retain",
-        returns_to_pool=bool(reuse_policy.get("ReuseOnScaleIn")),
+        return_state=_return_state_of(group),
         suspended=tuple(entry["ProcessName"] for entry in group.get("SuspendedProcesses", [])),
         described_at=_time_of(reply),
     )
+
+
+def read_return_state(call_auto_scaling: Callable[..., Any], name: str, deadline: Deadline) -> str:
+    """Ask about the warm pool alone, for a role that may not describe the whole group."""
+    reply = call_auto_scaling("describe_warm_pool", deadline, AutoScalingGroupName=name, MaxRecords=1)
+    return _return_state_of(reply)
+
+
+def _return_state_of(description: dict[str, Any]) -> str:
+    pool = description.get("WarmPoolConfiguration", {})
+    if not pool.get("InstanceReusePolicy", {}).get("ReuseOnScaleIn"):
+        return ""
+    return str(pool.get("PoolState", "Stopped"))
 
 
 def _balancers_of(group: dict[str, Any]) -> tuple[Balancer, ...]:

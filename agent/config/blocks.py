@@ -28,6 +28,22 @@ class VarUse(NamedTuple):
     may_be_undefined: bool  # The expression has a default, or tests whether something is defined.
 
 
+class Context(NamedTuple):
+    """What the place where an expression stands means for the names in it. The default is for the config's settings."""
+
+    has_item: bool = False  # It is in a step with `each`, so it may name `item`.
+    has_failure: bool = False  # It is in a step with `always`, so it may name `failure`.
+    is_conditional: bool = False  # Its step has `when`, which may keep that step to runs that have failed.
+
+    def extra_names(self) -> list[str]:
+        names = []
+        if self.has_item:
+            names.append("item")
+        if self.has_failure:
+            names.append("failure")
+        return names
+
+
 def is_expression(text: str) -> bool:
     return "{{" in text or "{%" in text
 
@@ -40,19 +56,18 @@ def conflicts_in(block: type, values: Mapping[str, Any]) -> list[tuple[str, str]
 
 
 class BlockReader:
+    """It raises for no mistake, but gathers each in `problems`."""
+
     def __init__(self) -> None:
         self.problems: list[Problem] = []
         self.var_uses: list[VarUse] = []
 
-        # A subclass sets these while it reads a step.
-        self.is_always = False  # The step has `always`, so it may name `failure`.
-        self.needs_default_for_failure = False  # It also has no `when`, so it runs after a success too.
-        self.has_item = False  # The step has `each`, so it may name `item`.
-
     def complain(self, position: Position, message: str, *, warning: bool = False) -> None:
         self.problems.append(Problem(position, message, warning))
 
-    def read(self, block: type, given: Map, *, raw: bool = False, other_keys: Iterable[str] = ()) -> dict[str, Any]:
+    def read(
+        self, block: type, given: Map, context: Context, *, raw: bool = False, other_keys: Iterable[str] = ()
+    ) -> dict[str, Any]:
         """Return the valid options, unconverted, with their expressions marked.
 
         With `raw`, no text is an expression. `other_keys` may stand in the mapping too, and are left to the caller.
@@ -68,7 +83,7 @@ class BlockReader:
                     self._report_unknown_key(given, key, [*options, *other_keys])
                 continue
             try:
-                value = self._read_option(options[key], given, raw)
+                value = self._read_option(options[key], given, context, raw)
                 converted[key] = options[key].type.convert(value)
                 valid[key] = value
             except Invalid as error:
@@ -87,16 +102,11 @@ class BlockReader:
 
         return valid
 
-    def check_expression(self, text: str, position: Position) -> None:
+    def check_expression(self, text: str, position: Position, context: Context) -> None:
         # Jinja is slow to load, so a config with no expression never loads it.
         from agent.config import expressions
 
-        extra_names = []
-        if self.has_item:
-            extra_names.append("item")
-        if self.is_always:
-            extra_names.append("failure")
-        mistakes = list(expressions.mistakes(text, extra_names))
+        mistakes = list(expressions.mistakes(text, context.extra_names()))
         for mistake in mistakes:
             self.complain(position, mistake)
         if mistakes:
@@ -104,7 +114,7 @@ class BlockReader:
 
         may_be_undefined = bool(_DEFAULT_OR_DEFINED.search(text))
         requires_failure = not may_be_undefined and expressions.is_free("failure", text)
-        if self.needs_default_for_failure and requires_failure:
+        if requires_failure and not context.is_conditional:
             self.complain(position, "this would fail every good boot: add `when: failure is defined` to the step")
         for name in expressions.references(expressions.parse(text), "vars"):
             self.var_uses.append(VarUse(name, position, may_be_undefined))
@@ -118,10 +128,10 @@ class BlockReader:
         dotted_keys = ".".join(part for part in path if isinstance(part, str))
         self.complain(position_in(given, path, given.position), f"{dotted_keys}: {error}")
 
-    def _read_option(self, option: Option, given: Map, raw: bool) -> Any:
+    def _read_option(self, option: Option, given: Map, context: Context, raw: bool) -> Any:
         value = given[option.name]
         if option.type.block and isinstance(value, Map):
-            return self.read(option.type.block, value)
+            return self.read(option.type.block, value, context)
 
         if option.literal or option.names_steps:
             may_hold_braces = option.name in ("when", "name")  # `when` has a check of its own, and a name is only text.
@@ -138,35 +148,37 @@ class BlockReader:
         # A probe's text is an address. Only in its mapping form does it hold a command.
         holds_command = option.name == "run" or isinstance(value, dict)
         is_shell = option.type.shell and holds_command
-        return self._mark_expressions(value, given.positions[option.name], is_shell=is_shell)
+        return self._mark_expressions(value, given.positions[option.name], context, is_shell=is_shell)
 
-    def _mark_expressions(self, value: Any, position: Position, *, is_shell: bool) -> Any:
+    def _mark_expressions(self, value: Any, position: Position, context: Context, *, is_shell: bool) -> Any:
         """Return a copy in which each text that is to be expanded is an Expression."""
         if isinstance(value, dict):
             mapping = {}
             for key, item in value.items():
-                mapping[key] = self._mark_expressions(item, position_in(value, (key,), position), is_shell=is_shell)
+                item_position = position_in(value, (key,), position)
+                mapping[key] = self._mark_expressions(item, item_position, context, is_shell=is_shell)
             return mapping
 
         if isinstance(value, list):
             items = []
             for index, item in enumerate(value):
+                item_position = position_in(value, (index,), position)
                 # A command that is a list is an argv, which no shell reads.
-                items.append(self._mark_expressions(item, position_in(value, (index,), position), is_shell=False))
+                items.append(self._mark_expressions(item, item_position, context, is_shell=False))
             return items
 
         if is_shell:
-            self._check_shell_text(value, position)
+            self._check_shell_text(value, position, context)
             return value
 
         if not is_expression(value):
             return value
-        self.check_expression(value, position)
+        self.check_expression(value, position, context)
         return Expression(value)
 
-    def _check_shell_text(self, text: str, position: Position) -> None:
+    def _check_shell_text(self, text: str, position: Position, context: Context) -> None:
         match = _AGENT_EXPRESSION.search(text)
-        if not match and self.has_item:
+        if not match and context.has_item:
             match = _ITEM_EXPRESSION.search(text)
         if match:
             self.complain(

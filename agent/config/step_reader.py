@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from agent.config.blocks import BlockReader, is_expression
+from agent.config.blocks import BlockReader, Context, is_expression
 from agent.config.plan import Step
 from agent.config.problems import Position
 from agent.config.reader import Map
@@ -47,20 +47,16 @@ class StepReader(BlockReader):
         problems_before = len(self.problems)
         action = action_of(kind)
 
-        self.has_item = "each" in entry
-        self.is_always = "always" in entry
-        self.needs_default_for_failure = "when" not in entry
-        controls = self.read(Controls, _controls_in(entry))
+        context = Context(has_item="each" in entry, has_failure="always" in entry, is_conditional="when" in entry)
+        controls = self.read(Controls, _controls_in(entry), context)
         each = None
         if "each" in controls:
             each = EACH.convert(controls.pop("each"))
         literals = _pop_literals(controls)
-        options = self.read(action, entry, raw=literals.get("raw", False), other_keys=options_of(Controls))
+        options = self.read(action, entry, context, raw=literals.get("raw", False), other_keys=options_of(Controls))
         when = ""
         if "when" in literals:
-            when = self._read_condition(entry["when"], entry.positions["when"])
-        self.has_item = False
-        self.is_always = False
+            when = self._read_condition(entry["when"], entry.positions["when"], context)
 
         if action.alone and "each" in entry:
             self.complain(entry.key_positions["each"], "each: a reboot cannot be repeated")
@@ -86,7 +82,7 @@ class StepReader(BlockReader):
             each=each,
         )
 
-    def _read_condition(self, when: str, position: Position) -> str:
+    def _read_condition(self, when: str, position: Position, context: Context) -> str:
         # Without quotes these words are booleans to YAML, though Jinja does not know them.
         if isinstance(when, Plain):
             if when.lower() in ("yes", "on"):
@@ -97,7 +93,7 @@ class StepReader(BlockReader):
         if is_expression(when):
             self.complain(position, "when: is a bare expression: leave out the {{ }}")
         else:
-            self.check_expression("{{ " + when + " }}", position)
+            self.check_expression("{{ " + when + " }}", position, context)
         return str(when)
 
     def _report_two_kinds(self, entry: Map, first: str, second: str) -> None:

@@ -116,7 +116,7 @@ class Schedule:
             return reason_of(limits.interrupted)
 
         # The deadline may pass between two steps. That is a failure only if it leaves one undone.
-        out_of_time = limits.deadline.stopped()
+        out_of_time = limits.before_always.stopped()
         has_undone_steps = any(is_due(state) and not step.always for step, state in zip(self._steps, states))
         if out_of_time and has_undone_steps:
             return reason_of(out_of_time)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from agent.promise.group import GroupState, Target, target_of, wait_for_drain
 from agent.promise.group_description import Health, TargetHealth
 from agent.promise.life import Records, hook_of
-from agent.promise.phases import LAUNCH_HOOK, ON_TERMINATE
+from agent.promise.phases import LAUNCH, LAUNCH_HOOK, ON_TERMINATE
 from agent.promise.record import FAILED, Record
 
 # All of these are in seconds.
@@ -73,6 +73,12 @@ def has_drain_failed(record: Record, records: Records) -> bool:
         return False
     has_served_since = any(hook_of(run) == LAUNCH_HOOK and run.number > drain.number for run in records.values())
     return not has_served_since
+
+
+def has_never_served(records: Records) -> bool:
+    """Whether the launch hook was abandoned. To retain such instances would keep each launch of a bad release."""
+    launch = records.get(LAUNCH)
+    return launch is not None and launch.state == FAILED and launch.has_told("lifecycle")
 
 
 def abandons(record: Record, *, retains: bool | None, has_other_hooks: bool) -> bool:

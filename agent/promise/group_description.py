@@ -40,7 +40,7 @@ class GroupDescription(NamedTuple):
     desired_capacity: int = 0
     members: tuple[Member, ...] = ()  # This instance is among them, once the group lists it.
     retains_abandoned: bool = False  # An ABANDON to a termination hook keeps the instance.
-    returns_to_pool: bool = False  # A scale-in may put an instance back in the warm pool.
+    return_state: str = ""  # Stopped, Hibernated or Running, if a scale-in may put an instance back in the warm pool.
     suspended: tuple[str, ...] = ()  # These are the names of suspended processes, such as AddToLoadBalancer.
     described_at: float | None = None  # The time of day by AWS's clock, if the reply gave it.
 

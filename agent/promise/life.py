@@ -21,6 +21,12 @@ from agent.promise.record import DELIVERED, FAILED, PENDING, RUNNING, SUCCEEDED,
 
 Records = Mapping[str, Record]  # The latest run of each phase.
 _CLOCK_SKEW = 60  # The seconds by which the host's clock may differ from that of EC2.
+_NOTICE_LAPSES = 600  # An instance that still runs this many seconds after a Spot notice was not interrupted.
+_OUT_OF_BALANCER = Reason(
+    "terminated",
+    "the instance left its load balancer at a Spot notice, and EC2 then did not terminate it",
+    "let the group replace it, as nothing registers it again",
+)
 
 
 class Watch(NamedTuple):
@@ -198,7 +204,11 @@ def _is_at_work(on_boot: Record) -> bool:
 
 
 def why_refuse_service(records: Records) -> Reason | None:
-    """An instance does not enter service if `on_boot` has failed since the group last moved it."""
+    """It cannot serve if a Spot notice took it out of a balancer, or `on_boot` has failed since it last moved."""
+    termination = latest(records).termination or {}
+    if termination.get("left_balancer"):
+        return _OUT_OF_BALANCER
+
     on_boot = records.get(ON_BOOT)
     if not on_boot or not on_boot.reason or has_moved_on(records, on_boot):
         return None
@@ -228,6 +238,15 @@ def spot_notice(records: Records, earlier: str | None, announced: str) -> str:
     if not announced:
         return ""
     return earlier or announced
+
+
+def has_notice_lapsed(records: Records, announced: str, wall: float) -> bool:
+    """If EC2 fails to interrupt an instance, IMDS may go on showing the notice, with its old time."""
+    drain = records.get(ON_TERMINATE)
+    if not drain or not drain.termination:
+        return False
+    has_drained_for_it = drain.termination.get("notice") == announced
+    return has_drained_for_it and wall > drain.started_at + _NOTICE_LAPSES
 
 
 # Hooks that open while no one is watching.

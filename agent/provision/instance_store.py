@@ -117,6 +117,19 @@ def keep_files(tools: Tools, folder: Path) -> None:
             recipe[f"files {point}"] = {"archive": str(archive)}
 
 
+def has_copy(layout: Layout) -> bool:
+    with _recipe(layout) as recipe:
+        return bool(_paths_of(recipe, "files"))
+
+
+def drop_copy(layout: Layout) -> None:
+    """The recipe is stored first, so that it never names an archive that is gone."""
+    with _recipe(layout) as recipe:
+        parts = [recipe.pop(f"files {point}") for point in _paths_of(recipe, "files")]
+    for part in parts:
+        files.remove(Path(part["archive"]))
+
+
 def _store_points(recipe: Recipe) -> list[str]:
     points = _paths_of(recipe, "mount")
     return [point for point in points if recipe[f"mount {point}"]["wanted"]["source"] == INSTANCE_STORE]

@@ -40,10 +40,13 @@ class StoreFiles(NamedTuple):
 
         left_out = [f"--exclude=./{os.path.relpath(path, self.point)}" for path in self._left_out()]
         options = ["--sparse", "--one-file-system", "--anchored", "--no-wildcards", *left_out]
-        status, output = tools.attempt(*_TAR, "--create", f"--file={archive}", *options, "-C", self.point, ".")
-        if status not in (0, _CHANGED_WHILE_READ):
+        try:
+            status, output = tools.attempt(*_TAR, "--create", f"--file={archive}", *options, "-C", self.point, ".")
+            if status not in (0, _CHANGED_WHILE_READ):
+                raise AgentError("step_failed", complaint("tar", status, output), HINT)
+        except (AgentError, OSError):  # Time may have run out, too.
             files.remove(archive)
-            raise AgentError("step_failed", complaint("tar", status, output), HINT)
+            raise
         sync_disks()
 
     def put_back(self, archive: Path, tools: Tools) -> bool:

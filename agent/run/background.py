@@ -1,4 +1,12 @@
-"""The runner's threads, beside the steps. They only prepare: whoever needs a result tries again, and reports."""
+"""The threads that work beside a run's steps, so that its verdict can be sent whatever the steps do to the host.
+
+- One supervises. It restarts the guard, which is the process that sends a failure if this one dies.
+- One prepares the signals. It stores the instance's id and credentials, finds the stack, and sends the heartbeats
+  that keep a lifecycle hook from timing out.
+- One loads the AWS clients, before a step can delete their packages.
+
+An error in a thread is only logged. The code that sends the verdict repeats what failed here, and reports that.
+"""
 
 from __future__ import annotations
 
@@ -11,14 +19,13 @@ from agent.errors import AgentError, Stopped
 from agent.logs import log
 from agent.promise import bounds
 from agent.promise.phases import LAUNCH_HOOK, ON_BOOT
-from agent.promise.record import RUNNING
-from agent.run.follow_up import ask_group, keep_watcher
+from agent.run.supervisor import supervise
+from agent.run.watch_needs import learn_watch_needs
 from agent.signals.delivery import load_clients
 from agent.signals.discovery import Discovery
 from agent.signals.heartbeats import Heartbeats
 from agent.state.run import Run
 
-SUPERVISE_SECONDS = 1
 RENEW_SECONDS = 4  # For the last heartbeat before a reboot. The shutdown waits for it.
 KEYS_SECONDS = 3  # For the role's credentials, which are saved in case IMDS dies.
 LEAST_IMDS_SECONDS = 1  # IMDS is given this long even after the run's deadline.
@@ -29,31 +36,34 @@ REGION_WAIT_SECONDS = 0.2
 
 
 class Background:
+    """The runner's main thread calls the public methods. The threads do the rest."""
+
     def __init__(self, run: Run, discovery: Discovery) -> None:
         self._run = run
         self._discovery = discovery
         self._guard = run.machine.guard(run.record.phase)
         self._lifetime = run.machine.deadline()  # This is cancelled when the run is over.
         self._imds_deadline = run.machine.deadline(bounds.IMDS)
-        self._hook = _hook_to_keep_open(run)
-        self._heartbeats = Heartbeats(run, discovery, self._hook)
+        self._hook_kind = _hook_to_keep_open(run)
+        self._heartbeats = Heartbeats(run, discovery, self._hook_kind)
         self._is_configured = False
         self._are_clients_loaded = False
         self._has_awaited_guard = False
 
     def start(self) -> None:
-        self._start_thread(self._supervise)
-        self._start_thread(self._keep_hooks_open)
+        self._start_thread(lambda: supervise(self._run, self._guard, self._lifetime))
+        self._start_thread(self._prepare_signals)
         self._start_thread(self._load_clients)
 
     def stop(self) -> None:
         self._lifetime.cancel(Stopped("stopped", "the run is over"))
 
     def note_configured(self) -> None:
-        """Let the threads go on: the config's listeners are stored, or it could not be read."""
+        """Tell the threads that the config has named the hooks and the stack, or could not be read."""
         self._is_configured = True
 
     def renew_hooks(self) -> None:
+        """Send a last heartbeat before a reboot, so that the hooks stay open until the next boot goes on."""
         self._heartbeats.renew(self._run.machine.deadline(RENEW_SECONDS))
 
     def identify(self, deadline: Deadline) -> AgentError | None:
@@ -94,38 +104,14 @@ class Background:
     def _wait_for_config(self, seconds: float) -> None:
         self._run.clock.wait(lambda: self._is_configured, seconds)
 
-    def _supervise(self) -> None:
-        """Keep the run's lock, its guard and the watcher in place, for as long as anything is owed."""
-        run = self._run
-        while run.record.owes and not self._lifetime.stopped():
-            self._lifetime.sleep(SUPERVISE_SECONDS)
-            if not run.record.owes:
-                return
-
-            with contextlib.suppress(OSError):
-                run.machine.repair()
-                run.lock.keep()
-            self._guard.ensure()
-
-            # Just after the verdict, `Runner.finish` decides whether a watcher is needed, so none is started here.
-            if not _has_fresh_verdict(run):
-                keep_watcher(run.machine, run.record, run.request)
-
-    def _keep_hooks_open(self) -> None:
-        """Save what a signal needs of IMDS, find the listeners, and send heartbeats."""
-        run = self._run
-        discovery = self._discovery
-        if not self._hook or imds.is_disabled():
+    def _prepare_signals(self) -> None:
+        """Store what IMDS knows, find the stack, and then send heartbeats for as long as the hook needs them."""
+        if not self._hook_kind or imds.is_disabled():
             self.identify(self._lifetime)
             return
 
-        # Each of these three calls stores its answer. The target is first, so that it is known whenever the id is.
-        discovery.target(self._lifetime)
-        self.identify(self._lifetime)
-        with contextlib.suppress(AgentError):
-            discovery.aws.instance.keys(self._lifetime.at_most(KEYS_SECONDS))
-
-        if run.phase.hook == LAUNCH_HOOK:
+        self._store_imds_facts()
+        if self._run.phase.hook == LAUNCH_HOOK:  # Only a run that leads into service has news for a stack.
             with contextlib.suppress(RuntimeError):  # With no thread to spare, the signal finds the stack itself.
                 self._start_thread(self._find_stack)
 
@@ -133,10 +119,19 @@ class Background:
         self._heartbeats.keep_up(
             self._lifetime,
             is_configured=lambda: self._is_configured,
-            after_first=lambda: ask_group(run, discovery),
+            after_first=lambda: learn_watch_needs(self._run, self._discovery),
         )
 
+    def _store_imds_facts(self) -> None:
+        """Each call stores its answer, so that the verdict can be sent even if IMDS stops answering."""
+        # The group's target state is first, so that it is known whenever the instance's id is.
+        self._discovery.target(self._lifetime)
+        self.identify(self._lifetime)
+        with contextlib.suppress(AgentError):
+            self._discovery.aws.instance.keys(self._lifetime.at_most(KEYS_SECONDS))
+
     def _find_stack(self) -> None:
+        """Look the stack up from the instance's tags, unless the config or a flag names it."""
         self._wait_for_config(STACK_CONFIG_WAIT_SECONDS)
         listening = self._run.request.listening
         is_named = listening.stack and listening.resource
@@ -145,7 +140,7 @@ class Background:
                 self._discovery.stack(self._lifetime.at_most(bounds.CALL))
 
     def _load_clients(self) -> None:
-        """Load the signals' clients: at once, and again when the config has said who listens."""
+        """Load them at once, and again when the config is read, as it may name more services to signal."""
         run = self._run
         try:
             # The region comes with the instance's id. Clients for the right region need not be made again.
@@ -157,15 +152,8 @@ class Background:
             self._are_clients_loaded = True
 
 
-def _has_fresh_verdict(run: Run) -> bool:
-    """Whether the verdict was reached no longer ago than one call may take."""
-    if run.record.state == RUNNING:
-        return False
-    decided_at = run.record.seconds
-    return run.elapsed() <= decided_at + bounds.CALL
-
-
 def _hook_to_keep_open(run: Run) -> str:
+    """Return the kind of lifecycle hook that waits for this run, or "" if none does."""
     if run.phase.hook:
         return run.phase.hook
     # On the way out of a warm pool, the launch hook's timer is already running during `on_boot`.

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+
+from agent.aws.group import read_return_state
+from agent.backoff import attempts
 from agent.deadline import Deadline
-from agent.errors import AgentError, Transient, explain
+from agent.errors import AgentError, Denied, Transient, explain
 from agent.host import process
 from agent.logs import log
 from agent.promise import bounds
@@ -14,42 +18,73 @@ from agent.provision.tools import Tools
 from agent.signals.discovery import Discovery
 from agent.state.run import Run
 
+_NO_POOL = ""
+_RUNNING = "Running"
+_HIBERNATED = "Hibernated"
+
 
 def keep_store_files(run: Run, discovery: Discovery, deadline: Deadline) -> None:
     """Raise if the instance is bound for a pool that would lose those files, and they cannot be kept."""
     layout = run.machine.layout
-    if not layout.instance_store.exists():
+    if not layout.instance_store.exists() or not run.record.target:
         return
     example = instance_store.first_file(layout)
-    if not example or not _may_be_stopped(run, discovery, deadline):
+    if not example:
         return
 
-    problem = f"the steps left files on the instance store, such as {example}, which the warm pool would wipe"
-    if run.record.target == "Warmed:Hibernated":
-        message = f"{problem}; they cannot be put back after a hibernation"
-        raise AgentError("step_failed", message, "use a pool of stopped or running instances")
-
     try:
-        instance_store.keep_files(_tools(run, deadline), run.store.directory)
+        if is_pooled(run.record):
+            _copy_for_pool(run, run.record.target.removeprefix("Warmed:") or "Stopped", deadline)
+        else:
+            # The copy may never be needed, so it leaves half of the time to `on_service`.
+            spare_time = deadline.at_most(deadline.remaining() / 2)
+            _copy_for_pool(run, _return_state(run, discovery, spare_time), spare_time)
     except (AgentError, OSError) as error:
         cause = explain(error, "step_failed")
-        message = f"{problem}; they cannot be copied: {cause.message}"
+        problem = f"the steps left files on the instance store, such as {example}, which a warm pool would wipe"
+        message = f"{problem}; they cannot be kept: {cause.message}"
         if is_pooled(run.record):
             raise AgentError(cause.code, message, cause.hint or HINT) from error
-        # An instance that goes straight into service may never see the pool.
+        # An instance that goes straight into service may never see a pool.
         run.warn(message)
         log.warning("store_warning", detail=message)
 
 
-def _may_be_stopped(run: Run, discovery: Discovery, deadline: Deadline) -> bool:
-    if is_pooled(run.record):
-        return run.record.target != "Warmed:Running"
-    if not run.record.target:
-        return False
+def drop_store_copy(run: Run, discovery: Discovery, deadline: Deadline) -> None:
+    """Call this once the files are back. The copy may be large or hold a secret, so it stays only for another stop."""
+    layout = run.machine.layout
+    with contextlib.suppress(AgentError, OSError):
+        has_copy = layout.instance_store.exists() and instance_store.has_copy(layout)
+        if has_copy and _ask_return_state(discovery, deadline.at_most(bounds.CALL)) == _NO_POOL:
+            instance_store.drop_copy(layout)
+
+
+def _copy_for_pool(run: Run, pool_state: str, deadline: Deadline) -> None:
+    if pool_state in (_NO_POOL, _RUNNING):
+        return
+    if pool_state == _HIBERNATED:
+        hint = "use a pool of stopped or running instances"
+        raise AgentError("step_failed", "nothing puts them back after a hibernation", hint)
+    instance_store.keep_files(_tools(run, deadline), run.store.directory)
+
+
+def _return_state(run: Run, discovery: Discovery, deadline: Deadline) -> str:
+    """Raise if the group does not say. To copy on a guess could fill the root volumes of a whole throttled launch."""
+    for _ in attempts(deadline.at_most(bounds.SEARCH), first=1, longest=bounds.CALL, jitter=run.machine.jitter):
+        try:
+            return _ask_return_state(discovery, deadline.at_most(bounds.CALL))
+        except Transient as error:
+            last_error = error
+    raise last_error
+
+
+def _ask_return_state(discovery: Discovery, deadline: Deadline) -> str:
     try:
-        return discovery.returns_to_pool(deadline.at_most(bounds.CALL))
-    except AgentError as error:
-        return isinstance(error, Transient)  # A role that may not ask must not cost every launch a copy.
+        group = discovery.group_settings(deadline)
+    except Denied:
+        name = discovery.group(deadline)
+        return read_return_state(discovery.call, name, deadline) if name else _NO_POOL
+    return group.return_state if group else _NO_POOL
 
 
 def _tools(run: Run, deadline: Deadline) -> Tools:

@@ -10,14 +10,15 @@ from agent.host import systemd
 from agent.logs import log
 from agent.promise import bounds
 from agent.promise.group import Target
-from agent.promise.phases import LAUNCH, ON_TERMINATE
+from agent.promise.phases import LAUNCH, ON_SERVICE, ON_TERMINATE
 from agent.promise.record import RUNNING, Reason, Record
 from agent.promise.verdict import Proof
 from agent.run.background import Background
 from agent.run.destination import Destination
-from agent.run.follow_up import leave_watcher, warn_if_group_is_unseen
+from agent.run.follow_up import leave_watcher
+from agent.run.health_warning import warn_if_group_is_unseen
 from agent.run.parts import Parts
-from agent.run.pool_files import keep_store_files
+from agent.run.pool_files import drop_store_copy, keep_store_files
 from agent.run.settle import settle
 from agent.run.spot import SpotNotice
 from agent.state.reasons import reason_of
@@ -127,6 +128,8 @@ class Runner:
         self._target = destination.learn(patient=not engine.has_failed)
         if run.record.phase == LAUNCH and not engine.has_failed:
             keep_store_files(run, self._discovery, self._limits.deadline)
+        if run.record.phase == ON_SERVICE and self._target is Target.SERVICE and not engine.has_failed:
+            drop_store_copy(run, self._discovery, self._limits.deadline)
 
         if self._target is Target.POOL:
             engine.skip_on_service("it runs when the instance leaves the warm pool")

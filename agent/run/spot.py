@@ -101,6 +101,7 @@ class SpotNotice:
             return False
 
         self._patiently(lambda call: balancers.deregister(balancer, instance_id, call), deadline)
+        self._run.note_left_balancer()
         log.info("left_balancer", balancer=str(balancer))
         return True
 

@@ -181,7 +181,7 @@ class Discovery:
         return GroupDescription(
             balancers=tuple(Balancer(balancer_id) for balancer_id in saved["balancers"]),
             retains_abandoned=saved["retains_abandoned"],
-            returns_to_pool=saved["returns_to_pool"],
+            return_state=saved["return_state"],
             suspended=tuple(saved["suspended"]),
         )
 
@@ -204,20 +204,18 @@ class Discovery:
         return {
             "balancers": [balancer.id for balancer in group.balancers],
             "retains_abandoned": group.retains_abandoned,
-            "returns_to_pool": group.returns_to_pool,
+            "return_state": group.return_state,
             "suspended": list(group.suspended),
         }
 
-    def returns_to_pool(self, deadline: Deadline) -> bool:
-        """Tell whether a scale-in may put the instance in a warm pool, from which its launch hook fires again."""
-        group = self.group_settings(deadline)
-        return group is not None and group.returns_to_pool
+    @property
+    def group_may_call_again(self) -> bool:
+        """Whether a hook or a warm pool may start a phase after the launch. That is assumed until it is ruled out."""
+        return not self.knows_if_group_calls_again or bool(self._findings.get("calls_again"))
 
     @property
-    def calls_again(self) -> bool | None:
-        """Whether a hook or a warm pool can call on this instance after its launch. It is None until that is known."""
-        answer: bool | None = self._findings.get("calls_again")
-        return answer
+    def knows_if_group_calls_again(self) -> bool:
+        return self._findings.get("calls_again") is not None
 
     def note_calls_again(self, answer: bool) -> None:
         self._findings.keep("calls_again", answer)

@@ -7,7 +7,7 @@ from agent.errors import AgentError, Denied, Throttled, Transient
 from agent.logs import log
 from agent.promise import bounds
 from agent.promise.delivery import Answer
-from agent.promise.drain import abandons, has_drain_failed
+from agent.promise.drain import abandons, has_drain_failed, has_never_served
 from agent.promise.group import LEAVING, GroupState, may_be_open, state_of, wait_of
 from agent.promise.life import has_moved_on
 from agent.promise.phases import LAUNCH, LAUNCH_HOOK
@@ -74,7 +74,8 @@ class Lifecycle(Listener):
         # A drain with no steps has nothing to save. It fails, for one, if the launch's config was invalid.
         if self._is_launch or not self.run.request.watch.on_terminate:
             return False
-        return has_drain_failed(self.run.record, self.surroundings.records())
+        records = self.surroundings.records()
+        return has_drain_failed(self.run.record, records) and not has_never_served(records)
 
     def _retains(self, deadline: Deadline) -> bool | None:
         """Tell whether the group keeps an instance that is abandoned. Return None if its policy cannot be read."""
@@ -91,11 +92,7 @@ class Lifecycle(Listener):
 
     def _ask_for_watcher(self) -> None:
         """This is stored before the hook is answered. After that, a power cut would leave no process to ask for it."""
-        if self.run.record.phase != LAUNCH:
-            return
-
-        may_call_again = self.discovery.calls_again is not False  # None means that it is not known yet.
-        if may_call_again:
+        if self.run.record.phase == LAUNCH and self.discovery.group_may_call_again:
             self.run.watch(group=True)
 
     def _no_group(self, deadline: Deadline) -> Answer:

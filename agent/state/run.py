@@ -187,6 +187,12 @@ class Run:
         with self._writing:
             self._save(self.record._replace(powers_off=True))
 
+    def note_left_balancer(self) -> None:
+        with self._writing:
+            termination = dict(self.record.termination or {})
+            termination["left_balancer"] = True
+            self._save(self.record._replace(termination=termination))
+
     def note_fingerprint(self, fingerprint: str) -> None:
         with self._writing:
             self._save(self.record._replace(fingerprint=fingerprint))

@@ -34,6 +34,8 @@ class NoticePoller:
         except AgentError as error:
             self._report_outage(error)
         else:
+            if life.has_notice_lapsed(records, spot, notice.wall):
+                spot = ""
             self._spot = life.spot_notice(records, self._spot, spot)
             notice = notice._replace(target=target, spot=self._spot)
             self._report_change(notice)

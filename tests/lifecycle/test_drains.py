@@ -7,6 +7,8 @@ import pytest
 from harness import until
 from lifecycle.phases import DRAINED, EVERY_PHASE, HOOKS, LAUNCHED, wait_for_results, wait_until_settled
 
+from agent.tools.simulator import Fault
+
 # The drain's last step waits until the test lets it go.
 HELD_DRAIN = EVERY_PHASE.rstrip() + "\n      - wait: WORK/go"
 
@@ -153,5 +155,15 @@ def test_a_spot_notice_during_a_scale_in_keeps_time_for_an_always_step(host, aws
     host.wait_for_file("held")
 
     aws.instance.spot_notice(10)
+
+    wait_for_always_step(host)
+
+
+def test_an_always_step_hears_of_the_failure_if_a_spot_notice_left_no_time_to_start_the_others(host, aws):
+    host.succeed("on_terminate: [{run: sleep 600}, {run: touch $WORK/saved, always: true, when: failure is defined}]")
+    aws.inject(Fault("slow", "autoscaling", "DescribeAutoScalingGroups", times=1, delay=4))
+
+    aws.instance.spot_notice(8)
+    host.nudge_watcher()
 
     wait_for_always_step(host)

@@ -137,3 +137,25 @@ def test_a_failed_drain_is_abandoned_if_the_policy_cannot_be_read(seed, monkeypa
     life = drained_life(seed, on_terminate=[DRAIN._replace(fails=True)], retains=True, balancing=None)
 
     assert life.sent == [f"ABANDON to {TERMINATION}"]
+
+
+def test_an_instance_whose_launch_was_abandoned_is_not_retained(seed):
+    steps = [Step("install", 1, fails=True)]
+
+    life = drained_life(seed, steps=steps, on_terminate=[DRAIN._replace(fails=True)], retains=True, acts=[])
+
+    assert life.ran == ["install", "drain"]
+    assert life.sent == [f"ABANDON to {LAUNCH}", f"CONTINUE to {TERMINATION}"]
+
+
+def test_an_instance_that_outlives_its_spot_notice_serves_again(seed):
+    life = drained_life(seed, on_service=[Step("serve", 1)], balancing=None, acts=["spot lapses"])
+
+    assert life.ran == ["serve", "drain", "serve"]
+
+
+def test_an_instance_that_left_its_balancer_and_outlives_its_spot_notice_is_replaced(seed):
+    life = drained_life(seed, on_service=[Step("serve", 1)], balancing=Balancing(first_check=0), acts=["spot lapses"])
+
+    assert life.ran.count("serve") == 1
+    assert "Unhealthy" in life.sent

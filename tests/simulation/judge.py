@@ -405,7 +405,8 @@ class Judge:
             return
 
         is_own_answer = machine.process.phase == "on_terminate" and has_failed and bool(drain.began)
-        must_retain = is_own_answer and self.setup.retains and self._knows_of_drain()
+        was_abandoned = self.runs["launch"].heard.get("hook") is False
+        must_retain = is_own_answer and self.setup.retains and self._knows_of_drain() and not was_abandoned
         if must_retain and not could_not_ask and not self._lost_request():
             self.fail(4, "a drain failed, and the instance was not retained")
 

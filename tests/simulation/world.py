@@ -233,6 +233,12 @@ class World:
         self._announce_spot("terminate")
         self._scale_in()
 
+    def _spot_lapses(self):
+        """EC2 fails to terminate the instance, and IMDS goes on showing the notice."""
+        self._announce_spot("terminate")
+        self.spot_starts += 1
+        self.clock.sleep(700)
+
     def _spot_stop(self):
         self._announce_spot("stop")
         if not self.group.is_leaving:

@@ -5,12 +5,13 @@ import shutil
 import subprocess
 
 import pytest
-from lifecycle.phases import ABANDONED, LAUNCH_HOOK, LAUNCHED
+from lifecycle.phases import ABANDONED, LAUNCH_HOOK, LAUNCHED, wait_until_settled
 
 from agent.deadline import Deadline
-from agent.errors import AgentError
+from agent.errors import AgentError, Stopped
 from agent.provision.store_files import StoreFiles
 from agent.provision.tools import Tools
+from agent.tools.simulator import Fault
 
 
 def run_tool(argv, *, env, output):
@@ -81,9 +82,25 @@ def test_files_that_the_root_volume_has_no_room_for_are_refused(store, model, tm
         store.copy_to(tmp_path / "copy.tar", TOOLS)
 
 
-def launch_with_a_file_on_the_store(host, aws, pool):
+def test_a_copy_that_runs_out_of_time_leaves_nothing_on_the_root_volume(store, tmp_path):
+    def run_out_of_time(argv, *, env, output):
+        raise Stopped("timeout", "ran out of time")
+
+    with pytest.raises(Stopped):
+        store.copy_to(tmp_path / "copy.tar", TOOLS._replace(run=run_out_of_time))
+
+    assert not (tmp_path / "copy.tar").exists()
+
+
+def copies(host):
+    return list(host.state.rglob("*.tar"))
+
+
+def launch_with_a_file_on_the_store(host, aws, pool, *, into_service=False):
     """The step writes the recipe that a `mount` step would."""
-    aws.add_group(hooks=[LAUNCH_HOOK], warm_pool=pool)
+    aws.add_group(hooks=[LAUNCH_HOOK], warm_pool=None if into_service else pool)
+    aws.group.pool_state = pool
+    aws.group.reuse = into_service
     recipe = {f"mount {host.work}/store": {"wanted": {"source": "instance-store"}, "disks": 1}}
     steps = [
         {"file": str(host.state / "instance-store.json"), "content": json.dumps(recipe, indent=1)},
@@ -97,7 +114,7 @@ def test_a_launch_keeps_a_private_copy_only_for_a_pool_that_stops_the_instance(h
     launch_with_a_file_on_the_store(host, aws, pool)
 
     assert aws.group.results == [LAUNCHED]
-    assert [copy.stat().st_mode & 0o777 for copy in host.state.rglob("*.tar")] == modes
+    assert [copy.stat().st_mode & 0o777 for copy in copies(host)] == modes
 
 
 def test_a_launch_into_a_hibernated_pool_says_why_its_files_cannot_be_kept(host, aws):
@@ -119,3 +136,36 @@ def test_the_storage_unit_puts_the_files_back_after_a_stop(host, aws):
 
     assert host.agent("_storage").code == 0
     assert host.lines("store/model") == ["weights"]
+
+
+@pytest.mark.parametrize(
+    ("pool", "fault", "count", "warns"),
+    [
+        ("Running", None, 0, False),
+        ("Hibernated", None, 0, True),
+        ("Stopped", "deny", 1, False),
+        (None, "throttle", 0, True),
+    ],
+)
+def test_a_launch_into_service_copies_only_if_a_scale_in_can_stop_it(host, aws, pool, fault, count, warns):
+    if fault:
+        aws.inject(Fault(fault, "autoscaling", "DescribeAutoScalingGroups"))
+
+    launch_with_a_file_on_the_store(host, aws, pool, into_service=True)
+
+    status = host.published()
+    assert status["state"] == "succeeded"
+    assert len(copies(host)) == count
+    assert ("instance store" in " ".join(status["warnings"])) is warns
+
+
+@pytest.mark.parametrize(("may_return", "count"), [(False, 0), (True, 1)])
+def test_the_copy_outlasts_the_stay_in_the_pool_only_if_the_instance_may_return(host, aws, may_return, count):
+    launch_with_a_file_on_the_store(host, aws, "Stopped")
+    aws.group.reuse = may_return
+
+    aws.group.leave_warm_pool()
+    host.nudge_watcher()
+
+    assert wait_until_settled(host, "on_service")["state"] == "succeeded"
+    assert len(copies(host)) == count
