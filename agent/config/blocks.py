@@ -115,7 +115,7 @@ class BlockReader:
         may_be_undefined = bool(_DEFAULT_OR_DEFINED.search(text))
         requires_failure = not may_be_undefined and expressions.is_free("failure", text)
         if requires_failure and not context.is_conditional:
-            self.complain(position, "this would fail every good boot: add `when: failure is defined` to the step")
+            self.complain(position, "this would fail every good boot: begin its `when` with `failure is defined`")
         for name in expressions.references(expressions.parse(text), "vars"):
             self.var_uses.append(VarUse(name, position, may_be_undefined))
 

@@ -93,7 +93,8 @@ class StepReader(BlockReader):
         if is_expression(when):
             self.complain(position, "when: is a bare expression: leave out the {{ }}")
         else:
-            self.check_expression("{{ " + when + " }}", position, context)
+            # The condition itself is evaluated on a good boot too.
+            self.check_expression("{{ " + when + " }}", position, context._replace(is_conditional=False))
         return str(when)
 
     def _report_two_kinds(self, entry: Map, first: str, second: str) -> None:

@@ -112,6 +112,8 @@ MISTAKES = {
     "{run: x, when: exists()}": "takes one path",
     "{run: x, when: failure is defined}": "it needs `always: true`",
     "{run: x, always: true, when: failure.cod is defined}": 'did you mean "code"',
+    "{run: x, always: true, when: failure}": "would fail every good boot",
+    "{run: x, always: true, when: failure.step == 'migrate'}": "would fail every good boot",
     "{file: /x, always: true, content: '{{ failure.code }}'}": "would fail every good boot",
     "{run: 'echo {{ failure.code }}', always: true, when: failure is defined}": "env",
 }
