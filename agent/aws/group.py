@@ -49,7 +49,7 @@ def read_description(call_auto_scaling: Callable[..., Any], name: str, deadline:
     retention = group.get("InstanceLifecyclePolicy", {}).get("RetentionTriggers", {})
     return GroupDescription(
         balancers=_balancers_of(group),
-        desired_capacity=group.get("DesiredCapacity", 0),
+        desired_capacity=_desired_capacity(group),
         members=tuple(_parse_member(entry) for entry in group.get("Instances", [])),
         retains_abandoned=retention.get("TerminateHookAbandon") == "retain",
         return_state=_return_state_of(group),
@@ -69,6 +69,16 @@ def _return_state_of(description: dict[str, Any]) -> str:
     if not pool.get("InstanceReusePolicy", {}).get("ReuseOnScaleIn"):
         return ""
     return str(pool.get("PoolState", "Stopped"))
+
+
+def _desired_capacity(group: dict[str, Any]) -> int:
+    """It must be in the unit of the members' weights. If they give none for vCPUs or memory, they are counted."""
+    instances = group.get("Instances", [])
+    is_in_instances = group.get("DesiredCapacityType", "units") == "units"
+    has_weights = any(entry.get("WeightedCapacity") for entry in instances)
+    if is_in_instances or has_weights:
+        return int(group.get("DesiredCapacity", 0))
+    return len(instances)
 
 
 def _balancers_of(group: dict[str, Any]) -> tuple[Balancer, ...]:
