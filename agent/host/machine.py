@@ -151,6 +151,10 @@ class Machine:
     def kill_commands(self, register: Path) -> None:
         process.kill_registered(register)
 
+    def is_installed(self) -> bool:
+        """Return whether the agent's package is still on the disk. Without it, no new process of the agent starts."""
+        return os.path.exists(__file__)
+
     def has_units(self) -> bool:
         """Return whether the agent's own processes run as systemd's units."""
         return os.geteuid() == 0 and systemd.is_running()

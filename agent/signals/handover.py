@@ -39,7 +39,7 @@ class StackListener(Listener):
             try:
                 balancers = self._balancers_to_await(deadline, resource)
             except AgentError as error:
-                return Answer(PENDING, f"cannot tell if the group has load balancers: {error.message}", bounds.DELIVERY)
+                return Answer(PENDING, f"cannot tell whether to await a balancer: {error.message}", bounds.DELIVERY)
             # This is stored before it is acted on, or one try could send SUCCESS, and the next one lead to FAILURE.
             run.note_balancers([balancer.id for balancer in balancers])
 
@@ -79,6 +79,11 @@ class StackListener(Listener):
             return ()
         if "AddToLoadBalancer" in group.suspended:
             warn(self.run, f"{_UNASKED}, as the group has suspended AddToLoadBalancer")
+            return ()
+        if not self.run.machine.is_installed():
+            if self.seconds_since("uninstalled") < bounds.UNINSTALLED:  # pip may be replacing it.
+                raise Transient("os_error", "the agent's package is not on the disk")
+            warn(self.run, f"{_UNASKED}, as the agent has been uninstalled")
             return ()
         return group.balancers
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 TARGET_GROUP = "arn:aws:elasticloadbalancing:region:1:targetgroup/web/1"
 CLASSIC = "web"
 SERVICES = ("elb", "elbv2")
+UNINSTALLED_SECONDS = 120  # This number is the manual's.
 LONGEST_POLL = 16
 DRAINING = ("draining", "Target.DeregistrationInProgress")
 INITIAL = ("initial", "Elb.InitialHealthChecking")
@@ -140,12 +141,20 @@ class Balancer:
             return ""
         if not setup.is_stack_waiting or self._world.faults.struck("autoscaling denies", "balancer denies"):
             return ""
+        if self._has_been_long_uninstalled():
+            return ""
 
         healthy = setup.others.count(HEALTHY)
         are_others_down = healthy == 0 or setup.others.count(UNHEALTHY) > healthy
         if are_others_down and self._has_said(UNHEALTHY, since):
             return ""
         return "the balancer has not called the instance healthy"
+
+    def _has_been_long_uninstalled(self):
+        spans = [(start, end) for kind, start, end in self._world.faults.spans if kind == "package away"]
+        if not spans:
+            return False
+        return max(end for _, end in spans) - min(start for start, _ in spans) >= UNINSTALLED_SECONDS
 
     def _has_said(self, health, since):
         return self._last_said.get(health, -1) >= since

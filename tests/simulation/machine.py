@@ -392,6 +392,9 @@ class ModelMachine(Machine):
         self.check_alive()
         self.host.commands.pop(register, None)
 
+    def is_installed(self):
+        return not self.world.faults.active.get("package away")
+
     def has_units(self):
         return True
 

@@ -42,6 +42,17 @@ def test_a_reboot_does_not_begin_the_deadline_again(seed):
     assert life.world.judge.runs["register"].decided_at < 250
 
 
+def test_a_stack_still_hears_of_a_launch_that_has_uninstalled_the_agent(seed):
+    life = Life(seed, fault("package away", 5, 3600), steps=[Step("slow", 10)], balancing=SLOW)
+    assert life.heard == SUCCESS
+    assert "uninstalled" in life.world.disk.record("launch").warnings[0]
+
+
+def test_the_wait_begins_once_pip_has_put_the_agent_back(seed):
+    life = Life(seed, fault("package away", 5, 40), steps=[Step("slow", 10)], balancing=NEVER_HEALTHY, deadline=200)
+    assert life.heard == ["hook success", "stack failure"]
+
+
 def test_the_wait_outlasts_a_hook_of_someone_else(seed):
     life = Life(seed, balancing=Balancing(), hooks=[LAUNCH, OTHER], other_hook_seconds=70)
     assert life.heard == SUCCESS
