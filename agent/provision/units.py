@@ -122,7 +122,7 @@ def is_lost_at_reboot(tools: Tools, name: str) -> bool:
     if unit.ends_by_itself or _enablement(tools, unit.Id) != "static":
         return False
     starters = jobs.properties(tools, [unit.Id], _STARTED_BY)[0]
-    return not any(starters.values())
+    return not any(starters.get(relation) for relation in _STARTED_BY)
 
 
 def _enablement(tools: Tools, name: str) -> str:
