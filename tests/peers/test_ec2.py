@@ -146,10 +146,7 @@ def test_the_nat_example_takes_over_the_address_and_the_routes(ec2, host, aws):
 def test_the_search_example_takes_a_volume_and_is_named_for_it(ec2, host, aws):
     volume = ec2.make("volume", Cluster="search", Name="data-3")
     ec2.launch(aws)
-    groups = ec2.session.client("autoscaling", endpoint_url=ec2.url)
-    groups.create_launch_configuration(LaunchConfigurationName="a", ImageId="ami-12345678", InstanceType="t3.small")
-    size = {"MinSize": 2, "MaxSize": 2, "VPCZoneIdentifier": ec2.subnet}
-    groups.create_auto_scaling_group(AutoScalingGroupName=aws.group.name, LaunchConfigurationName="a", **size)
+    aws.group.add_peer()
     aws.secrets.put("search/tls", json.dumps({name: f"the {name}" for name in ("ca.crt", "tls.crt", "tls.key")}))
     aws.policy = printed_policy(host, aws, FOLDER / "search-node.yaml")
     text = json.dumps(without_host_steps("search-node.yaml", {"aws", "attach", "edit", "file"}))
