@@ -223,13 +223,12 @@ class Machine:
         if self.has_units():
             systemd.start_hold_unit()
 
-    def announce_shutdown(self) -> bool:
-        """Let the runner know of the shutdown that has begun. Return whether one has."""
+    def announce_shutdown(self) -> shutdown.Shutdown | None:
+        """Let the runner know of the shutdown that has begun, if one has, and return it."""
         begun = shutdown.begun(self.layout)
-        if begun is None:
-            return False
-        shutdown.announce(self.layout, begun)
-        return True
+        if begun:
+            shutdown.announce(self.layout, begun)
+        return begun
 
     def can_reboot(self) -> bool:
         """Return False where a reboot is only pretended. Raise if the run would not go on after a real one."""

@@ -7,9 +7,10 @@ network away before anyone was told. The runner deals with both, and this gives 
 from __future__ import annotations
 
 from agent.host.machine import Machine
+from agent.host.shutdown import Shutdown
 from agent.promise import bounds
 from agent.promise.phases import LAUNCH, ON_SERVICE
-from agent.promise.record import SUCCEEDED, Record
+from agent.promise.record import FAILED, SUCCEEDED, Record
 from agent.promise.standing import Standing
 from agent.run.parts import Parts
 from agent.state.request import Request
@@ -20,20 +21,19 @@ from agent.state.store import Store
 
 def hold_shutdown(parts: Parts) -> None:
     machine = parts.machine
-    if not _is_needed(parts):
+    shutdown = machine.announce_shutdown()
+    if shutdown is None:  # Someone has only stopped the unit.
         return
-    is_shutdown = machine.announce_shutdown()
-    if is_shutdown:  # Otherwise someone has only stopped the unit.
-        machine.clock.wait(lambda: not _is_needed(parts), bounds.SCRIPT_IN_SHUTDOWN + bounds.PATIENCE)
+    machine.clock.wait(lambda: not _is_needed(parts, shutdown), bounds.SCRIPT_IN_SHUTDOWN + bounds.PATIENCE)
 
 
-def _is_needed(parts: Parts) -> bool:
+def _is_needed(parts: Parts, shutdown: Shutdown) -> bool:
     for phase in (LAUNCH, ON_SERVICE):
         store = parts.store(phase)
         standing, record = read_standing(parts.machine, store)
         if not record:
             continue
-        if _must_signal_before_power_off(parts.machine, record):
+        if _must_signal_before_power_off(parts.machine, record, shutdown):
             return True
         is_at_work = standing in (Standing.QUEUED, Standing.RUNNING)
         if is_at_work and _awaits_userdata(store, record):
@@ -46,9 +46,12 @@ def _awaits_userdata(store: Store, record: Record) -> bool:
     return awaited_kind(store, record, request) in (CLOUD_INIT, UNITS)
 
 
-def _must_signal_before_power_off(machine: Machine, record: Record) -> bool:
+def _must_signal_before_power_off(machine: Machine, record: Record, shutdown: Shutdown) -> bool:
     """No later boot sends what is left after a power-off. So the guard gets its time for a failure too."""
-    if not record.powers_off or record.boot != machine.boot_id():
+    if record.boot != machine.boot_id():
         return False
+    if not record.powers_off:
+        # A run that failed before the userdata ended has not seen the power-off coming.
+        return shutdown is Shutdown.POWER_OFF and record.state == FAILED and record.owes
     owes_failure = record.owes and record.state != SUCCEEDED
     return owes_failure or machine.is_alive(record.owner)

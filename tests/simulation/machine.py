@@ -439,7 +439,7 @@ class ModelMachine(Machine):
         self.check_alive()
         self.host.is_shutdown_announced = True
         self.host.kernel.changed = True
-        return True
+        return self.host.shutdown
 
     def change_power(self, action):
         self.point()

@@ -31,6 +31,7 @@ FOUND = {
     "a second run does not wait for a launch whose record is damaged": "callers:12:13:0 callers-8093 callers-8630",
     "a stop from outside does not pass for a batch job's end, if a reboot was due": "endings-25907 endings-95390",
     "a power-off is held while on_service is on its way to a runner": "endings-13187 endings-99581",
+    "a power-off is held for a failure that came before the userdata's end": "endings-28642",
     "a run that takes a launch over keeps its settings until the config is read": "callers-50605",
 }
 
