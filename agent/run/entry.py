@@ -204,7 +204,10 @@ def _prove_lost(run: Run) -> Proof:
 
     # The run may have succeeded after the guard last read its record, and that file have been damaged since.
     # AWS may then have heard SUCCESS, and must not hear the opposite.
-    if store.succeeded_on() == record.instance_id:
+    # A record that was read before IMDS had answered names no instance.
+    succeeded_on = store.succeeded_on()
+    if succeeded_on is not None and record.instance_id in (succeeded_on, ""):
+        run.record = record._replace(instance_id=succeeded_on)
         damage = reason_of(Unreadable(store.directory))
         run.decide(proof._replace(error=damage), silent=True)
     return proof
