@@ -88,6 +88,8 @@ class Limits:
         """Whether the system is going down, and a next boot will go on with the run."""
         if self._run.record.powers_off:  # No boot follows a power-off by the userdata, so the verdict is due now.
             return False
+        if self._run.request.refusal:  # The run has no steps to go on with, and there may be no next boot.
+            return False
         return self._run.machine.is_stopping()
 
     def suspend_if_stopping(self) -> None:

@@ -10,7 +10,7 @@ from agent.host.machine import Machine
 from agent.host.shutdown import Shutdown
 from agent.promise import bounds
 from agent.promise.phases import LAUNCH, ON_SERVICE
-from agent.promise.record import FAILED, SUCCEEDED, Record
+from agent.promise.record import FAILED, PENDING, SUCCEEDED, Record
 from agent.promise.standing import Standing
 from agent.run.parts import Parts
 from agent.state.request import Request
@@ -52,6 +52,7 @@ def _must_signal_before_power_off(machine: Machine, record: Record, shutdown: Sh
         return False
     if not record.powers_off:
         # A run that failed before the userdata ended has not seen the power-off coming.
-        return shutdown is Shutdown.POWER_OFF and record.state == FAILED and record.owes
+        has_waiting_listener = any(signal.open and signal.state == PENDING for signal in record.signals)
+        return shutdown is Shutdown.POWER_OFF and record.state == FAILED and has_waiting_listener
     owes_failure = record.owes and record.state != SUCCEEDED
     return owes_failure or machine.is_alive(record.owner)

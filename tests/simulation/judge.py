@@ -508,7 +508,9 @@ class Judge:
         self.world.note("timed out", hook)
         if self._opened_during_other_run(hook):
             return
-        if hook == TERMINATION and any(story.record.powers_off for story in self.runs.values()):
+        is_powering_off = self.host.shutdown and self.world.cloud_init.asked_for is Shutdown.POWER_OFF
+        has_noted_power_off = any(story.record.powers_off for story in self.runs.values())
+        if hook == TERMINATION and (is_powering_off or has_noted_power_off):
             return  # No drain can run on a host that is going down.
 
         since = self.kernel.now - self.setup.hook_timeout - 30

@@ -32,6 +32,9 @@ FOUND = {
     "a stop from outside does not pass for a batch job's end, if a reboot was due": "endings-25907 endings-95390",
     "a power-off is held while on_service is on its way to a runner": "endings-13187 endings-99581",
     "a power-off is held for a failure that came before the userdata's end": "endings-28642",
+    "a power-off is not held for a listener that is not known to wait": "endings-88862",
+    "a run that can only fail does not wait for a next boot": "endings-40166",
+    "a guard that read the record before IMDS had answered still heeds the witness": "balanced-57911",
     "a run that takes a launch over keeps its settings until the config is read": "callers-50605",
 }
 
