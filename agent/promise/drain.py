@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from agent.promise.group import GroupState, Target, target_of, wait_for_drain
-from agent.promise.group_description import Health, TargetHealth
+from agent.promise.group_description import GETS_REQUESTS, TargetHealth
 from agent.promise.life import Records, hook_of
 from agent.promise.phases import LAUNCH, LAUNCH_HOOK, ON_TERMINATE
 from agent.promise.record import FAILED, Record
@@ -19,8 +19,6 @@ OPEN_REQUESTS = 30  # At a Spot notice, open requests get at most this long.
 ALWAYS_STEPS = 30  # This much of a Spot notice is kept for `always` steps.
 _USUAL_DELAY = 300
 _LEAST_SILENCE = 10
-
-_SERVING = (Health.HEALTHY, Health.UNCHECKED)
 
 
 # A scale-in.
@@ -56,7 +54,7 @@ def seconds_before_always(seconds_left: float) -> float:
 
 
 def is_last_healthy(targets: Sequence[TargetHealth], instance_id: str) -> bool:
-    serving = {target.id for target in targets if target.health in _SERVING}
+    serving = {target.id for target in targets if target.health in GETS_REQUESTS}
     return serving == {instance_id}
 
 

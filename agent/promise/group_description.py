@@ -58,6 +58,9 @@ class Health(Enum):
     DRAINING = auto()  # It is being deregistered.
 
 
+GETS_REQUESTS = (Health.HEALTHY, Health.UNCHECKED)
+
+
 class TargetHealth(NamedTuple):
     id: str
     health: Health

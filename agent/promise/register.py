@@ -7,13 +7,12 @@ from collections.abc import Collection, Sequence
 from enum import Enum, auto
 
 from agent.promise.group import Target
-from agent.promise.group_description import Health, TargetHealth
+from agent.promise.group_description import GETS_REQUESTS, Health, TargetHealth
 from agent.promise.life import Records
 from agent.promise.phases import LAUNCH_HOOK, PHASES
 from agent.promise.record import Record
 
 _NOT_REGISTERED = "not registered"
-_SERVING = (Health.HEALTHY, Health.UNCHECKED)
 _REJECTED = (Health.UNHEALTHY, Health.UNUSED)
 # Only a target group that a load balancer uses can put a target in one of these states.
 _CHECKED = (Health.INITIAL, Health.HEALTHY, Health.UNHEALTHY)
@@ -33,20 +32,20 @@ def own_health(instance_id: str, targets: Sequence[TargetHealth]) -> TargetHealt
 
     staying = [target for target in own if target.health is not Health.DRAINING]
     for target in staying:
-        if target.health not in _SERVING:
+        if target.health not in GETS_REQUESTS:
             return target
     return staying[0] if staying else own[0]
 
 
 def healthy_others(instance_id: str, targets: Sequence[TargetHealth]) -> set[str]:
     others = _health_of_others(instance_id, targets)
-    return {other for other, health in others.items() if health in _SERVING}
+    return {other for other, health in others.items() if health in GETS_REQUESTS}
 
 
 def decide(instance_id: str, targets: Sequence[TargetHealth], once_healthy: Collection[str]) -> Decision:
     """`once_healthy` names the other instances that this balancer has called healthy during the wait."""
     health = own_health(instance_id, targets).health
-    if health in _SERVING:
+    if health in GETS_REQUESTS:
         return Decision.ACCEPT
 
     # They have shown that the check can be passed. If they fail under this instance's share of the load, or leave,
@@ -72,7 +71,7 @@ def _is_healthy_the_rule(others: Collection[Health]) -> bool:
 
     A target whose health is unknown counts as healthy, as it must not excuse this instance either.
     """
-    healthy = sum(health in (*_SERVING, Health.UNKNOWN) for health in others)
+    healthy = sum(health in (*GETS_REQUESTS, Health.UNKNOWN) for health in others)
     unhealthy = sum(health is Health.UNHEALTHY for health in others)
     return healthy > 0 and healthy >= unhealthy
 

@@ -69,9 +69,9 @@ MUTANTS = [
     breaking(
         2,
         "a target that is still being checked counts as healthy",
-        "promise/register.py",
-        "_SERVING = (Health.HEALTHY, Health.UNCHECKED)",
-        "_SERVING = (Health.HEALTHY, Health.UNCHECKED, Health.INITIAL)",
+        "promise/group_description.py",
+        "GETS_REQUESTS = (Health.HEALTHY, Health.UNCHECKED)",
+        "GETS_REQUESTS = (Health.HEALTHY, Health.UNCHECKED, Health.INITIAL)",
     ),
     breaking(
         2,
