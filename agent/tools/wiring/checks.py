@@ -9,20 +9,13 @@ from agent.config.reader import Map
 from agent.tools.preflight.programs import AGENT
 from agent.tools.wiring.deployments import Outcome, check_every_deployment
 from agent.tools.wiring.findings import Findings
-from agent.tools.wiring.hooks import HookCheck, hooks_of
+from agent.tools.wiring.group_hooks import hooks_of
+from agent.tools.wiring.hooks import HookCheck
 from agent.tools.wiring.launch import Given, Launch, launching_calls
+from agent.tools.wiring.launchers import Launcher, launchers_of
 from agent.tools.wiring.permissions import RoleCheck
 from agent.tools.wiring.resolver import Resolver, section
-from agent.tools.wiring.resources import (
-    GROUP,
-    INSTANCE,
-    LAUNCH_CONFIGURATION,
-    LAUNCH_TEMPLATE,
-    Launcher,
-    Resource,
-    Resources,
-    launchers_of,
-)
+from agent.tools.wiring.resources import GROUP, INSTANCE, LAUNCH_CONFIGURATION, LAUNCH_TEMPLATE, Resource, Resources
 from agent.tools.wiring.stack_signal import SignalCheck
 from agent.tools.wiring.symbols import symbol
 from agent.tools.wiring.userdata import TemplateUserdata
@@ -41,7 +34,7 @@ class _Wiring:
         self._file_lines = file_lines
         self._given = given
         self._unexpanded = _unexpanded(top)
-        self._used_sources: set[str] = set()
+        self._used_sources: set[str] = set()  # These are the launch templates and configurations that are in use.
 
     def check(self) -> Outcome:
         resources = Resources(Resolver(self._top, self._file_lines, [], uses_defaults=True))
@@ -86,15 +79,9 @@ class _Wiring:
         userdata.check(list(self._given.vars), findings)
 
         calls = launching_calls(userdata)
-        subject = f"the hooks, timeouts and role of {owner.id}"
-        if owner.type not in (GROUP, INSTANCE):
-            findings.not_checked(owner.position, f"{subject}, as no group or instance in this template uses it")
-            return
-        if not calls and userdata.mentions(f"{AGENT} run"):
-            findings.not_checked(owner.position, f"{subject}, as the call of `{AGENT} run` is not one that can be read")
-            return
-        if not calls and not _has_hook_for_agent(owner, resources):
-            findings.not_checked(owner.position, f"{subject}, as its userdata does not call `{AGENT} run`")
+        why_not = _why_not_checkable(owner, resources, userdata, has_call=bool(calls))
+        if why_not:
+            findings.not_checked(owner.position, f"the hooks, timeouts and role of {owner.id}, as {why_not}")
             return
 
         findings.has_checked = True
@@ -110,6 +97,20 @@ class _Wiring:
         _check_version(launcher, findings)
         launch = Launch(userdata, calls[0] if calls else None, self._given, findings)
         _check_launch(launcher, resources, launch, findings)
+
+
+def _why_not_checkable(owner: Resource, resources: Resources, userdata: TemplateUserdata, *, has_call: bool) -> str:
+    """Return why there is no launch to compare with the rest of the template, or "" if there is one."""
+    if owner.type not in (GROUP, INSTANCE):
+        return "no group or instance in this template uses it"
+    if has_call:
+        return ""
+    if userdata.mentions(f"{AGENT} run"):
+        return f"the call of `{AGENT} run` is not one that can be read"
+    # Where a hook waits for the agent, the image may start it without a call.
+    if _has_hook_for_agent(owner, resources):
+        return ""
+    return f"its userdata does not call `{AGENT} run`"
 
 
 def _check_version(launcher: Launcher, findings: Findings) -> None:
@@ -152,7 +153,9 @@ def _unexpanded(top: Map) -> list[Position]:
     positions = [resources.key_positions[name] for name in resources if name.startswith("Fn::")]
 
     transforms = top.get("Transform", [])
-    for transform in transforms if isinstance(transforms, list) else [transforms]:
+    if not isinstance(transforms, list):
+        transforms = [transforms]
+    for transform in transforms:
         if not str(transform).startswith(_HARMLESS_TRANSFORMS):
             positions.append(top.positions["Transform"])
     return positions

@@ -5,19 +5,19 @@ A finding is an error only if it is one in all of them. Otherwise it is a warnin
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Callable, NamedTuple
 
 from agent.config.problems import Position, Problem
 from agent.config.reader import Map
-from agent.tools.wiring.findings import Findings, Level
+from agent.tools.wiring.findings import Finding, Findings, Level
 from agent.tools.wiring.resolver import Resolver
 
 MOST_DEPLOYMENTS = 64
 
 # This returns None if the resource that it checks is not created.
 Check = Callable[[Resolver], "Findings | None"]
-_Key = tuple[Position, str]
+_Key = tuple[Position, str]  # A finding is known by its position and its topic.
 
 
 class Outcome(NamedTuple):
@@ -34,24 +34,28 @@ class _Search(NamedTuple):
     deployments: list[_Deployment]
     is_complete: bool
 
+    def findings(self) -> Iterator[tuple[_Key, Finding]]:
+        for deployment in self.deployments:
+            yield from deployment.findings.by_key.items()
+
     def having(self, key: _Key) -> list[_Deployment]:
         return [deployment for deployment in self.deployments if key in deployment.findings.by_key]
 
 
 def check_every_deployment(top: Map, file_lines: Sequence[str], check: Check, position: Position) -> Outcome:
+    # The general search leaves each parameter unknown. The other gives it its default, and so can say more.
     general = _search(top, file_lines, check, uses_defaults=False)
     by_default = _search(top, file_lines, check, uses_defaults=True)
     # The defaults may leave the resource out.
     usual = by_default if by_default.deployments else general
 
     problems = {}
-    for search in (usual, general):
-        for deployment in search.deployments:
-            for key, finding in deployment.findings.by_key.items():
-                is_usual = search is usual
-                if key in problems or not (is_usual or _is_of_another_branch(key, finding.level, general)):
-                    continue
-                problems[key] = _weighed(key, finding.level, finding.message, general, search)
+    for key, finding in usual.findings():
+        if key not in problems:
+            problems[key] = _problem(key, finding, general, found_in=usual)
+    for key, finding in general.findings():
+        if key not in problems and _is_of_another_branch(key, finding.level, general):
+            problems[key] = _problem(key, finding, general, found_in=general)
 
     result = list(problems.values())
     if not general.is_complete:
@@ -74,8 +78,10 @@ def _search(top: Map, file_lines: Sequence[str], check: Check, *, uses_defaults:
         if findings:
             deployments.append(_Deployment(findings, resolver.conditions))
 
+        # Past the given choices, the resolver took each undecided comparison to be true. Each is yet to be false.
         made = list(resolver.assumed.values())
-        waiting += [[*made[:index], False] for index in range(len(choices), len(made))]
+        for index in range(len(choices), len(made)):
+            waiting.append([*made[:index], False])
     return _Search(deployments, is_complete=not waiting)
 
 
@@ -84,15 +90,18 @@ def _is_of_another_branch(key: _Key, level: Level, general: _Search) -> bool:
     return level is not Level.NOT_CHECKED and len(general.having(key)) < len(general.deployments)
 
 
-def _weighed(key: _Key, level: Level, message: str, general: _Search, found_in: _Search) -> Problem:
+def _problem(key: _Key, finding: Finding, general: _Search, found_in: _Search) -> Problem:
+    """Make a finding an error or a warning, by the deployments in which it holds."""
     position, _topic = key
-    if level is Level.NOT_CHECKED:
+    message = finding.message
+    if finding.level is Level.NOT_CHECKED:
         return Problem(position, message, warning=True)
 
     having = general.having(key)
     if having and len(having) == len(general.deployments):
         is_always_error = all(each.findings.by_key[key].level is Level.ERROR for each in having)
-        return Problem(position, message, warning=not (is_always_error and general.is_complete))
+        is_error = is_always_error and general.is_complete
+        return Problem(position, message, warning=not is_error)
 
     when = _when(key, general) or _when(key, found_in)
     if not when:

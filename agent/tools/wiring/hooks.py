@@ -3,71 +3,21 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
 
 from agent.config.settings import Settings
 from agent.durations import show_duration
-from agent.signals import discovery
 from agent.steps.options import options_of
 from agent.tools.wiring.findings import Findings
+from agent.tools.wiring.group_hooks import LAUNCHING, TERMINATING, TemplateHook, by_owner, hooks_of
 from agent.tools.wiring.launch import Launch
-from agent.tools.wiring.resources import HOOK, Resource, Resources
-from agent.tools.wiring.symbols import is_known
+from agent.tools.wiring.resources import Resource, Resources
 from agent.tools.wiring.timeouts import START_SECONDS, advised_seconds, check_timeout
-from agent.tools.wiring.values import Value
 
-_LAUNCHING = "autoscaling:EC2_INSTANCE_LAUNCHING"
-_TERMINATING = "autoscaling:EC2_INSTANCE_TERMINATING"
 _DEFAULT_HEARTBEAT_SECONDS = 3600
+_ADVISED_HEARTBEAT_SECONDS = 300
 # However many heartbeats come, Auto Scaling ends a hook's wait after this many of its timeouts.
 _MOST_TIMEOUTS = 100
 _WHOLE_WAIT = f"the hook's whole wait ({_MOST_TIMEOUTS} times its HeartbeatTimeout)"
-
-
-class TemplateHook(NamedTuple):
-    settings: Value
-    resource: Resource | None = None  # This is None for a hook in the group's own list.
-
-    @property
-    def name(self) -> Value:
-        return self.settings["LifecycleHookName"]
-
-    @property
-    def label(self) -> str:
-        return self.name.string or (self.resource.id if self.resource else "")
-
-    @property
-    def transition(self) -> str:
-        return self.settings["LifecycleTransition"].string
-
-    @property
-    def is_launch(self) -> bool:
-        return self.transition == _LAUNCHING
-
-    @property
-    def default_result(self) -> str:
-        return self.settings["DefaultResult"].string or "ABANDON"
-
-    def is_claimed(self, patterns: tuple[str, ...]) -> bool | None:
-        """Return whether the agent answers it, or None if that cannot be told."""
-        resource = self.resource
-        if resource and any(resource.is_named_by(pattern) for pattern in patterns):
-            return True
-        name = self.name.string
-        if name and discovery.claims(discovery.Hook(name, self.is_launch), patterns):
-            return True
-        # CloudFormation makes up a name for a hook that has none.
-        are_all_known = bool(name) and all(is_known(text) for text in (name, *patterns))
-        return False if are_all_known else None
-
-
-def hooks_of(group: Resource, resources: Resources) -> list[TemplateHook]:
-    hooks = [TemplateHook(item) for item in group.properties["LifecycleHookSpecificationList"].as_list()]
-    for resource in resources.of_type(HOOK):
-        is_for_group = group.is_named_by(resource.properties["AutoScalingGroupName"].string)
-        if is_for_group and resources.is_created(resource):
-            hooks.append(TemplateHook(resource.properties, resource))
-    return hooks
 
 
 class HookCheck:
@@ -77,8 +27,8 @@ class HookCheck:
         self._launch = launch
         self._findings = findings
         self._hooks = hooks_of(group, resources)
-        self._launch_hooks = self._sorted(_LAUNCHING, launch.listening.hooks)
-        self._termination_hooks = self._sorted(_TERMINATING, launch.listening.terminate_hooks)
+        self._launch_hooks = by_owner(self._hooks, LAUNCHING, launch.listening.hooks)
+        self._termination_hooks = by_owner(self._hooks, TERMINATING, launch.listening.terminate_hooks)
 
     @property
     def must_answer_launch_hook(self) -> bool:
@@ -86,7 +36,7 @@ class HookCheck:
         return is_answering and bool(self._launch_hooks.ours)
 
     def check(self) -> None:
-        unreadable = [hook for hook in self._hooks if hook.transition not in (_LAUNCHING, _TERMINATING)]
+        unreadable = [hook for hook in self._hooks if hook.transition not in (LAUNCHING, TERMINATING)]
         for hook in unreadable:
             self._findings.not_checked(hook.settings.position, "this hook, as its LifecycleTransition is not known")
 
@@ -106,20 +56,6 @@ class HookCheck:
             self._check_grace_period()
         if self._launch.config.plan.sections["on_terminate"] and not unreadable:
             self._check_termination_hooks()
-
-    def _sorted(self, transition: str, patterns: tuple[str, ...]) -> _Sorted:
-        result = _Sorted([], [], [])
-        for hook in self._hooks:
-            if hook.transition != transition or discovery.is_codedeploys(hook.name.string):
-                continue
-            is_claimed = hook.is_claimed(patterns)
-            if is_claimed is None:
-                result.unclear.append(hook)
-            elif is_claimed:
-                result.ours.append(hook)
-            else:
-                result.others.append(hook)
-        return result
 
     def _name_unclear_hooks(self, hooks: list[TemplateHook]) -> None:
         for hook in hooks:
@@ -149,13 +85,15 @@ class HookCheck:
         elif hook.default_result == "CONTINUE":
             message = "with DefaultResult CONTINUE, an instance that never answers goes into service: set it to ABANDON"
             self._findings.warn(default_result.position, "DefaultResult", message)
+        self._check_heartbeat_timeout(hook)
 
+    def _check_heartbeat_timeout(self, hook: TemplateHook) -> None:
         timeout = hook.settings["HeartbeatTimeout"]
         seconds = timeout.whole_number(_DEFAULT_HEARTBEAT_SECONDS)
         if seconds is not None and seconds < START_SECONDS:
             message = (
                 f"a HeartbeatTimeout of {seconds} can run out while the instance starts or reboots, "
-                "as nothing sends heartbeats then: set it to 300 or more"
+                f"as nothing sends heartbeats then: set it to {_ADVISED_HEARTBEAT_SECONDS} or more"
             )
             self._findings.warn(timeout.position, "HeartbeatTimeout", message)
         advised = math.ceil(advised_seconds(self._launch) / _MOST_TIMEOUTS)
@@ -166,38 +104,44 @@ class HookCheck:
             self._launch,
             self._findings,
             harm="a slow boot gets the hook's DefaultResult",
-            fix=f"raise HeartbeatTimeout to {max(advised, 300)}",
+            fix=f"raise HeartbeatTimeout to {max(advised, _ADVISED_HEARTBEAT_SECONDS)}",
         )
 
     def _explain_missing_launch_hook(self) -> None:
-        patterns = self._launch.listening.hooks
-        strays = [hook for hook in self._launch_hooks.others if not self._may_have_other_owner(hook)]
-        for hook in strays:
-            result = "is abandoned" if hook.default_result == "ABANDON" else "waits for it to time out"
-            if patterns:
-                why = f"it is told to answer {', '.join(patterns)}"
-                fix = "make the two names agree"
-            else:
-                why = 'its name has no "bootstrap"'
-                fix = f"rename it, or give `run` --lifecycle-hook {hook.label}"
-            if not patterns and not self._launch.is_config_known:
-                why += " (the config may yet name it)"
-            message = f"the agent does not answer the hook {hook.label}, as {why}; unless something else does, "
-            message += f"every launch {result}: {fix}"
-            is_sure = bool(patterns) and hook.default_result == "ABANDON"
-            self._findings.error(hook.name.position, "name", message, is_sure=is_sure)
-            if len(strays) == 1:
-                # It is likely meant for the agent, so its other faults are named now, not after it is renamed.
-                self._check_launch_hook(hook)
-        if strays:
+        misnamed = [hook for hook in self._launch_hooks.others if not self._may_have_other_owner(hook)]
+        for hook in misnamed:
+            self._report_misnamed(hook)
+        if len(misnamed) == 1:
+            # It is likely meant for the agent, so its other faults are named now, not after it is renamed.
+            self._check_launch_hook(misnamed[0])
+        if misnamed:
             return
 
-        name = " or ".join(patterns) or "bootstrap-launch"
+        name = " or ".join(self._launch.listening.hooks) or "bootstrap-launch"
         message = (
             f"{self._group.id} has no launch hook for the agent, so an instance serves before its verdict: "
             f"add one named {name}, with DefaultResult: ABANDON"
         )
         self._findings.warn(self._group.position, "no hook", message)
+
+    def _report_misnamed(self, hook: TemplateHook) -> None:
+        patterns = self._launch.listening.hooks
+        if patterns:
+            why = f"it is told to answer {', '.join(patterns)}"
+            fix = "make the two names agree"
+        else:
+            why = 'its name has no "bootstrap"'
+            fix = f"rename it, or give `run` --lifecycle-hook {hook.label}"
+            if not self._launch.is_config_known:
+                why += " (the config may yet name it)"
+
+        is_fatal = hook.default_result == "ABANDON"
+        result = "is abandoned" if is_fatal else "waits for it to time out"
+        message = (
+            f"the agent does not answer the hook {hook.label}, as {why}; "
+            f"unless something else does, every launch {result}: {fix}"
+        )
+        self._findings.error(hook.name.position, "name", message, is_sure=is_fatal and bool(patterns))
 
     def _may_have_other_owner(self, hook: TemplateHook) -> bool:
         if not hook.settings["NotificationTargetARN"].is_absent:
@@ -246,9 +190,3 @@ class HookCheck:
                     f"is cut off: raise HeartbeatTimeout to {math.ceil(deadline / _MOST_TIMEOUTS)}"
                 )
                 self._findings.warn(timeout.position, "drain", message)
-
-
-class _Sorted(NamedTuple):
-    ours: list[TemplateHook]
-    others: list[TemplateHook]
-    unclear: list[TemplateHook]

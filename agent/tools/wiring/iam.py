@@ -57,17 +57,17 @@ def _any_applies(statements: Sequence[Value], effect: str, need: Need) -> Match:
 
 def _applies(statement: Value, effect: str, need: Need) -> Match:
     has_effect = _same(statement["Effect"].string, effect)
-    if not has_effect:
+    if has_effect is Match.NO:
         return Match.NO
 
     has_action = _best(_covers(action.lower(), need.action.lower()) for action in _listed(statement, "Action"))
-    if statement["Action"].is_absent:
+    if statement["Action"].is_absent:  # The statement has NotAction instead.
         has_action = has_action.opposite
-    if not has_action:
+    if has_action is Match.NO:
         return Match.NO
 
     has_resource = _best(_covers_resource(pattern, need) for pattern in _listed(statement, "Resource"))
-    if statement["Resource"].is_absent:
+    if statement["Resource"].is_absent:  # The statement has NotResource instead.
         has_resource = has_resource.opposite
     return min(has_effect, has_action, has_resource, _conditions_hold(statement["Condition"], need))
 
@@ -139,10 +139,10 @@ def _condition_holds(operator: str, key: str, values: list[str], need: Need) -> 
 def _same(left: str, right: str) -> Match:
     if left == right:
         return Match.YES
-    return Match.MAYBE if _is_open(left) or _is_open(right) else Match.NO
+    return Match.MAYBE if _is_unknown(left) or _is_unknown(right) else Match.NO
 
 
-def _is_open(text: str) -> bool:
+def _is_unknown(text: str) -> bool:
     return not is_known(text) or bool(_POLICY_VARIABLE.search(text))
 
 
@@ -150,15 +150,18 @@ def _covers(pattern: str, wanted: str) -> Match:
     """`wanted` may have wildcards too. YES is for a pattern that matches all that it can stand for."""
     if matches_any([pattern], wanted):
         return Match.YES
-    return Match.MAYBE if _can_meet(_loosened(pattern), _loosened(wanted)) else Match.NO
+    if _can_overlap(_with_unknowns_as_wildcards(pattern), _with_unknowns_as_wildcards(wanted)):
+        return Match.MAYBE
+    return Match.NO
 
 
-def _loosened(text: str) -> str:
+def _with_unknowns_as_wildcards(text: str) -> str:
     return _POLICY_VARIABLE.sub("*", SYMBOL.sub("*", text))
 
 
-def _can_meet(left: str, right: str) -> bool:
+def _can_overlap(left: str, right: str) -> bool:
     """Return whether any text matches both patterns."""
+    # Each pair is an index into both patterns, up to which one text can match them both.
     reached = {(0, 0)}
     waiting = [(0, 0)]
     while waiting:

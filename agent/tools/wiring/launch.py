@@ -1,4 +1,8 @@
-"""What the userdata's call of `run` asks for, with its config as far as that can be read offline."""
+"""What the userdata's call of `run` asks for, with its config as far as that can be read offline.
+
+A symbol stands for a value that only a deployment knows. UNKNOWN is the mark on a word whose value cannot be told,
+such as a shell variable. The parser of `run` lets a marked value pass unconverted, so symbols are marked for it too.
+"""
 
 from __future__ import annotations
 
@@ -56,14 +60,9 @@ class Launch:
 
         self.options = self._options_of(call.arguments[1:] if call else [LINE_FLAG])
         self.source: str = _without_marks(self.options.config)
-        variables = dict(given.vars)
-        for assignment in self.options.var:
-            text = assignment if isinstance(assignment, str) else "=".join(assignment)
-            name, _, value = _without_marks(text).partition("=")
-            variables[name] = value
 
         # Names that read no values never call AWS.
-        scope = Scope(Aws(None, on_instance=False), variables, Deadline())
+        scope = Scope(Aws(None, on_instance=False), self._variables(), Deadline())
         self.names = Names(scope, _FACTS, reads_values=False)
         config = self._read_config()
         self.config = config or read_config("", self.names, lambda _: NO_CONFIG)
@@ -89,33 +88,40 @@ class Launch:
     def deadline(self) -> float | None:
         """Return None if a flag or the config sets one whose value cannot be told."""
         flag = self.options.deadline
-        if isinstance(flag, str):
+        if isinstance(flag, str):  # The parser left it unconverted.
             return None
         return flag or self.duration_setting("deadline", DEFAULT_DEADLINE)
 
     def duration_setting(self, key: str, default: float) -> float | None:
+        written = self.config.plan.settings.get(key, str(default))
         try:
-            return float(DURATION.convert(self.names.value_of(self.config.plan.settings.get(key, str(default)))))
+            return float(DURATION.convert(self.names.value_of(written)))
         except (AgentError, ValueError):
             return None
 
     def _options_of(self, arguments: Sequence[str]) -> argparse.Namespace:
-        # The parser lets a value pass unconverted if it is marked as unknown.
         marked = [SYMBOL.sub(rf"\g<0>{UNKNOWN}", word) for word in arguments]
         try:
             options = self._given.parse(["run", *marked])
-            open_words = [options.config] if _is_open(options.config) else []
+            unread_words = [options.config] if _is_wholly_unknown(options.config) else []
         except AgentError:
             options = self._given.salvage(marked)
-            pairs = zip(["", *marked], marked)
-            open_words = [word for before, word in pairs if _is_open(word) and not before.startswith("-")]
-            open_words += [word for word in marked if word.startswith("-") and UNKNOWN in word.partition("=")[0]]
+            unread_words = _possible_flags(marked)
 
-        for word in open_words:
+        for word in unread_words:
             self._findings.is_sure = False
             message = f"any flags in {_without_marks(word)}, which has no value here: write them out in the call"
             self._findings.not_checked(self.position_of(), message)
         return options
+
+    def _variables(self) -> dict[str, str]:
+        variables = dict(self._given.vars)
+        for assignment in self.options.var:
+            # The parser splits an assignment into its name and value, unless it is marked.
+            text = assignment if isinstance(assignment, str) else "=".join(assignment)
+            name, _, value = _without_marks(text).partition("=")
+            variables[name] = value
+        return variables
 
     def _flags(self) -> Listening:
         options = self.options
@@ -189,9 +195,24 @@ def _document(text: str) -> Document:
     return Document(NAME, decode(text.encode("utf-8", "surrogateescape"), NAME))
 
 
-def _is_open(word: str) -> bool:
-    """A word that is wholly a variable may turn out to be any flags."""
-    return not is_known(word) and not SYMBOL.sub("", word).replace(UNKNOWN, "")
+def _possible_flags(words: list[str]) -> list[str]:
+    """Return the words that may turn out to be any flags, once their values are known."""
+    found = []
+    for previous, word in zip(["", *words], words):
+        may_be_value = previous.startswith("-")
+        if _is_wholly_unknown(word) and not may_be_value:
+            found.append(word)
+
+    for word in words:
+        name, _, _ = word.partition("=")
+        if name.startswith("-") and UNKNOWN in name:
+            found.append(word)
+    return found
+
+
+def _is_wholly_unknown(word: str) -> bool:
+    known_part = SYMBOL.sub("", word).replace(UNKNOWN, "")
+    return not is_known(word) and not known_part
 
 
 def _without_marks(value: str) -> str:

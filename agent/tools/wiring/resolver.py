@@ -27,7 +27,7 @@ class Resolver:
         self._file_lines = file_lines
         self._choices = choices
         self._uses_defaults = uses_defaults
-        self._open_conditions: set[str] = set()
+        self._begun_conditions: set[str] = set()
 
     def resolve(self, written: object, position: Position) -> Value:
         if is_null(written):
@@ -50,11 +50,11 @@ class Resolver:
     def holds(self, condition: str) -> bool:
         if condition in self.conditions:
             return self.conditions[condition]
-        if condition in self._open_conditions:
-            # It is defined by itself.
+        if condition in self._begun_conditions:
+            # Its test has begun and not ended, so it is defined by itself.
             return self._assume(condition)
 
-        self._open_conditions.add(condition)
+        self._begun_conditions.add(condition)
         self.conditions[condition] = self._test(section(self.top, "Conditions").get(condition), condition)
         return self.conditions[condition]
 
@@ -119,7 +119,9 @@ class Resolver:
     def _if(self, arguments: Any, _position: Position) -> Value | None:
         if not _is_list_of(arguments, 3) or not isinstance(arguments[0], str):
             return None
-        return self._argument(arguments, 1 if self.holds(arguments[0]) else 2)
+        if self.holds(arguments[0]):
+            return self._argument(arguments, 1)
+        return self._argument(arguments, 2)
 
     def _join(self, arguments: Any, position: Position) -> Value | None:
         if not _is_list_of(arguments, 2):

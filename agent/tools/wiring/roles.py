@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from agent.config.problems import Position
-from agent.tools.wiring.resources import MANAGED_POLICY, PROFILE, ROLE, Launcher, Resource, Resources
+from agent.tools.wiring.launchers import Launcher
+from agent.tools.wiring.resources import MANAGED_POLICY, PROFILE, ROLE, Resource, Resources
 from agent.tools.wiring.symbols import symbol
 from agent.tools.wiring.values import Value
 
@@ -23,7 +24,7 @@ class Role(NamedTuple):
 def role_of(launcher: Launcher, resources: Resources) -> Role | None:
     """Return None if the profile or its role is outside the template."""
     if launcher.profile.is_absent:
-        return Role("", launcher.profile.position, [], [], {})
+        return Role(name="", position=launcher.profile.position, statements=[], unread=[], late_policies={})
     profile = resources.find(PROFILE, launcher.profile)
     references = profile.properties["Roles"].as_list() if profile else []
     role = resources.find(ROLE, references[0]) if references else None

@@ -65,7 +65,7 @@ class SignalCheck:
         self._findings = findings
         self._listening = launch.listening
         self._is_own_stack = self._listening.stack in ("", STACK_NAME, STACK_ID)
-        # The instance's tags name its owner.
+        # This resource gets the signal. Unless one is named, the agent finds the owner in the instance's tags.
         self._target = resources.by_id.get(self._listening.resource or owner.id)
 
     @property
@@ -121,7 +121,7 @@ class SignalCheck:
         name = self._listening.resource
         owner = self._owner
         position = self._launch.position_of("--resource")
-        referred = [resource for resource in self._resources.by_id.values() if resource.is_named_by(name)]
+        referred = self._resources.named_by(name)
         if not self._target and referred:
             message = f"--resource takes a logical id, not a resource's own name or a Ref: write {referred[0].id}"
             self._findings.error(position, "resource", message, is_sure=self._is_own_stack)
@@ -217,7 +217,7 @@ class SignalCheck:
     def _check_wait_handle(self) -> None:
         url = self._listening.wait_handle
         position = self._launch.position_of("--wait-handle")
-        named = [resource for resource in self._resources.by_id.values() if resource.is_named_by(url)]
+        named = self._resources.named_by(url)
         if not named:
             self._findings.not_checked(position, "what waits for the wait handle, as it is not one of this template's")
             return

@@ -1,4 +1,7 @@
-"""Checks the userdata that a template holds, with the template's own positions."""
+"""Checks the userdata that a template holds, with the template's own positions.
+
+A value that only a deployment knows has two stand-ins. A symbol is one plain word, and a placeholder reads ${Name}.
+"""
 
 from __future__ import annotations
 
@@ -58,11 +61,12 @@ class TemplateUserdata:
         # A placeholder's own punctuation can be taken for a fault. A real one is there beside a symbol too.
         faulty_lines = {problem.position.line for problem in self.preflight.problems(given_vars)}
         for problem in preflight.problems(given_vars):
-            doubts_placeholder = problem.warning and '"${' in problem.message
-            if doubts_placeholder or problem.position.line not in faulty_lines:
+            is_about_placeholder = problem.warning and '"${' in problem.message
+            if is_about_placeholder or problem.position.line not in faulty_lines:
                 continue
             message = _POSITION_IN_MESSAGE.sub(in_template, problem.message)
-            findings.error(rendering.in_template(problem.position), message, message, is_sure=not problem.warning)
+            position = rendering.in_template(problem.position)
+            findings.error(position, topic=message, message=message, is_sure=not problem.warning)
 
     def position_of(self, call: Call, flag: str = "") -> Position:
         """Return where the call has that flag, or else where it begins."""
