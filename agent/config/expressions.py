@@ -99,7 +99,7 @@ def mentions(source: str | nodes.Template, name: str) -> bool:
     return any(node.name == name for node in source.find_all(nodes.Name))
 
 
-def is_free(name: str, text: str) -> bool:
+def uses_outer_name(text: str, name: str) -> bool:
     """Tell whether the text uses that name, and does not bind it itself."""
     tree = parse(text)
     return mentions(tree, name) and name not in _local_names(tree)
@@ -236,8 +236,7 @@ def _wrong_patterns(tree: nodes.Template) -> Iterator[str]:
 
 def _wrong_paths(tree: nodes.Template) -> Iterator[str]:
     for node in tree.find_all(nodes.Call):
-        is_exists = isinstance(node.node, nodes.Name) and node.node.name == "exists"
-        if not is_exists:
+        if not is_name(node.node, "exists"):
             continue
         if len(node.args) != 1 or node.kwargs:
             yield "exists takes one path, as in `exists('/var/run/reboot-required')`"
@@ -248,7 +247,10 @@ def _wrong_paths(tree: nodes.Template) -> Iterator[str]:
 
 def _written_argument(node: nodes.Filter | nodes.Test | nodes.Call, index: int) -> list[str]:
     """Return that argument in a list, which is empty unless the argument is written out."""
-    return [str(argument.value) for argument in node.args[index : index + 1] if isinstance(argument, nodes.Const)]
+    if index >= len(node.args):
+        return []
+    argument = node.args[index]
+    return [str(argument.value)] if isinstance(argument, nodes.Const) else []
 
 
 def _with_suggestion(message: str, word: str, choices: list[str]) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import Any, Callable, NamedTuple
 
-from agent.config.blocks import Context
+from agent.config.blocks import StepTraits
 from agent.config.order import order_problems
 from agent.config.plan import Plan, Step, named, with_items
 from agent.config.problems import WHOLE_FILE, ConfigError, Position
@@ -95,7 +95,7 @@ class Loader(StepReader):
             return {}
 
         extension_keys = [key for key in top if key.startswith("x-")]
-        own_settings = self.read(Settings, top, Context(), other_keys=extension_keys)
+        own_settings = self.read(Settings, top, StepTraits(), other_keys=extension_keys)
         self._drop_computed_mappings(own_settings, top)
 
         step_lists = {}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from agent.config.blocks import BlockReader, Context, is_expression
+from agent.config.blocks import BlockReader, StepTraits, is_expression
 from agent.config.plan import Step
 from agent.config.problems import Position
 from agent.config.reader import Map
@@ -47,16 +47,16 @@ class StepReader(BlockReader):
         problems_before = len(self.problems)
         action = action_of(kind)
 
-        context = Context(has_item="each" in entry, has_failure="always" in entry, is_conditional="when" in entry)
-        controls = self.read(Controls, _controls_in(entry), context)
+        traits = StepTraits(has_each="each" in entry, has_always="always" in entry, has_when="when" in entry)
+        controls = self.read(Controls, _controls_in(entry), traits)
         each = None
         if "each" in controls:
             each = EACH.convert(controls.pop("each"))
         literals = _pop_literals(controls)
-        options = self.read(action, entry, context, raw=literals.get("raw", False), other_keys=options_of(Controls))
+        options = self.read(action, entry, traits, raw=literals.get("raw", False), other_keys=options_of(Controls))
         when = ""
         if "when" in literals:
-            when = self._read_condition(entry["when"], entry.positions["when"], context)
+            when = self._read_condition(entry["when"], entry.positions["when"], traits)
 
         if action.alone and "each" in entry:
             self.complain(entry.key_positions["each"], "each: a reboot cannot be repeated")
@@ -82,7 +82,7 @@ class StepReader(BlockReader):
             each=each,
         )
 
-    def _read_condition(self, when: str, position: Position, context: Context) -> str:
+    def _read_condition(self, when: str, position: Position, traits: StepTraits) -> str:
         # Without quotes these words are booleans to YAML, though Jinja does not know them.
         if isinstance(when, Plain):
             if when.lower() in ("yes", "on"):
@@ -94,7 +94,7 @@ class StepReader(BlockReader):
             self.complain(position, "when: is a bare expression: leave out the {{ }}")
         else:
             # The condition itself is evaluated on a good boot too.
-            self.check_expression("{{ " + when + " }}", position, context._replace(is_conditional=False))
+            self.check_expression("{{ " + when + " }}", position, traits._replace(has_when=False))
         return str(when)
 
     def _report_two_kinds(self, entry: Map, first: str, second: str) -> None:
