@@ -81,7 +81,7 @@ class Balancers:
     def deregister(self, balancer: Balancer, instance_id: str, deadline: Deadline) -> None:
         """Take the instance out, on the port at which its group registered it. This can be repeated."""
         operation = "deregister_instances_from_load_balancer" if balancer.is_classic else "deregister_targets"
-        self._call(balancer, operation, deadline, **_naming(balancer, instance_id))
+        self._call(balancer, operation, deadline, **_instance_parameters(balancer, instance_id))
 
     def _call(self, balancer: Balancer, operation: str, deadline: Deadline, **request: Any) -> Any:
         service = "elb" if balancer.is_classic else "elbv2"
@@ -100,12 +100,12 @@ class Balancers:
 def parse_target_health(entry: dict[str, Any]) -> TargetHealth:
     """Parse one of DescribeTargetHealth's descriptions."""
     target = entry["Target"]
-    said = entry.get("TargetHealth", {})
-    state = said.get("State", "")
-    code = said.get("Reason", "")
+    target_health = entry.get("TargetHealth", {})
+    state = target_health.get("State", "")
+    code = target_health.get("Reason", "")
 
     health = _HEALTH_BY_REASON.get(code) or _HEALTH_BY_STATE.get(state, Health.UNKNOWN)
-    reason = ": ".join(part for part in (state, code, said.get("Description")) if part)
+    reason = ": ".join(part for part in (state, code, target_health.get("Description")) if part)
     return TargetHealth(target["Id"], health, reason, target.get("Port"))
 
 
@@ -129,7 +129,7 @@ def _classic_health(state: str, description: str) -> Health:
     return Health.UNKNOWN
 
 
-def _naming(balancer: Balancer, instance_id: str) -> dict[str, Any]:
+def _instance_parameters(balancer: Balancer, instance_id: str) -> dict[str, Any]:
     """Return the parameters that name the instance in that balancer."""
     if balancer.is_classic:
         return {"LoadBalancerName": balancer.id, "Instances": [{"InstanceId": instance_id}]}

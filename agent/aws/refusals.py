@@ -79,7 +79,8 @@ def refusal_error(subject: str, status: int, code: str, detail: str, operation_m
     busy_hint = "AWS was busy or down for too long; try again"
     if status == 429 or _is_throttling(retry_context):
         return Throttled("aws_error", message, busy_hint, answer=code)
-    if status == 408 or status >= 500 or code == "ResourceContention" or _is_transient(retry_context):
+    is_server_trouble = status == 408 or status >= 500
+    if is_server_trouble or code == "ResourceContention" or _is_transient(retry_context):
         return Transient("aws_error", message, busy_hint, answer=code)
     if status in (401, 403) or code in _DENIALS or code in STALE_KEYS:
         return Denied("access_denied", message, _denial_hint(code, detail), answer=code)

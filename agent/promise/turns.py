@@ -1,8 +1,10 @@
 """Whether the group can spare an instance whose health check fails, and whose turn it is to go.
 
-A shared dependency fails the check on every instance at once, and they have no lock to share. So they agree on an
-order, which changes at each turn. An instance goes only if it still could after all those ahead of it had gone.
-That rests only on the instances behind it, so it holds however the looks and the marks of one turn interleave.
+A shared dependency fails the check on every instance at once, and they have no lock to share. So time is cut into
+turns, and each instance works out the same order for each turn. An instance is marked unhealthy only if the group
+could still spare it after all those ahead of it had gone. So it does not matter which of them has gone already.
+
+A new instance is on trial, and does not count as capacity, for as long as its launch may yet fail.
 """
 
 from __future__ import annotations
@@ -16,6 +18,7 @@ from agent.promise.group import GroupState
 from agent.promise.group_description import GroupDescription, Member
 
 _TURNS_FORESEEN = 10  # The group will have changed by the end of these, so no later turn is worked out.
+_NO_TRIAL = 0.0  # This stands for the end of the trial of an instance that never had one.
 
 
 class Hold(NamedTuple):
@@ -53,19 +56,19 @@ def serving_members(group: GroupDescription) -> list[Member]:
 
 
 def trial_ends(earlier: Mapping[str, float] | None, group: GroupDescription, new_end: float) -> dict[str, float]:
-    """The time from which each serving instance counts. Those that serve at the first look count at once.
+    """When each serving instance's trial ends. `earlier` is the last result; without one, no instance has a trial.
 
     Without a launch hook, the group calls a replacement healthy and in service while its launch may yet fail.
     """
     ids = [member.id for member in serving_members(group)]
     if earlier is None:
-        return dict.fromkeys(ids, 0.0)
+        return dict.fromkeys(ids, _NO_TRIAL)
     return {member_id: earlier.get(member_id, new_end) for member_id in ids}
 
 
 def still_on_trial(ends: Mapping[str, float], now: float) -> list[str]:
     """Once a new instance has outlasted its trial, launches are known to work, and the other new ones count too."""
-    has_one_outlasted = any(0 < end <= now for end in ends.values())
+    has_one_outlasted = any(_NO_TRIAL < end <= now for end in ends.values())
     if has_one_outlasted:
         return []
     return [member_id for member_id, end in ends.items() if now < end]

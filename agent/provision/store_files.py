@@ -30,7 +30,7 @@ class StoreFiles(NamedTuple):
     swap_files: Collection[str]
 
     def first(self) -> str:
-        """Return the path of any one of them, or "" if there are none."""
+        """Return the path of any one of the files, or "" if there are none."""
         return next(self._paths(), "")
 
     def copy_to(self, archive: Path, tools: Tools) -> None:
@@ -50,9 +50,10 @@ class StoreFiles(NamedTuple):
         sync_disks()
 
     def put_back(self, archive: Path, tools: Tools) -> bool:
-        """Tell whether it had to be done. A store that holds anything has survived, unless this was cut off."""
+        """Extract the archive if the store was wiped, or an earlier extraction was cut off. Tell whether it did."""
         unfinished = archive.with_suffix(".unfinished")
-        if self.first() and not unfinished.exists():
+        has_survived = bool(self.first()) and not unfinished.exists()
+        if has_survived:
             return False
 
         write_file(unfinished, b"", 0o600)

@@ -25,9 +25,9 @@ from agent.promise.record import RUNNING, Owner, Record
 from agent.promise.standing import LEAVE, Role
 from agent.promise.verdict import Proof
 from agent.run.entry import Entry, enter
-from agent.run.follow_up import await_watcher, leave_watcher
 from agent.run.parts import Parts
 from agent.run.settle import settle
+from agent.run.watcher_start import ensure_watcher_with_retries, leave_watcher
 from agent.signals.delivery import load_clients
 from agent.state.request import Request
 from agent.state.run import Run
@@ -117,7 +117,7 @@ class Guard:
 
         self._parts.publish()
         request = self._store.request() or self._request
-        await_watcher(machine, record, request, machine.deadline(bounds.DELIVERY))
+        ensure_watcher_with_retries(machine, record, request, machine.deadline(bounds.DELIVERY))
 
     def _has_runner_read_config(self) -> bool:
         """After that, the request names every listener."""

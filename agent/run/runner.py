@@ -15,12 +15,12 @@ from agent.promise.record import RUNNING, Reason, Record
 from agent.promise.verdict import Proof
 from agent.run.background import Background
 from agent.run.destination import Destination
-from agent.run.follow_up import leave_watcher
 from agent.run.health_warning import warn_if_group_is_unseen
 from agent.run.parts import Parts
 from agent.run.pool_files import drop_store_copy, keep_store_files
 from agent.run.settle import settle
 from agent.run.spot import SpotNotice
+from agent.run.watcher_start import leave_watcher
 from agent.state.reasons import reason_of
 from agent.state.run import Run, awaits_cloud_init
 

@@ -8,7 +8,7 @@ from agent.deadline import Deadline
 from agent.host.sidecar import Sidecar
 from agent.promise import bounds
 from agent.promise.record import RUNNING
-from agent.run.follow_up import keep_watcher
+from agent.run.watcher_start import ensure_watcher
 from agent.state.run import Run
 
 ROUND_SECONDS = 1
@@ -31,7 +31,7 @@ def _restore(run: Run, guard: Sidecar) -> None:
 
     # Just after the verdict, `Runner.finish` may yet learn that no watcher is needed, so none is started here.
     if not _has_fresh_verdict(run):
-        keep_watcher(run.machine, run.record, run.request)
+        ensure_watcher(run.machine, run.record, run.request)
 
 
 def _has_fresh_verdict(run: Run) -> bool:

@@ -49,20 +49,23 @@ class _HookPoller:
     def poll(self) -> None:
         """Ask until the drain's turn has come, or the watcher waits no more."""
         if self._hooks:
-            self._set_timer(max(self._wait.until, self._wait.since + self._longest_silence()), self._wait.warning)
+            # The hooks' timeouts may allow the group longer for its first answer than the watcher has assumed.
+            silence_ends_at = self._wait.since + self._longest_silence()
+            self._set_timer(max(self._wait.until, silence_ends_at), self._wait.warning)
 
         tries = 0
         while self._is_awaited():
             is_to_come = self._ask()
             if is_to_come is False:
-                self._set_timer(0, warning="")
+                self._set_timer(0, warning="")  # That time has passed, so the drain begins at once.
                 return
             if is_to_come:
                 self._put_off()
 
             tries += 1
             longest_pause = min(_LONGEST_PAUSE, self._longest_silence() / _POLLS_PER_SILENCE)
-            self._machine.deadline().sleep(bounds.backoff(tries, _FIRST_PAUSE, longest_pause, self._machine.jitter()))
+            pause = bounds.backoff(tries, _FIRST_PAUSE, longest_pause, self._machine.jitter())
+            self._machine.deadline().sleep(pause)
 
     def _hooks_at_launch(self) -> list[Hook] | None:
         hooks = self._parts.discovery(self._launch).known_hooks()
@@ -77,8 +80,8 @@ class _HookPoller:
         except AgentError as error:
             # Without a hook, nothing holds the instance while the question is asked again.
             had_no_hook = self._hooks == []
-            can_answer_no_hook = self._hooks is None and isinstance(error, Denied)
-            if had_no_hook or can_answer_no_hook:
+            may_not_find_hooks = self._hooks is None and isinstance(error, Denied)
+            if had_no_hook or may_not_find_hooks:
                 return False
             return None
 
@@ -123,6 +126,7 @@ class _HookPoller:
         return drain.LONGEST_DELAY
 
     def _longest_silence(self) -> float:
+        """Return how long the drain waits on a group that does not answer."""
         shortest_timeout = min((hook.timeout for hook in self._hooks or ()), default=SHORTEST_HOOK_SECONDS)
         return drain.longest_silence(shortest_timeout)
 

@@ -68,7 +68,7 @@ def one_line(text: str) -> str:
 def _headline(report: dict[str, Any], window_seconds: float) -> str:
     window = f"in the last {_show_window(round(window_seconds))}"
     failure_rate = report["failure_rate"]
-    are_all_reports = 0 < report["report_only"] == report["runs"]
+    are_all_reports = report["runs"] > 0 and report["report_only"] == report["runs"]
     verb = "would have failed" if are_all_reports else "failed"
     if failure_rate is None:
         return f"{report['failed']} {verb} {window}"

@@ -72,7 +72,7 @@ class Bootstrap(Construct):
                 run_last(self, group, f'code=$?; {command} || true; exit "$code"')
             else:
                 run_last(self, group, f"exec {command}")
-                # Without signals to wait for, this would replace every instance before the first had booted.
+                # "observe" awaits no signals, so there this would replace every instance before the first had booted.
                 roll_by_default(resource)
         else:
             self.policy.add_statements(*statements_without_config())

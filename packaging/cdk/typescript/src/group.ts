@@ -26,8 +26,10 @@ export function keepInstancesInService(group: AutoScalingGroup, resource: CfnAut
   }
 
   // The number must be below the group's largest size. It is NaN if either size is known only at deployment.
-  const kept = Math.min(Math.max(Number(resource.minSize), 1), Number(resource.maxSize) - 1);
-  if (!(kept >= 1)) {
+  const wanted = Math.max(Number(resource.minSize), 1);
+  const mostAllowed = Number(resource.maxSize) - 1;
+  const kept = Math.min(wanted, mostAllowed);
+  if (Number.isNaN(kept) || kept < 1) {
     throw new Error(
       `${group.node.path}: a rolling update might keep no instance in service: ` +
         "give the group a maxCapacity of 2 or more, or set minInstancesInService in its update policy",

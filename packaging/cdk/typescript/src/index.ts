@@ -69,7 +69,7 @@ export class Bootstrap extends Construct {
         runLast(this, group, `code=$?; ${command} || true; exit "$code"`);
       } else {
         runLast(this, group, `exec ${command}`);
-        // Without signals to wait for, this would replace every instance before the first had booted.
+        // "observe" awaits no signals, so there this would replace every instance before the first had booted.
         rollByDefault(resource);
       }
     } else {
