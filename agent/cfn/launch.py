@@ -22,6 +22,7 @@ from agent.signals.cloudformation import FIXES
 from agent.signals.discovery import Discovery
 from agent.state.request import Init
 from agent.state.run import Run
+from agent.state.warning import warn
 
 LATE_TAG_SECONDS = 60
 _IDENTITY_SECONDS = 120
@@ -63,10 +64,7 @@ def plan_of(document: Document, init: Init, run: Run) -> Plan:
     translation = Translation(parse(document))
     plan = translation.plan(init.configsets or ("default",))
     for problem in translation.problems:
-        warning = f"{problem.position}: {problem.message}"
-        is_new = run.warn(warning)
-        if is_new:
-            log.warning("metadata_warning", detail=warning)
+        warn(run, "metadata_warning", f"{problem.position}: {problem.message}")
 
     # The umask is not set earlier, because the run's own directories must stay readable to `status`.
     os.umask(init.umask)

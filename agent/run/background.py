@@ -25,6 +25,7 @@ from agent.signals.delivery import load_clients
 from agent.signals.discovery import Discovery
 from agent.signals.heartbeats import Heartbeats
 from agent.state.run import Run
+from agent.state.warning import warn
 
 RENEW_SECONDS = 4  # For the last heartbeat before a reboot. The shutdown waits for it.
 KEYS_SECONDS = 3  # For the role's credentials, which are saved in case IMDS dies.
@@ -88,8 +89,7 @@ class Background:
         is_guarded = self._guard.wait_until_running(loaded=True)
         if not is_guarded:
             warning = "the guard did not start, so a kill of the runner would not be signalled"
-            self._run.warn(warning)
-            log.warning("unguarded", detail=warning)
+            warn(self._run, "unguarded", warning)
         self._has_awaited_guard = True
 
     def _start_thread(self, work: Callable[[], None]) -> None:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from agent.errors import AgentError, Denied
-from agent.logs import log
 from agent.promise import bounds
 from agent.promise.health import GROUP_UNSEEN
 from agent.promise.phases import LAUNCH
 from agent.promise.record import SUCCEEDED
 from agent.signals.discovery import Discovery
 from agent.state.run import Run
+from agent.state.warning import warn
 
 
 def warn_if_group_is_unseen(run: Run, discovery: Discovery) -> bool:
@@ -23,8 +23,7 @@ def warn_if_group_is_unseen(run: Run, discovery: Discovery) -> bool:
     try:
         discovery.group_settings(run.machine.deadline(bounds.CALL))
     except Denied:
-        log.warning("health_unlimited", detail=GROUP_UNSEEN)
-        return run.warn(GROUP_UNSEEN)
+        return warn(run, "health_unlimited", GROUP_UNSEEN)
     except AgentError:
         return False  # A health report asks again.
     return False

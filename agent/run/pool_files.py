@@ -9,7 +9,6 @@ from agent.backoff import attempts
 from agent.deadline import Deadline
 from agent.errors import AgentError, Denied, Transient, explain
 from agent.host import process
-from agent.logs import log
 from agent.promise import bounds
 from agent.promise.life import is_pooled
 from agent.provision import instance_store
@@ -17,6 +16,7 @@ from agent.provision.store_files import HINT
 from agent.provision.tools import Tools
 from agent.signals.discovery import Discovery
 from agent.state.run import Run
+from agent.state.warning import warn
 
 _NO_POOL = ""
 _RUNNING = "Running"
@@ -46,8 +46,7 @@ def keep_store_files(run: Run, discovery: Discovery, deadline: Deadline) -> None
         if is_pooled(run.record):
             raise AgentError(cause.code, message, cause.hint or HINT) from error
         # An instance that goes straight into service may never see a pool.
-        run.warn(message)
-        log.warning("store_warning", detail=message)
+        warn(run, "store_warning", message)
 
 
 def drop_store_copy(run: Run, discovery: Discovery, deadline: Deadline) -> None:

@@ -23,11 +23,12 @@ from agent.run.parts import Parts
 from agent.run.register_start import allow_whole_wait
 from agent.run.settle import settle
 from agent.signals.discovery import Discovery
-from agent.signals.handover import warn, why_denied
+from agent.signals.handover import why_denied
 from agent.signals.listener import IMDS_GLANCE_SECONDS
 from agent.state.reasons import reason_of
 from agent.state.run import Run
 from agent.state.store import Unreadable
+from agent.state.warning import warn
 
 FIRST_PAUSE_SECONDS = 1
 LONGEST_PAUSE_SECONDS = 15
@@ -149,6 +150,7 @@ class BalancerWait:
         if decision is Decision.ACCEPT_UNPROVED:
             warn(
                 self._run,
+                "balancer_warning",
                 f"{balancer} does not call this instance healthy ({own.reason}), "
                 "but it has too few healthy targets for that to count against the launch",
             )
@@ -170,7 +172,7 @@ class BalancerWait:
         return so_far
 
     def _skip(self, step: StepState, why: str) -> StepState:
-        warn(self._run, f"SUCCESS did not wait for {step.name}, as {why}")
+        warn(self._run, "balancer_warning", f"SUCCESS did not wait for {step.name}, as {why}")
         return step._replace(state=SKIPPED, reason=None, detail=why)
 
     def _stop(self, why: str, target: Target) -> Proof:

@@ -16,6 +16,7 @@ from agent.promise.group_description import Balancer, Health
 from agent.promise.record import RUNNING
 from agent.signals.discovery import Discovery
 from agent.state.run import Run
+from agent.state.warning import warn
 
 _LEAVING_SECONDS = 10  # This is for all the calls that take the instance out, as the notice does not wait for AWS.
 _IMDS_SECONDS = 2
@@ -130,5 +131,4 @@ class SpotNotice:
             warning += f": {error.message}"
         if isinstance(error, Denied):
             warning += "; `bootstrap-agent policy` prints what the role needs"
-        self._run.warn(warning)
-        log.warning("balancer_warning", detail=warning)
+        warn(self._run, "balancer_warning", warning)

@@ -128,7 +128,7 @@ def _arm_guard(run: Run) -> None:
     except OSError:
         pass  # The run can do without the units, as its guard then becomes a detached process.
     except AgentError as error:
-        run.warn(f"the agent's units were not installed: {error.message}; {error.hint}")
+        run.keep_warning(f"the agent's units were not installed: {error.message}; {error.hint}")
     run.machine.guard(run.record.phase).ensure()
 
 

@@ -6,7 +6,6 @@ import contextlib
 
 from agent.deadline import Deadline
 from agent.errors import AgentError, Denied, Throttled, Transient
-from agent.logs import log
 from agent.promise import bounds
 from agent.promise.delivery import Answer
 from agent.promise.group_description import Balancer
@@ -15,6 +14,7 @@ from agent.promise.record import NOT_NEEDED, PENDING
 from agent.signals.discovery import Discovery, is_codedeploys
 from agent.signals.listener import Listener, Surroundings
 from agent.state.run import Run
+from agent.state.warning import warn
 
 _UNASKED = "SUCCESS did not wait for any load balancer"
 _RESOURCE_SECONDS = 2  # The rest of the try is kept for the signal or the handover.
@@ -65,12 +65,12 @@ class StackListener(Listener):
                 self.aws.await_role(deadline)  # A role that is only late must not pass for one that may not ask.
             group = self.discovery.group_settings(deadline)
         except Denied as error:
-            warn(self.run, f"{_UNASKED}, as {why_denied(error)}")
+            warn(self.run, "balancer_warning", f"{_UNASKED}, as {why_denied(error)}")
             return ()
         except Transient as error:
             if not self._has_no_route(error):
                 raise
-            warn(self.run, f"{_UNASKED}, as Auto Scaling cannot be reached: {error.message}")
+            warn(self.run, "balancer_warning", f"{_UNASKED}, as Auto Scaling cannot be reached: {error.message}")
             return ()
 
         if group is None:
@@ -78,12 +78,12 @@ class StackListener(Listener):
         if not group.balancers or not self._may_be_waiting(resource, deadline):
             return ()
         if "AddToLoadBalancer" in group.suspended:
-            warn(self.run, f"{_UNASKED}, as the group has suspended AddToLoadBalancer")
+            warn(self.run, "balancer_warning", f"{_UNASKED}, as the group has suspended AddToLoadBalancer")
             return ()
         if not self.run.machine.is_installed():
             if self.seconds_since("uninstalled") < bounds.UNINSTALLED:  # pip may be replacing it.
                 raise Transient("os_error", "the agent's package is not on the disk")
-            warn(self.run, f"{_UNASKED}, as the agent has been uninstalled")
+            warn(self.run, "balancer_warning", f"{_UNASKED}, as the agent has been uninstalled")
             return ()
         return group.balancers
 
@@ -133,9 +133,3 @@ def why_denied(error: Denied) -> str:
         return error.message
     action = error.message.partition(": ")[0]
     return f"the role lacks {action}"
-
-
-def warn(run: Run, warning: str) -> None:
-    is_new = run.warn(warning)
-    if is_new:
-        log.warning("balancer_warning", detail=warning)

@@ -18,6 +18,7 @@ from agent.signals.discovery import Discovery
 from agent.signals.listener import Surroundings
 from agent.state.health import keep_trials, recall_trials, with_renewed_values
 from agent.state.run import Run
+from agent.state.warning import warn
 
 # The first and the longest pause between two looks at a group that can spare no one, in seconds.
 _PAUSES_WHILE_SHORT = (10, 300)
@@ -64,8 +65,7 @@ class LastLook:
         try:
             group = self._discovery.describe_group(deadline)
         except Denied:
-            if self._run.warn(GROUP_UNSEEN):
-                log.warning("health_unlimited", detail=GROUP_UNSEEN)
+            warn(self._run, "health_unlimited", GROUP_UNSEEN)
             return None
         if not group:
             return Answer(PENDING, "the group could not be found", bounds.DELIVERY)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from agent.deadline import Deadline
 from agent.errors import AgentError, Denied, Throttled, Transient
-from agent.logs import log
 from agent.promise import bounds
 from agent.promise.delivery import Answer
 from agent.promise.drain import abandons, has_drain_failed, has_never_served
@@ -15,6 +14,7 @@ from agent.promise.record import DELIVERED, NOT_NEEDED, PENDING, UNKNOWN
 from agent.signals.discovery import NOT_OPEN, Discovery, Hook, Hooks, is_codedeploys
 from agent.signals.listener import Listener, Surroundings
 from agent.state.run import Run
+from agent.state.warning import warn
 
 FIXES = "attach a role with autoscaling:DescribeAutoScalingInstances and autoscaling:DescribeLifecycleHooks"
 _ABANDON = "ABANDON"
@@ -200,9 +200,7 @@ def warn_about_hooks(run: Run, hooks: Hooks) -> None:
             )
 
     for warning in warnings:
-        is_new = run.warn(warning)
-        if is_new:
-            log.warning("hook_warning", detail=warning)
+        warn(run, "hook_warning", warning)
 
 
 def _combine(answers: list[Answer]) -> Answer:

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from agent.aws.imds import is_disabled
 from agent.deadline import Deadline
 from agent.errors import AgentError, Transient
-from agent.logs import log
 from agent.promise import bounds
 from agent.promise.delivery import REPORT, Answer
 from agent.promise.record import NOT_NEEDED, PENDING
@@ -17,6 +16,7 @@ from agent.signals.listener import Listener
 from agent.state.boot_line import LEFT_WAITING
 from agent.state.image_flags import is_report_only
 from agent.state.run import Run
+from agent.state.warning import warn
 
 _NO_ONE_TOLD = "--report-only: no stack, hook or wait handle is told, and nothing is removed"
 _SET_BY_IMAGE = "the image sets this, whatever the userdata says: to enforce, build one with `install --no-report-only`"
@@ -35,7 +35,8 @@ class Report(Listener):
             if isinstance(error, Transient) and self.seconds_since("search") < bounds.SEARCH:
                 return Answer(PENDING, error.message, bounds.DELIVERY)
             if self.discovery.seems_in_group():
-                _warn(self.run, f"cannot tell whether a hook is left waiting ({error.message}); {FIXES}")
+                warning = f"cannot tell whether a hook is left waiting ({error.message}); {FIXES}"
+                warn(self.run, "hook_warning", warning)
             return self._no_one_told()
 
         warn_of_unanswered_hooks(self.run, hooks)
@@ -66,14 +67,9 @@ def warn_of_unanswered_hooks(run: Run, hooks: Sequence[Hook]) -> None:
             outcome = "each launch waits for its timeout"
         else:
             outcome = "each launch is ABANDONED at its timeout"
-        _warn(
+        warn(
             run,
+            "hook_warning",
             f"hook {hook.name} {LEFT_WAITING}: unless something else answers it, {outcome}; "
             "delete the hook, or drop the flag",
         )
-
-
-def _warn(run: Run, warning: str) -> None:
-    is_new = run.warn(warning)
-    if is_new:
-        log.warning("hook_warning", detail=warning)

@@ -16,6 +16,7 @@ from agent.promise.delivery import never_told, outbox
 from agent.promise.phases import LAUNCH, PHASES
 from agent.promise.record import FAILED, RUNNING, SUCCEEDED, Reason, Record, Signal, StepState
 from agent.promise.verdict import Proof, is_due, verdict
+from agent.redaction import SECRETS
 from agent.state.reasons import reason_of
 from agent.state.request import Listening, Request
 from agent.state.store import Store, Unreadable
@@ -203,8 +204,9 @@ class Run:
         with self._writing:
             self._save(self.record._replace(seconds=seconds))
 
-    def warn(self, warning: str) -> bool:
-        """Keep a warning for `status`, and tell whether it is new."""
+    def keep_warning(self, text: str) -> bool:
+        """Keep a warning for `status`, with its secrets masked, and tell whether it is new."""
+        warning = SECRETS.mask(text)
         with self._writing:
             if warning in self.record.warnings:
                 return False

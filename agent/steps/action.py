@@ -16,7 +16,7 @@ from agent.host.layout import Layout
 from agent.host.process_tree import ProcessTree
 from agent.logs import log
 from agent.provision.tools import Tools
-from agent.redaction import SECRETS
+from agent.state.warning import warn
 
 if TYPE_CHECKING:
     from agent.aws.connection import Aws
@@ -71,12 +71,10 @@ class Context:
 
     def warn(self, warning: str) -> None:
         """Log a warning, and keep it for `status`."""
-        warning = SECRETS.mask(warning)
-        is_new = True
-        if self.launch is not None:
-            is_new = self.launch.warn(warning)
-        if is_new:
+        if self.launch is None:
             log.warning("step_warning", step=self.name, detail=warning)
+        else:
+            warn(self.launch, "step_warning", warning, step=self.name)
 
     def run(
         self,

@@ -16,9 +16,10 @@ from agent.host.units_state import UnitState, journal_lines, unit_states
 from agent.redaction import SECRETS
 from agent.retry import retry
 from agent.state.run import Run
+from agent.state.warning import warn
 from agent.steps.action import Action, Context, Skip
 from agent.steps.options import LINE, option
-from agent.userdata.account import records_for, warn
+from agent.userdata.account import records_for
 from agent.userdata.units import Intent, essential_units, intent_of, is_unsettled, judge_units
 
 CODE = "unit_failed"
@@ -57,7 +58,7 @@ class CheckUnits(Action):
         )
         warnings = [problem for problem in problems if not problem.is_failure]
         for problem in warnings[:MOST_WARNINGS]:
-            warn(run, problem.message)
+            warn(run, "host_warning", problem.message)
 
         failures = [problem for problem in problems if problem.is_failure]
         if failures:

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from agent.host.cloud_init import CloudInit
-from agent.logs import log
 from agent.promise import bounds
 from agent.promise.record import Record
-from agent.redaction import SECRETS
 from agent.state.request import Request
 from agent.state.run import Run
+from agent.state.warning import warn
 from agent.userdata.findings import Finding
 from agent.userdata.judge import judge_so_far, with_ignored
 from agent.userdata.records import Records, read_records
@@ -34,10 +33,4 @@ def findings_so_far(launch: Record, request: Request, cloud_init: CloudInit) -> 
 def keep_warnings(run: Run, findings: Sequence[Finding]) -> None:
     for finding in findings:
         if not finding.is_failure:
-            warn(run, finding.text)
-
-
-def warn(run: Run, text: str) -> None:
-    warning = SECRETS.mask(text)
-    if run.warn(warning):
-        log.warning("host_warning", detail=warning)
+            warn(run, "host_warning", finding.text)

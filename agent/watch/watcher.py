@@ -25,6 +25,7 @@ from agent.state.markers import clear_markers
 from agent.state.reasons import reason_of
 from agent.state.request import Request
 from agent.state.store import PUBLIC
+from agent.state.warning import warn
 from agent.watch.drain_timer import DrainTimer
 from agent.watch.health import HealthMonitor
 from agent.watch.missed_hooks import MissedHookFinder
@@ -256,8 +257,7 @@ class Watcher:
             return
 
         if warning:
-            entry.run.warn(warning)
-            log.warning("phase_warning", phase=phase, detail=warning)
+            warn(entry.run, "phase_warning", warning, phase=phase)
         entry.run.lock.release()
         log.info("phase_started", phase=phase)
         self._runs.start_runner(phase)
