@@ -96,7 +96,7 @@ def copies(host):
     return list(host.state.rglob("*.tar"))
 
 
-def launch_with_a_file_on_the_store(host, aws, pool, *, into_service=False):
+def launch_with_a_file_on_the_store(host, aws, pool, *, into_service=False, name="model"):
     """The step writes the recipe that a `mount` step would."""
     aws.add_group(hooks=[LAUNCH_HOOK], warm_pool=None if into_service else pool)
     aws.group.pool_state = pool
@@ -104,7 +104,7 @@ def launch_with_a_file_on_the_store(host, aws, pool, *, into_service=False):
     recipe = {f"mount {host.work}/store": {"wanted": {"source": "instance-store"}, "disks": 1}}
     steps = [
         {"file": str(host.state / "instance-store.json"), "content": json.dumps(recipe, indent=1)},
-        {"run": "mkdir $WORK/store; echo weights > $WORK/store/model"},
+        {"run": "mkdir $WORK/store; echo weights > $WORK/store/$NAME", "env": {"NAME": name}},
     ]
     return host.run({"steps": steps})
 
@@ -157,6 +157,15 @@ def test_a_launch_into_service_copies_only_if_a_scale_in_can_stop_it(host, aws, 
     assert status["state"] == "succeeded"
     assert len(copies(host)) == count
     assert ("instance store" in " ".join(status["warnings"])) is warns
+
+
+def test_the_warning_masks_a_secret_in_the_name_of_a_file(host, aws):
+    aws.secrets.put("licence", "k7Qp2vXw9LmZ")
+
+    launch_with_a_file_on_the_store(host, aws, "Hibernated", into_service=True, name="{{ secret('licence') }}.key")
+
+    [warning] = host.published()["warnings"]
+    assert f"such as {host.work}/store/***.key" in warning
 
 
 @pytest.mark.parametrize(("may_return", "count"), [(False, 0), (True, 1)])
