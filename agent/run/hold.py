@@ -47,12 +47,24 @@ def _awaits_userdata(store: Store, record: Record) -> bool:
 
 
 def _must_signal_before_power_off(machine: Machine, record: Record, shutdown: Shutdown) -> bool:
-    """No later boot sends what is left after a power-off. So the guard gets its time for a failure too."""
+    """A host that powers off may never boot again, so what is left to send would be lost."""
     if record.boot != machine.boot_id():
         return False
-    if not record.powers_off:
-        # A run that failed before the userdata ended has not seen the power-off coming.
-        has_waiting_listener = any(signal.open and signal.state == PENDING for signal in record.signals)
-        return shutdown is Shutdown.POWER_OFF and record.state == FAILED and has_waiting_listener
+    if record.powers_off:
+        return _is_still_reporting(machine, record)
+
+    # This is a stop from outside, or the run failed before it could see the userdata power off. Only a listener that
+    # is known to wait holds it up: a search for others would delay a warm pool's stop until a drain's hook times out.
+    return shutdown is Shutdown.POWER_OFF and _has_listener_waiting_for_failure(record)
+
+
+def _is_still_reporting(machine: Machine, record: Record) -> bool:
+    """The guard gets its time for a failure too, even to look for a stack whose tags are late."""
     owes_failure = record.owes and record.state != SUCCEEDED
     return owes_failure or machine.is_alive(record.owner)
+
+
+def _has_listener_waiting_for_failure(record: Record) -> bool:
+    if record.state != FAILED:
+        return False
+    return any(signal.open and signal.state == PENDING for signal in record.signals)
