@@ -7,10 +7,13 @@ BIN := $(CURDIR)/$(VENV)/bin
 # Most tests wait on a child process, so more workers than cores is quicker.
 JOBS ?= 6
 
-.PHONY: test simulate mutants test-crash test-peers lint reference demo bench test-boot test-power dist wheelhouse check installed clean
+.PHONY: test test-tools simulate mutants test-crash test-peers lint reference demo bench test-boot test-power dist wheelhouse check installed clean
 
 test: installed $(VENV)/has-test
 	$(BIN)/pytest -q -n $(JOBS) --dist worksteal $(ARGS)
+
+# For those who run several targets at once in one environment.
+test-tools: installed $(VENV)/has-test
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .
@@ -45,10 +48,11 @@ test-peers: installed $(VENV)/has-test
 	for installer in tests/peers/install-*; do $$installer || exit; done
 	$(BIN)/pytest -q -n 3 --dist worksteal tests/peers $(ARGS)
 
-# These two need root, on Debian.
+# These two need root, on Debian. An empty ALL_BOOTS boots only a sample of each test's rows.
+ALL_BOOTS ?= 1
 test-boot: installed $(VENV)/has-test
 	tests/boot/install-tools
-	$(BIN)/pytest -q -n 4 --dist worksteal tests/boot $(ARGS)
+	ALL_BOOTS=$(ALL_BOOTS) $(BIN)/pytest -q -n 4 --dist worksteal tests/boot $(ARGS)
 
 test-power: installed $(VENV)/has-test
 	tests/boot/install-tools --qemu

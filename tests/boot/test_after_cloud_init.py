@@ -3,13 +3,13 @@
 import datetime
 import itertools
 import json
-import os
 
 import pytest
 from harness.userdata import LINE, cloud_config, multipart
 
 from .harness.debian import DEBIAN_12, DEBIAN_13
 from .harness.guest import NO_AGENT
+from .harness.sample import sampled
 from .harness.settings import SEED
 from .harness.steps import HOLD, release, wait_until_held
 from .harness.verdicts import assert_failure, assert_success, verdicts_tried
@@ -159,18 +159,18 @@ SAMPLE = [
     (DEBIAN_12, "bootcmd", upgrade),
     (DEBIAN_13, "bootcmd", success),
     (DEBIAN_13, "image", hang),
-    (DEBIAN_13, "script", term),
-    (DEBIAN_13, "runcmd", power_state),
 ]
 EVERY = [
     *itertools.product((DEBIAN_12, DEBIAN_13), FORMS, CASES),
     *itertools.product((DEBIAN_12, DEBIAN_13), ("bootcmd", "image"), RARER_CASES),
+    (DEBIAN_13, "script", term),
+    (DEBIAN_13, "runcmd", power_state),
 ]
 
 
 @pytest.mark.parametrize(
     ("debian", "form", "case"),
-    EVERY if os.environ.get("ALL_BOOTS") else SAMPLE,
+    sampled(SAMPLE, EVERY),
     ids=lambda value: getattr(value, "__name__", str(value)),
 )
 def test_the_verdict_is_cloud_inits(machine, aws, boot, form, case):

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from .harness.sample import sampled
 from .harness.verdicts import assert_success
 
 # A bind mount, in fstab too, stands for the new disk: a container has no block devices.
@@ -22,7 +23,7 @@ FILLS = {
 }
 
 
-@pytest.mark.parametrize("disk", FILLS)
+@pytest.mark.parametrize("disk", sampled(["blank"], FILLS))
 def test_state_and_logs_survive_a_mount_over_them(machine, aws, disk):
     steps = [
         {"name": "before", "run": "echo before | tee -a /root/ran /dev/stderr", "capture": "word"},

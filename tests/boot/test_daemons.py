@@ -3,6 +3,7 @@
 import pytest
 
 from .harness.guest import DETACH, RUN_THE_AGENT
+from .harness.sample import sampled
 from .harness.verdicts import assert_success
 
 DAEMON = """
@@ -21,7 +22,7 @@ ExecStart=sleep infinity
 """
 
 
-@pytest.mark.parametrize("owner", ["cloud-final", "detached", "resumed"])
+@pytest.mark.parametrize("owner", sampled(["cloud-final", "detached"], ["resumed"]))
 def test_a_daemon_outlives_the_unit_that_ran_its_step(machine, aws, owner):
     machine.configure("steps:" + ("\n  - reboot: true" if owner == "resumed" else "") + DAEMON)
     machine.boot(DETACH if owner == "detached" else RUN_THE_AGENT)
@@ -37,7 +38,7 @@ def test_a_daemon_outlives_the_unit_that_ran_its_step(machine, aws, owner):
     assert "NOTIFY_SOCKET" not in machine.read(f"{process}/environ")
 
 
-@pytest.mark.parametrize("flavour", ["installed", "pip_alone"])
+@pytest.mark.parametrize("flavour", sampled(["pip_alone"], ["installed"]))
 def test_a_detached_run_can_start_a_service_ordered_after_cloud_final(machine, aws):
     machine.write("/etc/systemd/system/ecs.service", AFTER_CLOUD_FINAL)
     machine.configure("steps: [{run: systemctl start ecs}]")

@@ -4,18 +4,21 @@ import pytest
 
 from .harness.debian import DEBIAN_12, DEBIAN_13
 from .harness.guest import GUARD
+from .harness.sample import sampled
 from .harness.steps import HOLD, release, wait_until_held
 from .harness.verdicts import assert_failure, assert_success
 
 
 @pytest.mark.parametrize(
     ("debian", "flavour", "unit", "signal"),
-    [
-        (DEBIAN_12, "installed", "cloud-final", "KILL"),
-        (DEBIAN_12, "installed", "cloud-final", "TERM"),
-        (DEBIAN_12, "pip_alone", "cloud-final", "KILL"),
-        (DEBIAN_13, "installed", "cloud-init-main", "KILL"),
-    ],
+    sampled(
+        [
+            (DEBIAN_12, "installed", "cloud-final", "TERM"),
+            (DEBIAN_12, "pip_alone", "cloud-final", "KILL"),
+            (DEBIAN_13, "installed", "cloud-init-main", "KILL"),
+        ],
+        [(DEBIAN_12, "installed", "cloud-final", "KILL")],
+    ),
     ids=str,
 )
 def test_killing_the_unit_that_runs_userdata_signals_failure(machine, aws, unit, signal):

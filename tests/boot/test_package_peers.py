@@ -15,6 +15,7 @@ from .harness.debian import DEBIAN_12, DEBIAN_13
 from .harness.guest import NO_AGENT
 from .harness.outcomes import CHANGED, SAME, run_again
 from .harness.repositories import Apt, Dnf, Made
+from .harness.sample import sampled
 
 BATCHES = int(os.environ.get("PEER_SEEDS", "1"))
 SEEDS_IN_A_BATCH = 10
@@ -124,7 +125,11 @@ def ask_the_tool(machine, tool, cases, before):
 
 @pytest.mark.parametrize("batch", range(BATCHES))
 @pytest.mark.parametrize(
-    ("debian", "tool"), [(DEBIAN_12, Apt()), (DEBIAN_13, Apt()), (DEBIAN_13, Dnf())], ids=["apt2", "apt3", "dnf"]
+    ("debian", "tool"),
+    sampled(
+        [pytest.param(DEBIAN_13, Apt(), id="apt3"), pytest.param(DEBIAN_13, Dnf(), id="dnf")],
+        [pytest.param(DEBIAN_12, Apt(), id="apt2")],
+    ),
 )
 def test_package_does_as_the_tool_does_but_loses_nothing(machine, tmp_path, debian, tool, batch):
     seeds = range(batch * SEEDS_IN_A_BATCH, (batch + 1) * SEEDS_IN_A_BATCH)

@@ -5,6 +5,7 @@ import pytest
 from agent.tools.simulator import Fault
 
 from .harness.debian import DEBIAN_12, DEBIAN_13
+from .harness.sample import sampled
 from .harness.steps import HOLD, release, wait_until_held
 from .harness.verdicts import assert_failure, assert_success, verdicts_tried
 
@@ -20,7 +21,9 @@ steps:
 
 
 @pytest.mark.parametrize(
-    ("debian", "flavour"), [(DEBIAN_12, "installed"), (DEBIAN_12, "pip_alone"), (DEBIAN_13, "installed")], ids=str
+    ("debian", "flavour"),
+    sampled([(DEBIAN_12, "pip_alone"), (DEBIAN_13, "installed")], [(DEBIAN_12, "installed")]),
+    ids=str,
 )
 def test_a_reboot_step_goes_on_in_the_next_boot(machine, aws):
     machine.configure("""
@@ -38,7 +41,7 @@ steps:
     assert machine.boots == 2
 
 
-@pytest.mark.parametrize("debian", [DEBIAN_12, DEBIAN_13], ids=str)
+@pytest.mark.parametrize("debian", sampled([DEBIAN_12], [DEBIAN_13]), ids=str)
 def test_a_clean_shutdown_leaves_the_verdict_to_the_next_boot(machine, aws):
     machine.configure(interrupted(retries=1))
     machine.boot()

@@ -5,6 +5,7 @@ import pytest
 from .harness.debian import DEBIAN_12, DEBIAN_13
 from .harness.guest import DETACH
 from .harness.outcomes import CHANGED, SAME, SKIPPED, assert_outcomes, check, config_of, outcomes
+from .harness.sample import sampled
 from .harness.verdicts import assert_success
 
 UNITS = "/etc/systemd/system"
@@ -27,7 +28,7 @@ def starts(machine, name):
     return len(machine.run(f"cat /root/{name}", check=False).stdout)
 
 
-@pytest.mark.parametrize("debian", [DEBIAN_12, DEBIAN_13], ids=str)
+@pytest.mark.parametrize("debian", sampled([DEBIAN_12], [DEBIAN_13]), ids=str)
 def test_a_service_is_started_once_restarted_once_and_never_waited_for_in_vain(machine):
     for name, text in {
         "job.service": unit(service="Type=oneshot\nExecStart=sh -c 'echo >>/root/job'"),

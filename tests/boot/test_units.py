@@ -3,6 +3,7 @@
 import pytest
 
 from .harness.guest import DETACH, GUARD, NO_AGENT
+from .harness.sample import sampled
 from .harness.steps import HOLD, release, wait_until_held
 from .harness.verdicts import assert_failure, assert_success
 
@@ -41,7 +42,7 @@ def test_the_boot_unit_waits_for_a_late_mount_over_its_state_but_not_for_one_tha
     assert machine.unit("/var/log/bootstrap-agent") == "failed"
 
 
-@pytest.mark.parametrize("flavour", ["installed", "pip_alone"])
+@pytest.mark.parametrize("flavour", sampled(["installed"], ["pip_alone"]))
 def test_the_units_report_ready_and_show_what_they_are_doing(machine, aws):
     machine.configure(f"steps: [{{name: migrate, run: '{HOLD}'}}]")
     machine.boot(DETACH)

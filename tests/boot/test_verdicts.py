@@ -3,10 +3,13 @@
 import pytest
 
 from .harness.debian import DEBIAN_12, DEBIAN_13
+from .harness.sample import sampled
 from .harness.verdicts import assert_failure, assert_success
 
 pytestmark = pytest.mark.parametrize(
-    ("debian", "flavour"), [(DEBIAN_12, "installed"), (DEBIAN_12, "pip_alone"), (DEBIAN_13, "installed")], ids=str
+    ("debian", "flavour"),
+    sampled([(DEBIAN_12, "pip_alone"), (DEBIAN_13, "installed")], [(DEBIAN_12, "installed")]),
+    ids=str,
 )
 
 

@@ -24,7 +24,7 @@ def main():
     if options.replay:
         return replay(options.replay)
 
-    pairs = [] if options.no_pairs else search.pairs()
+    pairs = [] if options.no_pairs else search.pairs(options.pair_seeds)
     names = [*pairs, *search.lives(options.first, options.lives)]
     began = time.monotonic()
     findings, played, complete = play_in_parallel(names, options.jobs, options.until)
@@ -43,6 +43,7 @@ def parse_arguments():
     parser.add_argument("--lives", type=int, default=1_000_000)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--no-pairs", action="store_true")
+    parser.add_argument("--pair-seeds", type=int, default=search.PAIR_SEEDS, help="how many lives each pair gets")
     parser.add_argument("--until", type=int, metavar="INVARIANT", help="stop at the first life that breaks it")
     parser.add_argument("--replay", metavar="LIFE", help="play one life, and print all of it")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())

@@ -56,11 +56,11 @@ class Bug(BaseException):
     """The agent caught an error of its own making. It must not catch this too."""
 
 
-def pairs():
-    """Every pair of faults, in every phase."""
+def pairs(seeds=PAIR_SEEDS):
+    """Every pair of faults, in every phase, with that many seeds."""
     kinds = itertools.combinations_with_replacement(range(len(KINDS)), 2)
     phases = (*ACTS_FOR, CALLERS, ENDINGS)
-    return [f"{phase}:{a}:{b}:{seed}" for a, b in kinds for phase in phases for seed in range(PAIR_SEEDS)]
+    return [f"{phase}:{a}:{b}:{seed}" for a, b in kinds for phase in phases for seed in range(seeds)]
 
 
 def lives(first, count):

@@ -8,6 +8,7 @@ from harness.userdata import LINE, cloud_config, multipart, script
 from agent.tools.simulator import Hook, SimulatedAws
 
 from ..harness.debian import DEBIAN_12, DEBIAN_13
+from ..harness.sample import sampled
 from ..harness.verdicts import verdicts_tried
 from .case import Case, boot
 
@@ -32,7 +33,7 @@ def evidence(aws):
     return b"".join(aws.s3.get("logs", key) for key in aws.s3.keys("logs"))
 
 
-@pytest.mark.parametrize("debian", [DEBIAN_12, DEBIAN_13], ids=str)
+@pytest.mark.parametrize("debian", sampled([DEBIAN_13], [DEBIAN_12]), ids=str)
 def test_a_power_off_in_a_group_is_a_failure_that_is_told_before_the_power_goes(machine, aws, debian):
     aws.add_group(hooks=HOOKS)
     setup = "setup() { echo 'the runner could not register'; false; }"

@@ -1,12 +1,12 @@
 """Each row gets the right verdict. ALL_BOOTS=1 plays every row on both releases, and with each kind of log."""
 
 import itertools
-import os
 
 import pytest
 
 from ..harness.debian import DEBIAN_12, DEBIAN_13
 from ..harness.outcomes import published
+from ..harness.sample import sampled
 from ..harness.verdicts import assert_failure, assert_success
 from .broken import BROKEN
 from .case import boot
@@ -17,17 +17,13 @@ RELEASES = (DEBIAN_12, DEBIAN_13)
 NO_IP_COMMAND = 'cloud-init warned "Could not print networks"; "Could not print routes": '
 WORKING_SAMPLE = [
     (DEBIAN_12, "driver install that ends in reboot", "off"),
-    (DEBIAN_12, "kubelet that restarts until kubeadm joins it", "debug"),
     (DEBIAN_12, "gzipped multipart with every kind of part", "reworded"),
     (DEBIAN_12, "logs that the image's builder left", "debug"),
     (DEBIAN_13, "driver install in two boots", "warning"),
-    (DEBIAN_13, "driver install that leaves the graphical target", "debug"),
     (DEBIAN_13, "power_state that the image's condition calls off", "debug"),
 ]
 BROKEN_SAMPLE = [
-    (DEBIAN_12, "ECS host with a wrong cluster", "debug"),
     (DEBIAN_12, "cloud-config that is not YAML", "warning"),
-    (DEBIAN_12, "script that sends its output elsewhere", "debug"),
     (DEBIAN_12, "fs_setup on a device that is not there", "debug"),
     (DEBIAN_13, "EKS node whose NodeConfig is refused", "debug"),
     (DEBIAN_13, "no data source", "debug"),
@@ -48,7 +44,7 @@ def every_broken_boot():
 
 
 def rows(sample, every_boot):
-    chosen = list(every_boot()) if os.environ.get("ALL_BOOTS") else sample
+    chosen = sampled(sample, every_boot())
     return pytest.mark.parametrize(("debian", "name", "log"), chosen, ids=lambda value: str(value).replace(" ", "_"))
 
 
