@@ -6,12 +6,11 @@ import base64
 import contextlib
 import datetime
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from typing import Any, Callable
 
 import botocore.exceptions
 import botocore.paginate
-import urllib3
 
 from agent.aws import http, sockets
 from agent.aws.connection import OUTAGE_SECONDS, Aws
@@ -27,7 +26,6 @@ FIRST_POLL_SECONDS = 1.0
 LONGEST_POLL_SECONDS = 5
 REPLY_SECONDS = 60  # This is botocore's own default.
 SETTLING_SECONDS = 60  # EC2 may take this long to know of a new resource.
-_NOT_CONNECTED = (urllib3.exceptions.NewConnectionError, urllib3.exceptions.ConnectTimeoutError)
 
 
 class Caller:
@@ -200,15 +198,9 @@ def _read_stream(stream: Any) -> str:
     return data.decode("utf-8", "surrogateescape")
 
 
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    while error:
-        yield error
-        error = error.__cause__ or error.__context__
-
-
 def _client_error_behind(error: AgentError) -> Any:
     """Return botocore's exception for AWS's error reply, or None if AWS did not reply."""
-    for cause in _causes(error):
+    for cause in http.causes(error):
         if isinstance(cause, botocore.exceptions.ClientError):
             return cause
     return None
@@ -221,5 +213,4 @@ def _may_have_arrived(error: Transient) -> bool:
         status = client_error.response["ResponseMetadata"]["HTTPStatusCode"]
         return status >= 500 and not isinstance(error, Throttled)
 
-    never_connected = any(isinstance(cause, _NOT_CONNECTED) for cause in _causes(error))
-    return error.code == "unreachable" and not never_connected
+    return error.code == "unreachable" and not http.never_connected(error)

@@ -28,6 +28,7 @@ SLOWEST_BYTES_A_SECOND = 16 << 10
 CHUNK_BYTES = 1 << 18
 CERTIFICATE_NOT_YET_VALID = 9  # This is OpenSSL's X509_V_ERR_CERT_NOT_YET_VALID.
 NETWORK_ERRORS = (requests.RequestException, urllib3.exceptions.HTTPError, http.client.HTTPException)
+_NOT_CONNECTED = (urllib3.exceptions.NewConnectionError, urllib3.exceptions.ConnectTimeoutError)
 # Each of these may refuse a URL by raising. `rehearse` adds one, to keep off real AWS.
 SCREENS: set[Callable[[str], None]] = set()
 
@@ -251,6 +252,17 @@ def describe_failure(error: BaseException) -> str:
         return "the body was cut short"
     plain_text = getattr(cause, "verify_message", "") or getattr(cause, "strerror", "")
     return str(plain_text or cause)
+
+
+def never_connected(error: BaseException) -> bool:
+    """Tell whether the request failed before it had a connection. A server that is slow to reply does not count."""
+    return any(isinstance(cause, _NOT_CONNECTED) for cause in causes(error))
+
+
+def causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error:
+        yield error
+        error = error.__cause__ or error.__context__
 
 
 def _root_cause(error: BaseException) -> BaseException:

@@ -26,7 +26,7 @@ SEARCH = 15  # `run` waits this long to learn whether anyone listens.
 TOO_EARLY = 30  # A stack that is between two states refuses signals for a while.
 HELD_BY_ANOTHER = 45  # After this, a wait state in which none of the agent's hooks is open no longer holds up `run`.
 UNINSTALLED = 120  # If the agent's package is gone, SUCCESS waits this long for it, as `register` needs it.
-NO_ROUTE = 120  # If Auto Scaling was never reached, SUCCESS waits this long to learn of load balancers.
+NO_ROUTE = 120  # SUCCESS waits this long for Auto Scaling or Elastic Load Balancing, if that was never reached.
 LAUNCH_AGE = 3600  # A run that begins later than this after the instance's start is not a launch.
 
 # The watcher.

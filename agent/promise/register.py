@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from enum import Enum, auto
 
 from agent.promise.group import Target
@@ -21,7 +21,7 @@ _CHECKED = (Health.INITIAL, Health.HEALTHY, Health.UNHEALTHY)
 class Decision(Enum):
     WAIT = auto()
     ACCEPT = auto()
-    ACCEPT_UNPROVED = auto()  # The instance is not healthy, but nor is the rest, so that says nothing of its launch.
+    ACCEPT_UNPROVED = auto()  # The instance is not healthy, but nor is any other, so that says nothing of its launch.
 
 
 def own_health(instance_id: str, targets: Sequence[TargetHealth]) -> TargetHealth:
@@ -37,43 +37,36 @@ def own_health(instance_id: str, targets: Sequence[TargetHealth]) -> TargetHealt
     return staying[0] if staying else own[0]
 
 
-def healthy_others(instance_id: str, targets: Sequence[TargetHealth]) -> set[str]:
-    others = _health_of_others(instance_id, targets)
-    return {other for other, health in others.items() if health in GETS_REQUESTS}
+def is_another_healthy(instance_id: str, targets: Sequence[TargetHealth]) -> bool:
+    return any(health in GETS_REQUESTS for health in _health_of_others(instance_id, targets))
 
 
-def decide(instance_id: str, targets: Sequence[TargetHealth], once_healthy: Collection[str]) -> Decision:
-    """`once_healthy` names the other instances that this balancer has called healthy during the wait."""
+def decide(instance_id: str, targets: Sequence[TargetHealth], was_another_healthy: bool) -> Decision:
+    """An instance must pass the check if any other target has passed it during the wait, even one that fails by now.
+
+    Targets that fail are no excuse, however many they are. They may run the same bad release, or have broken under
+    its share of the load, and the balancer says the same of those as of nodes that stand by.
+    """
     health = own_health(instance_id, targets).health
     if health in GETS_REQUESTS:
         return Decision.ACCEPT
+    if health not in _REJECTED:
+        return Decision.WAIT
 
-    # They have shown that the check can be passed. If they fail under this instance's share of the load, or leave,
-    # that is no excuse for it.
-    others = _health_of_others(instance_id, targets)
-    others.update(dict.fromkeys(once_healthy, Health.HEALTHY))
-    if health in _REJECTED and not _is_healthy_the_rule(others.values()):
-        return Decision.ACCEPT_UNPROVED
-    return Decision.WAIT
+    can_be_passed = was_another_healthy or is_another_healthy(instance_id, targets)
+    is_another_unknown = Health.UNKNOWN in _health_of_others(instance_id, targets)
+    if can_be_passed or is_another_unknown:
+        return Decision.WAIT
+    return Decision.ACCEPT_UNPROVED
 
 
-def _health_of_others(instance_id: str, targets: Sequence[TargetHealth]) -> dict[str, Health]:
-    """Each is judged as this instance is, and counts once, however many ports it has."""
+def _health_of_others(instance_id: str, targets: Sequence[TargetHealth]) -> set[Health]:
+    """Each is judged as this instance is, by the worst of its ports."""
     ports_by_instance = defaultdict(list)
     for target in targets:
         if target.id != instance_id:
             ports_by_instance[target.id].append(target)
-    return {other: own_health(other, ports).health for other, ports in ports_by_instance.items()}
-
-
-def _is_healthy_the_rule(others: Collection[Health]) -> bool:
-    """Targets on their way in or out do not count, or each batch of a rolling update would excuse the next one.
-
-    A target whose health is unknown counts as healthy, as it must not excuse this instance either.
-    """
-    healthy = sum(health in (*GETS_REQUESTS, Health.UNKNOWN) for health in others)
-    unhealthy = sum(health is Health.UNHEALTHY for health in others)
-    return healthy > 0 and healthy >= unhealthy
+    return {own_health(other, ports).health for other, ports in ports_by_instance.items()}
 
 
 def may_be_unused(targets: Sequence[TargetHealth]) -> bool:

@@ -100,6 +100,20 @@ def test_the_failure_of_the_instance_that_served_does_not_excuse_a_bad_release(h
     assert await_stack(host, fleet) == ["FAILURE"]
 
 
+def test_a_bad_batch_that_outnumbers_the_healthy_targets_fails_the_stack(host, fleet):
+    balancer = add_balancer(fleet, first_state="unhealthy")
+    for _ in range(3):
+        sibling = fleet.group.add_peer()
+        balancer.set_health(sibling.instance_id, "unhealthy")
+
+    host.succeed(PLAIN)
+    await_first_answer(host, "unhealthy")
+    fleet.group.scale_in()  # The group ends it, which spares the test the wait for the deadline.
+
+    assert await_stack(host, fleet) == ["FAILURE"]
+    assert register_of(host)["reason"]["code"] == "target_unhealthy"
+
+
 def test_a_late_role_is_not_taken_for_one_that_may_not_ask(host, aws):
     aws.add_stack()
     aws.add_group(hooks=[])
@@ -166,8 +180,11 @@ def test_leaving_a_warm_pool_waits_for_the_balancer(host, aws):
     assert await_stack(host, aws) == ["SUCCESS"]
 
 
-def test_the_only_target_succeeds_with_a_warning_if_it_is_unhealthy(host, fleet):
-    fleet.add_balancer(first_state="unhealthy")
+@pytest.mark.parametrize("others", [0, 2], ids=["a new stack", "an outage"])
+def test_an_unhealthy_instance_succeeds_with_a_warning_if_no_target_is_healthy(host, fleet, others):
+    balancer = fleet.add_balancer(first_state="unhealthy")
+    for _ in range(others):
+        balancer.set_health(fleet.group.add_peer().instance_id, "unhealthy")
 
     host.succeed(PLAIN)
 

@@ -5,7 +5,9 @@ from typing import NamedTuple
 TARGET_GROUP = "arn:aws:elasticloadbalancing:region:1:targetgroup/web/1"
 CLASSIC = "web"
 SERVICES = ("elb", "elbv2")
-UNINSTALLED_SECONDS = 120  # This number is the manual's.
+# These two numbers are the manual's.
+UNINSTALLED_SECONDS = 120
+NO_ROUTE_SECONDS = 120
 LONGEST_POLL = 16
 DRAINING = ("draining", "Target.DeregistrationInProgress")
 INITIAL = ("initial", "Elb.InitialHealthChecking")
@@ -30,6 +32,7 @@ class Balancing(NamedTuple):
     others: tuple = (HEALTHY, HEALTHY)
     is_stack_waiting: bool = True
     delay: float = 0  # This is the deregistration delay.
+    has_route: bool = True  # Without one, no connection to Elastic Load Balancing is ever made.
 
 
 def draw_balancing(random):
@@ -143,10 +146,10 @@ class Balancer:
             return ""
         if self._has_been_long_uninstalled():
             return ""
+        if not setup.has_route and self._kernel.now - since >= NO_ROUTE_SECONDS:
+            return ""
 
-        healthy = setup.others.count(HEALTHY)
-        are_others_down = healthy == 0 or setup.others.count(UNHEALTHY) > healthy
-        if are_others_down and self._has_said(UNHEALTHY, since):
+        if HEALTHY not in setup.others and self._has_said(UNHEALTHY, since):
             return ""
         return "the balancer has not called the instance healthy"
 

@@ -2,6 +2,8 @@
 
 import json
 
+from urllib3.exceptions import ConnectTimeoutError
+
 from agent.errors import AgentError, Denied, Throttled, Transient
 from agent.signals.discovery import Discovery
 
@@ -93,8 +95,9 @@ class ModelAws:
             deadline.sleep(deadline.remaining())
             self._fail(Transient, operation, "timed out")
         self._clock.wait(never, LATENCY)
-        if active.get("outage"):
-            self._fail(Transient, operation, "Connection refused")
+        has_no_route = service == "balancer" and not self._setup.balancing.has_route
+        if active.get("outage") or has_no_route:
+            self._fail(Transient, operation, "No connection", cause=ConnectTimeoutError())
         if self._world.throttles(service):
             self._fail(Throttled, operation, "Throttling")
         if active.get(f"{service} denies"):
@@ -108,9 +111,9 @@ class ModelAws:
                 self._fail(Transient, operation, "Connection reset")
         return reply
 
-    def _fail(self, kind, operation, message):
+    def _fail(self, kind, operation, message, cause=None):
         self._world.note(self._machine.process.name, operation, message)
-        raise kind("aws_error", f"{operation}: {message}", answer=message)
+        raise kind("aws_error", f"{operation}: {message}", answer=message) from cause
 
     def _reach_imds(self, deadline):
         self._machine.check_alive()

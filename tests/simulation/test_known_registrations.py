@@ -4,7 +4,7 @@ import pytest
 
 from agent.errors import Transient
 
-from .balancer import UNHEALTHY, Balancer, Balancing
+from .balancer import HEALTHY, UNHEALTHY, Balancer, Balancing
 from .cloud import ModelAws
 from .group import LAUNCH, OTHER
 from .life import Life, fault
@@ -92,6 +92,17 @@ def test_among_unhealthy_targets_only_the_first_answer_is_awaited(seed):
     assert 30 < register_of(life).seconds < 60
 
 
+def test_a_bad_batch_that_outnumbers_the_healthy_targets_fails_at_the_deadline(seed):
+    life = Life(seed, balancing=NEVER_HEALTHY._replace(others=(HEALTHY, UNHEALTHY, UNHEALTHY)), deadline=200)
+    assert life.heard == ["hook success", "stack failure"]
+
+
+def test_a_good_batch_that_outnumbers_the_healthy_targets_is_awaited_while_it_starts(seed):
+    life = Life(seed, balancing=Balancing(fails_for=50, others=(HEALTHY, UNHEALTHY, UNHEALTHY)))
+    assert life.heard == SUCCESS
+    assert register_of(life).seconds > 45
+
+
 def test_the_polls_back_off(seed):
     life = Life(seed, balancing=NEVER_HEALTHY, deadline=300)
     polls = [at for at, service in life.world.calls if service == "balancer"]
@@ -119,6 +130,20 @@ def test_with_no_route_to_auto_scaling_success_comes_late_and_with_a_warning(see
     assert life.heard == ["stack success"]
     assert launch.signal("cloudformation").at > 120
     assert "Auto Scaling cannot be reached" in launch.warnings[0]
+
+
+def test_with_no_route_to_the_balancers_success_comes_late_and_with_a_warning(seed):
+    life = Life(seed, balancing=Balancing(has_route=False))
+    assert life.heard == SUCCESS
+    assert 120 < register_of(life).seconds < 160
+    assert "no route to Elastic Load Balancing" in register_of(life).warnings[0]
+
+
+@pytest.mark.parametrize("kind", ["outage", "balancer hangs", "balancer throttles"])
+def test_a_long_fault_is_not_taken_for_a_missing_route(seed, kind):
+    life = Life(seed, fault(kind, 0, 200, "register"), balancing=NEVER_HEALTHY, deadline=300)
+    assert life.heard == ["hook success", "stack failure"]
+    assert register_of(life).reason.code == "target_unhealthy"
 
 
 def test_a_group_that_registers_no_one_is_not_awaited(seed, monkeypatch):
