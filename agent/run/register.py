@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 
+from agent.aws.http import never_connected
 from agent.backoff import attempts
 from agent.errors import AgentError, Denied, Missing, explain
 from agent.host import systemd
@@ -33,7 +34,10 @@ from agent.state.warning import warn
 FIRST_PAUSE_SECONDS = 1
 LONGEST_PAUSE_SECONDS = 15
 _ONCE_HEALTHY = "once-healthy"  # This private file outlasts a kill or a reboot.
-_UNHEALTHY_HINT = "compare the balancer's health check with what the application answers, and check the security groups"
+_UNHEALTHY_HINT = (
+    "compare the balancer's health check with what the application answers, and check the security groups; "
+    "if standby nodes fail the check by design, set signals.load_balancer to false"
+)
 _UNREGISTERED_HINT = "check that no other launch hook holds the instance, or raise the deadline"
 _UNKNOWN_HINT = "a private subnet needs a way to Elastic Load Balancing; or set signals.load_balancer to false"
 
@@ -64,7 +68,8 @@ class BalancerWait:
         self._machine = run.machine
         self._discovery = discovery
         self._balancers = [Balancer(balancer_id) for balancer_id in run.request.balancers]
-        self._once_healthy: dict[str, list[str]] = {}  # For each balancer, the other instances that it called healthy.
+        self._once_healthy: list[str] = []  # These balancers have called another target healthy during the wait.
+        self._unconnected_since: dict[Balancer, float] = {}  # No try since then has got a connection.
 
     def work(self) -> Proof:
         if self._run.request.refusal:
@@ -83,7 +88,7 @@ class BalancerWait:
         steps = [StepState(str(balancer), REGISTER, RUNNING, started=0) for balancer in self._balancers]
         run.plan(steps, run.record.kill_at)
         with contextlib.suppress(Unreadable):
-            self._once_healthy = run.store.private(_ONCE_HEALTHY) or {}
+            self._once_healthy = run.store.private(_ONCE_HEALTHY) or []
         log.info("awaiting_balancers", names=", ".join(step.name for step in steps))
 
         seconds_left = (run.request.deadline or 0) - run.elapsed()
@@ -117,6 +122,10 @@ class BalancerWait:
         return Proof(steps=run.steps)
 
     def _ask(self, balancer: Balancer, step: StepState) -> StepState:
+        # The network is tried first, or an outage that ended between the two calls would pass for a missing route.
+        is_last_try = self._is_long_unconnected(balancer) and self._is_network_up()
+        unconnected_since = self._unconnected_since.pop(balancer, self._run.elapsed())
+
         deadline = self._machine.deadline(bounds.SLOW_CALL)
         has_answered = step.attempts > 0
         try:
@@ -134,17 +143,33 @@ class BalancerWait:
             log.debug("balancer_error", exc_info=not isinstance(error, AgentError))
             if has_answered:
                 return step
+            if never_connected(error):
+                if is_last_try:
+                    return self._skip(step, "the instance has no route to Elastic Load Balancing")
+                self._unconnected_since[balancer] = unconnected_since
             return step._replace(detail=explain(error, "balancer_unknown").message)
 
         if is_unused:
             return step._replace(state=SKIPPED, reason=None, detail="no load balancer uses it")
         return self._judge(balancer, step._replace(attempts=1), targets)
 
+    def _is_long_unconnected(self, balancer: Balancer) -> bool:
+        since = self._unconnected_since.get(balancer)
+        return since is not None and self._run.elapsed() - since >= bounds.NO_ROUTE
+
+    def _is_network_up(self) -> bool:
+        """A private subnet may have a way to Auto Scaling and none to the balancers' API. No wait would mend that."""
+        try:
+            return self._discovery.describe_group(self._machine.deadline(bounds.SLOW_CALL)) is not None
+        except AgentError:
+            return False
+
     def _judge(self, balancer: Balancer, step: StepState, targets: tuple[TargetHealth, ...]) -> StepState:
         instance_id = self._run.record.instance_id
         own = register.own_health(instance_id, targets)
-        once_healthy = self._note_healthy(balancer, register.healthy_others(instance_id, targets))
-        decision = register.decide(instance_id, targets, once_healthy)
+        if register.is_another_healthy(instance_id, targets):
+            self._note_healthy(balancer)
+        decision = register.decide(instance_id, targets, was_another_healthy=balancer.id in self._once_healthy)
         step = step._replace(detail=own.reason)
 
         if decision is Decision.ACCEPT_UNPROVED:
@@ -152,7 +177,7 @@ class BalancerWait:
                 self._run,
                 "balancer_warning",
                 f"{balancer} does not call this instance healthy ({own.reason}), "
-                "but it has too few healthy targets for that to count against the launch",
+                "but it has no healthy target at all, so that does not count against the launch",
             )
         if decision is not Decision.WAIT:
             return step._replace(state=SUCCEEDED, reason=None)
@@ -162,14 +187,10 @@ class BalancerWait:
             return step._replace(reason=Reason("target_unhealthy", message, _UNHEALTHY_HINT))
         return step
 
-    def _note_healthy(self, balancer: Balancer, healthy_now: set[str]) -> set[str]:
-        """Return all the other instances that the balancer has called healthy so far."""
-        earlier = set(self._once_healthy.get(balancer.id, ()))
-        so_far = earlier | healthy_now
-        if so_far != earlier:
-            self._once_healthy[balancer.id] = sorted(so_far)
+    def _note_healthy(self, balancer: Balancer) -> None:
+        if balancer.id not in self._once_healthy:
+            self._once_healthy.append(balancer.id)
             self._run.save_private(_ONCE_HEALTHY, self._once_healthy)
-        return so_far
 
     def _skip(self, step: StepState, why: str) -> StepState:
         warn(self._run, "balancer_warning", f"SUCCESS did not wait for {step.name}, as {why}")
