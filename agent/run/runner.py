@@ -14,12 +14,15 @@ from agent.promise.phases import LAUNCH, ON_SERVICE, ON_TERMINATE
 from agent.promise.record import RUNNING, Reason, Record
 from agent.promise.verdict import Proof
 from agent.run.background import Background
+from agent.run.client_loader import ClientLoader
 from agent.run.destination import Destination
 from agent.run.health_warning import warn_if_group_is_unseen
 from agent.run.parts import Parts
 from agent.run.pool_files import drop_store_copy, keep_store_files
 from agent.run.settle import settle
+from agent.run.signal_preparation import SignalPreparation
 from agent.run.spot import SpotNotice
+from agent.run.supervisor import supervise
 from agent.run.watcher_start import leave_watcher
 from agent.state.reasons import reason_of
 from agent.state.run import Run, awaits_cloud_init
@@ -49,7 +52,9 @@ class Runner:
         self._run = run
         self._limits = Limits(run)
         self._discovery = parts.discovery(run.store)
-        self._background = Background(run, self._discovery)
+        self._background = Background(run)
+        self._signal_preparation = SignalPreparation(run, self._discovery, self._background)
+        self._client_loader = ClientLoader(run, self._discovery, self._background)
         self._engine = self._new_engine()
         self._target = Target.UNKNOWN  # Where the group is taking the instance.
 
@@ -77,7 +82,7 @@ class Runner:
             self._engine.close()
 
         # Even a failure waits for a late IMDS, or the instance could be powered off with no one told.
-        imds_error = self._background.identify(self._limits.deadline)
+        imds_error = self._signal_preparation.identify(self._limits.deadline)
         if self._limits.must_suspend():
             self._suspend()
             return None
@@ -111,7 +116,7 @@ class Runner:
         run = self._run
         engine = self._engine
         destination = Destination(run, self._discovery, self._limits)
-        self._background.start()  # It keeps the guard alive, saves the instance's id, and sends heartbeats.
+        self._start_threads()
         _check_boots(run.record)
 
         if awaits_cloud_init(run.store, run.record, run.request):
@@ -138,13 +143,21 @@ class Runner:
             if had_steps:  # The group may have moved the instance while they ran.
                 self._target = destination.learn(patient=not engine.has_failed)
 
+    def _start_threads(self) -> None:
+        """These work beside the steps, so that the verdict can be sent whatever the steps do to the host."""
+        background = self._background
+        guard = self._run.machine.guard(self._run.record.phase)
+        background.start(lambda: supervise(self._run, guard, background.lifetime))
+        background.start(self._signal_preparation.prepare)
+        background.start(self._client_loader.load)
+
     def _new_engine(self) -> Engine:
-        return self._parts.engine(self._run, self._discovery.aws, self._limits, self._background.wait_until_guarded)
+        return self._parts.engine(self._run, self._discovery.aws, self._limits, self._client_loader.wait_until_guarded)
 
     def _suspend(self) -> None:
         log.info("run_suspended", why="the system is shutting down; the next boot goes on with it")
         self._run.suspend()
-        self._background.renew_hooks()
+        self._signal_preparation.renew_hooks()
 
     def _proof(self, error: AgentError | None) -> Proof:
         knows_steps = self._engine.is_planned or error is not None
