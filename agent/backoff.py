@@ -1,16 +1,19 @@
 """The one loop that asks again, with growing pauses, until an answer is known.
 
-A call that fails by raising Transient is repeated by `agent.retry` instead.
+Most calls that fail by raising Transient are repeated by `agent.retry` instead, which chooses its own pauses.
 """
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
-from typing import Callable
+from typing import Callable, TypeVar
 
 from agent.deadline import Deadline
+from agent.errors import Transient
 from agent.promise import bounds
+
+T = TypeVar("T")
 
 
 def attempts(deadline: Deadline, *, first: float, longest: float, jitter: Callable[[], float]) -> Iterator[int]:
@@ -23,3 +26,15 @@ def attempts(deadline: Deadline, *, first: float, longest: float, jitter: Callab
         deadline.sleep(bounds.backoff(number, first, longest, jitter()))
         if deadline.stopped():
             return
+
+
+def first_answer(
+    call: Callable[[], T], deadline: Deadline, *, first: float, longest: float, jitter: Callable[[], float]
+) -> T:
+    """Repeat a call while it raises Transient. Once the deadline has passed, the last such error is raised."""
+    for _ in attempts(deadline, first=first, longest=longest, jitter=jitter):
+        try:
+            return call()
+        except Transient as error:
+            last_error = error
+    raise last_error

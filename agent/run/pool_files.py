@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 
 from agent.aws.group import read_return_state
-from agent.backoff import attempts
+from agent.backoff import first_answer
 from agent.deadline import Deadline
-from agent.errors import AgentError, Denied, Transient, explain
+from agent.errors import AgentError, Denied, explain
 from agent.host import process
 from agent.promise import bounds
 from agent.promise.life import is_pooled
@@ -34,7 +34,8 @@ def keep_store_files(run: Run, discovery: Discovery, deadline: Deadline) -> None
 
     try:
         if is_pooled(run.record):
-            _copy_for_pool(run, run.record.target.removeprefix("Warmed:") or "Stopped", deadline)
+            pool_state = run.record.target.removeprefix("Warmed:") or "Stopped"
+            _copy_for_pool(run, pool_state, deadline)
         else:
             # The copy may never be needed, so it leaves half of the time to `on_service`.
             spare_time = deadline.at_most(deadline.remaining() / 2)
@@ -68,13 +69,17 @@ def _copy_for_pool(run: Run, pool_state: str, deadline: Deadline) -> None:
 
 
 def _return_state(run: Run, discovery: Discovery, deadline: Deadline) -> str:
-    """Raise if the group does not say. To copy on a guess could fill the root volumes of a whole throttled launch."""
-    for _ in attempts(deadline.at_most(bounds.SEARCH), first=1, longest=bounds.CALL, jitter=run.machine.jitter):
-        try:
-            return _ask_return_state(discovery, deadline.at_most(bounds.CALL))
-        except Transient as error:
-            last_error = error
-    raise last_error
+    """Return the state in which a scale-in would put the instance in the pool, or _NO_POOL.
+
+    Raise if the group does not say. To copy on a guess could fill the root volumes of a whole throttled launch.
+    """
+    return first_answer(
+        lambda: _ask_return_state(discovery, deadline.at_most(bounds.CALL)),
+        deadline.at_most(bounds.SEARCH),
+        first=1,
+        longest=bounds.CALL,
+        jitter=run.machine.jitter,
+    )
 
 
 def _ask_return_state(discovery: Discovery, deadline: Deadline) -> str:
@@ -90,4 +95,5 @@ def _tools(run: Run, deadline: Deadline) -> Tools:
     def run_tool(argv: list[str], *, env: dict[str, str], output: process.Sink) -> int:
         return process.run(argv, deadline, output, env=process.environment(None, env), register=run.store.commands)
 
+    # No step is running, so there is nowhere to show the tool's output or its progress.
     return Tools(run.machine.layout, deadline, lambda _output: None, run_tool, lambda _progress: None)
