@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from agent.promise.group import GroupState, Target, target_of, wait_for_drain
+from agent.promise.group import GroupState, Target, target_of
 from agent.promise.group_description import GETS_REQUESTS, TargetHealth
+from agent.promise.hook_waits import wait_of_drain
 from agent.promise.life import Records, hook_of
 from agent.promise.phases import LAUNCH, LAUNCH_HOOK, ON_TERMINATE
 from agent.promise.record import FAILED, Record
@@ -26,7 +27,7 @@ _LEAST_SILENCE = 10
 
 def is_hook_to_come(target: Target, state: GroupState) -> bool:
     """Whether the group is yet to open the termination hook, as it is while a balancer drains the instance."""
-    return state in wait_for_drain(target).early
+    return state in wait_of_drain(target).early
 
 
 def longest_silence(hook_timeout: float) -> float:

@@ -1,4 +1,4 @@
-"""What Auto Scaling says of an instance, parsed once, and what follows for a hook."""
+"""What Auto Scaling says of an instance: where it is taking it, and which lifecycle state it is in."""
 
 from __future__ import annotations
 
@@ -6,8 +6,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from agent.promise import bounds
-from agent.promise.phases import LAUNCH, LAUNCH_HOOK, PHASES
-from agent.promise.record import FAILED, Record
+from agent.promise.record import Record
 
 
 class Target(Enum):
@@ -57,8 +56,7 @@ class GroupState(Enum):
 
 
 _STATES = {name: state for state in GroupState for name in state.value}
-_REPLACEMENT = (GroupState.REPLACING, GroupState.REPLACING_WAIT, GroupState.REPLACED)
-_POOL = (GroupState.POOL_PENDING, GroupState.POOL_WAIT, GroupState.IN_POOL)
+POOLED = (GroupState.POOL_PENDING, GroupState.POOL_WAIT, GroupState.IN_POOL)
 LEAVING = (GroupState.TERMINATING, GroupState.TERMINATING_WAIT, GroupState.TERMINATED)
 
 
@@ -71,10 +69,10 @@ def state_of(text: str | None) -> GroupState:
 
 
 class Sighting(NamedTuple):
-    """All that is known of the instance's place. The group is asked only if IMDS leaves a doubt."""
+    """What IMDS, the tags and the group have said of the instance. The group is asked only if IMDS leaves a doubt."""
 
-    target: str | None
-    state: GroupState = GroupState.UNKNOWN
+    target: str | None  # This is IMDS's target state: empty if it has none, and None if it did not answer.
+    state: GroupState = GroupState.UNKNOWN  # This is the group's own answer.
     tagged: bool | None = None  # Whether a tag names a group. It is None where IMDS shows no tags.
     denied: bool = False  # The role may not ask the group.
     age: float = 0  # The instance's age when IMDS last said that it has no target.
@@ -85,7 +83,7 @@ def destination(seen: Sighting) -> str | None:
     """The target to act on, in IMDS's words; empty outside a group, and None while it is not known."""
     if seen.target:
         return seen.target
-    if seen.state in _POOL:
+    if seen.state in POOLED:
         return "Warmed:"
     if seen.state in LEAVING:
         return "Terminated"
@@ -97,92 +95,14 @@ def destination(seen: Sighting) -> str | None:
     if seen.state is GroupState.UNLISTED:
         return ""
 
-    # Only IMDS's silence is left. It is believed once it is too old to be lag, and the group has had its chance.
+    # IMDS shows no target, but is late to show one on a new instance. So the instance counts as outside any group
+    # only once it is too old for that, and nothing more can be learnt from the group.
     is_known_untagged = seen.tagged is False  # None would mean that IMDS shows no tags.
     has_asked_long_enough = seen.asked_for >= bounds.SEARCH
-    has_had_chance = is_known_untagged or seen.denied or has_asked_long_enough
-    if seen.age >= bounds.TARGET_LAG and has_had_chance:
+    is_group_no_help = is_known_untagged or seen.denied or has_asked_long_enough
+    if seen.age >= bounds.TARGET_LAG and is_group_no_help:
         return ""
     return None
-
-
-class Wait(NamedTuple):
-    """The wait that a run answers. In any state that is not named, it is over."""
-
-    early: tuple[GroupState, ...]  # The states in which its hook is yet to open.
-    open: tuple[GroupState, ...]
-    recurs: bool = True  # Its hook may since have opened for another wait, so the state is asked first.
-
-
-_SERVING = (GroupState.PENDING, GroupState.PENDING_WAIT, GroupState.IN_SERVICE, GroupState.ASIDE)
-
-_FIRST_LAUNCH = Wait(
-    early=(*_REPLACEMENT, GroupState.PENDING),
-    open=(GroupState.PENDING_WAIT,),
-    recurs=False,
-)
-_POOL_ENTRY = Wait(
-    early=(*_REPLACEMENT, GroupState.POOL_PENDING),
-    open=(GroupState.POOL_WAIT,),
-)
-# A launch may fail before it knows where the instance is bound.
-_FAILED_LAUNCH = Wait(
-    early=_FIRST_LAUNCH.early + _POOL_ENTRY.early,
-    open=_FIRST_LAUNCH.open + _POOL_ENTRY.open,
-    recurs=False,
-)
-_POOL_EXIT = Wait(
-    early=(*_POOL, GroupState.ASIDE, GroupState.PENDING),
-    open=(GroupState.PENDING_WAIT,),
-)
-_POOL_RETURN = Wait(
-    early=(*_SERVING, GroupState.POOL_PENDING, GroupState.TERMINATING),
-    open=(GroupState.POOL_WAIT, GroupState.TERMINATING_WAIT),
-)
-# A load balancer can take an hour to let go, and the hook opens only then.
-_TERMINATION = Wait(
-    early=(*_SERVING, *_POOL, GroupState.TERMINATING, GroupState.REPLACING),
-    open=(GroupState.TERMINATING_WAIT, GroupState.REPLACING_WAIT),
-)
-# If the group opens its hook after the drain, the phase `release` answers it.
-_SPOT = Wait(
-    early=(),
-    open=(GroupState.TERMINATING_WAIT,),
-)
-
-
-def wait_of(record: Record) -> Wait:
-    target = target_of(record.target)
-    if PHASES[record.phase].hook == LAUNCH_HOOK:
-        return _launch_wait(record, target)
-    return wait_for_drain(target)
-
-
-def wait_for_drain(target: Target) -> Wait:
-    if target is Target.TERMINATED:
-        return _TERMINATION
-    if target is Target.POOL:
-        return _POOL_RETURN
-    return _SPOT
-
-
-def _launch_wait(record: Record, target: Target) -> Wait:
-    if record.phase != LAUNCH and target is not Target.POOL:
-        return _POOL_EXIT
-    if record.state == FAILED:
-        return _FAILED_LAUNCH
-    if target is Target.POOL:
-        return _POOL_ENTRY
-    return _FIRST_LAUNCH
-
-
-def wait_for_hook(kind: str) -> Wait:
-    """Where a hook of that kind may be open with no run to answer it."""
-    return _POOL_EXIT if kind == LAUNCH_HOOK else _POOL_RETURN
-
-
-def may_be_open(wait: Wait, state: GroupState) -> bool:
-    return state in wait.open or state in (GroupState.UNKNOWN, GroupState.UNLISTED)
 
 
 def why_withhold_success(record: Record, target: Target, *, to_hook: bool) -> str:

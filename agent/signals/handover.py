@@ -26,7 +26,7 @@ class StackListener(Listener):
 
     def __init__(self, run: Run, discovery: Discovery, surroundings: Surroundings) -> None:
         super().__init__(run, discovery, surroundings)
-        self._is_waiting: bool | None = None
+        self._is_waiting: bool | None = None  # This says whether a stack may wait, once that has been asked.
         self._asked_at = run.clock.now()  # The group is next asked some time after this, if it throttles.
 
     def hand_over(self, deadline: Deadline, resource: tuple[str, str] | None = None) -> Answer | None:
@@ -90,7 +90,7 @@ class StackListener(Listener):
     def _give_way_to_hooks(self) -> None:
         """In a large launch, hooks time out for want of a call. So this question is asked more rarely than they are.
 
-        The time that our own CONTINUE took shows how long the line is.
+        The pause is as long as our own CONTINUE took to get through, as that shows how hard AWS is throttling.
         """
         record = self.run.record
         answer = record.signal("lifecycle")

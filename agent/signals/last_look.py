@@ -21,7 +21,8 @@ from agent.state.run import Run
 from agent.state.warning import warn
 
 # The first and the longest pause between two looks at a group that can spare no one, in seconds.
-_PAUSES_WHILE_SHORT = (10, 300)
+_FIRST_PAUSE = 10
+_LONGEST_PAUSE = 300
 _LEAST_PAUSE = 0.1
 _BOOT_SECONDS = 300  # A new instance's launch may begin this long after the group has put it in service.
 
@@ -38,7 +39,7 @@ class LastLook:
         self._settings = run.request.watch.health or {}
         self._why_held = ""
         self._look_due_at: float | None = None
-        self._looks_while_short = 0
+        self._looks_during_shortage = 0
         self._lookups_failing_since: float | None = None
 
     def between_looks(self) -> Answer | None:
@@ -49,6 +50,7 @@ class LastLook:
 
     def at_instance(self, state: GroupState) -> Answer | None:
         """One outage can fail both the check and the call that reports it, and the application may recover first."""
+        # The check is made even if its values could not be renewed, as one pass is enough to withdraw the report.
         lookup_objection = self._look_values_up()
         objection = self._check() or lookup_objection
         if objection:
@@ -122,9 +124,8 @@ class LastLook:
     def _seconds_to_next_look(self, hold: turns.Hold) -> float:
         jitter = self._machine.jitter()
         if hold.turn_in is None:
-            self._looks_while_short += 1
-            first, longest = _PAUSES_WHILE_SHORT
-            return bounds.backoff(self._looks_while_short, first, longest, jitter)
+            self._looks_during_shortage += 1
+            return bounds.backoff(self._looks_during_shortage, _FIRST_PAUSE, _LONGEST_PAUSE, jitter)
 
         # A slow check comes before each look, and would make it miss every turn. So the next begins that much sooner.
         lateness = 0.0

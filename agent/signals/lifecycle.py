@@ -7,7 +7,8 @@ from agent.errors import AgentError, Denied, Throttled, Transient
 from agent.promise import bounds
 from agent.promise.delivery import Answer
 from agent.promise.drain import abandons, has_drain_failed, has_never_served
-from agent.promise.group import LEAVING, GroupState, may_be_open, state_of, wait_of
+from agent.promise.group import LEAVING, GroupState, state_of
+from agent.promise.hook_waits import may_be_open, wait_of
 from agent.promise.life import has_moved_on
 from agent.promise.phases import LAUNCH, LAUNCH_HOOK
 from agent.promise.record import DELIVERED, NOT_NEEDED, PENDING, UNKNOWN

@@ -9,7 +9,8 @@ from agent.backoff import attempts
 from agent.deadline import Deadline
 from agent.errors import AgentError
 from agent.promise import bounds
-from agent.promise.group import may_be_open, state_of, wait_for_hook
+from agent.promise.group import state_of
+from agent.promise.hook_waits import may_be_open, wait_of_hook
 from agent.promise.phases import LAUNCH, LAUNCH_HOOK
 from agent.run.parts import Parts
 from agent.signals.discovery import Discovery
@@ -59,7 +60,7 @@ def _is_open(discovery: Discovery, kind: str, listening: Listening, deadline: De
         if is_open:
             return True
 
-    wait = wait_for_hook(kind)
+    wait = wait_of_hook(kind)
     if state in wait.early or may_be_open(wait, state):
         return None
     return False

@@ -184,7 +184,9 @@ class Watcher:
         request = self._request
         may_have_hook = request.listening.lifecycle and not request.flags.report_only
         is_urgent = bool(notice.spot or notice.open_hook)
-        if not may_have_hook or not request.watch.on_terminate or is_urgent or self._runs_before_drain():
+        if not may_have_hook or not request.watch.on_terminate or is_urgent:
+            return False
+        if self._runs_before_drain():  # `_start_drain` stops those first, and begins nothing in this round.
             return False
 
         self._missed_hooks.stop_asking()  # It would ask about the same hook.

@@ -6,6 +6,7 @@ import pytest
 from agent.promise import delivery, group, life
 from agent.promise.delivery import Answer, Tries
 from agent.promise.group import GroupState, Sighting, Target
+from agent.promise.hook_waits import wait_of
 from agent.promise.life import Move, Notice, Watch
 from agent.promise.record import Owner, Reason, Record, Signal, StepState
 from agent.promise.standing import Facts, Standing, standing
@@ -125,7 +126,7 @@ def test_a_state_that_is_new_is_unknown():
     ],
 )
 def test_where_a_hook_stands(run, word, expected):
-    wait = group.wait_of(run)
+    wait = wait_of(run)
     state = group.state_of(word)
     assert (state in wait.early) == (expected == "early")
     assert (state in wait.open) == (expected == "open")

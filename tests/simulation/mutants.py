@@ -210,7 +210,7 @@ MUTANTS = [
         4,
         "a drain does not wait for its hook",
         "promise/drain.py",
-        "return state in wait_for_drain(target).early",
+        "return state in wait_of_drain(target).early",
         "return False",
     ),
     breaking(
