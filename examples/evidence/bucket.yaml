@@ -45,6 +45,7 @@ Resources:
             key:
               - suffix: -launch-failed.json
               - suffix: -on_service-failed.json
+              - suffix: -register-failed.json
 
   Alarm:
     Type: AWS::CloudWatch::Alarm
