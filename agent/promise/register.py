@@ -21,7 +21,7 @@ _CHECKED = (Health.INITIAL, Health.HEALTHY, Health.UNHEALTHY)
 class Decision(Enum):
     WAIT = auto()
     ACCEPT = auto()
-    ACCEPT_UNPROVED = auto()  # The instance is not healthy, but nor is any other, so that says nothing of its launch.
+    ACCEPT_UNPROVED = auto()  # The instance is not healthy, but nor is the rest, so that says nothing of its launch.
 
 
 def own_health(instance_id: str, targets: Sequence[TargetHealth]) -> TargetHealth:
@@ -37,15 +37,22 @@ def own_health(instance_id: str, targets: Sequence[TargetHealth]) -> TargetHealt
     return staying[0] if staying else own[0]
 
 
-def is_another_healthy(instance_id: str, targets: Sequence[TargetHealth]) -> bool:
-    return any(health in GETS_REQUESTS for health in _health_of_others(instance_id, targets))
+def is_healthy_the_rule(instance_id: str, targets: Sequence[TargetHealth]) -> bool:
+    """Tell whether the other targets show that an instance ought to pass the check.
+
+    Targets on their way in or out do not count, or each batch of a rolling update would excuse the next one.
+    A target whose health is unknown counts as healthy, as it must not excuse this instance either.
+    """
+    others = _health_of_others(instance_id, targets)
+    healthy = sum(health in (*GETS_REQUESTS, Health.UNKNOWN) for health in others)
+    unhealthy = others.count(Health.UNHEALTHY)
+    return healthy > 0 and healthy >= unhealthy
 
 
-def decide(instance_id: str, targets: Sequence[TargetHealth], was_another_healthy: bool) -> Decision:
-    """An instance must pass the check if any other target has passed it during the wait, even one that fails by now.
+def decide(instance_id: str, targets: Sequence[TargetHealth], was_healthy_the_rule: bool) -> Decision:
+    """`was_healthy_the_rule` is about the balancer's first answer. Targets that fail after that are no excuse.
 
-    Targets that fail are no excuse, however many they are. They may run the same bad release, or have broken under
-    its share of the load, and the balancer says the same of those as of nodes that stand by.
+    They may run the same bad release as this instance, or have broken under its share of the load.
     """
     health = own_health(instance_id, targets).health
     if health in GETS_REQUESTS:
@@ -53,20 +60,19 @@ def decide(instance_id: str, targets: Sequence[TargetHealth], was_another_health
     if health not in _REJECTED:
         return Decision.WAIT
 
-    can_be_passed = was_another_healthy or is_another_healthy(instance_id, targets)
-    is_another_unknown = Health.UNKNOWN in _health_of_others(instance_id, targets)
-    if can_be_passed or is_another_unknown:
+    must_pass = was_healthy_the_rule or is_healthy_the_rule(instance_id, targets)
+    if must_pass:
         return Decision.WAIT
     return Decision.ACCEPT_UNPROVED
 
 
-def _health_of_others(instance_id: str, targets: Sequence[TargetHealth]) -> set[Health]:
-    """Each is judged as this instance is, by the worst of its ports."""
+def _health_of_others(instance_id: str, targets: Sequence[TargetHealth]) -> list[Health]:
+    """Each is judged as this instance is, and counts once, however many ports it has."""
     ports_by_instance = defaultdict(list)
     for target in targets:
         if target.id != instance_id:
             ports_by_instance[target.id].append(target)
-    return {own_health(other, ports).health for other, ports in ports_by_instance.items()}
+    return [own_health(other, ports).health for other, ports in ports_by_instance.items()]
 
 
 def may_be_unused(targets: Sequence[TargetHealth]) -> bool:

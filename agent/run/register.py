@@ -33,7 +33,7 @@ from agent.state.warning import warn
 
 FIRST_PAUSE_SECONDS = 1
 LONGEST_PAUSE_SECONDS = 15
-_ONCE_HEALTHY = "once-healthy"  # This private file outlasts a kill or a reboot.
+_HEALTHY_AT_FIRST = "healthy-at-first"  # This private file outlasts a kill or a reboot.
 _UNHEALTHY_HINT = (
     "compare the balancer's health check with what the application answers, and check the security groups; "
     "if standby nodes fail the check by design, set signals.load_balancer to false"
@@ -68,7 +68,7 @@ class BalancerWait:
         self._machine = run.machine
         self._discovery = discovery
         self._balancers = [Balancer(balancer_id) for balancer_id in run.request.balancers]
-        self._once_healthy: list[str] = []  # These balancers have called another target healthy during the wait.
+        self._healthy_at_first: list[str] = []  # In the first answer of these balancers, healthy targets were the rule.
         self._unconnected_since: dict[Balancer, float] = {}  # No try since then has got a connection.
 
     def work(self) -> Proof:
@@ -88,7 +88,7 @@ class BalancerWait:
         steps = [StepState(str(balancer), REGISTER, RUNNING, started=0) for balancer in self._balancers]
         run.plan(steps, run.record.kill_at)
         with contextlib.suppress(Unreadable):
-            self._once_healthy = run.store.private(_ONCE_HEALTHY) or []
+            self._healthy_at_first = run.store.private(_HEALTHY_AT_FIRST) or []
         log.info("awaiting_balancers", names=", ".join(step.name for step in steps))
 
         seconds_left = (run.request.deadline or 0) - run.elapsed()
@@ -151,6 +151,8 @@ class BalancerWait:
 
         if is_unused:
             return step._replace(state=SKIPPED, reason=None, detail="no load balancer uses it")
+        if not has_answered:
+            self._note_first_answer(balancer, targets)
         return self._judge(balancer, step._replace(attempts=1), targets)
 
     def _is_long_unconnected(self, balancer: Balancer) -> bool:
@@ -167,9 +169,7 @@ class BalancerWait:
     def _judge(self, balancer: Balancer, step: StepState, targets: tuple[TargetHealth, ...]) -> StepState:
         instance_id = self._run.record.instance_id
         own = register.own_health(instance_id, targets)
-        if register.is_another_healthy(instance_id, targets):
-            self._note_healthy(balancer)
-        decision = register.decide(instance_id, targets, was_another_healthy=balancer.id in self._once_healthy)
+        decision = register.decide(instance_id, targets, was_healthy_the_rule=balancer.id in self._healthy_at_first)
         step = step._replace(detail=own.reason)
 
         if decision is Decision.ACCEPT_UNPROVED:
@@ -177,7 +177,7 @@ class BalancerWait:
                 self._run,
                 "balancer_warning",
                 f"{balancer} does not call this instance healthy ({own.reason}), "
-                "but it has no healthy target at all, so that does not count against the launch",
+                "but nor does it most of its other targets, so that does not count against the launch",
             )
         if decision is not Decision.WAIT:
             return step._replace(state=SUCCEEDED, reason=None)
@@ -187,10 +187,10 @@ class BalancerWait:
             return step._replace(reason=Reason("target_unhealthy", message, _UNHEALTHY_HINT))
         return step
 
-    def _note_healthy(self, balancer: Balancer) -> None:
-        if balancer.id not in self._once_healthy:
-            self._once_healthy.append(balancer.id)
-            self._run.save_private(_ONCE_HEALTHY, self._once_healthy)
+    def _note_first_answer(self, balancer: Balancer, targets: tuple[TargetHealth, ...]) -> None:
+        if register.is_healthy_the_rule(self._run.record.instance_id, targets):
+            self._healthy_at_first.append(balancer.id)
+            self._run.save_private(_HEALTHY_AT_FIRST, self._healthy_at_first)
 
     def _skip(self, step: StepState, why: str) -> StepState:
         warn(self._run, "balancer_warning", f"SUCCESS did not wait for {step.name}, as {why}")

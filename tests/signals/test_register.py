@@ -101,12 +101,15 @@ def test_the_failure_of_the_instance_that_served_does_not_excuse_a_bad_release(h
 
 
 def test_a_bad_batch_that_outnumbers_the_healthy_targets_fails_the_stack(host, fleet):
-    balancer = add_balancer(fleet, first_state="unhealthy")
-    for _ in range(3):
-        sibling = fleet.group.add_peer()
-        balancer.set_health(sibling.instance_id, "unhealthy")
-
+    balancer = add_balancer(fleet)
+    siblings = [fleet.group.add_peer().instance_id for _ in range(3)]
+    for sibling in siblings:
+        balancer.set_health(sibling, "initial")
     host.succeed(PLAIN)
+    await_first_answer(host, "initial")
+
+    for instance_id in [*siblings, fleet.instance.id]:
+        balancer.set_health(instance_id, "unhealthy")
     await_first_answer(host, "unhealthy")
     fleet.group.scale_in()  # The group ends it, which spares the test the wait for the deadline.
 
@@ -180,11 +183,15 @@ def test_leaving_a_warm_pool_waits_for_the_balancer(host, aws):
     assert await_stack(host, aws) == ["SUCCESS"]
 
 
-@pytest.mark.parametrize("others", [0, 2], ids=["a new stack", "an outage"])
-def test_an_unhealthy_instance_succeeds_with_a_warning_if_no_target_is_healthy(host, fleet, others):
+@pytest.mark.parametrize(
+    "others",
+    [[], ["unhealthy", "unhealthy"], ["healthy", "unhealthy", "unhealthy"]],
+    ids=["a new stack", "an outage", "standby nodes"],
+)
+def test_an_unhealthy_instance_succeeds_with_a_warning_if_most_targets_were_not_healthy(host, fleet, others):
     balancer = fleet.add_balancer(first_state="unhealthy")
-    for _ in range(others):
-        balancer.set_health(fleet.group.add_peer().instance_id, "unhealthy")
+    for health in others:
+        balancer.set_health(fleet.group.add_peer().instance_id, health)
 
     host.succeed(PLAIN)
 

@@ -149,7 +149,9 @@ class Balancer:
         if not setup.has_route and self._kernel.now - since >= NO_ROUTE_SECONDS:
             return ""
 
-        if HEALTHY not in setup.others and self._has_said(UNHEALTHY, since):
+        healthy = setup.others.count(HEALTHY)
+        are_others_down = healthy == 0 or setup.others.count(UNHEALTHY) > healthy
+        if are_others_down and self._has_said(UNHEALTHY, since):
             return ""
         return "the balancer has not called the instance healthy"
 

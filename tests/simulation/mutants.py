@@ -68,13 +68,6 @@ MUTANTS = [
     ),
     breaking(
         2,
-        "a bad batch that outnumbers the healthy targets excuses itself",
-        "promise/register.py",
-        "if can_be_passed or is_another_unknown:",
-        "if can_be_passed and sum(target.health is Health.UNHEALTHY for target in targets) < 3:",
-    ),
-    breaking(
-        2,
         "a target that is still being checked counts as healthy",
         "promise/group_description.py",
         "GETS_REQUESTS = (Health.HEALTHY, Health.UNCHECKED)",

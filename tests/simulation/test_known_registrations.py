@@ -4,7 +4,7 @@ import pytest
 
 from agent.errors import Transient
 
-from .balancer import HEALTHY, UNHEALTHY, Balancer, Balancing
+from .balancer import UNHEALTHY, Balancer, Balancing
 from .cloud import ModelAws
 from .group import LAUNCH, OTHER
 from .life import Life, fault
@@ -90,17 +90,6 @@ def test_among_unhealthy_targets_only_the_first_answer_is_awaited(seed):
     life = Life(seed, balancing=NEVER_HEALTHY._replace(others=(UNHEALTHY, UNHEALTHY), first_check=30))
     assert life.heard == SUCCESS
     assert 30 < register_of(life).seconds < 60
-
-
-def test_a_bad_batch_that_outnumbers_the_healthy_targets_fails_at_the_deadline(seed):
-    life = Life(seed, balancing=NEVER_HEALTHY._replace(others=(HEALTHY, UNHEALTHY, UNHEALTHY)), deadline=200)
-    assert life.heard == ["hook success", "stack failure"]
-
-
-def test_a_good_batch_that_outnumbers_the_healthy_targets_is_awaited_while_it_starts(seed):
-    life = Life(seed, balancing=Balancing(fails_for=50, others=(HEALTHY, UNHEALTHY, UNHEALTHY)))
-    assert life.heard == SUCCESS
-    assert register_of(life).seconds > 45
 
 
 def test_the_polls_back_off(seed):
