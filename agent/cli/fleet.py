@@ -43,7 +43,7 @@ def parse_fleet(arguments: list[str]) -> argparse.Namespace:
     )
     parser.add_argument("--group", metavar="NAME", help="only this Auto Scaling group's")
     parser.add_switch("--json", help="print JSON, with every cause and instance")
-    parser.add_switch("--all-folders", help="list every instance's folder, for failures that left no line")
+    parser.add_switch("--all-folders", help="list every instance's folder, for failures whose summary was not uploaded")
     options = parser.parse_intermixed_args(arguments)
     if options.instance and not re.fullmatch(r"i-\w+", options.instance):
         parser.error(f'"{options.instance}" is not an instance\'s id')
@@ -96,7 +96,7 @@ def _note_what_was_left_out(reading: Reading, group: str | None) -> None:
 
     if not reading.has_all_folders:
         limit = f"{MOST_FOLDER_KEYS:,} keys"
-        say_masked(f"note: failures that left no line were looked for in {limit} only; see --all-folders")
+        say_masked(f"note: failures with no summary were looked for in {limit} only; see --all-folders")
 
 
 def _describe_instance(place: Place, url: str, instance_id: str, since: str, *, as_json: bool) -> str:

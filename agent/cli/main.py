@@ -27,7 +27,7 @@ COMMANDS = {
     "status": Command("status", "show how the run went"),
     "logs": Command("logs", "show what the steps printed"),
     "fleet": Command("fleet", "explain failed boots from their evidence, across a fleet"),
-    "validate": Command("validate", "check configs and CloudFormation templates, offline"),
+    "validate": Command("validate", "check configs, userdata and CloudFormation templates, offline"),
     "rehearse": Command("rehearse", "try a whole boot against a simulated AWS, on this machine"),
     "fingerprint": Command("inputs", "print a digest of a config and of all that it pulls in"),
     "drift": Command("drift", "name the inputs that have changed since this instance booted"),

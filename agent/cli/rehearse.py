@@ -6,6 +6,7 @@ import argparse
 import os
 import signal
 import sys
+from pathlib import Path
 
 from agent.cli.output import say, say_masked
 from agent.cli.parsers import parse_call
@@ -73,7 +74,7 @@ def rehearse(arguments: list[str]) -> int:
             return _EXIT_SIGNAL_BASE + signal.Signals[why.message]
 
         if options.keep_evidence:
-            world.save_evidence(options.keep_evidence)
+            _keep_evidence(world, options.keep_evidence)
         if options.json:
             say(report_as_json(world, sandbox.layout, launch, narrator.not_supplied, code))
         elif all_records(sandbox.layout):
@@ -86,6 +87,13 @@ def rehearse(arguments: list[str]) -> int:
         pids = " ".join(str(pid) for pid in sandbox.survivors)
         say(f"warning: these processes could not be ended: {pids}", fd=STDERR)
     return code
+
+
+def _keep_evidence(world: World, folder: Path) -> None:
+    if world.listening().evidence:
+        world.save_evidence(folder)
+        return
+    say("warning: nothing was kept, as this boot uploads no evidence; give it an `evidence` URL", fd=STDERR)
 
 
 def _split_at_dashes(arguments: list[str]) -> tuple[list[str], list[str]]:

@@ -310,3 +310,21 @@ def test_a_spot_instance_serves_after_a_stop_and_leaves_its_balancer_at_the_end(
 
     assert offline.lines("life") == ["serve", "drain", "serve", "drain"], result.output
     assert result.stdout.count("left balancer") == 1, result.output
+
+
+def test_fleet_explains_the_evidence_that_a_rehearsal_keeps(rehearse, offline):
+    folder = offline.directory / "kept"
+    config = "evidence: s3://logs/boot/\nsteps: [{name: broken, run: exit 7}]"
+
+    rehearse(config, "--execute", "--keep-evidence", str(folder))
+
+    assert "broken" in offline.agent("fleet", str(folder)).stdout
+
+
+def test_a_boot_with_no_evidence_leaves_no_folder_that_would_pass_for_a_healthy_fleet(rehearse, offline):
+    folder = offline.directory / "kept"
+
+    result = rehearse("steps: [{run: exit 7}]", "--execute", "--keep-evidence", str(folder))
+
+    assert "this boot uploads no evidence" in result.stderr
+    assert not folder.exists()

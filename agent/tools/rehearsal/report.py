@@ -32,7 +32,9 @@ def report(world: World, layout: Layout, launch: Launch, not_supplied: Mapping[s
 
     listening = world.listening()
     if listening.report_only:
-        lines.append("This was only a report. The group has no hook of ours, as --report-only would leave one waiting.")
+        lines.append(
+            "This was only a report. The group was given no launch hook, as --report-only would leave one waiting."
+        )
     elif listening.codedeploy and not listening.on_failure:
         lines.append(
             "This group has no hook of CodeDeploy's, so a failed launch is removed. on_failure: keep would keep it."

@@ -138,9 +138,6 @@ class World:
     def save_evidence(self, folder: Path) -> None:
         bucket, prefix = Location.parse(self.listening().evidence).folder()
         folder.mkdir(parents=True, exist_ok=True)
-        if not bucket:
-            return
-
         for key in self.aws.s3.keys(bucket):
             is_ours = key.startswith(prefix) and self.aws.instance.id in key
             leaves_folder = ".." in key.split("/")
