@@ -31,7 +31,7 @@ _SECOND = 10**9
 _ZSTD_MODULE = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 # The module that decompresses a file, by how the file starts. pzstd starts with a frame that is to be skipped.
 _MODULES = {
-    rb"\x1f\x8b": "gzip",
+    rb"\x1f\x8b": "isal.igzip",
     rb"BZh": "bz2",
     rb"\xfd7zXZ|\]\x00\x00": "lzma",
     rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": _ZSTD_MODULE,
