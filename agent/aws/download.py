@@ -26,7 +26,7 @@ from agent.retry import retry
 
 PART_BYTES = 8 << 20
 LONG_PART_BYTES = 16 << 20
-BLOCK_BYTES = 1 << 18  # Each connection holds a block in memory.
+BLOCK_BYTES = 1 << 20  # Each connection holds a block in memory, and each block costs a pass through the libraries.
 WEB_OUTAGE_SECONDS = 120
 MOST_RESTARTS = 3
 
@@ -208,6 +208,7 @@ class _ObjectDownload:
         self._awaited_part = 0
         self._done_bytes = 0
         self._lock = threading.Lock()
+        self._write_lock = threading.Lock()
         self._workers: Workers | None = None
 
     def run(self, follow: Follow, *, hashed: bool, is_early: bool) -> Downloaded:
@@ -313,14 +314,22 @@ class _ObjectDownload:
 
         position = self._reached[number]
         with contextlib.closing(reply["Body"]) as body, translated(f"cannot read {self._source}"):
-            while block := body.read(BLOCK_BYTES):
-                position = _write_at(self._fd, block, position)
+            while byte_count := self._copy_block(body, position):
+                position += byte_count
                 outage.note_progress(position)
-                self._note_progress(number, len(block))
+                self._note_progress(number, byte_count)
                 self._priority.give_way(self._deadline)
                 self._deadline.check()
         if position != end:
             raise Transient("download_failed", f"cannot read {self._source}: the body was cut short")
+
+    def _copy_block(self, body: Any, position: int) -> int:
+        """Return the block's size. The block itself is freed here, so that a connection never holds two."""
+        block = body.read(BLOCK_BYTES)
+        # The kernel lets one thread at a time write to a file, and has the others spin. Here they sleep.
+        with self._write_lock:
+            _write_at(self._fd, block, position)
+        return len(block)
 
     def _get_range(self, start: int, end: int) -> Any:
         if start == end:

@@ -6,14 +6,16 @@ import math
 
 FIRST_SLOTS = 8
 MOST_SLOTS = 128
-# A connection takes under 1 MiB, so all of them together take a small share of any instance's memory.
+# A connection takes little more than 1 MiB, so all of them together take a small share of any instance's memory.
 MEMORY_FOR_A_SLOT = 16 << 20
 
 # The connections are doubled each time that the speed has grown by this factor.
 WORTHWHILE_GAIN = 1.5
-# Bytes are counted a block at a time, so a sample needs some blocks from each connection, as well as some time.
+# Bytes are counted a block at a time, so a sample needs a block from each connection, as well as some time.
 SAMPLE_SECONDS = 0.1
-SAMPLE_BYTES_FOR_A_SLOT = 512 << 10
+SAMPLE_BYTES_FOR_A_SLOT = 1 << 20
+# The speed is still climbing while each sample beats the one before by this factor.
+CLIMB = 1.15
 
 # The refusals that come within this time are answers to the same burst of requests, and count as one.
 BURST_SECONDS = 1
@@ -31,6 +33,7 @@ class SlotLimit:
         self.slots = FIRST_SLOTS
         self._most = most
         self._speed_to_beat = 0.0
+        self._last_speed = 0.0
         self._slowed_at = -math.inf
         self._sample_began: float | None = None
         self._sample_bytes = 0
@@ -41,6 +44,7 @@ class SlotLimit:
             return
         self.slots = FIRST_SLOTS
         self._speed_to_beat = 0
+        self._last_speed = 0
         self._sample_began = None
 
     def measure(self, byte_count: int, now: float) -> float | None:
@@ -63,8 +67,11 @@ class SlotLimit:
         """Judge the speed that so many connections gave, with or without a slot.
 
         New connections take a while to deliver, so a sample that shows no gain is no reason to stop looking.
+        And a speed that is still climbing is not judged, or the rest of its climb would pass for the next gain.
         """
-        if speed < self._speed_to_beat or self._is_calming_down(now):
+        is_climbing = speed > self._last_speed * CLIMB
+        self._last_speed = speed
+        if is_climbing or speed < self._speed_to_beat or self._is_calming_down(now):
             return
         self.slots = min(self.slots + connections, self._most)
         self._speed_to_beat = speed * WORTHWHILE_GAIN

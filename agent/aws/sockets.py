@@ -29,6 +29,11 @@ from agent.deadline import POLL_SECONDS, Deadline
 CONNECT_SECONDS = 4
 KEEPALIVE_SECONDS = 10
 DEAD_SECONDS = 30  # A connection is given up once the other end has acknowledged nothing for this long.
+_RECORD_BYTES = 16 << 10  # TLS sends its data in records of at most this size.
+
+# Python gives up the GIL for each record. Threads that decrypt side by side wake each other so often that it costs
+# more than the decryption, so they take turns. No thread waits for the network in its turn.
+_decrypting = threading.Lock()
 
 # boto3 and requests have no way to hand a deadline down, so it travels in this variable.
 _current: contextvars.ContextVar[Deadline] = contextvars.ContextVar("deadline")
@@ -103,21 +108,45 @@ class _Socket(socket.socket):
 
 
 class _TlsSocket(_Socket, ssl.SSLSocket):
-    _next_check = 0.0  # A read after this time looks at the deadline.
+    # What came before an error may be a whole reply, so the error is kept for the next read.
+    _late_error: OSError | None = None
 
     def recv_into(self, buffer: Any, *arguments: Any) -> Any:
-        """A read gives one record, of 16 KiB at most. A look at the deadline for each would cost as much as TLS."""
-        now = time.monotonic()
-        if now < self._next_check and not arguments:
-            try:
-                return self.read(len(buffer), buffer)
-            except socket.timeout as error:
-                if _has_kernel_given_up(error):
-                    raise
+        """A plain read gives one record. If there is room for more, this adds those that have arrived."""
+        if self._late_error:
+            raise self._late_error
 
-        if self._deadline:
-            self._next_check = now + POLL_SECONDS
-        return super().recv_into(buffer, *arguments)
+        count = super().recv_into(buffer, *arguments)
+        has_room = len(buffer) - count >= _RECORD_BYTES
+        if count and has_room and not arguments:
+            with _decrypting, self._not_waiting():
+                count += self._read_arrived(memoryview(buffer)[count:])
+        return count
+
+    def _read_arrived(self, buffer: memoryview) -> int:
+        read_record: Any = self.read  # Its stub does not know that, given a buffer, it returns a count.
+        unfilled = buffer
+        try:
+            while unfilled:
+                count = read_record(_RECORD_BYTES, unfilled)
+                if not count:
+                    break
+                unfilled = unfilled[count:]
+        except (ssl.SSLWantReadError, ssl.SSLWantWriteError):
+            pass  # Nothing more has arrived.
+        except OSError as error:
+            self._late_error = error
+        return len(buffer) - len(unfilled)
+
+    @contextlib.contextmanager
+    def _not_waiting(self) -> Iterator[None]:
+        """This changes the real timeout, which our own `settimeout` would keep at one slice."""
+        timeout = socket.socket.gettimeout(self)
+        socket.socket.settimeout(self, 0)
+        try:
+            yield
+        finally:
+            socket.socket.settimeout(self, timeout)
 
     def do_handshake(self, block: bool = False) -> None:
         self._in_slices(super().do_handshake, block)

@@ -48,6 +48,13 @@ def test_the_limit_rises_while_that_adds_speed(link_connections, slots, delay_ti
     assert limit.slots == slots
 
 
+def test_the_climb_of_the_first_connections_does_not_pass_for_a_gain():
+    limit = SlotLimit(MOST_SLOTS)
+    for now, speed in enumerate([120e6, 200e6, 380e6, 500e6, 510e6, 130e6, 450e6, 590e6, 560e6]):
+        limit.note_speed(speed, 1 + limit.slots, now)
+    assert limit.slots == 17
+
+
 def test_the_limit_rises_also_when_most_connections_need_no_slot():
     limit = SlotLimit(MOST_SLOTS)
     play(limit, 1000, seconds=10, without_slot=DOWNLOADS_AT_ONCE)
@@ -138,6 +145,7 @@ def test_a_download_widens_as_far_as_the_memory_allows(aws, connection, later_pa
     monkeypatch.setattr(download, "BLOCK_BYTES", 1)
     for name in ("WORTHWHILE_GAIN", "SAMPLE_SECONDS", "SAMPLE_BYTES_FOR_A_SLOT"):
         monkeypatch.setattr(slot_limit, name, 0)
+    monkeypatch.setattr(slot_limit, "CLIMB", 1e6)
 
     with downloading(connection):
         assert_settles_at(later_parts, 32)
@@ -189,7 +197,7 @@ def test_a_connection_holds_only_a_little_of_its_part_in_memory(aws, connection)
         finally:
             tracemalloc.stop()
 
-    assert peak < download.PART_BYTES
+    assert peak < 2 * download.PART_BYTES  # The object is four parts.
 
 
 @pytest.fixture
