@@ -27,6 +27,7 @@ from agent.retry import retry
 PART_BYTES = 8 << 20
 LONG_PART_BYTES = 16 << 20
 BLOCK_BYTES = 1 << 20  # Each connection holds a block in memory, and each block costs a pass through the libraries.
+SHORT_BLOCK_BYTES = 1 << 16  # A break loses the block that was being read, so a part that has broken reads these.
 WEB_OUTAGE_SECONDS = 120
 MOST_RESTARTS = 3
 
@@ -292,29 +293,32 @@ class _ObjectDownload:
         return start, min(start + self._part_bytes, self._size)
 
     def _fetch_part(self, number: int) -> None:
-        """Fetch one part. It resumes at the byte where it broke."""
+        """Fetch one part. If it breaks, it goes on from its last whole block."""
         outage = _OutageTimer(self._deadline, OUTAGE_SECONDS)
         start, end = self._bounds_of(number)
         self._reached[number] = start
+        block_bytes = BLOCK_BYTES
 
         def attempt() -> None:
+            nonlocal block_bytes
             try:
                 reply = self._unread_replies.pop(number, None) or self._get_range(self._reached[number], end)
-                self._read_part(reply, number, end, outage)
+                self._read_part(reply, number, end, outage, block_bytes)
             except Transient:
                 self._deadline.check()  # A part that was called off has not failed.
+                block_bytes = SHORT_BLOCK_BYTES
                 raise
 
         with traffic.SLOTS.connection():
             retry(attempt, outage.deadline)
 
-    def _read_part(self, reply: Any, number: int, end: int, outage: _OutageTimer) -> None:
+    def _read_part(self, reply: Any, number: int, end: int, outage: _OutageTimer, block_bytes: int) -> None:
         # This needs botocore, which a download from the web must not have to load.
         from agent.aws.refusals import translated
 
         position = self._reached[number]
         with contextlib.closing(reply["Body"]) as body, translated(f"cannot read {self._source}"):
-            while byte_count := self._copy_block(body, position):
+            while byte_count := self._copy_block(body, position, block_bytes):
                 position += byte_count
                 outage.note_progress(position)
                 self._note_progress(number, byte_count)
@@ -323,9 +327,9 @@ class _ObjectDownload:
         if position != end:
             raise Transient("download_failed", f"cannot read {self._source}: the body was cut short")
 
-    def _copy_block(self, body: Any, position: int) -> int:
+    def _copy_block(self, body: Any, position: int, block_bytes: int) -> int:
         """Return the block's size. The block itself is freed here, so that a connection never holds two."""
-        block = body.read(BLOCK_BYTES)
+        block = body.read(block_bytes)
         # The kernel lets one thread at a time write to a file, and has the others spin. Here they sleep.
         with self._write_lock:
             _write_at(self._fd, block, position)

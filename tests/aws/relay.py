@@ -1,6 +1,8 @@
 """What can stand between the agent and a server: TLS, and a proxy."""
 
 import contextlib
+import math
+import os
 import select
 import socket
 import socketserver
@@ -10,15 +12,19 @@ BLOCK_BYTES = 65536
 
 
 class Relay(socketserver.ThreadingTCPServer):
-    """Passes bytes to a port on loopback. As a proxy, it passes them to the port that a CONNECT names."""
+    """Passes bytes to a port on loopback. As a proxy, it passes them to the port that a CONNECT names.
+
+    With `breaks_after`, each TLS connection ends in a damaged record once the server has sent that many bytes.
+    """
 
     daemon_threads = True
 
-    def __init__(self, port, tls=None, proxy=False):
+    def __init__(self, port, tls=None, proxy=False, breaks_after=math.inf):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.target = port
         self.tls = tls
         self.proxy = proxy
+        self.breaks_after = breaks_after
         self.connections = 0
         scheme = "https" if tls else "http"
         self.url = f"{scheme}://127.0.0.1:{self.server_address[1]}"
@@ -49,7 +55,7 @@ class _Handler(socketserver.BaseRequestHandler):
             server = stack.enter_context(socket.create_connection(("127.0.0.1", port)))
             # A proxy is asked for a whole URL, and a server for only its path.
             server.sendall(head.replace(f"http://127.0.0.1:{port}".encode(), b"", 1))
-            _copy_both_ways(client, server)
+            _copy_both_ways(client, server, relay.breaks_after)
 
 
 def _read_head(client):
@@ -62,8 +68,9 @@ def _read_head(client):
     return head
 
 
-def _copy_both_ways(client, server):
-    while True:
+def _copy_both_ways(client, server, breaks_after):
+    replied_bytes = 0
+    while replied_bytes < breaks_after:
         readable, _, _ = select.select([client, server], [], [])
         source = readable[0]
         destination = server if source is client else client
@@ -71,3 +78,6 @@ def _copy_both_ways(client, server):
         if not data:
             return
         destination.sendall(data)
+        if source is server:
+            replied_bytes += len(data)
+    os.write(client.fileno(), b"this is no record of TLS")

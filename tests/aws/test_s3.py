@@ -117,6 +117,13 @@ def test_a_broken_part_is_retried_alone(aws, connection, small_parts):
     assert len(reads) == 4  # There are three parts, and one retry.
 
 
+def test_a_link_that_breaks_within_every_block_still_delivers(aws, connection, tls, monkeypatch):
+    with Relay(aws.port, tls, breaks_after=download.BLOCK_BYTES * 3 // 4) as link:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", link.url)
+        assert_arrives_whole(aws, connection, random.Random(1).randbytes(download.BLOCK_BYTES))
+    assert link.connections > 1
+
+
 @pytest.mark.parametrize("url", ["s3://b/k", "s3://b/k?versionId=null"])
 def test_an_object_that_is_replaced_in_mid_download_is_never_mixed(aws, connection, small_parts, url):
     def replace_after_each_read(call, moment):
