@@ -141,12 +141,13 @@ def _decompressed(archive: IO[bytes], module: str, start: bytes) -> Any:
     # Left to guess, the module takes the zeros that may pad an xz for the start of an lzma.
     stream = library.open(archive, format=library.FORMAT_XZ) if is_xz else library.open(archive)
 
-    first_block = stream.read(tarfile.BLOCKSIZE)
+    # Each read of the stream itself runs through layers of Python, and a tar is read in very small pieces.
+    buffered = io.BufferedReader(stream, _BUFFER)
+
+    first_block = buffered.peek(tarfile.BLOCKSIZE)[: tarfile.BLOCKSIZE]
     if first_block.strip(b"\0") and not _is_tar_header(first_block):
         raise Unreadable("it is compressed, but what it holds is not a tar")
-    stream.seek(0)
-    # Each read of the stream itself runs through layers of Python, and a tar is read in very small pieces.
-    return io.BufferedReader(stream, _BUFFER)
+    return buffered
 
 
 def _is_tar_header(block: bytes) -> bool:
