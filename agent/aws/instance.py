@@ -44,7 +44,7 @@ INSTANCE_FACTS = {
     "zone_id": "/placement/availability-zone-id",
     "partition": "/services/partition",
     "life_cycle": "/instance-life-cycle",
-    "group": "",  # It comes from neither.
+    "group": "",  # The Auto Scaling group's name is looked up separately.
 }
 
 
@@ -83,7 +83,7 @@ class NoCredentials(Denied):
 
 class Instance:
     def __init__(self, imds: Imds, saved_in: Path | None, signer: Keys | str = "") -> None:
-        """`signer` is keys, or a role's name, to use in place of what would be found."""
+        """`signer` overrides the default credentials, with either keys or the name of an IAM role."""
         self._imds = imds
         self._saved_in = saved_in
         self._signer = signer

@@ -103,10 +103,10 @@ class Operation:
             raise AgentError("config_invalid", f"{name} polls {waiter.operation}: give it a step with that call")
         return waiter
 
-    def request(self, given: Mapping[str, Any], is_open: shapes.IsOpen = lambda _: False) -> dict[str, Any]:
+    def request(self, given: Mapping[str, Any], is_unresolved: shapes.IsUnresolved = lambda _: False) -> dict[str, Any]:
         """Give each parameter the type that the model asks for. Values that are not known yet pass as they are."""
         if self.model.input_shape:
-            return dict(shapes.convert(dict(given), self.model.input_shape, "", is_open))
+            return dict(shapes.convert(dict(given), self.model.input_shape, "", is_unresolved))
         if given:
             raise AgentError("config_invalid", f"{self} takes no parameters")
         return {}

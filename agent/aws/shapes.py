@@ -8,7 +8,7 @@ from typing import Any, Callable
 
 from agent.errors import AgentError, suggestion
 
-IsOpen = Callable[[object], bool]  # Tells whether a value is not known yet, as an expression's is not.
+IsUnresolved = Callable[[object], bool]  # It is true of a value that is not known yet, such as an expression.
 
 # The models of ECR, STS, SSM and others leave these fields unmarked. Most other tokens only page or deduplicate.
 _UNMARKED_SECRET = re.compile(
@@ -40,18 +40,18 @@ def match_name(given: str, names: Collection[str], problem: str) -> str:
     raise AgentError("config_invalid", message)
 
 
-def convert(value: Any, shape: Any, path: str, is_open: IsOpen) -> Any:
+def convert(value: Any, shape: Any, path: str, is_unresolved: IsUnresolved) -> Any:
     """Give a value the type of its shape. `path` is its place in the request, for an error to name."""
-    if is_open(value) or getattr(shape, "is_document_type", False):
+    if is_unresolved(value) or getattr(shape, "is_document_type", False):
         return value
 
     type_name = shape.type_name
     if type_name == "structure" and isinstance(value, dict):
-        return _convert_structure(value, shape, path, is_open)
+        return _convert_structure(value, shape, path, is_unresolved)
     if type_name == "map" and isinstance(value, dict):
-        return {key: convert(item, shape.value, f"{path}.{key}", is_open) for key, item in value.items()}
+        return {key: convert(item, shape.value, f"{path}.{key}", is_unresolved) for key, item in value.items()}
     if type_name == "list" and isinstance(value, list):
-        return [convert(item, shape.member, f"{path}[{index}]", is_open) for index, item in enumerate(value)]
+        return [convert(item, shape.member, f"{path}[{index}]", is_unresolved) for index, item in enumerate(value)]
 
     try:
         return _convert_scalar(value, type_name)
@@ -60,7 +60,7 @@ def convert(value: Any, shape: Any, path: str, is_open: IsOpen) -> Any:
         raise AgentError("config_invalid", f"{path} must be {label}") from None
 
 
-def _convert_structure(value: dict[str, Any], shape: Any, path: str, is_open: IsOpen) -> dict[str, Any]:
+def _convert_structure(value: dict[str, Any], shape: Any, path: str, is_unresolved: IsUnresolved) -> dict[str, Any]:
     subject = path or "this call"
     members = {}
     for key, item in value.items():
@@ -75,7 +75,7 @@ def _convert_structure(value: dict[str, Any], shape: Any, path: str, is_open: Is
     converted = {}
     for name, item in members.items():
         member_path = f"{path}.{name}" if path else name
-        converted[name] = convert(item, shape.members[name], member_path, is_open)
+        converted[name] = convert(item, shape.members[name], member_path, is_unresolved)
     return converted
 
 

@@ -64,14 +64,16 @@ class SlotLimit:
         return speed
 
     def note_speed(self, speed: float, connections: int, now: float) -> None:
-        """Judge the speed that so many connections gave, with or without a slot.
+        """Raise the limit if the speed has grown enough. `connections` includes those that hold no slot.
 
         New connections take a while to deliver, so a sample that shows no gain is no reason to stop looking.
         And a speed that is still climbing is not judged, or the rest of its climb would pass for the next gain.
         """
         is_climbing = speed > self._last_speed * CLIMB
         self._last_speed = speed
-        if is_climbing or speed < self._speed_to_beat or self._is_calming_down(now):
+        if is_climbing or self._is_calming_down(now):
+            return
+        if speed < self._speed_to_beat:
             return
         self.slots = min(self.slots + connections, self._most)
         self._speed_to_beat = speed * WORTHWHILE_GAIN

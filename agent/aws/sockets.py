@@ -59,7 +59,11 @@ def _has_kernel_given_up(error: OSError) -> bool:
 
 
 class _Socket(socket.socket):
-    """Under a deadline, its real timeout is one slice, and the timeout that it was given bounds a silence."""
+    """A socket that checks its deadline while it waits.
+
+    Under a deadline, the real timeout is one slice of POLL_SECONDS, and a call that times out is repeated.
+    The timeout that the caller set still limits how long one call may go without sending or receiving anything.
+    """
 
     _deadline: Deadline | None = None
     _longest_silence: float | None = None

@@ -51,9 +51,9 @@ def read_tag_when_ready(aws: Aws, key: str, deadline: Deadline) -> Tags:
 
 
 def may_tags_be_late(aws: Aws, tags: Tags, deadline: Deadline) -> bool:
-    """A launch puts its owner's tags on together, so any one of them shows that the rest have come."""
-    has_owners_tag = any(not key.startswith("aws:") for key in tags.all_keys)
-    if has_owners_tag:
+    """Tell whether tags may still arrive. EC2 adds all the user's tags at once, so if one is there, all are."""
+    has_user_tag = any(not key.startswith("aws:") for key in tags.all_keys)
+    if has_user_tag:
         return False
     started_at = aws.instance.identity(deadline).pending_time
     return started_at is None or time.time() - started_at < NEW_INSTANCE_SECONDS

@@ -85,8 +85,11 @@ class Slots:
         with self._lock:
             now = time.monotonic()
             speed = self._limit.measure(count, now)
-            # The speed says nothing about a limit that is not reached.
-            if speed and self._free_count(is_due=True) <= 0:
+            if not speed:
+                return
+            # A higher limit can help only if every slot is in use.
+            are_all_slots_taken = self._free_count(is_due=True) <= 0
+            if are_all_slots_taken:
                 self._limit.note_speed(speed, self._connection_count, now)
 
     def note_slow_down(self) -> None:

@@ -16,9 +16,11 @@ from typing import NamedTuple
 from urllib.parse import parse_qs, unquote_plus, urlsplit
 
 from agent.aws.connection import Aws
-from agent.aws.download import BLOCK_BYTES, Downloaded, download
+from agent.aws.download import download
 from agent.aws.instance import Keys
+from agent.aws.object_download import BLOCK_BYTES
 from agent.aws.s3_names import Object
+from agent.aws.transfer import Downloaded
 from agent.errors import AgentError, Denied, Missing, Transient
 from agent.redaction import public_url
 from agent.retry import retry

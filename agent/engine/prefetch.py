@@ -13,9 +13,10 @@ from typing import Any, NamedTuple, TypeVar
 from agent.aws import s3
 from agent.aws.arrival import Arrival
 from agent.aws.connection import Aws
-from agent.aws.download import Downloaded, Follow, Progress, download, source_of
+from agent.aws.download import download, source_of
 from agent.aws.s3_names import Location, Object, is_prefix
 from agent.aws.traffic import Priority
+from agent.aws.transfer import Downloaded, Follow, Progress
 from agent.deadline import POLL_SECONDS, Deadline
 from agent.engine.staging import Staging
 from agent.errors import Stopped

@@ -37,7 +37,7 @@ def own_health(instance_id: str, targets: Sequence[TargetHealth]) -> TargetHealt
     return staying[0] if staying else own[0]
 
 
-def is_healthy_the_rule(instance_id: str, targets: Sequence[TargetHealth]) -> bool:
+def are_others_mostly_healthy(instance_id: str, targets: Sequence[TargetHealth]) -> bool:
     """Tell whether the other targets show that an instance ought to pass the check.
 
     Targets on their way in or out do not count, or each batch of a rolling update would excuse the next one.
@@ -49,10 +49,11 @@ def is_healthy_the_rule(instance_id: str, targets: Sequence[TargetHealth]) -> bo
     return healthy > 0 and healthy >= unhealthy
 
 
-def decide(instance_id: str, targets: Sequence[TargetHealth], was_healthy_the_rule: bool) -> Decision:
-    """`was_healthy_the_rule` is about the balancer's first answer. Targets that fail after that are no excuse.
+def decide(instance_id: str, targets: Sequence[TargetHealth], were_others_healthy: bool) -> Decision:
+    """Judge one answer from a balancer. `were_others_healthy` tells that most were healthy in its first answer.
 
-    They may run the same bad release as this instance, or have broken under its share of the load.
+    Targets that fail after that are no excuse. They may run the same bad release as this instance, or have broken
+    under its share of the load.
     """
     health = own_health(instance_id, targets).health
     if health in GETS_REQUESTS:
@@ -60,7 +61,7 @@ def decide(instance_id: str, targets: Sequence[TargetHealth], was_healthy_the_ru
     if health not in _REJECTED:
         return Decision.WAIT
 
-    must_pass = was_healthy_the_rule or is_healthy_the_rule(instance_id, targets)
+    must_pass = were_others_healthy or are_others_mostly_healthy(instance_id, targets)
     if must_pass:
         return Decision.WAIT
     return Decision.ACCEPT_UNPROVED

@@ -60,7 +60,11 @@ def carry_out(parts: Parts, run: Run, proof: Proof | None = None) -> Record:
 
 
 class BalancerWait:
-    """A step's `attempts` is 1 once its balancer has answered. Its `reason` says that the last check had failed."""
+    """Polls each load balancer until it calls the instance healthy, or the launch's deadline passes.
+
+    Each balancer is stored as one step. The step's `attempts` is 0 until the balancer first answers, and then 1.
+    Its `reason` is set once the balancer has called the instance unhealthy or unused.
+    """
 
     def __init__(self, parts: Parts, run: Run, discovery: Discovery) -> None:
         self._parts = parts
@@ -68,7 +72,8 @@ class BalancerWait:
         self._machine = run.machine
         self._discovery = discovery
         self._balancers = [Balancer(balancer_id) for balancer_id in run.request.balancers]
-        self._healthy_at_first: list[str] = []  # In the first answer of these balancers, healthy targets were the rule.
+        # In the first answer of these balancers, most other targets were healthy.
+        self._healthy_at_first: list[str] = []
         self._unconnected_since: dict[Balancer, float] = {}  # No try since then has got a connection.
 
     def work(self) -> Proof:
@@ -122,8 +127,9 @@ class BalancerWait:
         return Proof(steps=run.steps)
 
     def _ask(self, balancer: Balancer, step: StepState) -> StepState:
-        # The network is tried first, or an outage that ended between the two calls would pass for a missing route.
-        is_last_try = self._is_long_unconnected(balancer) and self._is_network_up()
+        # If Auto Scaling answers and the balancers' API still does not, the subnet has no route to that API.
+        # Auto Scaling is asked first, or an outage that ended between the two calls would look the same.
+        may_lack_route = self._is_long_unconnected(balancer) and self._is_network_up()
         unconnected_since = self._unconnected_since.pop(balancer, self._run.elapsed())
 
         deadline = self._machine.deadline(bounds.SLOW_CALL)
@@ -144,7 +150,7 @@ class BalancerWait:
             if has_answered:
                 return step
             if never_connected(error):
-                if is_last_try:
+                if may_lack_route:
                     return self._skip(step, "the instance has no route to Elastic Load Balancing")
                 self._unconnected_since[balancer] = unconnected_since
             return step._replace(detail=explain(error, "balancer_unknown").message)
@@ -169,7 +175,7 @@ class BalancerWait:
     def _judge(self, balancer: Balancer, step: StepState, targets: tuple[TargetHealth, ...]) -> StepState:
         instance_id = self._run.record.instance_id
         own = register.own_health(instance_id, targets)
-        decision = register.decide(instance_id, targets, was_healthy_the_rule=balancer.id in self._healthy_at_first)
+        decision = register.decide(instance_id, targets, were_others_healthy=balancer.id in self._healthy_at_first)
         step = step._replace(detail=own.reason)
 
         if decision is Decision.ACCEPT_UNPROVED:
@@ -188,7 +194,7 @@ class BalancerWait:
         return step
 
     def _note_first_answer(self, balancer: Balancer, targets: tuple[TargetHealth, ...]) -> None:
-        if register.is_healthy_the_rule(self._run.record.instance_id, targets):
+        if register.are_others_mostly_healthy(self._run.record.instance_id, targets):
             self._healthy_at_first.append(balancer.id)
             self._run.save_private(_HEALTHY_AT_FIRST, self._healthy_at_first)
 

@@ -12,10 +12,11 @@ from typing import IO, Any
 from urllib.parse import unquote, urlsplit
 
 from agent.aws import s3
-from agent.aws.download import Downloaded, Follow, check_digest, download
+from agent.aws.download import check_digest, download
 from agent.aws.http import is_loopback
 from agent.aws.s3_names import Location, Object, is_prefix
 from agent.aws.traffic import Priority
+from agent.aws.transfer import Downloaded, Follow
 from agent.aws.workers import Workers
 from agent.deadline import Deadline
 from agent.errors import AgentError, Missing

@@ -83,7 +83,7 @@ def option(
 
 
 def options_of(block: type) -> dict[str, Option]:
-    """Return a dataclass's options by key. The cache is apart, as mypy does not take a class for hashable."""
+    """Return a dataclass's options by key. Another function has the cache, as mypy refuses a class as its argument."""
     return _options_of(block)
 
 

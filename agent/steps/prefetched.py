@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from agent.aws.download import Downloaded, Follow, Progress
+from agent.aws.transfer import Downloaded, Follow, Progress
 from agent.deadline import Deadline
 
 DOWNLOADS_AT_ONCE = 16

@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import IO, Any, Callable
 
 from agent.aws.arrival import Arrival
-from agent.aws.download import Downloaded
+from agent.aws.transfer import Downloaded
 from agent.deadline import POLL_SECONDS, Deadline
 from agent.errors import Stopped
 from agent.provision.archives import BeforeWrite

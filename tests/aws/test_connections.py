@@ -14,7 +14,7 @@ import trustme
 from harness import allow, until
 from relay import Relay
 
-from agent.aws import download, http, slot_limit, traffic
+from agent.aws import download, http, object_download, slot_limit, traffic
 from agent.aws.clients import MOST_IDLE_CONNECTIONS
 from agent.aws.slot_limit import FIRST_SLOTS, MOST_SLOTS, SlotLimit, most_slots_for
 from agent.deadline import Deadline
@@ -88,12 +88,12 @@ def test_a_small_instance_gets_few_slots(memory, slots):
 
 @pytest.mark.parametrize(("size", "part_bytes"), [(1, 8 * MIB), (2 * GIB - 1, 8 * MIB), (2 * GIB, 16 * MIB)])
 def test_only_a_huge_object_has_long_parts(size, part_bytes):
-    assert download.part_bytes_for(size) == part_bytes
+    assert object_download.part_bytes_for(size) == part_bytes
 
 
 def test_long_parts_follow_on_from_the_short_first_one(aws, connection, monkeypatch):
-    monkeypatch.setattr(download, "PART_BYTES", 3)
-    monkeypatch.setattr(download, "LONG_PART_BYTES", 7)
+    monkeypatch.setattr(object_download, "PART_BYTES", 3)
+    monkeypatch.setattr(object_download, "LONG_PART_BYTES", 7)
     content = bytes(range(256)) * 4
     aws.s3.put("b", "k", content)
 
@@ -110,7 +110,7 @@ def is_first_part(call):
 @pytest.fixture
 def later_parts(aws, connection, monkeypatch):
     """The fault that hangs all but the first part of an object, and so counts the connections that ask for them."""
-    monkeypatch.setattr(download, "PART_BYTES", 1000)
+    monkeypatch.setattr(object_download, "PART_BYTES", 1000)
     monkeypatch.setattr(http, "READ_SECONDS", 3600)  # A read that hangs is then never given up.
     aws.s3.put("b", "k", bytes(200_000))
     return aws.inject(Fault("hang", "s3", "GetObject", when=lambda call: not is_first_part(call)))
@@ -142,7 +142,7 @@ def test_a_download_widens_as_far_as_the_memory_allows(aws, connection, later_pa
 
     # Each byte of the first part is a sample, and each sample counts as a gain.
     aws.inject(Fault("drip_body", "s3", "GetObject", delay=0.06, when=is_first_part))
-    monkeypatch.setattr(download, "BLOCK_BYTES", 1)
+    monkeypatch.setattr(object_download, "BLOCK_BYTES", 1)
     for name in ("WORTHWHILE_GAIN", "SAMPLE_SECONDS", "SAMPLE_BYTES_FOR_A_SLOT"):
         monkeypatch.setattr(slot_limit, name, 0)
     monkeypatch.setattr(slot_limit, "CLIMB", 1e6)
@@ -186,7 +186,7 @@ def test_the_objects_of_a_prefix_take_slots_too(host, aws):
 
 
 def test_a_connection_holds_only_a_little_of_its_part_in_memory(aws, connection):
-    aws.s3.put("b", "k", bytes(4 * download.PART_BYTES))
+    aws.s3.put("b", "k", bytes(4 * object_download.PART_BYTES))
     connection.call("s3", "head_object", Deadline(60), Bucket="b", Key="k")  # This loads the client.
 
     with tempfile.TemporaryFile() as file:
@@ -197,7 +197,7 @@ def test_a_connection_holds_only_a_little_of_its_part_in_memory(aws, connection)
         finally:
             tracemalloc.stop()
 
-    assert peak < 2 * download.PART_BYTES  # The object is four parts.
+    assert peak < 2 * object_download.PART_BYTES  # The object is four parts.
 
 
 @pytest.fixture

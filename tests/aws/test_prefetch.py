@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 from harness import until
 
-from agent.aws import download, http, traffic
+from agent.aws import http, object_download, traffic
 from agent.aws.download import download_small
 from agent.aws.slot_limit import FIRST_SLOTS
 from agent.deadline import Deadline
@@ -23,7 +23,7 @@ def staging(tmp_path):
 
 @pytest.fixture
 def prefetcher(connection, staging, monkeypatch):
-    monkeypatch.setattr(download, "PART_BYTES", 1000)
+    monkeypatch.setattr(object_download, "PART_BYTES", 1000)
     monkeypatch.setattr(http, "READ_SECONDS", 3600)  # A read that hangs is then never given up.
     prefetcher = Prefetcher(connection, staging)
     yield prefetcher

@@ -7,9 +7,10 @@ import tempfile
 import pytest
 from relay import Relay
 
-from agent.aws import download
+from agent.aws import download, object_download
 from agent.aws.connection import Aws
-from agent.aws.download import PART_BYTES, download_small
+from agent.aws.download import download_small
+from agent.aws.object_download import PART_BYTES
 from agent.aws.s3_names import Object, is_prefix
 from agent.config.sources import beside
 from agent.deadline import Deadline
@@ -91,7 +92,7 @@ def test_a_version_that_cannot_be_read_is_explained(connection, old_version, url
 
 @pytest.fixture
 def small_parts(monkeypatch):
-    monkeypatch.setattr(download, "PART_BYTES", 1000)
+    monkeypatch.setattr(object_download, "PART_BYTES", 1000)
 
 
 def assert_arrives_whole(aws, connection, content):
@@ -118,9 +119,9 @@ def test_a_broken_part_is_retried_alone(aws, connection, small_parts):
 
 
 def test_a_link_that_breaks_within_every_block_still_delivers(aws, connection, tls, monkeypatch):
-    with Relay(aws.port, tls, breaks_after=download.BLOCK_BYTES * 3 // 4) as link:
+    with Relay(aws.port, tls, breaks_after=object_download.BLOCK_BYTES * 3 // 4) as link:
         monkeypatch.setenv("AWS_ENDPOINT_URL", link.url)
-        assert_arrives_whole(aws, connection, random.Random(1).randbytes(download.BLOCK_BYTES))
+        assert_arrives_whole(aws, connection, random.Random(1).randbytes(object_download.BLOCK_BYTES))
     assert link.connections > 1
 
 

@@ -84,14 +84,14 @@ def test_the_health_in_a_classic_balancer(state, description, health):
 def test_what_the_targets_decide(own, others, decision):
     targets = [TargetHealth("i-1", health) for health in own]
     targets += [TargetHealth(f"i-other{number}", health) for number, health in enumerate(others)]
-    assert decide("i-1", targets, was_healthy_the_rule=False) is decision
+    assert decide("i-1", targets, were_others_healthy=False) is decision
 
 
 @pytest.mark.parametrize("others", [[], [UNHEALTHY], [Health.DRAINING], [HEALTHY, UNHEALTHY, UNHEALTHY, UNHEALTHY]])
 def test_targets_that_fail_after_a_healthy_first_answer_are_no_excuse(others):
     targets = [TargetHealth("i-1", UNHEALTHY)]
     targets += [TargetHealth(f"i-other{number}", health) for number, health in enumerate(others)]
-    assert decide("i-1", targets, was_healthy_the_rule=True) is Decision.WAIT
+    assert decide("i-1", targets, were_others_healthy=True) is Decision.WAIT
 
 
 def test_a_port_that_fails_on_every_instance_does_not_count_against_this_one():
@@ -99,4 +99,4 @@ def test_a_port_that_fails_on_every_instance_does_not_count_against_this_one():
     for instance_id in ("i-1", "i-2", "i-3"):
         targets.append(TargetHealth(instance_id, HEALTHY, port=80))
         targets.append(TargetHealth(instance_id, UNHEALTHY, port=8080))
-    assert decide("i-1", targets, was_healthy_the_rule=False) is Decision.ACCEPT_UNPROVED
+    assert decide("i-1", targets, were_others_healthy=False) is Decision.ACCEPT_UNPROVED

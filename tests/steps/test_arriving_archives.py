@@ -12,7 +12,8 @@ from harness import allow, until
 from harness.archives import tar, zipped
 
 from agent.aws.arrival import Arrival
-from agent.aws.download import PART_BYTES, Downloaded
+from agent.aws.object_download import PART_BYTES
+from agent.aws.transfer import Downloaded
 from agent.deadline import Deadline
 from agent.provision.archives import extract
 from agent.provision.tree import Tree, staged_tree

@@ -23,7 +23,7 @@ LONGEST_LINE = 1000
 _INDENT = " " * 24
 _COLOUR_OF_LEVEL = {"error": "red", "warning": "yellow"}
 _STEP_ENDS = ("step_succeeded", "step_failed", "step_skipped", "step_failure_ignored")
-# These events are told from AWS's side, or in the closing report.
+# These events are left out, as the simulated AWS's own events or the closing report say the same.
 _HIDDEN_EVENTS = ("not_supplied", "phase_started", "signal_delivered", "signal_not_needed")
 _HIDDEN_FIELDS = ("event", "level", "timestamp", "phase", "process", "exception", "config", "version", "changed")
 
@@ -65,6 +65,11 @@ class _Tail:
 
 
 class Narrator:
+    """Prints the timeline at each `catch_up`. Its public attributes are what the log has shown so far.
+
+    In a dry run, which is a rehearsal without `--execute`, a step prints its values and does not run.
+    """
+
     def __init__(self, aws: SimulatedAws, layout: Layout, say: Callable[[str], object], *, colour: bool) -> None:
         self._aws = aws
         self._layout = layout
@@ -72,36 +77,37 @@ class Narrator:
         self._colour = colour
         self._began = time.time()
         self._log = _Tail(layout.agent_log)
-        self._only_shows = not Rehearsal.of(layout).executes
-        self._events_told = 0
+        self._is_dry_run = not Rehearsal.of(layout).executes
+        self._printed_event_count = 0
         self._group_state = ""
         self._running_steps: dict[_StepId, _Tail] = {}
         self._step_numbers: dict[str, dict[str, int]] = {}
         # Output needs a heading, unless it is from the step that the line above it named.
         self._last_named: _StepId | None = None
 
-        self.not_supplied: dict[str, bool] = {}  # This has each flag, with whether the run went on without it.
+        # Maps each command-line flag that would supply a missing value to whether a placeholder was used for it.
+        self.not_supplied: dict[str, bool] = {}
         self.failed_phases: list[str] = []
         self.watcher_listens = False  # Until the watcher listens for SIGHUP, that signal would end it.
-        self.watcher_is_blind = False
+        self.watcher_is_blind = False  # The watcher cannot reach IMDS.
 
     def catch_up(self) -> None:
         """Print all that has happened since the last call."""
         entries: list[_LogEntry | Event] = list(self._new_log_entries())
-        events = self._aws.events[self._events_told :]
-        self._events_told += len(events)
+        events = self._aws.events[self._printed_event_count :]
+        self._printed_event_count += len(events)
         entries.extend(events)
 
         for entry in sorted(entries, key=lambda entry: entry.time):
             if isinstance(entry, Event):
-                self._tell_aws_event(entry)
+                self._print_aws_event(entry)
             else:
-                self._follow(entry)
-                self._tell_log_entry(entry)
+                self._track(entry)
+                self._print_log_entry(entry)
 
-        if not self._only_shows:
+        if not self._is_dry_run:
             for step in self._running_steps:
-                self._tell_output(step)
+                self._print_output(step)
 
     def _new_log_entries(self) -> list[_LogEntry]:
         entries = []
@@ -113,14 +119,14 @@ class Narrator:
                 entries.append(_LogEntry(logged_at.timestamp(), fields))
         return entries
 
-    def _tell_aws_event(self, event: Event) -> None:
+    def _print_aws_event(self, event: Event) -> None:
         if event.listener == "group":
             if event.text == self._group_state:
                 return
             self._group_state = event.text
-        self._tell(event.time, event.listener, event.text, "bold")
+        self._print(event.time, event.listener, event.text, "bold")
 
-    def _follow(self, entry: _LogEntry) -> None:
+    def _track(self, entry: _LogEntry) -> None:
         """Keep track of the steps, the watcher and the failures."""
         fields = entry.fields
         event = fields["event"]
@@ -141,27 +147,27 @@ class Narrator:
             self._end_step(step, entry.time)
 
     def _end_step(self, step: _StepId, at: float) -> None:
-        # A shown step is told only now, all at once, so that nothing comes between its values.
-        if self._only_shows and not self._judges_userdata(step):
-            self._tell(at, step.phase, f'would run step "{step.name}"', "")
+        # In a dry run a step is printed only when it ends, so that no other line splits its output.
+        if self._is_dry_run and not self._judges_userdata(step):
+            self._print(at, step.phase, f'would run step "{step.name}"', "")
             self._last_named = step
-        self._tell_output(step, is_complete=True)
+        self._print_output(step, is_complete=True)
         del self._running_steps[step]
 
-    def _tell_log_entry(self, entry: _LogEntry) -> None:
+    def _print_log_entry(self, entry: _LogEntry) -> None:
         fields = entry.fields
         if fields["level"] == "debug" or fields["event"] in _HIDDEN_EVENTS:
             return
-        is_told_as_would_run = fields["event"] == "step_started" or fields.get("why") == SHOWN
-        if self._only_shows and is_told_as_would_run:
+        is_printed_as_would_run = fields["event"] == "step_started" or fields.get("why") == SHOWN
+        if self._is_dry_run and is_printed_as_would_run:
             return
 
         step = _step_of(fields)
-        self._tell(entry.time, step.phase, _describe(fields), _COLOUR_OF_LEVEL.get(fields["level"], ""))
+        self._print(entry.time, step.phase, _describe(fields), _COLOUR_OF_LEVEL.get(fields["level"], ""))
         self._last_named = step
 
     def _judges_userdata(self, step: _StepId) -> bool:
-        """The step that judges the userdata is the only one that runs even when the others are shown."""
+        """The step that judges the userdata is the only one that runs even in a dry run."""
         try:
             states = Store(self._layout, step.phase).steps()
         except Unreadable:
@@ -179,25 +185,25 @@ class Narrator:
                 self._step_numbers[step.phase] = numbers
         return numbers.get(step.name, -1)
 
-    def _tell_output(self, step: _StepId, *, is_complete: bool = False) -> None:
+    def _print_output(self, step: _StepId, *, is_complete: bool = False) -> None:
         tail = self._running_steps[step]
         for line in tail.new_lines(is_complete=is_complete):
             tail.lines_seen += 1
             if tail.lines_seen <= MOST_LINES_A_STEP:
                 # A progress bar redraws its line after each carriage return, so only its last state is kept.
                 _, _, last_state = line.rstrip("\r").rpartition("\r")
-                self._tell_output_line(step, last_state)
+                self._print_output_line(step, last_state)
             elif tail.lines_seen == MOST_LINES_A_STEP + 1:
-                self._tell_output_line(step, "[and more]")
+                self._print_output_line(step, "[and more]")
 
-    def _tell_output_line(self, step: _StepId, text: str) -> None:
+    def _print_output_line(self, step: _StepId, text: str) -> None:
         if self._last_named != step:
             self._say(f"{_INDENT}{printable(step.name)}:")
             self._last_named = step
         margin = paint("|", "dim", self._colour)
         self._say(f"{_INDENT}{margin} {shorten(printable(text), LONGEST_LINE)}")
 
-    def _tell(self, at: float, who: str, text: str, colour: str) -> None:
+    def _print(self, at: float, who: str, text: str, colour: str) -> None:
         self._last_named = None
         seconds = max(0, at - self._began)
         self._say(f"{seconds:6.1f}s  {who:15}{paint(printable(text), colour, self._colour)}")
