@@ -31,6 +31,7 @@ class Workers:
         self._priority = priority
         self._deadline = deadline
         self._without_slot = without_slot
+        self._slots = traffic.SLOTS
         self._threads: list[threading.Thread] = []
         self._claimed_count = 0
         self._failure: BaseException | None = None
@@ -64,7 +65,7 @@ class Workers:
 
     def _start_thread(self) -> bool:
         needs_slot = len(self._threads) >= self._without_slot
-        if needs_slot and not traffic.SLOTS.take(self._priority):
+        if needs_slot and not self._slots.take(self._priority):
             return False
 
         thread = threading.Thread(target=self._work, args=[needs_slot], daemon=True)
@@ -73,7 +74,7 @@ class Workers:
         except RuntimeError:
             # The machine has no thread to spare, so those that are running have to do.
             if needs_slot:
-                traffic.SLOTS.release(self._priority)
+                self._slots.release(self._priority)
             if not self._threads:
                 raise
             return False
@@ -85,14 +86,14 @@ class Workers:
             while (number := self._claim()) is not None:
                 self._job(number)
                 self._note_finished()
-                if has_slot and traffic.SLOTS.is_over_limit(self._priority):
+                if has_slot and self._slots.is_over_limit(self._priority):
                     return
         except BaseException as error:
             with self._lock:
                 self._failure = self._failure or error
         finally:
             if has_slot:
-                traffic.SLOTS.release(self._priority)
+                self._slots.release(self._priority)
             self.wake()
 
     def _claim(self) -> int | None:
