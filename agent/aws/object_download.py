@@ -25,7 +25,7 @@ from agent.retry import retry
 
 PART_BYTES = 8 << 20
 LONG_PART_BYTES = 16 << 20
-BLOCK_BYTES = 1 << 20  # Each connection holds a block in memory, and each block costs a pass through the libraries.
+BLOCK_BYTES = 1 << 20  # Larger blocks cost less CPU, but each connection holds one in memory.
 SHORT_BLOCK_BYTES = 1 << 16  # A break loses the block that was being read, so a part that has broken reads these.
 
 
@@ -180,7 +180,7 @@ class ObjectDownload:
     def _copy_block(self, body: Any, position: int, block_bytes: int) -> int:
         """Return the block's size. The block itself is freed here, so that a connection never holds two."""
         block = body.read(block_bytes)
-        # The kernel lets one thread at a time write to a file, and has the others spin. Here they sleep.
+        # The kernel lets one thread at a time write to a file. Waiting there burns CPU, and waiting here does not.
         with self._write_lock:
             write_at(self._fd, block, position)
         return len(block)

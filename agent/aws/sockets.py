@@ -32,7 +32,7 @@ DEAD_SECONDS = 30  # A connection is given up once the other end has acknowledge
 _RECORD_BYTES = 16 << 10  # TLS sends its data in records of at most this size.
 
 # Python gives up the GIL for each record. Threads that decrypt side by side wake each other so often that it costs
-# more than the decryption, so they take turns. No thread waits for the network in its turn.
+# more than the decryption, so they take turns. No thread waits for the network while it holds this lock.
 _decrypting = threading.Lock()
 
 # boto3 and requests have no way to hand a deadline down, so it travels in this variable.

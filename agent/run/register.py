@@ -183,7 +183,7 @@ class BalancerWait:
                 self._run,
                 "balancer_warning",
                 f"{balancer} does not call this instance healthy ({own.reason}), "
-                "but nor does it most of its other targets, so that does not count against the launch",
+                "but its other targets, if any, are mostly not healthy either, so the launch is not failed for that",
             )
         if decision is not Decision.WAIT:
             return step._replace(state=SUCCEEDED, reason=None)

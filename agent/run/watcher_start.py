@@ -37,8 +37,8 @@ def ensure_watcher_with_retries(machine: Machine, record: Record, request: Reque
         tries += 1
         pause = bounds.backoff(tries, _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS, machine.jitter())
         # A watcher takes its lock as it starts. That ends this pause early, which `backoff.attempts` could not.
-        has_started = machine.watcher().lock.holder
-        machine.clock.wait(has_started, min(deadline.remaining(), pause))
+        watcher_lock = machine.watcher().lock
+        machine.clock.wait(watcher_lock.holder, min(deadline.remaining(), pause))
 
 
 def ensure_watcher(machine: Machine, record: Record, request: Request) -> bool:
